@@ -1,0 +1,1 @@
+"""Rushlight: write, train, compile and ship neural networks, in pure Python."""

@@ -1,0 +1,1 @@
+"""The vocabulary that every layer shares: dtypes, devices, sizes, graphs and errors."""

@@ -1,0 +1,63 @@
+"""The exceptions that Rushlight raises.
+
+Each is also the built-in exception that PyTorch raises for the same mistake.
+"""
+
+
+class RushlightError(Exception):
+    """Base of every error that names a mistake in a model, an input or a call."""
+
+    location: str | None = None
+
+    def locate(self, location: str | None) -> None:
+        """Say where the error arose. The innermost place wins."""
+        self.location = self.location or location
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return f"{message}\n  in {self.location}" if self.location else message
+
+
+class ShapeError(RushlightError, RuntimeError):
+    """Sizes that an operation cannot take."""
+
+
+class DTypeError(RushlightError, RuntimeError, TypeError):
+    """Dtypes that an operation cannot take."""
+
+
+class DeviceError(RushlightError, RuntimeError):
+    """An unknown device, or tensors on different ones."""
+
+
+class IndexRangeError(RushlightError, IndexError, RuntimeError):
+    """An index or an axis outside its range."""
+
+
+class DivisionError(RushlightError, ZeroDivisionError, RuntimeError):
+    """An integer division by zero."""
+
+
+class InputError(RushlightError, ValueError):
+    """A model's input that is missing, misnamed, misshapen or of the wrong dtype."""
+
+
+class ModelError(RushlightError, ValueError):
+    """A file that is not a valid model."""
+
+
+class UnsupportedError(RushlightError, NotImplementedError):
+    """A valid request that Rushlight cannot carry out."""
+
+
+class TracingError(RushlightError, RuntimeError):
+    """Python code that cannot be turned into a graph."""
+
+
+def index_out_of_range(index: int, size: int) -> IndexRangeError:
+    """The one wording for eager and generated code."""
+    return IndexRangeError(f"index {index} is out of range for an axis of size {size}")
+
+
+def division_by_zero() -> DivisionError:
+    return DivisionError("integer division by zero")

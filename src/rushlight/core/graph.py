@@ -1,0 +1,139 @@
+"""The graph: what tracing makes, and what every compiler pass reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rushlight.core.dtypes import DType
+from rushlight.core.expressions import Index, Symbol, map_sizes
+from rushlight.core.guards import Guard
+
+
+@dataclass(eq=False, slots=True, repr=False)
+class Node:
+    """One operation, and the tensor that it makes. Sizes are integers or expressions."""
+
+    #: A `Primitive`, which is defined in the layer above.
+    primitive: Any
+    operands: tuple[Node, ...]
+    attributes: dict[str, Any]
+    shape: tuple[Index, ...]
+    dtype: DType
+    #: The place in the user's model, for errors and for `explain`.
+    origin: str | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def type_text(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+    def with_operands(self, operands: Iterable[Node]) -> Node:
+        operands = tuple(operands)
+        if operands == self.operands:
+            return self
+        return Node(self.primitive, operands, self.attributes, self.shape, self.dtype, self.origin)
+
+    def __repr__(self) -> str:
+        return f"<{self.primitive.name}: {self.type_text}>"
+
+
+@dataclass(eq=False)
+class Graph:
+    """A function of tensors. Nodes are never changed: a pass makes a new graph that shares the rest."""
+
+    #: Tensors that differ from call to call.
+    inputs: list[Node]
+    #: Tensors that seldom change. Work on these alone is done once, ahead of the calls.
+    weights: list[Node]
+    #: Every other node, each after its operands and after the node that binds its symbols.
+    nodes: list[Node]
+    outputs: list[Node]
+    guards: list[Guard] = field(default_factory=list)
+    #: Typical values of the symbols. They may steer speed, never results.
+    hints: Mapping[Symbol, int] = field(default_factory=dict)
+
+    def users(self) -> dict[Node, list[Node]]:
+        """For each node, those that read it, once for each read. Being an output is not listed."""
+        users: dict[Node, list[Node]] = {node: [] for node in (*self.inputs, *self.weights, *self.nodes)}
+        for node in self.nodes:
+            for operand in node.operands:
+                users[operand].append(node)
+        return users
+
+    def rewrite(self, rule: Callable[[Node, Node], Node]) -> Graph:
+        """Replace each node with `rule(original, node)`, then drop what is no longer needed.
+
+        `node` is the original over its rewritten operands. The rule may return new nodes to any
+        depth; they take the original's place in the order.
+        """
+        replaced: dict[Node, Node] = {}
+        placed = {*self.inputs, *self.weights}
+        ordered: list[Node] = []
+        for original in self.nodes:
+            node = original.with_operands(replaced.get(operand, operand) for operand in original.operands)
+            replaced[original] = rule(original, node)
+            _place(replaced[original], placed, ordered)
+        return self._with(ordered, [replaced.get(output, output) for output in self.outputs])
+
+    def with_outputs(self, outputs: list[Node]) -> Graph:
+        placed = {*self.inputs, *self.weights, *self.nodes}
+        ordered = list(self.nodes)
+        for output in outputs:
+            _place(output, placed, ordered)
+        return self._with(ordered, outputs)
+
+    def _with(self, nodes: list[Node], outputs: list[Node]) -> Graph:
+        needed = set(outputs)
+        kept = []
+        for node in reversed(nodes):
+            if node in needed or node.primitive.has_effect:
+                needed.update(node.operands)
+                kept.append(node)
+        return Graph(self.inputs, self.weights, kept[::-1], outputs, self.guards, self.hints)
+
+    def map_sizes(self, function: Callable[[Index], Index]) -> Graph:
+        """Apply `function` to every symbolic size of every node but the inputs."""
+
+        def rule(_: Node, node: Node) -> Node:
+            attributes, shape = map_sizes((node.attributes, node.shape), function)
+            return Node(node.primitive, node.operands, attributes, shape, node.dtype, node.origin)
+
+        return self.rewrite(rule)
+
+    def __str__(self) -> str:
+        everything = (*self.inputs, *self.weights, *self.nodes)
+        names = {node: f"%{number}" for number, node in enumerate(everything)}
+        lines = [f"guard {guard}" for guard in self.guards]
+        for node in everything:
+            arguments = [names[operand] for operand in node.operands]
+            arguments += [f"{name}={_brief(value)}" for name, value in node.attributes.items()]
+            comment = f"  # {node.origin!r}" if node.origin else ""
+            lines.append(
+                f"{names[node]}: {node.type_text} = {node.primitive.name}({', '.join(arguments)}){comment}"
+            )
+        return "\n".join([*lines, f"return {', '.join(names[output] for output in self.outputs)}", ""])
+
+
+def _place(root: Node, placed: set[Node], ordered: list[Node]) -> None:
+    """Append the nodes under `root` that have no place yet, operands first."""
+    stack = [root]
+    while stack:
+        missing = [operand for operand in stack[-1].operands if operand not in placed]
+        if missing:
+            stack.extend(reversed(missing))
+        elif (node := stack.pop()) not in placed:
+            placed.add(node)
+            ordered.append(node)
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return str(value.tolist()) if value.size <= 8 else "..."
+    return repr(value)

@@ -1,0 +1,5 @@
+"""Tensors and their functions, tracing and `compile`."""
+
+from rushlight.eager import methods
+
+methods.attach()

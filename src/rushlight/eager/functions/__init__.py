@@ -1,0 +1,1 @@
+"""The tensor functions, one file for each family. All are compositions of primitives."""

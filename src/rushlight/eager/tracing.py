@@ -1,0 +1,226 @@
+"""Recording tensor operations as a graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import dtypes, sizes
+from rushlight.core.devices import CPU, Device
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import TracingError
+from rushlight.core.expressions import Index, Symbol, map_sizes
+from rushlight.core.graph import Graph, Node
+from rushlight.core.guards import SizeEnvironment, UndecidedError
+from rushlight.core.sizes import Shape, Size, SymbolicSize
+from rushlight.eager.state import state
+from rushlight.eager.tensor import Tensor, wrap
+from rushlight.primitives import Primitive
+from rushlight.primitives.evaluation import quietly, run_reference
+
+# Tensors up to this many elements are worked out while tracing, since they may be used as sizes.
+_SMALL = 64
+_SIZE_DTYPES = (dtypes.int64, dtypes.int32, dtypes.bool)
+
+
+@dataclass(frozen=True, slots=True)
+class Traced:
+    """What a tensor holds in place of an array while it is being traced."""
+
+    trace: Trace
+    node: Node
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(sizes.wrap(size, self.trace.environment) for size in self.node.shape)
+
+
+class Trace:
+    """A graph under construction."""
+
+    def __init__(self) -> None:
+        self.environment = SizeEnvironment()
+        self.origin: str | None = None
+        #: The tensors from outside that the function read, in the order of the graph's weights.
+        self.captured: list[Tensor] = []
+        self._graph = Graph([], [], [], [])
+        self._outside: dict[int, tuple[Tensor, Node]] = {}
+        self._symbols: dict[tuple[str, int], Symbol] = {}
+        self._examples: dict[Node, Array] = {}
+        self._size_arrays: dict[Node, Array] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        outer, state.trace = state.trace, self
+        try:
+            yield
+        finally:
+            state.trace = outer
+
+    def add_input(self, example: Tensor, size_names: Mapping[int, str]) -> Tensor:
+        """A new input, symbolic on the named axes. Axes of one name and one size share a symbol."""
+        shape: list[Index] = list(example._data.shape)
+        for axis, name in size_names.items():
+            key = name, example._data.shape[axis]
+            if key not in self._symbols:
+                self._symbols[key] = self.environment.new_symbol(*key)
+            shape[axis] = self._symbols[key].expression
+        node = Node(primitives.placeholder, (), {}, tuple(shape), example.dtype)
+        self._graph.inputs.append(node)
+        self._examples[node] = example._data
+        return wrap(Traced(self, node), example._device, example.dtype)
+
+    def finish(self, outputs: Sequence[Tensor]) -> Graph:
+        nodes = [self.node_of(output) for output in outputs]
+        self._graph.guards, self._graph.hints = self.environment.guards, self.environment.hints
+        return self._graph.with_outputs(nodes).map_sizes(self.environment.resolve)
+
+    def node_of(self, tensor: Tensor) -> Node:
+        data = tensor._data
+        if isinstance(data, Traced):
+            if data.trace is not self:
+                raise TracingError("a tensor made while compiling one function was kept and used in another")
+            return data.node
+        if id(tensor) not in self._outside:
+            if tensor._literal:
+                node = self._constant(data)
+            else:
+                node = Node(primitives.placeholder, (), {}, data.shape, tensor.dtype)
+                self._graph.weights.append(node)
+                self.captured.append(tensor)
+                self._examples[node] = data
+            # Holding the tensor keeps its id from being reused.
+            self._outside[id(tensor)] = tensor, node
+        return self._outside[id(tensor)][1]
+
+    def record(
+        self, primitive: Primitive, operands: Sequence[Tensor], attributes: dict[str, Any], device: Device
+    ) -> Tensor:
+        shape, dtype = primitive.infer(*operands, **attributes)
+        plain_shape, plain_attributes = map_sizes(
+            (tuple(shape), attributes), sizes.expression_of, SymbolicSize
+        )
+        node = Node(
+            primitive, tuple(map(self.node_of, operands)), plain_attributes, plain_shape, dtype, self.origin
+        )
+        node = self._worked_out(node) or self._append(node)
+        return wrap(Traced(self, node), device, dtype)
+
+    def constant_value(self, tensor: Tensor) -> Array | None:
+        node = self.node_of(tensor)
+        return node.attributes["value"] if node.primitive is primitives.constant else None
+
+    def read_sizes(self, tensor: Tensor) -> list[Size]:
+        for size in tensor.shape:
+            int(size)  # The number of sizes is part of the program's structure.
+        return [size + 0 for size in self._size_array(self.node_of(tensor)).flat]
+
+    def _append(self, node: Node) -> Node:
+        self._graph.nodes.append(node)
+        return node
+
+    def _constant(self, value: Array) -> Node:
+        dtype = dtypes.from_numpy(value.dtype)
+        return self._append(Node(primitives.constant, (), {"value": value}, value.shape, dtype, self.origin))
+
+    def _worked_out(self, node: Node) -> Node | None:
+        """The node as a constant or as sizes, if it is small and that takes no guard."""
+        known = (primitives.constant, primitives.from_sizes)
+        if node.primitive is primitives.constant or not self._is_small(node):
+            return None
+        if not all(operand.primitive in known for operand in node.operands):
+            return None
+        if all(operand.primitive is primitives.constant for operand in node.operands):
+            symbolic: list[Index] = []
+            map_sizes(node.attributes, symbolic.append)
+            if not symbolic:
+                values = [operand.attributes["value"] for operand in node.operands]
+                return self._constant(run_reference(node.primitive, values, node.attributes, {}, node.origin))
+        if not self._follows_from_sizes(node):
+            return None
+        self.environment.may_guard = False
+        try:
+            elements = tuple(map(sizes.expression_of, self._size_array(node).flat))
+        except UndecidedError:
+            return None
+        finally:
+            self.environment.may_guard = True
+        attributes: dict[str, Any] = {"values": elements, "shape": node.shape, "dtype": node.dtype}
+        if all(isinstance(element, int) for element in elements):
+            return self._constant(primitives.from_sizes.reference(**attributes))
+        return self._append(Node(primitives.from_sizes, (), attributes, node.shape, node.dtype, node.origin))
+
+    def _is_small(self, node: Node) -> bool:
+        shape = [self.environment.resolve(size) for size in node.shape]
+        return (
+            all(isinstance(size, int) for size in shape)
+            and math.prod(map(self.environment.hint, shape)) <= _SMALL
+        )
+
+    def _follows_from_sizes(self, node: Node) -> bool:
+        return node.primitive.on_sizes is not None and all(
+            part.dtype in _SIZE_DTYPES and self._is_small(part) for part in (node, *node.operands)
+        )
+
+    def _size_array(self, node: Node) -> Array:
+        """The node's elements as an object array of sizes."""
+        if node.primitive is primitives.constant:
+            return node.attributes["value"].astype(object)
+        if node not in self._size_arrays:
+            if self._follows_from_sizes(node):
+                attributes = map_sizes(node.attributes, lambda size: sizes.wrap(size, self.environment))
+                operands = map(self._size_array, node.operands)
+                self._size_arrays[node] = quietly(node.primitive.on_sizes, *operands, **attributes).astype(
+                    object
+                )
+            else:
+                self._size_arrays[node] = self._new_symbols(node)
+        return self._size_arrays[node]
+
+    def _new_symbols(self, node: Node) -> Array:
+        """A symbol for each element, bound when the program has computed it."""
+        example = self._example(node)
+        shape = tuple(map(self.environment.specialise, node.shape))
+        result = np.empty(shape, object)
+        whole = self._apply(primitives.cast, wrap(Traced(self, node), CPU, node.dtype), dtype=dtypes.int64)
+        elements = []
+        for place in np.ndindex(shape):
+            ones = (1,) * len(shape)
+            element = self._apply(primitives.slice, whole, starts=place, shape=ones, steps=ones)
+            element = self._apply(primitives.reshape, element, shape=())
+            # Symbols are never negative, so a negative value is read as its complement. A value
+            # that turns up with the other sign fails like a guard.
+            value = int(example[place])
+            elements.append((place, value, self._apply(primitives.invert, element) if value < 0 else element))
+        for place, value, element in elements:
+            symbol = self.environment.new_symbol(f"size{len(self.environment.hints)}", max(value, ~value))
+            self._append(
+                Node(primitives.read_size, (self.node_of(element),), {"symbol": symbol}, (), dtypes.int64)
+            )
+            size = SymbolicSize(symbol.expression, self.environment)
+            result[place] = -1 - size if value < 0 else size
+        return result
+
+    def _apply(self, primitive: Primitive, operand: Tensor, **attributes: DType | tuple[int, ...]) -> Tensor:
+        return self.record(primitive, (operand,), attributes, CPU)
+
+    def _example(self, root: Node) -> Array:
+        """The node's value for the inputs at hand."""
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            missing = [operand for operand in node.operands if operand not in self._examples]
+            if missing:
+                stack.extend(missing)
+            elif stack.pop() not in self._examples:
+                arrays = [self._examples[operand] for operand in node.operands]
+                self._examples[node] = run_reference(
+                    node.primitive, arrays, node.attributes, self.environment.hints, node.origin
+                )
+        return self._examples[root]

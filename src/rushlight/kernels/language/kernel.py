@@ -1,0 +1,301 @@
+"""Modules, functions and control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Final, Literal
+
+from rushlight.core import dtypes
+from rushlight.core.dtypes import DType
+from rushlight.kernels.language.memory import Pointer
+from rushlight.kernels.language.values import Operand, Value, constant_text, type_suffix, type_text
+from rushlight.kernels.target import Target
+
+POINTER: Final = "ptr"
+Parameter = DType | Literal["ptr"]
+
+
+class Module:
+    """The functions that become one object file. Their names are ours, never a user's."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        #: The IR of each function and table, by name.
+        self.definitions: dict[str, str] = {}
+        self.declarations: dict[str, str] = {}
+
+    @contextmanager
+    def function(
+        self,
+        name: str,
+        parameters: Sequence[Parameter],
+        returns: DType | None = None,
+        *,
+        exported: bool = False,
+    ) -> Iterator[tuple[Kernel, list[Any]]]:
+        """Define a function. The block gets the kernel to write it with, and its arguments."""
+        k = Kernel(self)
+        arguments = [
+            Value(k, f"%a{number}", parameter) if isinstance(parameter, DType) else Pointer(k, f"%a{number}")
+            for number, parameter in enumerate(parameters)
+        ]
+        yield k, arguments
+        k.emit("unreachable" if returns else "ret void")
+        header = f"{type_text(returns) if returns else 'void'} @{name}({', '.join(map(str, arguments))})"
+        self.definitions[name] = f"define {'' if exported else 'internal '}{header} #0 {{\n{k.body()}\n}}\n"
+
+    def integer_table(self, name: str, numbers: Sequence[int]) -> None:
+        """Define a constant array of int32."""
+        items = ", ".join(f"i32 {number}" for number in numbers)
+        self.definitions[name] = f"@{name} = internal constant [{len(numbers)} x i32] [{items}]\n"
+
+    def function_table(self, name: str, functions: Sequence[str]) -> None:
+        items = ", ".join(f"ptr @{function}" for function in functions)
+        self.definitions[name] = f"@{name} = internal constant [{len(functions)} x ptr] [{items}]\n"
+
+    def __str__(self) -> str:
+        # Without the two widths, LLVM splits 512-bit vectors in half on most Intel processors.
+        bits = self.target.vector_bytes * 8
+        attributes = f'nounwind noinline "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        return "\n".join(
+            [
+                f'target triple = "{self.target.triple}"',
+                *self.definitions.values(),
+                *self.declarations.values(),
+                f"attributes #0 = {{ {attributes} }}\n",
+            ]
+        )
+
+
+class Variable:
+    """A value that changes, as in a loop. LLVM keeps it in a register."""
+
+    def __init__(self, k: Kernel, initial: Value) -> None:
+        self._kernel, self._like = k, initial
+        self._slot = k.allocate(initial.type)
+        self.value = initial
+
+    @property
+    def value(self) -> Value:
+        like = self._like
+        return Value(
+            self._kernel, self._kernel.assign(f"load {like.type}, ptr {self._slot}"), like.dtype, like.lanes
+        )
+
+    @value.setter
+    def value(self, new: Operand) -> None:
+        stored = self._kernel.coerce(new, self._like.dtype).broadcast(self._like.lanes)
+        self._kernel.emit(f"store {stored}, ptr {self._slot}")
+
+
+class Kernel:
+    """One function, as it is being written."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.target = module.target
+        self._allocations: list[str] = []
+        self._lines: list[str] = []
+        self._names = 0
+        self._loop_exits: list[str] = []
+
+    # Instructions. Only the language itself calls these.
+
+    def body(self) -> str:
+        return "\n".join([*self._allocations, *self._lines])
+
+    def _fresh(self, prefix: str) -> str:
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    def emit(self, instruction: str) -> None:
+        self._lines.append(f"  {instruction}")
+
+    def assign(self, instruction: str) -> str:
+        name = self._fresh("%v")
+        self._lines.append(f"  {name} = {instruction}")
+        return name
+
+    def allocate(self, type: str) -> str:
+        name = self._fresh("%s")
+        self._allocations.append(f"  {name} = alloca {type}, align 64")
+        return name
+
+    def _invoke(self, callee: str, returns: str, arguments: Sequence[object]) -> str:
+        instruction = f"call {returns} {callee}({', '.join(map(str, arguments))})"
+        if returns != "void":
+            return self.assign(instruction)
+        self.emit(instruction)
+        return ""
+
+    def call_named(self, name: str, returns: str, *arguments: object) -> str:
+        """Call a function from outside the module. Each argument prints as its type and its text."""
+        if name not in self.module.declarations:
+            texts = map(str, arguments)
+            types = [text[: text.index(">") + 1] if text[0] == "<" else text.split()[0] for text in texts]
+            self.module.declarations[name] = f"declare {returns} @{name}({', '.join(types)})"
+        return self._invoke(f"@{name}", returns, arguments)
+
+    def _begin(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+
+    def _jump(self, label: str, then: str) -> None:
+        self.emit(f"br label %{label}")
+        self._begin(then)
+
+    # Values.
+
+    def constant(self, number: float, dtype: DType, lanes: int = 1) -> Value:
+        return Value(self, constant_text(number, dtype), dtype).broadcast(lanes)
+
+    def coerce(self, operand: Operand, dtype: DType) -> Value:
+        if not isinstance(operand, Value):
+            return self.constant(operand, dtype)
+        assert operand.dtype is dtype, f"expected {dtype.name}, got {operand.dtype.name}"
+        return operand
+
+    def index(self, operand: Value | int) -> Value:
+        return self.coerce(operand, dtypes.int64)
+
+    def unify(self, *operands: Operand) -> list[Value]:
+        """The operands as values of one dtype and one width."""
+        values = [operand for operand in operands if isinstance(operand, Value)]
+        dtype = values[0].dtype if values else dtypes.int64
+        lanes = max((value.lanes for value in values), default=1)
+        return [self.coerce(operand, dtype).broadcast(lanes) for operand in operands]
+
+    def lane_numbers(self, lanes: int, dtype: DType = dtypes.int64) -> Value:
+        """The vector 0, 1, 2, ..."""
+        if lanes == 1:
+            return self.constant(0, dtype)
+        return Value(self, f"<{', '.join(str(self.constant(n, dtype)) for n in range(lanes))}>", dtype, lanes)
+
+    def first_lanes(self, count: Value | int, lanes: int) -> Value:
+        """The mask of the first `count` lanes, where `count` fits 32 bits."""
+        return self.lane_numbers(lanes, dtypes.int32) < self.index(count).to(dtypes.int32)
+
+    def variable(self, initial: Value | int) -> Variable:
+        return Variable(self, initial if isinstance(initial, Value) else self.index(initial))
+
+    def local_array(self, dtype: DType, count: int) -> Pointer:
+        """A little memory on the stack."""
+        return Pointer(self, self.allocate(f"[{count * dtype.itemsize} x i8]"), dtype)
+
+    def address_of(self, name: str, dtype: DType = dtypes.uint8) -> Pointer:
+        """A function or a table of this module."""
+        return Pointer(self, f"@{name}", dtype)
+
+    def select(self, condition: Value, chosen: Operand, other: Operand) -> Value:
+        first, second = self.unify(chosen, other)
+        lanes = max(condition.lanes, first.lanes)
+        instruction = f"select {condition}, {first.broadcast(lanes)}, {second.broadcast(lanes)}"
+        return Value(self, self.assign(instruction), first.dtype, lanes)
+
+    def select_pointer(self, condition: Value, chosen: Pointer, other: Pointer) -> Pointer:
+        return Pointer(self, self.assign(f"select {condition}, {chosen}, {other}"), chosen.dtype)
+
+    def intrinsic(self, name: str, *operands: Operand) -> Value:
+        """One of LLVM's intrinsics whose operands and result all have one type, such as `sqrt`."""
+        values = self.unify(*operands)
+        dtype, lanes = values[0].dtype, values[0].lanes
+        text = self.call_named(f"llvm.{name}.{type_suffix(dtype, lanes)}", values[0].type, *values)
+        return Value(self, text, dtype, lanes)
+
+    def multiply_add(self, left: Operand, right: Operand, addend: Operand) -> Value:
+        """`left * right + addend`, rounded once where the target can."""
+        first, second, third = self.unify(left, right, addend)
+        if first.dtype.is_floating_point and self.target.fused_multiply_add:
+            return self.intrinsic("fma", first, second, third)
+        return first * second + third
+
+    def minimum(self, left: Operand, right: Operand) -> Value:
+        """`left < right ? left : right`, so a NaN on either side gives `right`. One instruction on x86."""
+        first, second = self.unify(left, right)
+        return self.select(first < second, first, second)
+
+    def maximum(self, left: Operand, right: Operand) -> Value:
+        """`left > right ? left : right`, so a NaN on either side gives `right`."""
+        first, second = self.unify(left, right)
+        return self.select(first > second, first, second)
+
+    def each_lane(self, function: str, *operands: Value) -> Value:
+        """Apply a function of the C maths library to each lane, in a loop."""
+        values = self.unify(*operands)
+        result = self.variable(values[0])
+        with self.loop(values[0].lanes) as lane:
+            elements = [value.lane(lane) for value in values]
+            answer = Value(self, self.call_named(function, elements[0].type, *elements), elements[0].dtype)
+            result.value = result.value.with_lane(lane, answer)
+        return result.value
+
+    # Control flow.
+
+    def call(
+        self, function: str | Pointer, *arguments: Value | Pointer | int, returns: DType | None = None
+    ) -> Value:
+        """Call a function of this module by name, or any function through a pointer."""
+        callee = f"@{function}" if isinstance(function, str) else function.text
+        values = [self.index(argument) if isinstance(argument, int) else argument for argument in arguments]
+        return Value(
+            self,
+            self._invoke(callee, type_text(returns) if returns else "void", values),
+            returns or dtypes.bool,
+        )
+
+    def finish(self, result: Value | None = None) -> None:
+        """Return from the function."""
+        self.emit("ret void" if result is None else f"ret {result}")
+        self._begin(self._fresh("dead"))
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        then, after = self._fresh("then"), self._fresh("after")
+        self.emit(f"br {condition}, label %{then}, label %{after}")
+        self._begin(then)
+        yield
+        self._jump(after, then=after)
+
+    def branches(self, condition: Value) -> Iterator[bool]:
+        """`for taken in k.branches(condition):` writes its body once for each side."""
+        then, otherwise, after = self._fresh("then"), self._fresh("else"), self._fresh("after")
+        self.emit(f"br {condition}, label %{then}, label %{otherwise}")
+        self._begin(then)
+        yield True
+        self._jump(after, then=otherwise)
+        yield False
+        self._jump(after, then=after)
+
+    @contextmanager
+    def forever(self) -> Iterator[None]:
+        """Repeat until `leave_if` or `finish`."""
+        top, after = self._fresh("loop"), self._fresh("after")
+        self._jump(top, then=top)
+        self._loop_exits.append(after)
+        yield
+        self._loop_exits.pop()
+        self._jump(top, then=after)
+
+    def leave_if(self, condition: Value) -> None:
+        """Break out of the innermost loop."""
+        stay = self._fresh("stay")
+        self.emit(f"br {condition}, label %{self._loop_exits[-1]}, label %{stay}")
+        self._begin(stay)
+
+    @contextmanager
+    def loop(self, stop: Value | int, *, start: Value | int = 0, step: Value | int = 1) -> Iterator[Value]:
+        """`for position in range(start, stop, step)`, for a positive step."""
+        counter = self.variable(start)
+        with self.when(self.index(start) < stop), self.forever():
+            position = counter.value
+            yield position
+            following = Value(self, self.assign(f"add nsw {position}, {self.index(step).text}"), dtypes.int64)
+            counter.value = following
+            self.leave_if(following >= stop)
+
+    def pause(self) -> None:
+        """Tell the processor that this thread is spinning."""
+        if self.target.is_x86:
+            self.call_named("llvm.x86.sse2.pause", "void")
+        else:
+            self.call_named("llvm.aarch64.isb", "void", "i32 15")

@@ -1,0 +1,113 @@
+"""Typed addresses, and the loads and stores through them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rushlight.core import dtypes
+from rushlight.core.dtypes import DType
+from rushlight.kernels.language.values import Operand, Value, type_suffix, type_text
+
+if TYPE_CHECKING:
+    from rushlight.kernels.language.kernel import Kernel
+
+
+class Pointer:
+    """The address of an element. A lane that a mask turns off touches no memory, and reads as 0."""
+
+    __slots__ = ("dtype", "kernel", "text")
+    type = "ptr"
+
+    def __init__(self, kernel: Kernel, text: str, dtype: DType = dtypes.uint8) -> None:
+        self.kernel = kernel
+        self.text = text
+        self.dtype = dtype
+
+    def __str__(self) -> str:
+        return f"ptr {self.text}"
+
+    def to(self, dtype: DType) -> Pointer:
+        return Pointer(self.kernel, self.text, dtype)
+
+    @property
+    def _stored(self) -> DType:
+        """A bool is one bit in a register and one byte in memory."""
+        return dtypes.uint8 if self.dtype is dtypes.bool else self.dtype
+
+    def _element_address(self, offset: Value) -> str:
+        return self.kernel.assign(f"getelementptr {type_text(self._stored)}, {self}, {offset}")
+
+    def __add__(self, offset: Value | int) -> Pointer:
+        if isinstance(offset, int) and offset == 0:
+            return self
+        return Pointer(self.kernel, self._element_address(self.kernel.index(offset)), self.dtype)
+
+    def __getitem__(self, offset: Value | int) -> Value:
+        return (self + offset).load()
+
+    def __setitem__(self, offset: Value | int, value: Operand) -> None:
+        (self + offset).store(value)
+
+    def load(self, lanes: int = 1, mask: Value | None = None) -> Value:
+        if mask is not None:
+            return self._masked_read("load", "p0", str(self), mask)
+        instruction = f"load {type_text(self._stored, lanes)}, {self}, align {self._stored.itemsize}"
+        return Value(self.kernel, self.kernel.assign(instruction), self._stored, lanes).to(self.dtype)
+
+    def store(self, value: Operand, mask: Value | None = None) -> None:
+        value = self.kernel.coerce(value, self.dtype).to(self._stored)
+        if mask is not None:
+            self._masked_write("store", "p0", str(self), value, mask)
+        else:
+            self.kernel.emit(f"store {value}, {self}, align {self._stored.itemsize}")
+
+    def gather(self, offsets: Value, mask: Value | None = None) -> Value:
+        mask = self.kernel.constant(1, dtypes.bool, offsets.lanes) if mask is None else mask
+        addresses = f"<{offsets.lanes} x ptr> {self._element_address(offsets)}"
+        return self._masked_read("gather", f"v{offsets.lanes}p0", addresses, mask)
+
+    def scatter(self, offsets: Value, value: Value, mask: Value | None = None) -> None:
+        mask = self.kernel.constant(1, dtypes.bool, offsets.lanes) if mask is None else mask
+        addresses = f"<{offsets.lanes} x ptr> {self._element_address(offsets)}"
+        self._masked_write("scatter", f"v{offsets.lanes}p0", addresses, value.to(self._stored), mask)
+
+    def _masked_read(self, kind: str, address_suffix: str, address: str, mask: Value) -> Value:
+        zero = self.kernel.constant(0, self._stored, mask.lanes)
+        name = f"llvm.masked.{kind}.{type_suffix(self._stored, mask.lanes)}.{address_suffix}"
+        text = self.kernel.call_named(name, zero.type, address, mask, zero)
+        return Value(self.kernel, text, self._stored, mask.lanes).to(self.dtype)
+
+    def _masked_write(self, kind: str, address_suffix: str, address: str, value: Value, mask: Value) -> None:
+        name = f"llvm.masked.{kind}.{type_suffix(self._stored, mask.lanes)}.{address_suffix}"
+        self.kernel.call_named(name, "void", value.broadcast(mask.lanes), address, mask)
+
+    def pointer_at(self, slot: Value | int, dtype: DType = dtypes.uint8) -> Pointer:
+        """Read an address from an array of 8-byte slots."""
+        return Pointer(self.kernel, self.kernel.assign(f"load ptr, {self.to(dtypes.int64) + slot}"), dtype)
+
+    def set_pointer(self, slot: Value | int, pointer: Pointer) -> None:
+        self.kernel.emit(f"store {pointer}, {self.to(dtypes.int64) + slot}")
+
+    def prefetch(self, level: int = 1) -> None:
+        """Ask for the line in this cache level. Any address will do: a prefetch never faults."""
+        self.kernel.call_named("llvm.prefetch.p0", "void", self, "i32 0", f"i32 {4 - level}", "i32 1")
+
+    def atomic_load(self) -> Value:
+        instruction = f"load atomic {type_text(self.dtype)}, {self} seq_cst, align {self.dtype.itemsize}"
+        return Value(self.kernel, self.kernel.assign(instruction), self.dtype)
+
+    def atomic_store(self, value: Operand) -> None:
+        """Store with release order: what was written before is seen by whoever reads this."""
+        value = self.kernel.coerce(value, self.dtype)
+        self.kernel.emit(f"store atomic {value}, {self} release, align {self.dtype.itemsize}")
+
+    def _atomic_update(self, operation: str, value: Operand) -> Value:
+        instruction = f"atomicrmw {operation} {self}, {self.kernel.coerce(value, self.dtype)} seq_cst"
+        return Value(self.kernel, self.kernel.assign(instruction), self.dtype)
+
+    def atomic_add(self, value: Operand) -> Value:
+        """Add, and give what was there before."""
+        return self._atomic_update("add", value)
+
+    def atomic_exchange(self, value: Operand) -> Value:
+        return self._atomic_update("xchg", value)

@@ -1,0 +1,41 @@
+"""From LLVM IR to an object file."""
+
+from __future__ import annotations
+
+import functools
+
+import llvmlite.binding as llvm
+
+from rushlight.kernels.target import Target
+
+
+@functools.cache
+def _machine(target: Target) -> llvm.TargetMachine:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+def _optimised(source: str, target: Target) -> llvm.ModuleRef:
+    """Kernels are written vectorised and unrolled, so a few clean-up passes do all that is needed."""
+    machine = _machine(target)
+    module = llvm.parse_assembly(source)
+    module.data_layout = str(machine.target_data)
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_sccp_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_aggressive_dce_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    return module
+
+
+def object_code(source: str, target: Target) -> bytes:
+    return _machine(target).emit_object(_optimised(source, target))
+
+
+def assembly(source: str, target: Target) -> str:
+    return _machine(target).emit_assembly(_optimised(source, target))

@@ -1,0 +1,92 @@
+"""The processors that we generate code for."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import dataclass, replace
+
+import llvmlite.binding as llvm
+
+from rushlight.core.dtypes import DType
+from rushlight.core.errors import UnsupportedError
+
+
+@dataclass(frozen=True)
+class Target:
+    """All that a kernel may know about a processor."""
+
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    #: The matmul tiles that fit the registers, as (rows, vectors), best first.
+    tiles: tuple[tuple[int, int], ...]
+    #: The tile for attention, whose width is one power-of-two vector of queries.
+    attention_tile: tuple[int, int]
+    fused_multiply_add: bool = True
+
+    def lanes(self, dtype: DType) -> int:
+        """Elements in one register. Narrow types go in step with 32-bit ones."""
+        return self.vector_bytes // max(dtype.itemsize, 4)
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+
+_X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
+# Each tile leaves registers for one row of the panel and for a broadcast element. More than 8 rows
+# would need more row pointers than x86-64 has registers.
+TARGETS = {
+    target.name: target
+    for target in (
+        Target(
+            "x86-64-v4", _X86, "x86-64-v4", "-prefer-256-bit", 64, ((8, 3), (6, 4), (8, 2), (8, 1)), (8, 2)
+        ),
+        Target("x86-64-v3", _X86, "x86-64-v3", "", 32, ((6, 2), (8, 1)), (6, 2)),
+        Target("x86-64-v2", _X86, "x86-64-v2", "", 16, ((4, 2), (8, 1)), (4, 2), fused_multiply_add=False),
+        Target("aarch64", _ARM, "generic", "+neon", 16, ((6, 4), (8, 3), (8, 2), (8, 1)), (6, 4)),
+    )
+}
+_ALIASES = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "neon": "aarch64"}
+_REQUIRED_FEATURES = {
+    "x86-64-v4": ("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    "x86-64-v3": ("avx2", "fma", "f16c", "bmi", "bmi2", "lzcnt", "movbe"),
+    "x86-64-v2": ("sse4.2", "popcnt"),
+    "aarch64": (),
+}
+
+
+def runnable_targets() -> list[str]:
+    """The targets that this processor can run, best first."""
+    architecture = llvm.get_process_triple().replace("arm64", "aarch64").partition("-")[0]
+    features = llvm.get_host_cpu_features()
+    return [
+        name
+        for name, required in _REQUIRED_FEATURES.items()
+        if TARGETS[name].triple.startswith(architecture)
+        and all(features.get(feature) for feature in required)
+    ]
+
+
+def host_target() -> Target:
+    """The target for code that runs in this process: the best there is, or `RUSHLIGHT_TARGET`."""
+    return _host_target(os.environ.get("RUSHLIGHT_TARGET") or "host")
+
+
+@functools.cache
+def _host_target(name: str) -> Target:
+    triple, runnable = llvm.get_process_triple(), runnable_targets()
+    if not runnable:
+        raise UnsupportedError(f"there is no code generator for this processor ({triple})")
+    if name == "host":
+        best = TARGETS[runnable[0]]
+        features = ",".join(filter(None, [llvm.get_host_cpu_features().flatten(), best.features]))
+        return replace(best, triple=triple, cpu=llvm.get_host_cpu_name(), features=features)
+    if _ALIASES.get(name, name) not in runnable:
+        raise UnsupportedError(
+            f"RUSHLIGHT_TARGET is {name!r}, but this processor runs only {', '.join(runnable)}"
+        )
+    return replace(TARGETS[_ALIASES.get(name, name)], triple=triple)

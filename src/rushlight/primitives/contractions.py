@@ -1,0 +1,89 @@
+"""Primitives that are sums of products."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from rushlight.core import dtypes
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import DTypeError, ShapeError
+from rushlight.core.sizes import Shape, broadcast_shapes
+from rushlight.primitives.primitive import Family, Operand, Primitive, TensorType, common_dtype
+from rushlight.primitives.selection import pad
+from rushlight.primitives.views import window_counts, windows
+
+
+def _number_dtype(name: str, *operands: Operand) -> DType:
+    dtype = common_dtype(name, *operands)
+    if dtype.kind in ("bool", "string"):
+        raise DTypeError(f"{name} is not defined for {dtype.name}")
+    return dtype
+
+
+def _infer_matmul(left: Operand, right: Operand) -> TensorType:
+    shapes = tuple(left.shape), tuple(right.shape)
+    if min(map(len, shapes)) < 2 or left.shape[-1] != right.shape[-2]:
+        raise ShapeError(f"matmul needs equal inner sizes, got {shapes[0]} and {shapes[1]}")
+    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    return (*batch, left.shape[-2], right.shape[-1]), _number_dtype("matmul", left, right)
+
+
+def _matmul(left: Array, right: Array) -> Array:
+    dtype = dtypes.from_numpy(left.dtype)
+    if dtype.is_floating_point and dtype.bits < 32:
+        return np.matmul(left.astype(np.float32), right.astype(np.float32)).astype(left.dtype)
+    return np.matmul(left, right)
+
+
+#: (..., rows, depth) times (..., depth, columns). The leading axes broadcast.
+matmul = Primitive("matmul", Family.CONTRACTION, _infer_matmul, _matmul)
+
+
+def _infer_convolution(
+    x: Operand,
+    weight: Operand,
+    *,
+    strides: tuple[int, ...],
+    before: Shape,
+    after: Shape,
+    dilations: tuple[int, ...],
+    groups: int,
+) -> TensorType:
+    shapes = f"input {tuple(x.shape)} and weight {tuple(weight.shape)}"
+    if not len(x.shape) == len(weight.shape) == len(strides) + 2:
+        raise ShapeError(
+            f"a convolution over {len(strides)} axes needs rank {len(strides) + 2}, got {shapes}"
+        )
+    if groups < 1 or x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups != 0:
+        raise ShapeError(f"the channels of {shapes} do not fit a convolution in {groups} group(s)")
+    if any(size < 0 for size in (*before, *after)):
+        raise ShapeError(f"a convolution's padding must be at least 0, got {before} and {after}")
+    extents = tuple(low + size + high for low, size, high in zip(before, x.shape[2:], after))
+    places = window_counts(extents, tuple(map(int, weight.shape[2:])), strides, dilations)
+    return (x.shape[0], weight.shape[0], *places), _number_dtype("convolution", x, weight)
+
+
+def _convolution(
+    x: Array,
+    weight: Array,
+    *,
+    strides: tuple[int, ...],
+    before: tuple[int, ...],
+    after: tuple[int, ...],
+    dilations: tuple[int, ...],
+    groups: int,
+) -> Array:
+    rank, batch, filters = len(strides), x.shape[0], weight.shape[0]
+    padded = pad.reference(x, np.zeros((), x.dtype), before=(0, 0, *before), after=(0, 0, *after))
+    patches = windows.reference(padded, window=weight.shape[2:], strides=strides, dilations=dilations)
+    places, depth = patches.shape[2 : 2 + rank], math.prod(weight.shape[1:])
+    columns = np.moveaxis(patches, range(2, 2 + rank), range(-rank, 0))
+    columns = columns.reshape(batch, groups, depth, math.prod(places))
+    return _matmul(weight.reshape(groups, filters // groups, depth), columns).reshape(batch, filters, *places)
+
+
+#: Cross-correlation of (batch, channels, *extents) with (filters, channels / groups, *window), after
+#: padding with zeros.
+convolution = Primitive("convolution", Family.CONTRACTION, _infer_convolution, _convolution)

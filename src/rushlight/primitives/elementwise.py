@@ -1,0 +1,195 @@
+"""Primitives that work on each element alone. Their operands broadcast."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import dtypes, sizes
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import DTypeError, division_by_zero
+from rushlight.core.sizes import Size, broadcast_shapes
+from rushlight.primitives.primitive import Family, Operand, Primitive, TensorType, common_dtype
+
+_INTEGER = ("signed", "unsigned")
+_BITS = ("bool", *_INTEGER)
+_FLOAT = ("float",)
+_INEXACT = ("float", "complex")
+_REAL = (*_INTEGER, "float")
+_ORDERED = ("bool", *_REAL)
+_NUMBER = (*_REAL, "complex")
+_ANY = ("bool", *_NUMBER, "string")
+
+
+def elementwise(
+    name: str,
+    kinds: tuple[str, ...],
+    reference: Callable[..., Any],
+    *,
+    result: DType | None = None,
+    on_sizes: Callable[..., Any] | None = None,
+) -> Primitive:
+    """A primitive whose operands share one dtype, of one of these kinds."""
+
+    def infer(*operands: Operand) -> TensorType:
+        dtype = common_dtype(name, *operands)
+        if dtype.kind not in kinds:
+            raise DTypeError(f"{name} is not defined for {dtype.name}")
+        return broadcast_shapes(*(operand.shape for operand in operands)), result or dtype
+
+    def on_size_arrays(*arrays: Array) -> Any:
+        assert on_sizes is not None
+        return np.frompyfunc(on_sizes, len(arrays), 1)(*arrays)
+
+    return Primitive(name, Family.ELEMENTWISE, infer, reference, on_sizes=on_sizes and on_size_arrays)
+
+
+def _in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Round once, from a wider result: NumPy's float32 functions differ between processors."""
+
+    def rounded(x: Array) -> Array:
+        return function(x) if x.dtype.kind == "c" else function(x.astype(np.float64)).astype(x.dtype)
+
+    return rounded
+
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
+
+
+def _remainder(dividend: Array, divisor: Array) -> Array:
+    if divisor.dtype.kind in "iu" and np.broadcast(dividend, divisor).size and not divisor.all():
+        raise division_by_zero()
+    return np.fmod(dividend, divisor)
+
+
+def _quotient(dividend: Array, divisor: Array) -> Array:
+    return np.subtract(dividend, _remainder(dividend, divisor)) // divisor
+
+
+def _size_quotient(dividend: Size, divisor: Size) -> Size:
+    if divisor == 0:
+        raise division_by_zero()
+    magnitude = (dividend if dividend >= 0 else -dividend) // (divisor if divisor >= 0 else -divisor)
+    return magnitude if (dividend >= 0) == (divisor >= 0) else -magnitude
+
+
+def _size_remainder(dividend: Size, divisor: Size) -> Size:
+    return dividend - divisor * _size_quotient(dividend, divisor)
+
+
+def _power(base: Array, exponent: Array) -> Array:
+    if base.dtype.kind == "i":
+        # A negative power truncates to 0, unless the base is 1 or -1.
+        reciprocal = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
+        return np.where(exponent < 0, reciprocal, np.power(base, np.maximum(exponent, 0)))
+    if base.dtype.kind in "uc":
+        return np.power(base, exponent)
+    # Spelling out the exponent avoids NumPy's shortcut through sqrt, which is wrong at -inf.
+    exponents = np.broadcast_arrays(base, exponent)[1].astype(np.float64, order="C")
+    return np.float_power(base.astype(np.float64), exponents).astype(base.dtype)
+
+
+negative = elementwise("negative", _NUMBER, np.negative, on_sizes=operator.neg)
+absolute = elementwise("absolute", _REAL, np.abs, on_sizes=abs)
+floor = elementwise("floor", _FLOAT, np.floor)
+ceil = elementwise("ceil", _FLOAT, np.ceil)
+trunc = elementwise("trunc", _FLOAT, np.trunc)
+#: Ties go to the even neighbour.
+rint = elementwise("rint", _FLOAT, np.rint)
+sqrt = elementwise("sqrt", _INEXACT, np.sqrt)
+exp = elementwise("exp", _INEXACT, _in_float64(np.exp))
+expm1 = elementwise("expm1", _INEXACT, _in_float64(np.expm1))
+log = elementwise("log", _INEXACT, _in_float64(np.log))
+log1p = elementwise("log1p", _INEXACT, _in_float64(np.log1p))
+tanh = elementwise("tanh", _INEXACT, _in_float64(np.tanh))
+erf = elementwise("erf", _FLOAT, _in_float64(_erf))
+sin = elementwise("sin", _INEXACT, _in_float64(np.sin))
+cos = elementwise("cos", _INEXACT, _in_float64(np.cos))
+#: Logical for bool.
+invert = elementwise("invert", _BITS, np.invert)
+
+add = elementwise("add", _NUMBER, np.add, on_sizes=operator.add)
+subtract = elementwise("subtract", _NUMBER, np.subtract, on_sizes=operator.sub)
+multiply = elementwise("multiply", _NUMBER, np.multiply, on_sizes=operator.mul)
+divide = elementwise("divide", _INEXACT, np.divide)
+#: Rounds towards zero. The least integer divided by -1 wraps.
+quotient = elementwise("quotient", _INTEGER, _quotient, on_sizes=_size_quotient)
+#: Has the sign of the dividend, as in C.
+remainder = elementwise("remainder", _REAL, _remainder, on_sizes=_size_remainder)
+power = elementwise("power", _NUMBER, _power)
+atan2 = elementwise("atan2", _FLOAT, lambda y, x: np.arctan2(y, x, dtype=np.float64).astype(y.dtype))
+#: NaN wins.
+maximum = elementwise("maximum", _ORDERED, np.maximum, on_sizes=sizes.maximum)
+minimum = elementwise("minimum", _ORDERED, np.minimum, on_sizes=sizes.minimum)
+bitwise_and = elementwise("bitwise_and", _BITS, np.bitwise_and)
+bitwise_or = elementwise("bitwise_or", _BITS, np.bitwise_or)
+bitwise_xor = elementwise("bitwise_xor", _BITS, np.bitwise_xor)
+#: A count that is negative, or the width or more, shifts every bit out.
+shift_left = elementwise("shift_left", _INTEGER, np.left_shift)
+shift_right = elementwise("shift_right", _INTEGER, np.right_shift)
+
+equal = elementwise("equal", _ANY, np.equal, result=dtypes.bool, on_sizes=operator.eq)
+less = elementwise("less", _ORDERED, np.less, result=dtypes.bool, on_sizes=operator.lt)
+less_equal = elementwise("less_equal", _ORDERED, np.less_equal, result=dtypes.bool, on_sizes=operator.le)
+
+
+def _infer_where(condition: Operand, chosen: Operand, other: Operand) -> TensorType:
+    if condition.dtype is not dtypes.bool:
+        raise DTypeError(f"where needs a bool condition, got {condition.dtype.name}")
+    return broadcast_shapes(condition.shape, chosen.shape, other.shape), common_dtype("where", chosen, other)
+
+
+where = Primitive("where", Family.ELEMENTWISE, _infer_where, np.where, on_sizes=np.where)
+
+
+def _cast(x: Array, *, dtype: DType) -> Array:
+    source = dtypes.from_numpy(x.dtype)
+    if source.is_complex and not dtype.is_complex and dtype is not dtypes.bool:
+        return _cast(x.real, dtype=dtype)
+    if source.is_floating_point and dtype.is_integer:
+        # C leaves values out of range undefined. We saturate at 64 bits, then wrap; NaN gives 0.
+        wide = np.nan_to_num(x.astype(np.float64), nan=0.0)
+        whole = np.where(wide >= 2.0**63, 2**63 - 1, np.maximum(wide, -(2.0**63)).astype(np.int64))
+        if dtype is dtypes.uint64:
+            large = np.where(wide >= 2.0**64, np.uint64(2**64 - 1), wide.astype(np.uint64))
+            return np.where(wide >= 2.0**63, large, whole.astype(np.uint64))
+        return whole.astype(dtype.numpy)
+    return x.astype(dtype.numpy)
+
+
+def _cast_sizes(x: Array, *, dtype: DType) -> Array:
+    if dtype is dtypes.bool:
+        return np.frompyfunc(bool, 1, 1)(x)
+    least, greatest = dtypes.extremes(dtype)
+    # The comparison guards that a narrower type holds the size.
+    fits = dtype is dtypes.int64 or all(least <= size <= greatest for size in x.flat)
+    return x + 0 if fits else _cast(x.astype(np.int64), dtype=dtype)
+
+
+cast = Primitive(
+    "cast", Family.ELEMENTWISE, lambda x, *, dtype: (x.shape, dtype), _cast, on_sizes=_cast_sizes
+)
+
+
+def _infer_bitcast(x: Operand, *, dtype: DType) -> TensorType:
+    if x.dtype.itemsize != dtype.itemsize or {x.dtype.kind, dtype.kind} & {"bool", "string"}:
+        raise DTypeError(f"the bits of {x.dtype.name} cannot be read as {dtype.name}")
+    return tuple(x.shape), dtype
+
+
+bitcast = Primitive(
+    "bitcast", Family.ELEMENTWISE, _infer_bitcast, lambda x, *, dtype: x.view(dtype.numpy).copy()
+)
+
+
+def _copy(x: Array, *, order: tuple[int, ...]) -> Array:
+    return np.array(x.transpose(order), order="C").transpose(np.argsort(order))
+
+
+#: The same values in new memory, laid out with the axes in `order`, outermost first.
+copy = Primitive("copy", Family.ELEMENTWISE, lambda x, *, order: (x.shape, x.dtype), _copy, on_sizes=_copy)

@@ -1,0 +1,81 @@
+"""The record that defines a primitive."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from rushlight.core.dtypes import DType
+from rushlight.core.errors import DTypeError
+from rushlight.core.sizes import Shape, Size
+
+
+class Operand(Protocol):
+    """What a shape rule may ask of a tensor."""
+
+    @property
+    def shape(self) -> Sequence[Size]: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+
+TensorType = tuple[Shape, DType]
+
+
+class Family(enum.Enum):
+    """How a primitive's result depends on its operands, which is all that fusion looks at."""
+
+    #: No operands.
+    SOURCE = enum.auto()
+    #: Each element from the same place in every operand, after broadcasting.
+    ELEMENTWISE = enum.auto()
+    #: Other strides over the operand's memory.
+    VIEW = enum.auto()
+    #: Each element is one element of an operand, chosen by a condition or by an index.
+    SELECTION = enum.auto()
+    REDUCTION = enum.auto()
+    #: Sums of products.
+    CONTRACTION = enum.auto()
+    OTHER = enum.auto()
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Primitive:
+    """One of the few operations that everything else is composed of. It has exactly one result.
+
+    Operands are positional and attributes are keywords. Attributes are in normal form (axes counted
+    from the front, tuples rather than lists), and operands are already promoted to one dtype.
+    """
+
+    name: str
+    family: Family
+    #: `infer(*operands, **attributes)` checks them and gives the result's shape and dtype.
+    infer: Callable[..., TensorType]
+    #: `reference(*arrays, **attributes)` is the definition, in NumPy.
+    reference: Callable[..., Any]
+    #: The vector-Jacobian product, written in tensor operations. None if there is none.
+    gradient: Any = None
+    #: The same as `reference` on object arrays of sizes, so that shape arithmetic stays symbolic.
+    on_sizes: Callable[..., Any] | None = None
+    #: Whether `reference` itself refuses all that `infer` does, so eager calls may skip the rule.
+    checks_itself: bool = False
+    #: Whether a node must run, in its place, even though nothing reads its result.
+    has_effect: bool = False
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def common_dtype(name: str, *operands: Operand) -> DType:
+    dtype = operands[0].dtype
+    if any(operand.dtype is not dtype for operand in operands):
+        listed = " and ".join(operand.dtype.name for operand in operands)
+        raise DTypeError(f"{name} needs operands of one dtype, got {listed}")
+    return dtype
+
+
+def replace_axis(shape: Sequence[Size], axis: int, size: Size) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])

@@ -1,0 +1,126 @@
+"""Primitives that move elements: padding, joining, and reading or writing at computed indices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import dtypes
+from rushlight.core.dtypes import Array
+from rushlight.core.errors import DTypeError, ShapeError, index_out_of_range
+from rushlight.core.sizes import Shape, Size, broadcast_shapes
+from rushlight.primitives.primitive import (
+    Family,
+    Operand,
+    Primitive,
+    TensorType,
+    common_dtype,
+    replace_axis,
+)
+
+
+def _infer_pad(x: Operand, fill: Operand, *, before: Shape, after: Shape) -> TensorType:
+    if any(size < 0 for size in (*before, *after)) or len(fill.shape):
+        raise ShapeError(f"pad needs a scalar and amounts of at least 0, got {before} and {after}")
+    return tuple(low + size + high for low, size, high in zip(before, x.shape, after)), common_dtype(
+        "pad", x, fill
+    )
+
+
+def _pad(x: Array, fill: Array, *, before: tuple[int, ...], after: tuple[int, ...]) -> Array:
+    result = np.full([low + size + high for low, size, high in zip(before, x.shape, after)], fill, x.dtype)
+    result[tuple(slice(low, low + size) for low, size in zip(before, x.shape))] = x
+    return result
+
+
+#: Surrounds every axis with the scalar `fill`.
+pad = Primitive("pad", Family.SELECTION, _infer_pad, _pad)
+
+
+def _infer_concatenate(*parts: Operand, axis: int) -> TensorType:
+    first = parts[0].shape
+    total: Size = 0
+    for part in parts:
+        if len(part.shape) != len(first) or replace_axis(part.shape, axis, 0) != replace_axis(first, axis, 0):
+            raise ShapeError(
+                f"shapes {tuple(first)} and {tuple(part.shape)} must be equal except at axis {axis} to be joined"
+            )
+        total = total + part.shape[axis]
+    return replace_axis(first, axis, total), common_dtype("concatenate", *parts)
+
+
+def _concatenate(*parts: Array, axis: int) -> Array:
+    return np.concatenate(parts, axis)
+
+
+concatenate = Primitive(
+    "concatenate", Family.SELECTION, _infer_concatenate, _concatenate, on_sizes=_concatenate
+)
+
+
+def _infer_gather(x: Operand, *indices: Operand, axis: int, wrap: bool) -> TensorType:
+    for index in indices:
+        if not index.dtype.is_integer:
+            raise DTypeError(f"indices must be integers, got {index.dtype.name}")
+    if axis + len(indices) > len(x.shape):
+        raise ShapeError(f"too many indices for shape {tuple(x.shape)}")
+    chosen = broadcast_shapes(*(index.shape for index in indices))
+    return (*x.shape[:axis], *chosen, *x.shape[axis + len(indices) :]), x.dtype
+
+
+def _checked_key(x: Array, indices: tuple[Array, ...], axis: int, wrap: bool) -> tuple[Any, ...]:
+    for index, size in zip(indices, x.shape[axis:]):
+        outside = (index >= size) | (index < (-size if wrap else 0))
+        if outside.any():
+            raise index_out_of_range(int(index[outside].flat[0]), size)
+    return (*[slice(None)] * axis, *indices, ...)
+
+
+def _gather(x: Array, *indices: Array, axis: int, wrap: bool) -> Array:
+    return np.array(
+        x[_checked_key(x, indices, axis, wrap)], order="C", copy=None if indices[0].ndim else True
+    )
+
+
+#: NumPy's `x[:, ..., i, j, ...]`, with the index tensors on consecutive axes from `axis`. With `wrap`,
+#: a negative index counts from the end; without, it is an error.
+gather = Primitive(
+    "gather",
+    Family.SELECTION,
+    _infer_gather,
+    _gather,
+    on_sizes=lambda x, *indices, **where: _gather(x, *(index.astype(np.int64) for index in indices), **where),
+)
+
+_COMBINATIONS = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
+
+
+def _infer_scatter(
+    x: Operand, updates: Operand, *indices: Operand, axis: int, wrap: bool, combine: str | None
+) -> TensorType:
+    shape, _ = _infer_gather(x, *indices, axis=axis, wrap=wrap)
+    if tuple(updates.shape) != shape:
+        raise ShapeError(f"these indices need updates of shape {shape}, got {tuple(updates.shape)}")
+    return tuple(x.shape), common_dtype("scatter", x, updates)
+
+
+def _scatter(x: Array, updates: Array, *indices: Array, axis: int, wrap: bool, combine: str | None) -> Array:
+    result, key = x.copy(), _checked_key(x, indices, axis, wrap)
+    if combine is None:
+        result[key] = updates
+    else:
+        _COMBINATIONS[combine].at(result, key[:-1], updates)
+    return result
+
+
+#: A copy of `x` with `updates` written where `gather` would read, or combined with what is there.
+scatter = Primitive("scatter", Family.OTHER, _infer_scatter, _scatter)
+
+#: The indices of the true elements, one row for each. The caller has counted them.
+nonzero = Primitive(
+    "nonzero",
+    Family.OTHER,
+    infer=lambda x, *, count: ((count, len(x.shape)), dtypes.int64),
+    reference=lambda x, *, count: np.argwhere(x).astype(np.int64),
+)

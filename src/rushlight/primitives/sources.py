@@ -1,0 +1,71 @@
+"""Primitives that make a tensor from nothing, and those that tie a graph to the world outside it."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rushlight.core import dtypes
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.sizes import Shape
+from rushlight.primitives.primitive import Family, Primitive
+
+
+def _supplied(**_: Any) -> NoReturn:
+    raise AssertionError("a placeholder's value comes from the caller")
+
+
+#: An input or a weight of a graph.
+placeholder = Primitive("placeholder", Family.SOURCE, _supplied, _supplied)
+
+constant = Primitive(
+    "constant",
+    Family.SOURCE,
+    infer=lambda *, value: (value.shape, dtypes.from_numpy(value.dtype)),
+    reference=lambda *, value: value,
+)
+
+#: 0, 1, ... as int64.
+iota = Primitive(
+    "iota",
+    Family.SOURCE,
+    infer=lambda *, size: ((size,), dtypes.int64),
+    reference=lambda *, size: np.arange(size, dtype=np.int64),
+)
+
+
+def _size_array(*, values: Shape, shape: tuple[int, ...], dtype: DType) -> Array:
+    array = np.empty(len(values), object)
+    for position, value in enumerate(values):
+        array[position] = value
+    return array.reshape(shape)
+
+
+#: A small integer tensor whose elements are sizes.
+from_sizes = Primitive(
+    "from_sizes",
+    Family.SOURCE,
+    infer=lambda *, values, shape, dtype: (shape, dtype),
+    reference=lambda *, values, shape, dtype: np.array(values, np.int64).astype(dtype.numpy).reshape(shape),
+    on_sizes=_size_array,
+)
+
+#: Binds `symbol` to the operand, an int64 scalar. This is the only way from data to a size: an
+#: operation such as NonZero counts first, and then is told the count.
+read_size = Primitive(
+    "read_size",
+    Family.OTHER,
+    infer=lambda x, *, symbol: ((), x.dtype),
+    reference=lambda x, *, symbol: x,
+    has_effect=True,
+)
+
+#: Says that `result` is the composition `name` of `inputs`. The compiler keeps only `result`; an
+#: exporter can keep only `inputs`, and write one operator in place of the parts.
+composition = Primitive(
+    "composition",
+    Family.OTHER,
+    infer=lambda result, *inputs, name, attributes: (result.shape, result.dtype),
+    reference=lambda result, *inputs, name, attributes: result,
+)

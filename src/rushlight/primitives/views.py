@@ -1,0 +1,105 @@
+"""Primitives that give other strides over the same memory."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+
+import numpy as np
+
+from rushlight.core import sizes
+from rushlight.core.dtypes import Array
+from rushlight.core.errors import ShapeError
+from rushlight.core.sizes import Shape
+from rushlight.primitives.primitive import Family, Operand, Primitive, TensorType
+
+
+def _view(
+    name: str,
+    infer: Callable[..., TensorType],
+    reference: Callable[..., Array],
+    *,
+    checks_itself: bool = False,
+) -> Primitive:
+    return Primitive(name, Family.VIEW, infer, reference, on_sizes=reference, checks_itself=checks_itself)
+
+
+def _infer_reshape(x: Operand, *, shape: Shape) -> TensorType:
+    if any(size < 0 for size in shape) or sizes.product(shape) != sizes.product(x.shape):
+        raise ShapeError(f"shape {shape} does not hold the elements of shape {tuple(x.shape)}")
+    return shape, x.dtype
+
+
+reshape = _view("reshape", _infer_reshape, lambda x, *, shape: x.reshape(shape))
+
+
+def _infer_permute(x: Operand, *, axes: tuple[int, ...]) -> TensorType:
+    if sorted(axes) != list(range(len(x.shape))):
+        raise ShapeError(f"{axes} is not an order of the axes of shape {tuple(x.shape)}")
+    return tuple(x.shape[axis] for axis in axes), x.dtype
+
+
+permute = _view("permute", _infer_permute, lambda x, *, axes: x.transpose(axes), checks_itself=True)
+
+
+def _infer_expand(x: Operand, *, shape: Shape) -> TensorType:
+    fits = len(shape) >= len(x.shape) and all(size >= 0 for size in shape)
+    if not fits or not all(
+        sizes.provably_equal(old, 1) or old == new or sizes.is_one(old)
+        for old, new in zip(reversed(x.shape), reversed(shape))
+    ):
+        raise ShapeError(f"shape {tuple(x.shape)} cannot be expanded to {shape}")
+    return shape, x.dtype
+
+
+expand = _view("expand", _infer_expand, lambda x, *, shape: np.broadcast_to(x, shape))
+
+
+def _slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
+    ranges = []
+    for start, size, step in zip(starts, shape, steps):
+        stop = start + size * step
+        ranges.append(builtins.slice(start, stop if stop >= 0 else None, step) if size else builtins.slice(0))
+    return x[(*ranges, ...)]
+
+
+#: Element `i` of each axis is `start + i * step`. The caller has clamped the range to the operand.
+slice = _view("slice", lambda x, *, starts, shape, steps: (shape, x.dtype), _slice, checks_itself=True)
+
+
+def window_counts(
+    extents: Shape, window: Shape, strides: tuple[int, ...], dilations: tuple[int, ...]
+) -> Shape:
+    """How many places a sliding window takes along each axis."""
+    spans = [(size - 1) * dilation + 1 for size, dilation in zip(window, dilations)]
+    if any(step < 1 for step in (*window, *strides, *dilations)):
+        raise ShapeError(f"window {window}, strides {strides} and dilations {dilations} must be positive")
+    if any(extent < span for extent, span in zip(extents, spans)):
+        raise ShapeError(f"a window that spans {tuple(spans)} does not fit in the padded sizes {extents}")
+    return tuple((extent - span) // stride + 1 for extent, span, stride in zip(extents, spans, strides))
+
+
+def _infer_windows(
+    x: Operand, *, window: tuple[int, ...], strides: tuple[int, ...], dilations: tuple[int, ...]
+) -> TensorType:
+    leading = len(x.shape) - len(window)
+    counts = window_counts(tuple(x.shape[leading:]), window, strides, dilations)
+    return (*x.shape[:leading], *counts, *window), x.dtype
+
+
+def _windows(
+    x: Array, *, window: tuple[int, ...], strides: tuple[int, ...], dilations: tuple[int, ...]
+) -> Array:
+    leading = x.ndim - len(window)
+    counts = window_counts(x.shape[leading:], window, strides, dilations)
+    steps = [
+        step * scale for scales in (strides, dilations) for step, scale in zip(x.strides[leading:], scales)
+    ]
+    return np.lib.stride_tricks.as_strided(
+        x, (*x.shape[:leading], *map(int, counts), *window), (*x.strides[:leading], *steps)
+    )
+
+
+#: Sliding windows over the last axes: (..., *extents) becomes (..., *places, *window). A pool is a
+#: reduction of these.
+windows = _view("windows", _infer_windows, _windows)
