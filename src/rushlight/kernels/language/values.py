@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 import struct
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -59,6 +61,14 @@ class Value:
     @property
     def type(self) -> str:
         return type_text(self.dtype, self.lanes)
+
+    @property
+    def is_constant_number(self) -> bool:
+        """Whether this is a constant with no NaN in it."""
+        if self.text.startswith("%"):
+            return False
+        floats = re.findall("0x([0-9A-F]{16})", self.text)
+        return not any(math.isnan(struct.unpack(">d", bytes.fromhex(digits))[0]) for digits in floats)
 
     def __str__(self) -> str:
         return f"{self.type} {self.text}"
