@@ -84,6 +84,17 @@ class Tensor(TensorMethods):
     def __bool__(self) -> bool:
         return bool(self.item())
 
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __index__(self) -> int:
+        if not self.dtype.is_integer or self.numel() != 1:
+            raise TypeError(f"a tensor of {self.dtype.name} and shape {self.shape} is not one integer")
+        return self.item()
+
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("len() of a 0-d tensor")

@@ -1,0 +1,44 @@
+"""Putting PyTorch's several spellings of an argument in normal form."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from rushlight.core import sizes
+from rushlight.core.errors import ShapeError
+from rushlight.core.sizes import Shape, Size
+
+Axes: TypeAlias = "int | Sequence[int] | None"
+Sizes: TypeAlias = "Size | Sequence[Size]"
+PerAxis: TypeAlias = "int | Sequence[int]"
+
+
+def sizes_of(arguments: Sequence[Any]) -> Shape:
+    """The sizes of `f(2, 3)` or of `f((2, 3))`."""
+    if len(arguments) == 1 and isinstance(arguments[0], tuple | list):
+        arguments = arguments[0]
+    return tuple(map(sizes.as_size, arguments))
+
+
+def axis_of(dim: int, rank: int) -> int:
+    """An axis counted from the front. A 0-d tensor answers to 0 and -1."""
+    return sizes.normalise_axis(dim, rank or 1)
+
+
+def axes_of(dim: Axes, rank: int) -> tuple[int, ...]:
+    """Distinct axes, in order. None and the empty sequence mean all of them."""
+    listed = () if dim is None else dim if isinstance(dim, Sequence) else (dim,)
+    axes = sorted(axis_of(axis, rank) for axis in listed)
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"an axis appears twice in {dim}")
+    return tuple(axes if axes and rank else range(rank))
+
+
+def per_axis(name: str, value: PerAxis, rank: int) -> tuple[int, ...]:
+    """One integer for each spatial axis, from that many or from one."""
+    values = tuple(map(operator.index, value if isinstance(value, Sequence) else (value,)))
+    if len(values) not in (1, rank):
+        raise ShapeError(f"{name} must be one integer or {rank} of them, got {value}")
+    return values if len(values) == rank else values * rank

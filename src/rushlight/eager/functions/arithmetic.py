@@ -1,0 +1,229 @@
+"""Arithmetic on each element, with broadcasting and type promotion."""
+
+from __future__ import annotations
+
+from rushlight import primitives
+from rushlight.core import dtypes
+from rushlight.core.errors import DTypeError
+from rushlight.eager.dispatch import apply
+from rushlight.eager.functions.comparison import where
+from rushlight.eager.functions.factories import clone
+from rushlight.eager.promotion import (
+    Scalar,
+    TensorOrScalar,
+    cast,
+    floating,
+    promote,
+    result_type,
+    widen,
+    working_dtype,
+)
+from rushlight.eager.tensor import Tensor
+from rushlight.primitives import Primitive
+
+
+def _scaled(x: Tensor, alpha: Scalar) -> Tensor:
+    if type(alpha) is int and alpha == 1:
+        return x
+    if x.dtype is not dtypes.bool and result_type(x, alpha) is not x.dtype:
+        raise DTypeError(f"alpha={alpha} cannot scale a tensor of {x.dtype.name}")
+    return mul(x, cast(alpha, x.dtype))
+
+
+def add(input: TensorOrScalar, other: TensorOrScalar, *, alpha: Scalar = 1) -> Tensor:
+    """`input + alpha * other`."""
+    left, right = promote(input, other)
+    primitive = primitives.bitwise_or if left.dtype is dtypes.bool else primitives.add
+    return apply(primitive, left, _scaled(right, alpha))
+
+
+def sub(input: TensorOrScalar, other: TensorOrScalar, *, alpha: Scalar = 1) -> Tensor:
+    """`input - alpha * other`."""
+    left, right = promote(input, other)
+    return apply(primitives.subtract, left, _scaled(right, alpha))
+
+
+def _rounded_once(primitive: Primitive, left: TensorOrScalar, right: TensorOrScalar) -> Tensor:
+    """A number beside a narrow float keeps its precision and its range."""
+    dtype = floating(result_type(left, right))
+    operands = [cast(operand, working_dtype(dtype)) for operand in (left, right)]
+    return cast(apply(primitive, *operands), dtype)
+
+
+def mul(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
+    """`input * other`."""
+    left, right = promote(input, other)
+    if working_dtype(left.dtype) is not left.dtype and not (left.ndim and right.ndim):
+        return _rounded_once(primitives.multiply, input, other)
+    return apply(primitives.bitwise_and if left.dtype is dtypes.bool else primitives.multiply, left, right)
+
+
+def div(input: TensorOrScalar, other: TensorOrScalar, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, as a fraction, or rounded by the mode `"trunc"` or `"floor"`."""
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    if rounding_mode not in (None, "trunc"):
+        raise ValueError(f"rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}")
+    left, right = promote(input, other)
+    if rounding_mode == "trunc":
+        return (
+            trunc(div(input, other))
+            if left.dtype.is_floating_point
+            else apply(primitives.quotient, left, right)
+        )
+    if left.dtype in (dtypes.float32, dtypes.float64):
+        return apply(primitives.divide, left, right)
+    return _rounded_once(primitives.divide, input, other)
+
+
+def _opposes(rest: Tensor, divisor: Tensor) -> Tensor:
+    """Where truncating and flooring a quotient differ, given the remainder of truncating."""
+    return (rest != 0) & ((rest < 0) ^ (divisor < 0))
+
+
+def floor_divide(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
+    """Python's `input // other`."""
+    left, right = promote(input, other)
+    dtype, left, right = left.dtype, widen(left), widen(right)
+    rest = fmod(left, right)
+    excess = cast(_opposes(rest, right), left.dtype)
+    if dtype.is_integer:
+        return apply(primitives.quotient, left, right) - excess
+    # Flooring `left / right` would be wrong where that rounds up to a whole number.
+    whole, plain = round((left - rest) / right - excess), left / right
+    return cast(where(right == 0, plain, where(whole == 0, plain * 0, whole)), dtype)
+
+
+def fmod(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
+    """The remainder with the sign of `input`, as in C."""
+    return apply(primitives.remainder, *promote(input, other))
+
+
+def remainder(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
+    """The remainder with the sign of `other`, as in Python."""
+    left, right = promote(input, other)
+    rest = fmod(left, right)
+    return where(_opposes(rest, right), rest + right, rest)
+
+
+def pow(input: TensorOrScalar, exponent: TensorOrScalar) -> Tensor:
+    """`input ** exponent`."""
+    base, power = promote(input, exponent)
+    if isinstance(exponent, int | float):
+        if base.dtype.is_integer and exponent < 0:
+            raise DTypeError("integers cannot be raised to a negative integer power")
+        if exponent == 2:
+            return base * base
+        if exponent in (0.5, -0.5):
+            return sqrt(base) if exponent > 0 else rsqrt(base)
+    return apply(primitives.power, base, power)
+
+
+def square(input: Tensor) -> Tensor:
+    """`input ** 2`."""
+    return pow(input, 2)
+
+
+def neg(input: Tensor) -> Tensor:
+    """`-input`."""
+    return apply(primitives.negative, input)
+
+
+def abs(input: Tensor) -> Tensor:
+    """The absolute value."""
+    return apply(primitives.absolute, input)
+
+
+def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1. NaN gives 0."""
+    if input.dtype is dtypes.bool:
+        return clone(input)
+    return cast(input > 0, input.dtype) - cast(input < 0, input.dtype)
+
+
+def _fractional(x: Tensor) -> Tensor:
+    return cast(x, floating(x.dtype))
+
+
+def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`."""
+    return div(1, input)
+
+
+def sqrt(input: Tensor) -> Tensor:
+    """The square root."""
+    return apply(primitives.sqrt, _fractional(input))
+
+
+def rsqrt(input: Tensor) -> Tensor:
+    """`1 / sqrt(input)`."""
+    return cast(reciprocal(sqrt(widen(input))), floating(input.dtype))
+
+
+def exp(input: Tensor) -> Tensor:
+    """e to the power of `input`."""
+    return apply(primitives.exp, _fractional(input))
+
+
+def expm1(input: Tensor) -> Tensor:
+    """`exp(input) - 1`, accurate near 0."""
+    return apply(primitives.expm1, _fractional(input))
+
+
+def log(input: Tensor) -> Tensor:
+    """The natural logarithm."""
+    return apply(primitives.log, _fractional(input))
+
+
+def log1p(input: Tensor) -> Tensor:
+    """`log(1 + input)`, accurate near 0."""
+    return apply(primitives.log1p, _fractional(input))
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return apply(primitives.tanh, _fractional(input))
+
+
+def erf(input: Tensor) -> Tensor:
+    """The error function."""
+    return apply(primitives.erf, _fractional(input))
+
+
+def sin(input: Tensor) -> Tensor:
+    """The sine of an angle in radians."""
+    return apply(primitives.sin, _fractional(input))
+
+
+def cos(input: Tensor) -> Tensor:
+    """The cosine of an angle in radians."""
+    return apply(primitives.cos, _fractional(input))
+
+
+def atan2(input: Tensor, other: Tensor) -> Tensor:
+    """The angle of the point (`other`, `input`), in radians."""
+    return apply(primitives.atan2, *map(_fractional, promote(input, other)))
+
+
+def _whole(primitive: Primitive, x: Tensor) -> Tensor:
+    return clone(x) if x.dtype.is_integer else apply(primitive, x)
+
+
+def floor(input: Tensor) -> Tensor:
+    """Round down."""
+    return _whole(primitives.floor, input)
+
+
+def ceil(input: Tensor) -> Tensor:
+    """Round up."""
+    return _whole(primitives.ceil, input)
+
+
+def trunc(input: Tensor) -> Tensor:
+    """Round towards zero."""
+    return _whole(primitives.trunc, input)
+
+
+def round(input: Tensor) -> Tensor:
+    """Round to the nearest whole number, and a tie to the even one."""
+    return _whole(primitives.rint, input)

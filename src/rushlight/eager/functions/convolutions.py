@@ -1,0 +1,119 @@
+"""Convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rushlight import primitives
+from rushlight.core.errors import ShapeError
+from rushlight.core.sizes import Size
+from rushlight.eager.dispatch import apply
+from rushlight.eager.functions.arguments import PerAxis, per_axis
+from rushlight.eager.functions.shapes import reshape, squeeze, unsqueeze
+from rushlight.eager.promotion import cast, widen
+from rushlight.eager.tensor import Tensor
+from rushlight.primitives.primitive import common_dtype
+
+
+def convolve(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    strides: Sequence[int],
+    before: Sequence[Size],
+    after: Sequence[Size],
+    dilations: Sequence[int],
+    groups: int,
+) -> Tensor:
+    """A batched convolution over any number of axes, with its own zero padding at each end of each."""
+    if not len(strides) == len(before) == len(after) == len(dilations):
+        raise ShapeError(
+            f"strides {strides}, padding {before} and {after}, and dilations {dilations} must be equally long"
+        )
+    dtype = common_dtype("convolution", x, weight, *([] if bias is None else [bias]))
+    result = apply(
+        primitives.convolution,
+        widen(x),
+        widen(weight),
+        strides=tuple(strides),
+        before=tuple(before),
+        after=tuple(after),
+        dilations=tuple(dilations),
+        groups=groups,
+    )
+    if bias is not None:
+        if bias.shape != weight.shape[:1]:
+            raise ShapeError(
+                f"a weight of shape {weight.shape} needs one bias for each filter, got {bias.shape}"
+            )
+        result = result + reshape(widen(bias), (*bias.shape, *[1] * len(strides)))
+    return cast(result, dtype)
+
+
+def _conv(
+    rank: int,
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: PerAxis,
+    padding: PerAxis | str,
+    dilation: PerAxis,
+    groups: int,
+) -> Tensor:
+    if x.ndim == rank + 1:
+        return squeeze(_conv(rank, unsqueeze(x, 0), weight, bias, stride, padding, dilation, groups), 0)
+    strides, dilations = per_axis("stride", stride, rank), per_axis("dilation", dilation, rank)
+    before: Sequence[Size]
+    after: Sequence[Size]
+    if not isinstance(padding, str):
+        before = after = per_axis("padding", padding, rank)
+    elif padding == "valid":
+        before = after = (0,) * rank
+    elif padding == "same" and set(strides) == {1}:
+        totals = [(size - 1) * step for size, step in zip(weight.shape[2:], dilations)]
+        before, after = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
+    else:
+        raise ShapeError(f"padding must be integers, 'valid', or 'same' with a stride of 1, got {padding!r}")
+    return convolve(
+        x, weight, bias, strides=strides, before=before, after=after, dilations=dilations, groups=groups
+    )
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Cross-correlate ([batch,] channels, length) with a bank of filters."""
+    return _conv(1, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Cross-correlate ([batch,] channels, height, width) with a bank of filters."""
+    return _conv(2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def conv3d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Cross-correlate ([batch,] channels, depth, height, width) with a bank of filters."""
+    return _conv(3, input, weight, bias, stride, padding, dilation, groups)

@@ -1,0 +1,51 @@
+"""Building a larger tensor from copies of smaller ones."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from rushlight import primitives
+from rushlight.core import sizes
+from rushlight.core.errors import ShapeError
+from rushlight.eager.dispatch import apply
+from rushlight.eager.functions.arguments import Sizes, sizes_of
+from rushlight.eager.functions.factories import clone
+from rushlight.eager.functions.shapes import expand, reshape, unsqueeze
+from rushlight.eager.promotion import cast, promote_types
+from rushlight.eager.tensor import Tensor
+
+
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors along an axis that they have. One of shape (0,) may stand beside any others."""
+    if not len(tensors):
+        raise ShapeError("there must be at least one tensor to join")
+    dtype = functools.reduce(promote_types, [part.dtype for part in tensors])
+    parts = [cast(part, dtype) for part in tensors if not sizes.same_shape(part.shape, (0,))]
+    if not parts:
+        return clone(cast(tensors[0], dtype))
+    if not parts[0].ndim:
+        raise ShapeError("0-d tensors have no axis to be joined along: use stack")
+    return apply(primitives.concatenate, *parts, axis=sizes.normalise_axis(dim, parts[0].ndim))
+
+
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new axis."""
+    return cat([unsqueeze(part, dim) for part in tensors], dim)
+
+
+def repeat(input: Tensor, *repeats: Sizes) -> Tensor:
+    """Copies of the tensor side by side, so many along each axis. Extra counts add axes in front."""
+    counts = sizes_of(repeats)
+    if len(counts) < input.ndim or any(count < 0 for count in counts):
+        raise ShapeError(f"repeat needs a count of at least 0 for each axis of {input.shape}, got {counts}")
+    shape = (*[1] * (len(counts) - input.ndim), *input.shape)
+    spaced = reshape(input, [part for size in shape for part in (1, size)])
+    copies = clone(expand(spaced, [part for pair in zip(counts, shape) for part in pair]))
+    return reshape(copies, [count * size for count, size in zip(counts, shape)])
+
+
+def tile(input: Tensor, *dims: Sizes) -> Tensor:
+    """`repeat`, but leading axes that have no count stay as they are."""
+    counts = sizes_of(dims)
+    return repeat(input, (*[1] * (input.ndim - len(counts)), *counts))

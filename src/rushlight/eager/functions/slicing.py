@@ -1,0 +1,137 @@
+"""Views of evenly spaced parts of a tensor."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rushlight import primitives
+from rushlight.core import sizes
+from rushlight.core.errors import IndexRangeError, ShapeError, index_out_of_range
+from rushlight.core.sizes import Size
+from rushlight.eager.dispatch import apply, read_sizes
+from rushlight.eager.functions.arguments import Sizes, axes_of, sizes_of
+from rushlight.eager.functions.factories import clone
+from rushlight.eager.tensor import Tensor
+
+# No axis is this long, so a bound beyond it needs no clamping.
+_ENDLESS = 2**62
+
+
+class Span(NamedTuple):
+    """The elements `start + i * step` of an axis, for `i` below `length`."""
+
+    start: Size
+    length: Size
+    step: int = 1
+
+
+def take_spans(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
+    """A view of these spans, which must lie inside their axes, and the whole of the other axes."""
+    every = [spans.get(axis) or (0, size, 1) for axis, size in enumerate(x.shape)]
+    starts, shape, steps = zip(*every) if every else ((), (), ())
+    return apply(primitives.slice, x, starts=starts, shape=shape, steps=steps)
+
+
+def _clamped(bound: Any, size: Size, least: int) -> Size:
+    """A slice's bound, counted from the front and limited to [least, size + least]."""
+    if isinstance(bound, Tensor) and bound.dtype.is_integer:
+        (bound,) = read_sizes(bound)
+    bound = sizes.as_size(bound)
+    if isinstance(bound, int) and abs(bound) >= _ENDLESS:
+        return least if bound < 0 else size + least
+    return sizes.maximum(bound + size, least) if bound < 0 else sizes.minimum(bound, size + least)
+
+
+def span_of(size: Size, start: Any, stop: Any, step: Any) -> Span:
+    """What Python's `[start:stop:step]` takes from an axis. Clamping adds no guard."""
+    step = 1 if step is None else operator.index(step)
+    if step == 0:
+        raise ShapeError("a slice's step cannot be zero")
+    if step > 0:
+        first = 0 if start is None else _clamped(start, size, 0)
+        distance = (size if stop is None else _clamped(stop, size, 0)) - first
+    else:
+        first = size - 1 if start is None else _clamped(start, size, -1)
+        distance = first - (-1 if stop is None else _clamped(stop, size, -1))
+    distance = sizes.maximum(distance, 0)
+    if abs(step) >= _ENDLESS:
+        return Span(first, sizes.minimum(distance, 1))
+    return Span(first, (distance + abs(step) - 1) // abs(step), step)
+
+
+def span_at(size: Size, index: Size) -> Span:
+    """The one element at `index`, which counts from the end if it is negative."""
+    position = index + size if index < 0 else index
+    if not 0 <= position < size:
+        raise index_out_of_range(sizes.hint_of(index), sizes.hint_of(size))
+    return Span(position, 1)
+
+
+def slice_axis(x: Tensor, axis: int, start: Size | None, stop: Size | None, step: Size | None = 1) -> Tensor:
+    """Python's `[start:stop:step]` on one axis. The step may be negative."""
+    axis = sizes.normalise_axis(axis, x.ndim)
+    return take_spans(x, {axis: span_of(x.shape[axis], start, stop, step)})
+
+
+def narrow(input: Tensor, dim: int, start: Size, length: Size) -> Tensor:
+    """A view of `length` elements along an axis, from `start`."""
+    axis, (start, length) = sizes.normalise_axis(dim, input.ndim), sizes_of((start, length))
+    size = input.shape[axis]
+    first = start + size if start < 0 else start
+    if first < 0 or length < 0 or first + length > size:
+        raise IndexRangeError(f"an axis of size {size} does not hold {length} elements from {start}")
+    return take_spans(input, {axis: Span(first, length)})
+
+
+def select(input: Tensor, dim: int, index: Size) -> Tensor:
+    """A view of one position along an axis, without that axis."""
+    shape, axis = input.shape, sizes.normalise_axis(dim, input.ndim)
+    part = take_spans(input, {axis: span_at(shape[axis], sizes.as_size(index))})
+    return apply(primitives.reshape, part, shape=(*shape[:axis], *shape[axis + 1 :]))
+
+
+def split(tensor: Tensor, split_size_or_sections: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of consecutive parts: of the listed sizes, or of one size with a shorter last part."""
+    axis = sizes.normalise_axis(dim, tensor.ndim)
+    size, lengths = tensor.shape[axis], sizes_of((split_size_or_sections,))
+    if not isinstance(split_size_or_sections, Sequence):
+        (each,) = lengths
+        if each < 0 or (each == 0 and size != 0):
+            raise ShapeError(f"an axis of size {size} cannot be split into parts of size {each}")
+        leading: list[Size] = []
+        # These comparisons guard the number of parts, and leave the size itself symbolic.
+        while size > each * (len(leading) + 1):
+            leading.append(each)
+        lengths = (*leading, size - each * len(leading))
+    if any(length < 0 for length in lengths) or sum(lengths) != size:
+        raise ShapeError(f"an axis of size {size} cannot be split into parts of sizes {lengths}")
+    parts = []
+    start: Size = 0
+    for length in lengths:
+        parts.append(take_spans(tensor, {axis: Span(start, length)}))
+        start = start + length
+    return tuple(parts)
+
+
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """Split into at most `chunks` views of equal size, of which the last may be shorter."""
+    if chunks < 1:
+        raise ShapeError(f"chunk needs at least one chunk, got {chunks}")
+    size = input.size(dim)
+    each = (size + chunks - 1) // chunks
+    even = sizes.provably_equal(each * chunks, size) or size == 0
+    return split(input, [each] * chunks if even else each, dim)
+
+
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of every position along an axis, each without that axis."""
+    return tuple(select(input, dim, index) for index in range(input.size(dim)))
+
+
+def flip(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
+    """A copy with the elements along these axes reversed."""
+    listed = [int(dim) for dim in sizes_of(dims)]
+    axes = axes_of(listed, input.ndim) if listed else ()
+    return clone(take_spans(input, {axis: span_of(input.shape[axis], None, None, -1) for axis in axes}))
