@@ -1,0 +1,5 @@
+"""Neural networks as PyTorch spells them."""
+
+from rushlight.nn.module import Module, Parameter
+
+__all__ = ["Module", "Parameter"]

@@ -1,0 +1,166 @@
+"""Matching what a caller passes with the inputs that a graph declares."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import dtypes, sizes
+from rushlight.core.devices import Device
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import InputError, UnsupportedError
+from rushlight.eager.tensor import Tensor, wrap
+from rushlight.onnx.definitions import GraphDefinition, ValueDefinition
+
+# The kinds of NumPy array that Python's own values may form, to be read as each kind of dtype.
+_CONVERTIBLE = {
+    "bool": "b",
+    "signed": "biu",
+    "unsigned": "biu",
+    "float": "biuf",
+    "complex": "biufc",
+    "string": "U",
+}
+
+
+class _Input:
+    """One declared input, with what is needed to check a value quickly."""
+
+    __slots__ = ("dtype", "fixed_sizes", "name", "numpy_dtype", "shape")
+
+    def __init__(self, declared: ValueDefinition) -> None:
+        if declared.dtype is None:
+            raise UnsupportedError(
+                f'input "{declared.name}" has the type {declared.type}, which is not supported'
+            )
+        self.name = declared.name
+        self.dtype: DType = declared.dtype
+        self.numpy_dtype = declared.dtype.numpy
+        self.shape = declared.shape
+        self.fixed_sizes = [
+            (axis, size) for axis, size in enumerate(self.shape or ()) if isinstance(size, int)
+        ]
+
+    def accept(self, value: Any, device: Device) -> Tensor:
+        if type(value) is np.ndarray and value.dtype is self.numpy_dtype:
+            tensor = wrap(value, device, self.dtype)
+        elif isinstance(value, Tensor):
+            if value.dtype is not self.dtype:
+                raise self._error(f"must be {self.dtype.name}, got {value.dtype.name}")
+            tensor = value
+        else:
+            tensor = wrap(self._as_array(value), device, self.dtype)
+        if self.shape is not None:
+            shape = tensor._data.shape
+            if len(shape) != len(self.shape):
+                raise self._misshapen(shape, f"its rank is {len(shape)}, not {len(self.shape)}")
+            for axis, size in self.fixed_sizes:
+                if shape[axis] != size:
+                    raise self._misshapen(shape, f"axis {axis} is {sizes.hint_of(shape[axis])}, not {size}")
+        return tensor
+
+    def _as_array(self, value: Any) -> Array:
+        """An array must have the right dtype already. Lists and numbers have none, so they take it."""
+        if isinstance(value, list | tuple) or type(value) in (bool, int, float, complex, str):
+            return self._from_python(value)
+        if not hasattr(value, "__array__"):
+            raise self._error(f"must be a tensor, an array or a list, got {type(value).__name__}")
+        array = np.asarray(value)
+        is_text = self.dtype is dtypes.string and array.dtype.kind in "OUT"
+        if array.dtype.name != self.dtype.name and not is_text:
+            raise self._error(f"must be {self.dtype.name}, got {array.dtype.name}")
+        return array.astype(self.numpy_dtype, copy=False)
+
+    def _from_python(self, value: Any) -> Array:
+        try:
+            found = np.asarray(value)
+        except ValueError as error:
+            raise self._error("must be rectangular, got lists of unequal lengths") from error
+        if found.size and found.dtype.kind not in _CONVERTIBLE[self.dtype.kind]:
+            raise self._error(f"must be {self.dtype.name}, got values of {found.dtype.name}")
+        with np.errstate(over="ignore"):
+            array = found.astype(self.numpy_dtype)
+        if self.dtype.is_integer and (lost := array != found).any():
+            raise self._error(f"must be {self.dtype.name}, which cannot hold {found[lost].flat[0]}")
+        return array
+
+    def _misshapen(self, shape: sizes.Shape, reason: str) -> InputError:
+        expected = ", ".join("?" if size is None else str(size) for size in self.shape or ())
+        given = ", ".join(str(sizes.hint_of(size)) for size in shape)
+        return self._error(f"must have shape [{expected}], got [{given}]: {reason}")
+
+    def _error(self, complaint: str) -> InputError:
+        return InputError(f'input "{self.name}" {complaint}')
+
+
+class Inputs:
+    """The inputs of a graph. One that is also an initializer is optional, and is given only by name."""
+
+    def __init__(self, graph: GraphDefinition) -> None:
+        self.required = tuple(value for value in graph.inputs if value.name not in graph.initializers)
+        self._required = [_Input(value) for value in self.required]
+        self._optional = [_Input(value) for value in graph.inputs if value.name in graph.initializers]
+
+    def size_names(self) -> dict[str, dict[int, str]]:
+        """For each input, a name for each axis whose size may vary."""
+        return {
+            value.name: {
+                axis: size or f"{value.name}[{axis}]"
+                for axis, size in enumerate(value.shape or ())
+                if not isinstance(size, int)
+            }
+            for value in self.required
+        }
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], device: Device) -> dict[str, Tensor]:
+        """The arguments as checked tensors, by name, in the graph's order."""
+        given = self._by_name(args, kwargs) if args else kwargs
+        bound = {}
+        for each in self._required:
+            if each.name not in given:
+                raise self._misnamed(given)
+            bound[each.name] = each.accept(given[each.name], device)
+        if len(given) > len(bound):
+            for each in self._optional:
+                if each.name in given:
+                    bound[each.name] = each.accept(given[each.name], device)
+            if len(given) > len(bound):
+                raise self._misnamed(given)
+        return bound
+
+    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        if len(args) > len(self._required):
+            raise InputError(f"got {len(args)} inputs by position, but {self._listing()}")
+        given = {each.name: value for each, value in zip(self._required, args)}
+        for name, value in kwargs.items():
+            if name in given:
+                raise InputError(f'input "{name}" is given twice, by position and by name')
+            given[name] = value
+        return given
+
+    def _misnamed(self, given: Mapping[str, Any]) -> InputError:
+        known = {each.name for each in (*self._required, *self._optional)}
+        faults = [f'there is no input "{name}"' for name in given if name not in known]
+        faults += [f'input "{each.name}" is missing' for each in self._required if each.name not in given]
+        return InputError(f"{', '.join(faults)}: {self._listing()}")
+
+    def _listing(self) -> str:
+        names = ", ".join(f'"{each.name}"' for each in self._required)
+        return f"the model takes {names or 'none'}"
+
+    def disagreements(self, bound: Mapping[str, Tensor]) -> list[str]:
+        """Where inputs differ on a named dimension. Real models allow some of this, so it is not refused."""
+        uses = defaultdict(list)
+        for value in self.required:
+            for declared, size in zip(value.shape or (), bound[value.name].shape):
+                if isinstance(declared, str):
+                    uses[declared].append((value.name, sizes.hint_of(size)))
+        return [
+            f'the inputs disagree on dimension "{dimension}": '
+            + ", ".join(f'"{name}" has {size}' for name, size in found)
+            for dimension, found in uses.items()
+            if len({size for _, size in found}) > 1
+        ]

@@ -1,0 +1,101 @@
+"""An ONNX model as a module."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from rushlight.core import dtypes
+from rushlight.core.devices import CPU, Device
+from rushlight.core.dtypes import Array
+from rushlight.core.errors import IndexRangeError, ShapeError
+from rushlight.eager.tensor import Tensor, literal, wrap
+from rushlight.nn.module import Module, Parameter
+from rushlight.onnx.definitions import ModelDefinition
+from rushlight.onnx.inputs import Inputs
+from rushlight.onnx.interpreter import Interpreter, check_opsets
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
+
+
+def load(model: Source) -> Module:
+    """Open an ONNX model as a module in eval mode, whose parameters are the file's floating weights.
+
+    Call it with tensors or NumPy arrays, by position or by name. It returns one tensor, or a tuple
+    in the order of the graph's outputs.
+    """
+    definition = read(model)
+    # Parameters get trained in place, and the parser's memory cannot be written.
+    weights = {
+        name: np.require(array, requirements="W") if _is_weight(array) else array
+        for name, array in definition.graph.initializers.items()
+    }
+    graph = dataclasses.replace(definition.graph, initializers=weights)
+    return OnnxModule(dataclasses.replace(definition, graph=graph))
+
+
+def read(model: Source) -> ModelDefinition:
+    from rushlight.onnx.reader import read_model  # Imports onnx, which is slow.
+
+    return read_model(model)
+
+
+def _is_weight(array: Array) -> bool:
+    return array.ndim > 0 and dtypes.from_numpy(array.dtype).is_floating_point
+
+
+class OnnxModule(Module):
+    """Runs an ONNX graph through the tensor API, so it does all that any other module does."""
+
+    def __init__(self, model: ModelDefinition) -> None:
+        super().__init__()
+        check_opsets(model)
+        self._name = model.name
+        self._interpreter = Interpreter(model.graph, model)
+        self._inputs = Inputs(model.graph)
+        self._outputs = model.graph.outputs
+        self._declared_sizes = self._inputs.size_names()
+        self._device = CPU
+        self._literals: dict[str, Tensor] = {}
+        self.eval()
+        # The tables are filled directly, since the file's names need not be fit for attributes.
+        statistics = self._interpreter.statistics()
+        for name, array in model.graph.initializers.items():
+            if not _is_weight(array):
+                array.flags.writeable = False
+                self._literals[name] = literal(array, CPU)
+            elif name in statistics:
+                self._buffers[name] = wrap(array, CPU)
+            else:
+                self._parameters[name] = Parameter(wrap(array, CPU))
+
+    def _bind_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Tensor]:
+        return self._inputs.bind(args, kwargs, self._device)
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Tensor | tuple[Tensor, ...]:
+        inputs = self._bind_inputs(args, kwargs)
+        values = {**self._literals, **self._buffers, **self._parameters, **inputs}
+        try:
+            outputs = self._interpreter.run(values, self._device)
+        except (ShapeError, IndexRangeError) as error:
+            error.args = ("\n  ".join([error.args[0], *self._inputs.disagreements(inputs)]),)
+            raise
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _move(self, device: Device) -> None:
+        super()._move(device)
+        self._device = device
+        self._literals = {name: literal(tensor._data, device) for name, tensor in self._literals.items()}
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            [value.name for value in values] for values in (self._inputs.required, self._outputs)
+        )
+        return f"OnnxModule({self._name!r}, inputs={inputs}, outputs={outputs})"

@@ -1,0 +1,16 @@
+"""The ONNX operators, one file for each family. Importing a family registers its operators."""
+
+from rushlight.onnx.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    casts,
+    convolutions,
+    generators,
+    indexing,
+    logic,
+    normalisation,
+    padding,
+    products,
+    reductions,
+    shapes,
+)

@@ -1,0 +1,76 @@
+"""Operators that make a tensor from attributes or a few numbers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from rushlight.core import dtypes, sizes
+from rushlight.core.dtypes import Array
+from rushlight.core.errors import ModelError, ShapeError
+from rushlight.eager import dispatch, functions
+from rushlight.eager.tensor import Tensor, literal
+from rushlight.onnx.element_types import dtype_of
+from rushlight.onnx.operators.arguments import scalar
+from rushlight.onnx.registry import Context, Sizes, operator
+
+
+def _unchangeable(array: Array, context: Context) -> Tensor:
+    # The array belongs to the model, and may reach the caller as an output.
+    array.flags.writeable = False
+    return literal(array, context.device)
+
+
+@operator("Constant", since=1)
+def constant(
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: tuple[float, ...] | None = None,
+    value_int: int | None = None,
+    value_ints: tuple[int, ...] | None = None,
+    value_string: str | None = None,
+    value_strings: tuple[str, ...] | None = None,
+    context: Context,
+) -> Tensor:
+    spellings = (
+        (None, (value, sparse_value)),
+        (np.float32, (value_float, value_floats)),
+        (np.int64, (value_int, value_ints)),
+        (object, (value_string, value_strings)),
+    )
+    arrays = [np.asarray(given, dtype) for dtype, pair in spellings for given in pair if given is not None]
+    if len(arrays) != 1:
+        raise ModelError(f"Constant needs exactly one value, got {len(arrays)}")
+    return _unchangeable(arrays[0], context)
+
+
+@operator("ConstantOfShape", since=9)
+def constant_of_shape(shape: Sizes, *, value: Array | None = None, context: Context) -> Tensor:
+    if any(size < 0 for size in shape):
+        raise ShapeError(f"ConstantOfShape needs sizes of at least 0, got {shape}")
+    fill = _unchangeable(np.zeros((), np.float32) if value is None else value, context)
+    return scalar("value", fill).expand(shape)
+
+
+@operator("Range", since=11)
+def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
+    start, limit, delta = scalar("start", start), scalar("limit", limit), scalar("delta", delta)
+    dtype, device = start.dtype, start.device
+    if dtype.is_integer:
+        first, last, step = (dispatch.read_sizes(tensor)[0] for tensor in (start, limit, delta))
+        if step == 0:
+            raise ShapeError("Range needs a delta other than 0")
+        return (
+            functions.arange(sizes.maximum(-((first - last) // step), 0), device=device).to(dtype) * delta
+            + start
+        )
+    if dtype.bits < 32:
+        start, limit, delta = (tensor.to(dtype_of(stash_type)) for tensor in (start, limit, delta))
+    steps = functions.ceil((limit - start).to(dtypes.float64) / delta.to(dtypes.float64))
+    # -1 stands for a count that is not finite, so that one number says everything.
+    counted = functions.where(functions.isfinite(steps), functions.clamp(steps, min=0.0), -1.0)
+    (count,) = dispatch.read_sizes(counted.to(dtypes.int64))
+    if count < 0:
+        raise ShapeError("Range needs finite bounds and a delta other than 0")
+    return (start + functions.arange(count, device=device).to(start.dtype) * delta).to(dtype)

@@ -1,0 +1,118 @@
+"""Operators that pick elements out, or write them in, by position."""
+
+from __future__ import annotations
+
+from rushlight import primitives
+from rushlight.core import sizes
+from rushlight.core.errors import ShapeError
+from rushlight.core.sizes import normalise_axis
+from rushlight.eager import functions
+from rushlight.eager.dispatch import apply
+from rushlight.eager.tensor import Tensor
+from rushlight.onnx.operators.arguments import choose, distinct_axes, need_rank, scalar
+from rushlight.onnx.registry import Sizes, operator
+
+_COMBINATIONS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+
+
+@operator("Slice", since=10)
+def slice_by_inputs(
+    data: Tensor, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None
+) -> Tensor:
+    chosen = distinct_axes(range(len(starts)) if axes is None else axes, data.ndim)
+    steps = (1,) * len(starts) if steps is None else steps
+    if not len(starts) == len(ends) == len(chosen) == len(steps) or any(step == 0 for step in steps):
+        raise ShapeError(
+            f"Slice needs a start, an end and a step other than 0 for each of the axes {chosen}, "
+            f"got {starts}, {ends} and {steps}"
+        )
+    for axis, start, end, step in zip(chosen, starts, ends, map(int, steps)):
+        if step < 0 and start < 0:
+            # Unlike Python, ONNX moves a start that lies before the first element onto it.
+            start = sizes.maximum(start + data.shape[axis], 0)
+        data = functions.slice_axis(data, axis, start, end, step)
+    return data
+
+
+@operator("Slice", since=1)
+def slice_by_attributes(
+    data: Tensor, *, starts: tuple[int, ...], ends: tuple[int, ...], axes: tuple[int, ...] | None = None
+) -> Tensor:
+    return slice_by_inputs(data, starts, ends, axes)
+
+
+@operator("Gather", since=1)
+def gather(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return functions.take_along(data, indices, normalise_axis(axis, data.ndim))
+
+
+def _positions(like: Tensor, axis: int) -> Tensor:
+    """0, 1, ... along one axis, shaped to broadcast with `like`."""
+    size = like.shape[axis]
+    return functions.arange(size, device=like.device).reshape((size, *[1] * (like.ndim - axis - 1)))
+
+
+def _element_indices(data: Tensor, indices: Tensor, axis: int) -> list[Tensor]:
+    """An index for every axis: `indices` on one, and the element's own position on the others."""
+    if indices.ndim != data.ndim:
+        raise ShapeError(f"data and indices must have one rank, got shapes {data.shape} and {indices.shape}")
+    axis = normalise_axis(axis, data.ndim)
+    return [indices if other == axis else _positions(indices, other) for other in range(data.ndim)]
+
+
+def _tuple_indices(data: Tensor, indices: Tensor, batch_dims: int) -> list[Tensor]:
+    """An index for each leading axis: positions on the batch axes, then the last axis of `indices`."""
+    if not (
+        0 <= batch_dims < indices.ndim
+        and 1 <= indices.shape[-1] <= data.ndim - batch_dims
+        and indices.shape[:batch_dims] == data.shape[:batch_dims]
+    ):
+        raise ShapeError(
+            f"indices of shape {indices.shape} do not address shape {data.shape} with {batch_dims} batch axes"
+        )
+    parts = functions.unbind(indices, -1)
+    return [*(_positions(parts[0], axis) for axis in range(batch_dims)), *parts]
+
+
+@operator("GatherElements", since=11)
+def gather_elements(data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    return apply(primitives.gather, data, *_element_indices(data, indices, axis), axis=0, wrap=True)
+
+
+@operator("GatherND", since=11)
+def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    return apply(primitives.gather, data, *_tuple_indices(data, indices, batch_dims), axis=0, wrap=True)
+
+
+def _scatter(data: Tensor, indices: list[Tensor], updates: Tensor, reduction: str) -> Tensor:
+    combine = choose("reduction", reduction, _COMBINATIONS)
+    return apply(primitives.scatter, data, updates, *indices, axis=0, wrap=True, combine=combine)
+
+
+@operator("Scatter", since=9)
+@operator("ScatterElements", since=11)
+def scatter_elements(
+    data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> Tensor:
+    return _scatter(data, _element_indices(data, indices, axis), updates, reduction)
+
+
+@operator("ScatterND", since=11)
+def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
+    return _scatter(data, _tuple_indices(data, indices, 0), updates, reduction)
+
+
+@operator("NonZero", since=9)
+def nonzero(x: Tensor) -> Tensor:
+    """One row for each axis, where PyTorch gives one for each element."""
+    return functions.nonzero(x).permute((1, 0))
+
+
+@operator("Trilu", since=14)
+def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
+    """`k` stays a tensor, so one that depends on data does not end a stage."""
+    need_rank("Trilu", x, 2)
+    diagonals = _positions(x, x.ndim - 1) - _positions(x, x.ndim - 2)
+    edge = 0 if k is None else scalar("k", k)
+    zero = functions.zeros((), dtype=x.dtype, device=x.device)
+    return functions.where(diagonals >= edge if upper else diagonals <= edge, x, zero)

@@ -1,0 +1,125 @@
+"""The table of ONNX operators. An operator is a typed function, and its signature is its schema.
+
+Inputs are positional, and one that is left out is None. Attributes are keywords, with the names and
+defaults of the specification. Annotations say how an argument is passed:
+
+- `Sizes`: a small integer tensor arrives as a tuple of sizes, symbolic where it follows from shapes.
+- `Statistic`: a tensor that training does not change by gradients, so a stored one is a buffer.
+- a keyword named `context` receives the node's `Context`.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from rushlight.core.devices import Device
+from rushlight.core.errors import ModelError, UnsupportedError
+from rushlight.core.sizes import Size
+from rushlight.eager.tensor import Tensor
+from rushlight.onnx.definitions import NodeDefinition
+
+Sizes: TypeAlias = Annotated[tuple[Size, ...], "sizes"]
+Statistic: TypeAlias = Annotated[Tensor, "statistic"]
+
+#: The last version of each domain whose changes the operators follow.
+NEWEST_OPSETS = {"": 29}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What an operator may need to know beyond its inputs and attributes."""
+
+    device: Device
+    output_count: int
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What an operator's signature says."""
+
+    required_inputs: int
+    #: None if there may be any number.
+    most_inputs: int | None
+    size_inputs: tuple[int, ...]
+    statistic_inputs: tuple[int, ...]
+    attributes: frozenset[str]
+    required_attributes: frozenset[str]
+    takes_context: bool
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One meaning of an operator, which holds from the opset `since` until the next is registered."""
+
+    since: int
+    function: Callable[..., Any]
+
+    @functools.cached_property
+    def schema(self) -> Schema:
+        parameters = inspect.signature(self.function, eval_str=True).parameters.values()
+        inputs = [each for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        keywords = {each.name: each for each in parameters if each.kind is each.KEYWORD_ONLY}
+        takes_context = keywords.pop("context", None) is not None
+
+        def annotated(marker: object) -> tuple[int, ...]:
+            return tuple(
+                position
+                for position, each in enumerate(inputs)
+                if marker in (each.annotation, *typing.get_args(each.annotation))
+            )
+
+        return Schema(
+            required_inputs=sum(each.default is each.empty for each in inputs),
+            most_inputs=None if any(each.kind is each.VAR_POSITIONAL for each in parameters) else len(inputs),
+            size_inputs=annotated(Sizes),
+            statistic_inputs=annotated(Statistic),
+            attributes=frozenset(keywords),
+            required_attributes=frozenset(
+                name for name, each in keywords.items() if each.default is each.empty
+            ),
+            takes_context=takes_context,
+        )
+
+    def check(self, node: NodeDefinition) -> None:
+        """Refuse a node that this operator cannot be called with."""
+        schema = self.schema
+        if schema.most_inputs is not None and len(node.inputs) > schema.most_inputs:
+            raise ModelError(
+                f"{node.operator} takes at most {schema.most_inputs} input(s), got {len(node.inputs)}"
+            )
+        required = node.inputs if schema.most_inputs is None else node.inputs[: schema.required_inputs]
+        if len(node.inputs) < schema.required_inputs or not all(required):
+            raise ModelError(f"{node.operator} needs {schema.required_inputs} input(s), got {node.inputs}")
+        if unknown := node.attributes.keys() - schema.attributes:
+            raise UnsupportedError(
+                f"{node.operator} does not take the attribute {', '.join(sorted(unknown))}"
+            )
+        if missing := schema.required_attributes - node.attributes.keys():
+            raise ModelError(f"{node.operator} needs the attribute {', '.join(sorted(missing))}")
+
+
+#: By domain and name.
+OPERATORS: dict[tuple[str, str], list[Operator]] = defaultdict(list)
+
+
+def operator(name: str, *, since: int, domain: str = "") -> Callable[[_Function], _Function]:
+    """Register a function as the meaning of an operator from the opset `since` on."""
+
+    def register(function: _Function) -> _Function:
+        OPERATORS[domain, name].append(Operator(since, function))
+        return function
+
+    return register
+
+
+def find_operator(domain: str, name: str, opset: int) -> Operator | None:
+    versions = [version for version in OPERATORS.get((domain, name), ()) if version.since <= opset]
+    return max(versions, key=lambda version: version.since, default=None)

@@ -1,0 +1,66 @@
+"""Reading the tensors stored in a model, or in files beside it."""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from rushlight.core import dtypes
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import ModelError
+from rushlight.onnx.element_types import dtype_of
+
+
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
+    """The tensor's values. The array may be read-only, if making it writable would take a copy."""
+    dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
+    if any(size < 0 for size in shape):
+        raise ModelError(f'tensor "{tensor.name}" has the impossible shape {shape}')
+    try:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return _read_external(tensor, dtype, model_path).reshape(shape)
+        return onnx.numpy_helper.to_array(tensor)
+    except ModelError:
+        raise
+    except ValueError as error:
+        raise ModelError(
+            f'the data of tensor "{tensor.name}" is not {dtype.name} of shape {shape}: {error}'
+        ) from error
+
+
+def read_sparse_tensor(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Array:
+    values, indices = read_tensor(tensor.values, model_path), read_tensor(tensor.indices, model_path)
+    try:
+        dense = np.full(tuple(tensor.dims), "" if values.dtype == object else 0, values.dtype)
+        dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = (
+            values
+        )
+    except (IndexError, ValueError) as error:
+        raise ModelError(f'sparse tensor "{tensor.values.name}" does not fit its shape: {error}') from error
+    return dense
+
+
+def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | None) -> Array:
+    """onnx's own loader refuses symbolic links, of which Hugging Face's cache is made."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    subject = f'the external data "{location}" of tensor "{tensor.name}"'
+    if model_path is None:
+        raise ModelError(f"{subject} cannot be found from bytes or a ModelProto: load the model by its path")
+    path = (model_path.parent / location).resolve()
+    folders = model_path.parent.resolve(), model_path.resolve().parent
+    if not any(map(path.is_relative_to, folders)):
+        raise ModelError(f"{subject} lies outside the model's folder")
+    if not path.is_file():
+        raise ModelError(f"{subject} is missing from {model_path.parent}")
+
+    count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
+    length = count * dtype.itemsize
+    if dtype is dtypes.string or offset < 0 or int(entries.get("length", length)) != length:
+        raise ModelError(f"{subject} does not describe {count:,} values of {dtype.name}: {entries}")
+    if offset + length > (size := path.stat().st_size):
+        raise ModelError(f"{subject} is truncated: it needs {offset + length:,} bytes, and has {size:,}")
+    return np.fromfile(path, np.uint8, length, offset=offset).view(dtype.numpy)
