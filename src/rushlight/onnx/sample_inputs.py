@@ -10,23 +10,28 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-import onnx
 
 from rushlight.core import dtypes
-from rushlight.core.dtypes import Array
-from rushlight.core.errors import InputError, ModelError
-from rushlight.onnx.outline import Declaration, Outline, declaration, nested_graphs
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import InputError
+from rushlight.onnx.definitions import ValueDefinition
+from rushlight.onnx.outline import Outline
 
 #: The most elements of one made-up input, so that a slip in a size does not exhaust the memory.
 MAXIMUM_ELEMENTS = 1 << 28
+_MAXIMUM_RANK = 64  # NumPy's.
 
 #: Operators whose second input indexes their first, along the attribute `axis`.
 _INDEXING = frozenset({"Gather", "GatherElements", "Scatter", "ScatterElements"})
+#: Operators whose output has the shape of their first input.
+_CONVERTING = frozenset({"Cast", "CastLike", "DequantizeLinear", "Identity"})
 #: Operators whose outputs hold only values of their first input. Concat's hold those of all its inputs.
 _REARRANGING = frozenset(
-    {"Cast", "CastLike", "Expand", "Flatten", "Gather", "GatherElements", "Identity", "Reshape", "Slice"}
-    | {"Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+    {"Cast", "CastLike", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "Identity"}
+    | {"Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 )
+
+Shapes = dict[str, tuple[int, ...]]
 
 
 def sample_inputs(
@@ -41,61 +46,54 @@ def sample_inputs(
     A dynamic dimension takes its size from `sizes`, from a given input, or else from `default_size`.
     """
     given = given or {}
-    if unknown := [name for name in given if name not in outline.inputs]:
-        raise InputError(f"the model has no input {unknown[0]!r}; its inputs are {list(outline.inputs)}")
     all_sizes = _settle_sizes(outline, sizes, default_size, given)
-    bounds = _index_bounds(outline.model, all_sizes)
+    wanted = [value for value in outline.inputs.values() if value.name not in given]
+    shapes = {value.name: _shape_of(value, all_sizes) for value in wanted}
+    bounds = _index_bounds(outline, shapes | {name: array.shape for name, array in given.items()})
     generator = np.random.default_rng(0)
-    return {
-        name: given[name]
-        if name in given
-        else _make_up(name, declared, all_sizes, bounds.get(name), generator)
-        for name, declared in outline.inputs.items()
-    }
+    arrays = dict(given)
+    for value in wanted:
+        assert value.dtype is not None  # An outline has no input of any other kind.
+        arrays[value.name] = _make_up(value.dtype, shapes[value.name], bounds.get(value.name), generator)
+    return arrays
 
 
 def _settle_sizes(
     outline: Outline, chosen: Mapping[str, int], default_size: int, given: Mapping[str, Array]
 ) -> dict[str, int]:
-    sizes = {
-        size: default_size
-        for declared in outline.inputs.values()
-        for size in declared.shape or ()
-        if isinstance(size, str)
-    }
-    if unknown := [name for name in chosen if name not in sizes]:
-        known = f"they are {list(sizes)}" if sizes else "it has none"
-        raise InputError(f"{unknown[0]!r} is not a dynamic dimension of the model's inputs; {known}")
+    shapes = {name: value.shape or () for name, value in outline.inputs.items()}
+    sizes = {size: default_size for shape in shapes.values() for size in shape if isinstance(size, str)}
+    for name in chosen:
+        if name not in sizes:
+            known = ", ".join(f'"{size}"' for size in sizes) or "none"
+            raise InputError(f'there is no dynamic dimension "{name}": the inputs have {known}')
     sizes.update(chosen)
     for name, array in given.items():
-        for size, actual in zip(outline.inputs[name].shape or (), array.shape):
+        for size, actual in zip(shapes.get(name, ()), array.shape):
             if isinstance(size, str):
                 if chosen.get(size, actual) != actual:
                     raise InputError(
-                        f"dimension {size!r} is set to {chosen[size]}, but is {actual} in {name!r}"
+                        f'dimension "{size}" is set to {chosen[size]}, but "{name}" has {actual}'
                     )
                 sizes[size] = actual
     return sizes
 
 
+def _shape_of(value: ValueDefinition, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    if value.shape is None:
+        raise InputError(f'input "{value.name}" declares no shape, so its values must be given')
+    shape = tuple(size if isinstance(size, int) else sizes[str(size)] for size in value.shape)
+    if len(shape) > _MAXIMUM_RANK or math.prod(max(size, 1) for size in shape) > MAXIMUM_ELEMENTS:
+        raise InputError(
+            f'input "{value.name}" of shape {list(shape)} is too large to make up: '
+            f"the limits are {MAXIMUM_ELEMENTS:,} elements and {_MAXIMUM_RANK} axes"
+        )
+    return shape
+
+
 def _make_up(
-    name: str,
-    declared: Declaration,
-    sizes: Mapping[str, int],
-    bound: int | None,
-    generator: np.random.Generator,
+    dtype: DType, shape: tuple[int, ...], bound: int | None, generator: np.random.Generator
 ) -> Array:
-    if declared.shape is None:
-        raise InputError(
-            f"cannot make up the input {name!r}, which declares no tensor shape; give its values"
-        )
-    shape = tuple(sizes[size] if isinstance(size, str) else size for size in declared.shape)
-    if math.prod(max(size, 1) for size in shape) > MAXIMUM_ELEMENTS or len(shape) > 64:
-        raise InputError(
-            f"cannot make up the input {name!r} of shape {shape}: "
-            f"the limits are {MAXIMUM_ELEMENTS} elements and 64 axes"
-        )
-    dtype = dtypes.from_numpy(onnx.helper.tensor_dtype_to_np_dtype(declared.element_type))
     if dtype is dtypes.string:
         return np.full(shape, "1", dtype.numpy)
     if dtype.is_floating_point or dtype.is_complex:
@@ -106,33 +104,36 @@ def _make_up(
     return np.ones(shape, dtype.numpy)
 
 
-def _index_bounds(model: onnx.ModelProto, sizes: Mapping[str, int]) -> dict[str, int]:
+def _index_bounds(outline: Outline, input_shapes: Shapes) -> dict[str, int]:
     """For each value whose elements end up as indices, the size of the smallest axis that they index."""
-    try:
-        graphs = list(nested_graphs(onnx.shape_inference.infer_shapes(model).graph))
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"the model is not valid: {error}") from error
-    shapes: dict[str, tuple[int | str, ...]] = {}
-    for graph in graphs:
-        for value in (*graph.input, *graph.value_info, *graph.output):
-            shapes[value.name] = declaration(value).shape or ()
-        shapes.update((weight.name, tuple(weight.dims)) for weight in graph.initializer)
-
+    shapes = _table_shapes(outline, input_shapes)
     bounds: dict[str, int] = {}
 
     def limit(name: str, bound: int) -> None:
         bounds[name] = min(bound, bounds.get(name, bound))
 
     # Backwards, so that every use of a value is seen before the node that makes it.
-    for node in reversed([node for graph in graphs for node in graph.node]):
-        if node.op_type in _INDEXING and len(node.input) > 1:
-            shape = shapes.get(node.input[0], ())
-            axis = next((attribute.i for attribute in node.attribute if attribute.name == "axis"), 0)
-            # Only 0 is sure to be inside an axis of unknown size.
-            size = shape[axis] if -len(shape) <= axis < len(shape) else 1
-            limit(node.input[1], sizes.get(size, 1) if isinstance(size, str) else size)
-        if node.op_type in _REARRANGING or node.op_type == "Concat":
-            for bound in [bounds[name] for name in node.output if name in bounds]:
-                for name in node.input if node.op_type == "Concat" else node.input[:1]:
+    for node in reversed([node for graph in outline.graphs() for node in graph.nodes]):
+        if node.operator in _INDEXING and len(node.inputs) > 1:
+            shape = shapes.get(node.inputs[0], ())
+            axis = node.attributes.get("axis", 0)
+            known = isinstance(axis, int) and -len(shape) <= axis < len(shape)
+            limit(node.inputs[1], shape[axis] if known else 1)  # Only 0 is inside an axis of any size.
+        if node.operator in _REARRANGING:
+            for bound in [bounds[name] for name in node.outputs if name in bounds]:
+                for name in node.inputs if node.operator == "Concat" else node.inputs[:1]:
                     limit(name, bound)
     return bounds
+
+
+def _table_shapes(outline: Outline, input_shapes: Shapes) -> Shapes:
+    """The shapes that are plain without running anything: of inputs, constants, and their conversions."""
+    shapes = dict(input_shapes)
+    for graph in outline.graphs():
+        shapes.update((name, array.shape) for name, array in graph.initializers.items())
+        for node in graph.nodes:
+            if node.operator == "Constant":
+                shapes.update(zip(node.outputs, map(np.shape, node.attributes.values())))
+            elif node.operator in _CONVERTING:
+                shapes.update(zip(node.outputs, (shapes.get(name, ()) for name in node.inputs)))
+    return shapes

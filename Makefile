@@ -1,0 +1,43 @@
+# Every target installs what it needs into .venv. The machine needs only make and Python 3.11 or later.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: help demo test test-peers lint bench
+# Two installs into one environment would collide, and two benchmarks would share the cores.
+.NOTPARALLEL:
+
+help:
+	@echo "make demo        search sentences by meaning with a compiled MiniLM (downloads 90 MB)"
+	@echo "make test        the tests that need no PyTorch and no model"
+	@echo "make test-peers  the tests on real models and beside PyTorch"
+	@echo "make lint        style, types and layers"
+	@echo "make bench       speed and start-up beside ONNX Runtime"
+
+demo: $(VENV)/installed-demo
+	$(BIN)/python examples/semantic_search.py
+
+test: $(VENV)/installed-test
+	$(BIN)/python -m pytest
+
+test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-peers
+	$(BIN)/python -m pytest tests/peers
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/installed-peers
+	$(BIN)/python -m benchmarks.inference
+	$(BIN)/python -m benchmarks.startup
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra of pyproject.toml.
+$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

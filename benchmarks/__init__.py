@@ -1,0 +1,1 @@
+"""Measurements beside other runtimes. Run each from the checkout, as `python -m benchmarks.NAME`."""

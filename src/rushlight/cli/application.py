@@ -1,0 +1,60 @@
+"""Gathers the commands, and turns a user's mistake into one message."""
+
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from rushlight.cli.bench import bench
+from rushlight.cli.inspect import inspect
+from rushlight.cli.printing import print_error
+from rushlight.cli.run import run
+from rushlight.core.errors import RushlightError
+
+application = typer.Typer(
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (run, bench, inspect):
+    application.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        import importlib.metadata
+
+        print("rushlight", importlib.metadata.version("rushlight"))
+        raise typer.Exit
+
+
+@application.callback()
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compile ONNX models to machine code, and run, time or inspect them."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run one command and exit. Only a fault in Rushlight itself shows a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A model's names may be in any script.
+    try:
+        application(arguments, prog_name="rushlight")
+    except (RushlightError, OSError, MemoryError) as error:
+        print_error(_describe(error))
+        sys.exit(1)
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return f"out of memory. {error}".strip()
+    return str(error)

@@ -1,0 +1,74 @@
+"""`rushlight bench`."""
+
+import enum
+import math
+from typing import Annotated
+
+import typer
+
+from rushlight.cli import options, printing
+
+_MADE_UP_SIZE = 1
+
+
+class Peer(enum.StrEnum):
+    onnxruntime = "onnxruntime"
+
+
+def _finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise typer.BadParameter(f"{value} is not a finite number")
+    return value
+
+
+def bench(
+    model: options.Model,
+    dimensions: options.Dimensions = None,
+    inputs: options.Inputs = None,
+    against: Annotated[
+        Peer | None, typer.Option(help="Check the results against another runtime, then time both.")
+    ] = None,
+    tolerance: Annotated[
+        float, typer.Option(min=0, callback=_finite, metavar="X", help="The largest relative error allowed.")
+    ] = 1e-4,
+    seconds: Annotated[
+        float, typer.Option(min=0, callback=_finite, metavar="X", help="How long to time each runtime.")
+    ] = 2.0,
+    rounds: Annotated[int, typer.Option(min=1, metavar="N", help="How many turns each runtime takes.")] = 10,
+    threads: options.Threads = None,
+    strict: options.Strict = False,
+) -> None:
+    """Time a model, alone or beside another runtime.
+
+    Inputs that --input does not give are made up. Dimensions that --dim does not set are 1.
+    """
+    sizes = options.parse_dimensions(dimensions)
+
+    from rushlight.cli import files
+    from rushlight.measurement.comparison import Comparison
+    from rushlight.onnx.outline import Outline
+    from rushlight.onnx.sample_inputs import sample_inputs
+
+    with printing.progress() as show_step:
+        show_step("reading the model")
+        outline = Outline(model)
+        given = files.read_arrays(options.parse_inputs(inputs, outline.inputs))
+        arrays = sample_inputs(outline, sizes, default_size=_MADE_UP_SIZE, given=given)
+        del outline  # It holds a copy of the weights.
+        peers = [against.value] if against else []
+        with Comparison(model, peers, threads=threads, strict=strict, show_step=show_step) as comparison:
+            errors = comparison.check(arrays, tolerance)
+            timings = comparison.time(arrays, seconds=seconds, rounds=rounds)
+
+    printing.print_arrays("Inputs", arrays)
+    rows = [("runtime", "median", "fastest round", "slowest round")]
+    for name, timing in timings.items():
+        median, fastest, slowest = map(
+            printing.format_duration, (timing.median, timing.fastest, timing.slowest)
+        )
+        rows.append((f"{name} {comparison.versions[name]}", median, fastest, slowest))
+    printing.print_table(f"Time for one run (threads: {comparison.threads}, rounds: {rounds})", rows)
+    for peer, error in errors.items():
+        ratio = timings[peer].median / timings["rushlight"].median
+        print(f"The results agree with {peer} (relative error {error:.1e}).")
+        print(f"rushlight is {ratio:.2f} times as fast as {peer}.")

@@ -1,0 +1,54 @@
+"""The arguments that several commands share, and how their text is read."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", exists=True, dir_okay=False, help="An ONNX file.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", "-i", metavar="NAME=FILE.npy", help="One input's values. Repeat for each."),
+]
+Dimensions = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=N", help="The size of one dynamic dimension. Repeat for each."),
+]
+Threads = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="How many threads to use; all cores by default.")
+]
+Strict = Annotated[
+    bool, typer.Option("--strict", help="Refuse a model of which any part would run outside generated code.")
+]
+
+
+def parse_dimensions(settings: Sequence[str] | None) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for setting in settings or ():
+        name, _, size = setting.rpartition("=")
+        # The length check keeps the number inside 64 bits.
+        if not (name and size.isdecimal() and len(size) < 19):
+            raise typer.BadParameter(
+                f"expected NAME=N, with N a whole number of up to 18 digits, got {setting!r}",
+                param_hint="--dim",
+            )
+        if name in sizes:
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint="--dim")
+        sizes[name] = int(size)
+    return sizes
+
+
+def parse_inputs(settings: Sequence[str] | None, input_names: Collection[str]) -> dict[str, Path]:
+    """Both a name and a path may hold "=", so the longest of the model's names that fits decides."""
+    paths: dict[str, Path] = {}
+    for setting in settings or ():
+        fitting = (name for name in input_names if setting.startswith(f"{name}="))
+        name = max(fitting, key=len, default=setting.partition("=")[0])
+        path = setting[len(name) + 1 :]
+        if not (name and path):
+            raise typer.BadParameter(f"expected NAME=FILE.npy, got {setting!r}", param_hint="--input")
+        if name in paths:
+            raise typer.BadParameter(f"{name!r} is given twice", param_hint="--input")
+        paths[name] = Path(path)
+    return paths

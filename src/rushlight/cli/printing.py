@@ -1,0 +1,72 @@
+"""Everything that reaches the terminal. A model's names pass through here, and stay plain text."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rushlight.core.dtypes import Array
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters, which a terminal would obey."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def print_error(message: str) -> None:
+    print(f"Error: {printable_lines(message)}", file=sys.stderr)
+
+
+def print_table(title: str, rows: Iterable[Sequence[str]]) -> None:
+    """Aligned columns that are never cut or wrapped, so that a name can be copied or searched for."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    print(printable(title))
+    for row in cells or [["none"]]:
+        print("  " + "  ".join(map(str.ljust, row, widths or [0])).rstrip())
+    print(flush=True)
+
+
+def print_arrays(title: str, arrays: Mapping[str, Array]) -> None:
+    print_table(
+        title, ((name, str(array.dtype), format_shape(array.shape)) for name, array in arrays.items())
+    )
+
+
+def format_shape(shape: Iterable[int | str | None] | None) -> str:
+    if shape is None:
+        return "any shape"
+    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def format_duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.2f} s"
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """A function that shows the current step, on a terminal only, in one line that is erased at the end."""
+    if not sys.stderr.isatty():
+        yield lambda description: None
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    # Nothing is redrawn between steps: a spinner would take a core from whatever is being timed.
+    with Live(
+        console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False
+    ) as line:
+        yield lambda description: line.update(
+            Text(f"{printable(description)} ...", style="dim", no_wrap=True, overflow="ellipsis"),
+            refresh=True,
+        )

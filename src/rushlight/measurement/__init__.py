@@ -1,0 +1,1 @@
+"""Compares Rushlight's results and times with other runtimes', for `rushlight bench` and the benchmarks."""

@@ -1,0 +1,67 @@
+"""One model, open in Rushlight and in its peers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+
+from rushlight.core.dtypes import Array
+from rushlight.measurement.agreement import require_agreement
+from rushlight.measurement.runtimes import PEERS, Runtime, Rushlight
+from rushlight.measurement.timing import Timing, take_turns
+from rushlight.measurement.worker import Worker
+
+
+class Comparison:
+    """Runs each runtime in its own process, on the same number of threads, and only ever one at a time."""
+
+    def __init__(
+        self,
+        model: Path,
+        peers: Sequence[str],
+        *,
+        threads: int | None,
+        strict: bool,
+        show_step: Callable[[str], None],
+    ) -> None:
+        self._peers = peers
+        self._show_step = show_step
+        self._workers: dict[str, Worker] = {}
+        self.versions: dict[str, str] = {}
+        with contextlib.ExitStack() as self._cleanup:
+            self._start("rushlight", partial(Rushlight, model, threads, strict))
+            self.threads: int = self._workers["rushlight"].call(attrgetter("threads"))
+            for peer in peers:
+                self._start(peer, partial(PEERS[peer], model, self.threads))
+            self._cleanup = self._cleanup.pop_all()
+
+    def _start(self, name: str, open_runtime: Callable[[], Runtime]) -> None:
+        self._show_step(f"opening the model in {name}")
+        worker = self._workers[name] = Worker(name, open_runtime, self._show_step)
+        self._cleanup.callback(worker.close)
+        self.versions[name] = worker.call(attrgetter("version"))
+
+    def __enter__(self) -> Comparison:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def check(self, inputs: Mapping[str, Array], tolerance: float) -> dict[str, float]:
+        """Our relative error beside each peer. Above the tolerance it is an exception."""
+        outputs = {name: worker.call(Runtime.outputs, inputs) for name, worker in self._workers.items()}
+        return {
+            peer: require_agreement(outputs["rushlight"], outputs[peer], peer, tolerance)
+            for peer in self._peers
+        }
+
+    def time(self, inputs: Mapping[str, Array], *, seconds: float, rounds: int) -> dict[str, Timing]:
+        """The time of one run in each runtime, from about `seconds` of running each."""
+        contenders = {
+            name: partial(worker.call, Runtime.time, inputs, seconds / rounds)
+            for name, worker in self._workers.items()
+        }
+        return take_turns(contenders, rounds, self._show_step)
