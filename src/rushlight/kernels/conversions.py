@@ -51,15 +51,13 @@ def to_memory(k: Kernel, value: Value, dtype: DType) -> Value:
 
 def round_to(k: Kernel, value: Value, dtype: DType) -> Value:
     """The register value of the float `dtype` that is nearest to a float32 or a float64."""
+    if dtype not in _FRACTION_BITS:
+        return value.to(dtype)
+    single = _to_odd_float32(value) if value.dtype is float64 else value
     if dtype is float16:
-        single = _to_odd_float32(k, value) if value.dtype is float64 else value
         return _widen_float16(k, _narrow_float16(k, single))
-    if dtype is bfloat16:
-        # Through float32, and so rounded twice, as in ml_dtypes and PyTorch.
-        single = value.to(float32)
-        rounded = (_round_off(single.bits_as(int32), 16) & -0x10000).bits_as(float32)
-        return k.select(single.is_nan(), float("nan"), rounded)
-    return value.to(dtype)
+    rounded = (_round_off(single.bits_as(int32), 16) & -0x10000).bits_as(float32)
+    return k.select(single.is_nan(), float("nan"), rounded)
 
 
 def cast(k: Kernel, value: Value, source: DType, dtype: DType) -> Value:
@@ -67,9 +65,13 @@ def cast(k: Kernel, value: Value, source: DType, dtype: DType) -> Value:
         return value
     if source.is_floating_point and dtype.is_integer:
         return _float_to_integer(k, value, dtype)
-    if dtype in _FRACTION_BITS:
-        return round_to(k, value if source.is_floating_point else value.to(float32), dtype)
-    return value.to(dtype)
+    if dtype not in _FRACTION_BITS:
+        return value.to(dtype)
+    if source.is_floating_point:
+        return round_to(k, value, dtype)
+    # float32 holds every integer that fits 16 bits, and so every one that is finite in float16.
+    fits = source.bits <= 16 or dtype is float16
+    return round_to(k, value.to(float32) if fits else _to_odd_float64(k, value), dtype)
 
 
 def bitcast(k: Kernel, value: Value, source: DType, dtype: DType) -> Value:
@@ -98,7 +100,15 @@ def _round_off(bits: Value, count: int) -> Value:
     return bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)
 
 
-def _to_odd_float32(k: Kernel, x: Value) -> Value:
+def _to_odd_float64(k: Kernel, whole: Value) -> Value:
+    """An integer as a float64, with the bits that do not fit gathered into one that does."""
+    if whole.dtype.bits == 64:
+        gathered = (whole | (whole & 0x7FF) + 0x7FF) >> 11 << 11
+        whole = k.select(abs(whole) < 1 << 53, whole, gathered)
+    return whole.to(float64)
+
+
+def _to_odd_float32(x: Value) -> Value:
     """Truncate a float64, and set the last bit if any was lost. Rounding that again is as rounding once."""
     nearest = x.to(float32)
     back = nearest.to(float64)

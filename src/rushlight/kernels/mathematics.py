@@ -2,7 +2,7 @@
 
 They use no tables, and only `sin` and `cos` branch. NaN, infinities, signed zeros, overflow and
 gradual underflow come out as in C. Errors are in units in the last place (ulp) of the true result,
-and the bounds hold with or without fused multiply-add.
+and a bound in brackets is for targets without fused multiply-add.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def _reduce_by_ln2(k: Kernel, x: Value, bias: int) -> tuple[Value, Value]:
 
 
 def exp(k: Kernel, x: Value) -> Value:
-    """Within 2 ulp. Below -105.1, as in a masked softmax, nothing subnormal is made on the way to 0."""
+    """Within 2 (2.2) ulp. Below -105.1, as in a masked softmax, it reaches 0 with no subnormal step."""
     r, exponent = _reduce_by_ln2(k, _clamp(k, x, -105.3, 89.0), bias=2 * 127)
     # n runs from -152 to 128, which takes two factors. At -152 the second has no bits set, so it is 0.
     first = k.select(x.bits_as(int32) < 0, k.constant(2.0**-25, float32), 2.0)
@@ -98,7 +98,7 @@ def tanh(k: Kernel, x: Value) -> Value:
 
 
 def erf(k: Kernel, x: Value) -> Value:
-    """Within 3 ulp, never more than 1 in magnitude, and exactly that from 3.9 on."""
+    """Within 3 (3.8) ulp, never more than 1 in magnitude, and exactly that from 3.9 on."""
     # Past the end of the fit, the ratio stays as it is, so the result grows into the clamp.
     square = k.minimum(x * x, 3.85**2)
     ratio = _polynomial(k, square, _ERF_NUMERATOR) / _polynomial(k, square, _ERF_DENOMINATOR)
@@ -129,12 +129,12 @@ def _log_plus(k: Kernel, x: Value, correction: Operand) -> Value:
 
 
 def log(k: Kernel, x: Value) -> Value:
-    """Within 1.5 ulp."""
+    """Within 1 ulp."""
     return _log_plus(k, x, -0.0)
 
 
 def log1p(k: Kernel, x: Value) -> Value:
-    """Within 1.5 ulp."""
+    """Within 1 ulp."""
     rounded = x + 1.0
     lost = x - (rounded - 1.0)
     return k.select(abs(x) < 2.0**-24, x, _log_plus(k, rounded, lost / rounded))
