@@ -154,6 +154,7 @@ from rushlight.eager.functions import (
 from rushlight.eager.grad_mode import is_grad_enabled, no_grad
 from rushlight.eager.promotion import promote_types, result_type
 from rushlight.eager.tensor import Tensor
+from rushlight.runtime.threads import get_num_threads, set_num_threads
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
@@ -227,6 +228,7 @@ __all__ = [
     "full_like",
     "gather",
     "ge",
+    "get_num_threads",
     "gt",
     "half",
     "index_select",
@@ -280,6 +282,7 @@ __all__ = [
     "round",
     "rsqrt",
     "select",
+    "set_num_threads",
     "short",
     "sigmoid",
     "sign",

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.eager.functions import (
@@ -27,12 +29,18 @@ _OPERAND_TYPES = (Tensor, *SCALAR_TYPES)
 
 
 def _operator(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
-    """Leave unknown operands to Python, so that `tensor == None` is False."""
-    return lambda self, other: function(self, other) if isinstance(other, _OPERAND_TYPES) else NotImplemented
+    def method(self: Tensor, other: Any) -> Tensor:
+        if isinstance(other, _OPERAND_TYPES):
+            return function(self, other)
+        if isinstance(other, np.ndarray):
+            return function(self, factories.from_numpy(other))
+        return NotImplemented  # Python decides, so that `tensor == None` is False.
+
+    return method
 
 
 def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
-    return lambda self, other: function(other, self) if isinstance(other, _OPERAND_TYPES) else NotImplemented
+    return _operator(lambda self, other: function(other, self))
 
 
 def _conversion(dtype: DType) -> Callable[[Any], Tensor]:
@@ -183,8 +191,8 @@ class TensorMethods:
     __rlshift__ = _reflected(logic.bitwise_left_shift)
     __rshift__ = _operator(logic.bitwise_right_shift)
     __rrshift__ = _reflected(logic.bitwise_right_shift)
-    __eq__ = _operator(comparison.eq)
-    __ne__ = _operator(comparison.ne)
+    __eq__ = _operator(comparison.eq)  # type: ignore[assignment]
+    __ne__ = _operator(comparison.ne)  # type: ignore[assignment]
     __lt__ = _operator(comparison.lt)
     __le__ = _operator(comparison.le)
     __gt__ = _operator(comparison.gt)

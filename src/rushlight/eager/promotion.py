@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 from typing import Any, TypeAlias
 
@@ -118,6 +119,27 @@ def cast(value: TensorOrScalar, dtype: DType) -> Tensor:
     if isinstance(value, Tensor):
         return value if value.dtype is dtype else apply(primitives.cast, value, dtype=dtype)
     return literal(scalar_array(value, dtype), CPU)
+
+
+def check_fits(value: object, dtype: DType) -> None:
+    """Refuse a number that is to be stored, as a fill or a bound is, if the dtype would overflow."""
+    if not isinstance(value, numbers.Real) or dtype is dtypes.string:
+        return
+    number: Any = value
+    if dtype.is_integer:
+        least, greatest = dtypes.extremes(dtype)
+        # As in PyTorch, a negative number may wrap into an unsigned dtype.
+        fits = (least or -greatest) <= number <= greatest
+    else:
+        fits = not math.isfinite(number) or bool(np.isfinite(scalar_array(number, dtype)))
+    if not fits:
+        raise DTypeError(f"{value} cannot be converted to {dtype.name} without overflow")
+
+
+def cast_stored(value: TensorOrScalar, dtype: DType) -> Tensor:
+    """`cast`, after `check_fits`."""
+    check_fits(value, dtype)
+    return cast(value, dtype)
 
 
 def widen(x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The tensor functions, one file for each family, and the general forms that ONNX operators need."""
 
 from rushlight.eager.functions.activations import (
+    elu,
     gelu,
     hardsigmoid,
     hardswish,
@@ -192,6 +193,7 @@ __all__ = [
     "cos",
     "cumsum",
     "div",
+    "elu",
     "embedding",
     "empty",
     "empty_like",

@@ -10,7 +10,7 @@ from rushlight.core.dtypes import DType
 from rushlight.core.errors import DTypeError
 from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.arguments import axes_of
-from rushlight.eager.functions.arithmetic import erf, exp, log, log1p, reciprocal, tanh
+from rushlight.eager.functions.arithmetic import erf, exp, expm1, log, log1p, reciprocal, tanh
 from rushlight.eager.functions.comparison import clamp, maximum, where
 from rushlight.eager.promotion import cast, floating, require_floating, widen
 from rushlight.eager.tensor import Tensor
@@ -42,6 +42,17 @@ def _leaky_relu(x: Tensor, *, negative_slope: float) -> Tensor:
 def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
     return _leaky_relu(input, negative_slope=negative_slope)
+
+
+@composition
+def _elu(x: Tensor, *, alpha: float) -> Tensor:
+    wide = _widened("elu", x)
+    return cast(where(wide > 0, wide, expm1(wide) * alpha), x.dtype)
+
+
+def elu(input: Tensor, alpha: float = 1.0) -> Tensor:
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
+    return _elu(input, alpha=alpha)
 
 
 @composition

@@ -15,8 +15,12 @@ Sizes: TypeAlias = "Size | Sequence[Size]"
 PerAxis: TypeAlias = "int | Sequence[int]"
 
 
-def sizes_of(arguments: Sequence[Any]) -> Shape:
-    """The sizes of `f(2, 3)` or of `f((2, 3))`."""
+def sizes_of(arguments: Sequence[Any], named: Sizes | None = None) -> Shape:
+    """The sizes of `f(2, 3)`, of `f((2, 3))` or of `f(size=(2, 3))`."""
+    if named is not None:
+        if arguments:
+            raise TypeError("give the sizes by position or by name, not both")
+        arguments = (named,)
     if len(arguments) == 1 and isinstance(arguments[0], tuple | list):
         arguments = arguments[0]
     return tuple(map(sizes.as_size, arguments))

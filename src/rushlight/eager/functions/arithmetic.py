@@ -40,6 +40,9 @@ def add(input: TensorOrScalar, other: TensorOrScalar, *, alpha: Scalar = 1) -> T
 def sub(input: TensorOrScalar, other: TensorOrScalar, *, alpha: Scalar = 1) -> Tensor:
     """`input - alpha * other`."""
     left, right = promote(input, other)
+    for given, promoted in ((input, left), (other, right)):
+        if given is not promoted and result_type(given) is dtypes.bool:
+            raise DTypeError("bool cannot take part in a subtraction: use ^ or ~, or convert it first")
     return apply(primitives.subtract, left, _scaled(right, alpha))
 
 

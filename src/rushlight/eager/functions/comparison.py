@@ -9,7 +9,7 @@ from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.factories import full_like
-from rushlight.eager.promotion import TensorOrScalar, cast, promote, result_type
+from rushlight.eager.promotion import TensorOrScalar, cast, cast_stored, promote, result_type
 from rushlight.eager.tensor import Tensor
 
 
@@ -77,8 +77,8 @@ def clamp(input: Tensor, min: TensorOrScalar | None = None, max: TensorOrScalar 
     dtype = result_type(input, *[bound for bound in (min, max) if bound is not None])
     result = cast(input, dtype)
     if min is not None:
-        result = maximum(result, cast(min, dtype))
-    return result if max is None else minimum(result, cast(max, dtype))
+        result = maximum(result, cast_stored(min, dtype))
+    return result if max is None else minimum(result, cast_stored(max, dtype))
 
 
 def where(condition: Tensor, input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
@@ -90,4 +90,4 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorOrScalar) -> Tensor:
     """`value` where the bool `mask` holds, and `input` elsewhere, in the dtype of `input`."""
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"masked_fill needs a number or a 0-d tensor, got shape {value.shape}")
-    return where(mask, cast(value, input.dtype), input)
+    return where(mask, cast_stored(value, input.dtype), input)

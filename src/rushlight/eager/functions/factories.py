@@ -14,9 +14,9 @@ from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Size, SymbolicSize
-from rushlight.eager.dispatch import apply, create
+from rushlight.eager.dispatch import apply, create, read_sizes
 from rushlight.eager.functions.arguments import Sizes, sizes_of
-from rushlight.eager.promotion import Scalar, cast, scalar_array, scalar_dtype
+from rushlight.eager.promotion import Scalar, cast, check_fits, scalar_array, scalar_dtype
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, literal, wrap
 from rushlight.primitives.evaluation import quietly
@@ -30,7 +30,7 @@ def tensor(data: Any, *, dtype: DType | None = None, device: Place = None) -> Te
         return to(data, device=device, dtype=dtype, copy=True)
     target = devices.resolve(device)
     if state.trace is not None:
-        elements = np.array(data, object) if isinstance(data, list | tuple | SymbolicSize) else np.empty(0)
+        elements: Array = np.array(data if isinstance(data, list | tuple | SymbolicSize) else (), object)
         if SymbolicSize in map(type, elements.flat) and all(map(sizes.is_size, elements.flat)):
             return cast(tensor_of_sizes(list(elements.flat), elements.shape, target), dtype or dtypes.int64)
     array = np.array(data, order="C")
@@ -42,8 +42,8 @@ def tensor(data: Any, *, dtype: DType | None = None, device: Place = None) -> Te
     dtype = dtype or _inferred_dtype(data, array)
     if array.dtype != dtype.numpy:
         if dtype.is_integer and not isinstance(data, np.ndarray) and array.size:
-            _check_fits(array.min().item(), dtype)
-            _check_fits(array.max().item(), dtype)
+            check_fits(array.min().item(), dtype)
+            check_fits(array.max().item(), dtype)
         array = quietly(primitives.cast.reference, array, dtype=dtype)
     if state.trace is None:
         return wrap(array, target, dtype)
@@ -62,13 +62,6 @@ def _holds_double(data: Any) -> bool:
     if isinstance(data, list | tuple):
         return any(map(_holds_double, data))
     return type(data) not in (bool, int, float, complex) and np.asarray(data).dtype.char in "dD"
-
-
-def _check_fits(value: Any, dtype: DType) -> None:
-    least, greatest = dtypes.extremes(dtype)
-    # As in PyTorch, a negative number may wrap into an unsigned dtype.
-    if isinstance(value, int | float) and not (least or -greatest) <= value <= greatest:
-        raise DTypeError(f"{value} cannot be converted to {dtype.name} without overflow")
 
 
 def from_numpy(ndarray: Array) -> Tensor:
@@ -107,27 +100,32 @@ def full(
         value = apply(primitives.reshape, to(cast(fill_value, dtype), target), shape=())
     else:
         dtype = dtype or scalar_dtype(fill_value)
-        if dtype.is_integer:
-            _check_fits(fill_value, dtype)
+        check_fits(fill_value, dtype)
         value = literal(scalar_array(fill_value, dtype), target)
     if state.trace is None:
         return wrap(np.full(tuple(map(int, shape)), value._data), target, dtype)
     return apply(primitives.expand, value, shape=shape)
 
 
-def zeros(*size: Sizes, dtype: DType | None = None, device: Place = None) -> Tensor:
+def zeros(
+    *sizes: Sizes, size: Sizes | None = None, dtype: DType | None = None, device: Place = None
+) -> Tensor:
     """A tensor of zeros, float32 by default."""
-    return full(sizes_of(size), 0, dtype=dtype or dtypes.float32, device=device)
+    return full(sizes_of(sizes, size), 0, dtype=dtype or dtypes.float32, device=device)
 
 
-def ones(*size: Sizes, dtype: DType | None = None, device: Place = None) -> Tensor:
+def ones(
+    *sizes: Sizes, size: Sizes | None = None, dtype: DType | None = None, device: Place = None
+) -> Tensor:
     """A tensor of ones, float32 by default."""
-    return full(sizes_of(size), 1, dtype=dtype or dtypes.float32, device=device)
+    return full(sizes_of(sizes, size), 1, dtype=dtype or dtypes.float32, device=device)
 
 
-def empty(*size: Sizes, dtype: DType | None = None, device: Place = None) -> Tensor:
+def empty(
+    *sizes: Sizes, size: Sizes | None = None, dtype: DType | None = None, device: Place = None
+) -> Tensor:
     """A tensor whose values are not specified, float32 by default."""
-    return zeros(*size, dtype=dtype, device=device)
+    return zeros(*sizes, size=size, dtype=dtype, device=device)
 
 
 def full_like(
@@ -152,12 +150,19 @@ def empty_like(input: Tensor, *, dtype: DType | None = None, device: Place = Non
     return empty(input.shape, dtype=dtype or input.dtype, device=device or input.device)
 
 
+def _number(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return read_sizes(value)[0] if value.dtype.is_integer and not value.ndim else value.item()
+
+
 def arange(
     start: Any = 0, end: Any = None, step: Any = 1, *, dtype: DType | None = None, device: Place = None
 ) -> Tensor:
     """The numbers from `start` up to but not including `end`, `step` apart. `arange(n)` starts at 0."""
     if end is None:
         start, end = 0, start
+    start, end, step = map(_number, (start, end, step))
     if step == 0 or not (end >= start if step > 0 else end <= start):
         raise ShapeError(f"arange cannot go from {start} to {end} in steps of {step}")
     if all(map(sizes.is_size, (start, end, step))):

@@ -34,9 +34,9 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return cat([unsqueeze(part, dim) for part in tensors], dim)
 
 
-def repeat(input: Tensor, *repeats: Sizes) -> Tensor:
+def repeat(input: Tensor, *each: Sizes, repeats: Sizes | None = None) -> Tensor:
     """Copies of the tensor side by side, so many along each axis. Extra counts add axes in front."""
-    counts = sizes_of(repeats)
+    counts = sizes_of(each, repeats)
     if len(counts) < input.ndim or any(count < 0 for count in counts):
         raise ShapeError(f"repeat needs a count of at least 0 for each axis of {input.shape}, got {counts}")
     shape = (*[1] * (len(counts) - input.ndim), *input.shape)
@@ -45,7 +45,7 @@ def repeat(input: Tensor, *repeats: Sizes) -> Tensor:
     return reshape(copies, [count * size for count, size in zip(counts, shape)])
 
 
-def tile(input: Tensor, *dims: Sizes) -> Tensor:
+def tile(input: Tensor, *each: Sizes, dims: Sizes | None = None) -> Tensor:
     """`repeat`, but leading axes that have no count stay as they are."""
-    counts = sizes_of(dims)
+    counts = sizes_of(each, dims)
     return repeat(input, (*[1] * (input.ndim - len(counts)), *counts))

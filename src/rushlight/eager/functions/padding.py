@@ -14,7 +14,7 @@ from rushlight.eager.functions.arithmetic import abs, fmod
 from rushlight.eager.functions.comparison import clamp
 from rushlight.eager.functions.factories import clone, positions
 from rushlight.eager.functions.slicing import Span, take_spans
-from rushlight.eager.promotion import Scalar, TensorOrScalar, cast
+from rushlight.eager.promotion import Scalar, TensorOrScalar, cast, cast_stored
 from rushlight.eager.tensor import Tensor
 
 _MODES = ("constant", "reflect", "replicate", "circular")
@@ -43,7 +43,12 @@ def _sources(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tens
     if mode == "replicate":
         return clamp(places - before, 0, size - 1)
     if mode == "circular":
-        return fmod(places + (-before) % size, size)
+        # What a negative amount crops does not come round again.
+        first, added = sizes.maximum(-before, 0), sizes.maximum(before, 0)
+        kept = size - first - sizes.maximum(-after, 0)
+        if kept < 1:
+            raise ShapeError(f"cropping leaves nothing of axis {axis} of shape {x.shape} to wrap round")
+        return fmod(places + (kept - added % kept), kept) + first
     period = sizes.maximum(2 * size - 2, 1)
     return (size - 1) - abs(fmod(abs(places - before), period) - (size - 1))
 
@@ -82,7 +87,7 @@ def pad_axes(
         raise ShapeError(
             f"shape {x.shape} cannot be padded by {tuple(before)} before and {tuple(after)} after"
         )
-    return _pad(x, cast(value, x.dtype), before=tuple(before), after=tuple(after), mode=mode)
+    return _pad(x, cast_stored(value, x.dtype), before=tuple(before), after=tuple(after), mode=mode)
 
 
 def pad(input: Tensor, pad: Sequence[Size], mode: str = "constant", value: Scalar | None = None) -> Tensor:

@@ -30,14 +30,14 @@ def _completed(shape: Shape, whole: Shape) -> Shape:
     return result
 
 
-def reshape(input: Tensor, *shape: Sizes) -> Tensor:
+def reshape(input: Tensor, *sizes: Sizes, shape: Sizes | None = None) -> Tensor:
     """The same elements in row-major order under another shape, of which one size may be -1."""
-    return apply(primitives.reshape, input, shape=_completed(sizes_of(shape), input.shape))
+    return apply(primitives.reshape, input, shape=_completed(sizes_of(sizes, shape), input.shape))
 
 
-def view(input: Tensor, *shape: Sizes) -> Tensor:
+def view(input: Tensor, *sizes: Sizes, size: Sizes | None = None) -> Tensor:
     """`reshape`, but an error where that would have to copy."""
-    result = reshape(input, *shape)
+    result = reshape(input, *sizes, shape=size)
     if state.trace is None and input._data.size and not np.may_share_memory(input._data, result._data):
         raise ShapeError(f"this tensor's strides allow no view of shape {result.shape}: use reshape")
     return result
@@ -71,10 +71,10 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return apply(primitives.reshape, input, shape=(*shape[:axis], 1, *shape[axis:]))
 
 
-def permute(input: Tensor, *dims: PerAxis) -> Tensor:
+def permute(input: Tensor, *order: PerAxis, dims: PerAxis | None = None) -> Tensor:
     """Put the axes in this order."""
     rank = input.ndim
-    axes = tuple([axis_of(int(dim), rank) for dim in sizes_of(dims)])
+    axes = tuple([axis_of(int(dim), rank) for dim in sizes_of(order, dims)])
     if len(axes) != rank or len(set(axes)) != rank:
         raise ShapeError(f"{axes} is not an order of the axes of shape {input.shape}")
     return apply(primitives.permute, input, axes=axes)
@@ -96,9 +96,9 @@ def t(input: Tensor) -> Tensor:
     return transpose(input, 0, -1)
 
 
-def expand(input: Tensor, *size: Sizes) -> Tensor:
+def expand(input: Tensor, *sizes: Sizes, size: Sizes | None = None) -> Tensor:
     """Broadcast to a shape, without copying. A size of -1 keeps that axis as it is."""
-    old, new = input.shape, sizes_of(size)
+    old, new = input.shape, sizes_of(sizes, size)
     added = len(new) - len(old)
     shape = [old[axis - added] if axis >= added >= 0 and to == -1 else to for axis, to in enumerate(new)]
     return apply(primitives.expand, input, shape=tuple(shape))

@@ -11,7 +11,7 @@ from rushlight.core import sizes
 from rushlight.core.errors import IndexRangeError, ShapeError, index_out_of_range
 from rushlight.core.sizes import Size
 from rushlight.eager.dispatch import apply, read_sizes
-from rushlight.eager.functions.arguments import Sizes, axes_of, sizes_of
+from rushlight.eager.functions.arguments import PerAxis, Sizes, axes_of, sizes_of
 from rushlight.eager.functions.factories import clone
 from rushlight.eager.tensor import Tensor
 
@@ -28,7 +28,7 @@ class Span(NamedTuple):
 
 
 def take_spans(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
-    """A view of these spans, which must lie inside their axes, and the whole of the other axes."""
+    """A view of these spans, each empty or inside its axis, and the whole of the other axes."""
     every = [spans.get(axis) or (0, size, 1) for axis, size in enumerate(x.shape)]
     starts, shape, steps = zip(*every) if every else ((), (), ())
     return apply(primitives.slice, x, starts=starts, shape=shape, steps=steps)
@@ -51,6 +51,8 @@ def span_of(size: Size, start: Any, stop: Any, step: Any) -> Span:
         raise ShapeError("a slice's step cannot be zero")
     if step > 0:
         first = 0 if start is None else _clamped(start, size, 0)
+        if isinstance(start, int) and 0 <= start < _ENDLESS and not isinstance(first, int):
+            first = start  # Past the end the span is empty anyway, and this keeps indices simple.
         distance = (size if stop is None else _clamped(stop, size, 0)) - first
     else:
         first = size - 1 if start is None else _clamped(start, size, -1)
@@ -130,8 +132,8 @@ def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     return tuple(select(input, dim, index) for index in range(input.size(dim)))
 
 
-def flip(input: Tensor, *dims: int | Sequence[int]) -> Tensor:
+def flip(input: Tensor, *each: PerAxis, dims: PerAxis | None = None) -> Tensor:
     """A copy with the elements along these axes reversed."""
-    listed = [int(dim) for dim in sizes_of(dims)]
+    listed = [int(dim) for dim in sizes_of(each, dims)]
     axes = axes_of(listed, input.ndim) if listed else ()
     return clone(take_spans(input, {axis: span_of(input.shape[axis], None, None, -1) for axis in axes}))
