@@ -1,15 +1,14 @@
 """The files that commands read and write: one .npy for each input, and one .npz for the outputs."""
 
-import contextlib
-import tempfile
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import InputError, UnsupportedError
+from rushlight.core.files import replacing
 
 
 def read_arrays(paths: Mapping[str, Path]) -> dict[str, Array]:
@@ -24,28 +23,20 @@ def _read_array(path: Path) -> Array:
             raise InputError(f"{path} is not a usable .npy file: {error}") from error
 
 
-@contextlib.contextmanager
-def replacing(path: Path, *, sparing: Iterable[Path]) -> Iterator[Path]:
-    """A place for a draft, which becomes `path` in one step if the block succeeds."""
+def check_destination(path: Path, sources: Iterable[Path]) -> None:
+    """Refuse, before any long work, a path that cannot be written or must not be replaced."""
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write to {path}: there is no folder {path.parent}")
     if path.exists():
         if not path.is_file():
             raise InputError(f"cannot write to {path}: it is not a regular file")
-        if any(path.samefile(source) for source in sparing):
+        if any(path.samefile(source) for source in sources):
             raise InputError(f"cannot write to {path}: this command reads it")
-    target = path.resolve()  # A link keeps pointing where it did.
-    try:
-        folder = tempfile.TemporaryDirectory(dir=target.parent, prefix=".rushlight-")
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from error
-    with folder:
-        draft = Path(folder.name, target.name)
-        yield draft
-        draft.replace(target)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """Write an .npz file. `numpy.savez` would take an array called "file" for its own argument."""
-    with zipfile.ZipFile(path, "w") as archive:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             if "\0" in name or len(name.encode()) > 65_000:
                 raise UnsupportedError(f"an .npz file cannot hold the name {name[:80]!r}")

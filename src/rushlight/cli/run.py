@@ -31,8 +31,8 @@ def run(
         session = InferenceSession(model, strict=strict)
         paths = options.parse_inputs(inputs, [declared.name for declared in session.get_inputs()])
         arrays = files.read_arrays(paths)
-        with files.replacing(output, sparing=[model, *paths.values()]) as draft:
-            names = [declared.name for declared in session.get_outputs()]
-            results = dict(zip(names, session.run(None, arrays)))
-            files.write_arrays(draft, results)
+        files.check_destination(output, sources=[model, *paths.values()])
+        names = [declared.name for declared in session.get_outputs()]
+        results = dict(zip(names, session.run(None, arrays)))
+    files.write_arrays(output, results)
     printing.print_arrays(f"Wrote {output}", results)

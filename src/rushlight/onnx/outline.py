@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from rushlight.onnx.definitions import GraphDefinition, ValueDefinition
 from rushlight.onnx.inputs import Inputs
-from rushlight.onnx.module import Source, read
+from rushlight.onnx.module import Source
+from rushlight.onnx.reader import read_model
 
 
 class Outline:
     def __init__(self, source: Source) -> None:
-        self.graph = read(source).graph
+        self.graph = read_model(source).graph
         self.outputs = {value.name: value for value in self.graph.outputs}
         inputs = Inputs(self.graph)
         names = inputs.size_names()
