@@ -36,7 +36,7 @@ class _Step:
         results = results if isinstance(results, tuple) else (results,)
         if len(results) < len(node.outputs):
             raise UnsupportedError(
-                f"{node.operator} gives {len(results)} output(s) here, and the node asks for {len(node.outputs)}"
+                f"{node.operator} supports {len(results)} output(s), and the node has {len(node.outputs)}"
             )
         values.update(zip(node.outputs, results))
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
-
-import numpy as np
 
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, Device
@@ -25,26 +22,15 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
 
 
-def load(model: Source) -> Module:
+def load(model: Source) -> OnnxModule:
     """Open an ONNX model as a module in eval mode, whose parameters are the file's floating weights.
 
     Call it with tensors or NumPy arrays, by position or by name. It returns one tensor, or a tuple
     in the order of the graph's outputs.
     """
-    definition = read(model)
-    # Parameters get trained in place, and the parser's memory cannot be written.
-    weights = {
-        name: np.require(array, requirements="W") if _is_weight(array) else array
-        for name, array in definition.graph.initializers.items()
-    }
-    graph = dataclasses.replace(definition.graph, initializers=weights)
-    return OnnxModule(dataclasses.replace(definition, graph=graph))
-
-
-def read(model: Source) -> ModelDefinition:
     from rushlight.onnx.reader import read_model  # Imports onnx, which is slow.
 
-    return read_model(model)
+    return OnnxModule(read_model(model))
 
 
 def _is_weight(array: Array) -> bool:

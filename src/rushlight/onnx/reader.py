@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, RushlightError, UnsupportedError
 from rushlight.onnx import element_types
 from rushlight.onnx.definitions import (
@@ -20,6 +22,7 @@ from rushlight.onnx.definitions import (
     ValueDefinition,
 )
 from rushlight.onnx.stored_tensors import read_sparse_tensor, read_tensor
+from rushlight.onnx.wire import WireError, separate_weights
 
 _UNNAMED = "the model"
 
@@ -35,11 +38,12 @@ def read_model(source: object) -> ModelDefinition:
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     name = path.name if path else _UNNAMED
     if path:
-        model = _parse(path.read_bytes(), str(path))
+        with path.open("rb") as file:
+            model, weights = _parse(file, str(path))
     elif isinstance(source, bytes | bytearray | memoryview):
-        model = _parse(bytes(source), name)
+        model, weights = _parse(io.BytesIO(source), name)
     elif isinstance(source, onnx.ModelProto):
-        model = source
+        model, weights = source, {}
     else:
         raise TypeError(f"a model is given as a path, bytes or a ModelProto, not {type(source).__name__}")
     # A file cut between two fields still parses. The opsets come after the graph.
@@ -48,32 +52,37 @@ def read_model(source: object) -> ModelDefinition:
             raise ModelError(f"{path or name} has no {part}: it is truncated, or is not an ONNX model")
     try:
         opsets = {_domain(opset.domain): opset.version for opset in model.opset_import}
-        return ModelDefinition(name, opsets, _read_graph(model.graph, path))
+        return ModelDefinition(name, opsets, _read_graph(model.graph, path, weights))
     except RushlightError as error:
         error.locate(name)
         raise
 
 
-def _parse(contents: bytes, name: str) -> onnx.ModelProto:
-    if not contents:
+def _parse(file: BinaryIO, name: str) -> tuple[onnx.ModelProto, dict[int, Array]]:
+    head = file.read(max(map(len, _IMPOSTORS)))
+    if not head:
         raise ModelError(f"{name} is empty")
     for beginning, complaint in _IMPOSTORS.items():
-        if contents.startswith(beginning):
+        if head.startswith(beginning):
             raise ModelError(f"{name} {complaint}")
     try:
-        return onnx.ModelProto.FromString(contents)
-    except DecodeError as error:
+        structure, weights = separate_weights(file)
+        return onnx.ModelProto.FromString(structure), weights
+    except (WireError, DecodeError) as error:
         # Writers put the format's version first, which is field 1 and a varint.
-        cause = "is truncated or damaged" if contents[0] == 0x08 else "is not an ONNX model"
-        raise ModelError(f"{name} {cause}: its {len(contents):,} bytes do not parse") from error
+        cause = "is truncated or damaged" if head[0] == 0x08 else "is not an ONNX model"
+        raise ModelError(f"{name} {cause}: its {file.seek(0, io.SEEK_END):,} bytes do not parse") from error
 
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _read_graph(graph: onnx.GraphProto, path: Path | None) -> GraphDefinition:
-    initializers = {tensor.name: read_tensor(tensor, path) for tensor in graph.initializer}
+def _read_graph(graph: onnx.GraphProto, path: Path | None, weights: Mapping[int, Array]) -> GraphDefinition:
+    initializers = {
+        tensor.name: read_tensor(tensor, path, weights.get(place))
+        for place, tensor in enumerate(graph.initializer)
+    }
     for sparse in graph.sparse_initializer:
         initializers[sparse.values.name] = read_sparse_tensor(sparse, path)
     nodes = tuple(
@@ -110,7 +119,7 @@ def _read_attribute(attribute: onnx.AttributeProto, path: Path | None) -> Any:
             case onnx.SparseTensorProto():
                 return read_sparse_tensor(value, path)
             case onnx.GraphProto():
-                return _read_graph(value, path)
+                return _read_graph(value, path, {})
             case onnx.TypeProto():
                 return _type_name(value)
         return value

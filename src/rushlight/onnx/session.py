@@ -9,7 +9,7 @@ from typing import Any
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import InputError, UnsupportedError
 from rushlight.onnx.definitions import Dimension, ValueDefinition
-from rushlight.onnx.module import OnnxModule, Source, read
+from rushlight.onnx.module import Source, load
 
 _PROVIDER = "CPUExecutionProvider"
 
@@ -52,7 +52,7 @@ class InferenceSession:
             raise UnsupportedError(f"providers must be None or [{_PROVIDER!r}], got {providers!r}")
         from rushlight.eager.compiled import compile
 
-        self._module = OnnxModule(read(path_or_bytes))
+        self._module = load(path_or_bytes)
         self._compiled = compile(self._module, precision=precision, strict=strict)
         self._positions = {value.name: position for position, value in enumerate(self._module._outputs)}
 

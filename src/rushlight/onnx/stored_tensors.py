@@ -14,15 +14,17 @@ from rushlight.core.errors import ModelError
 from rushlight.onnx.element_types import dtype_of
 
 
-def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
-    """The tensor's values. The array may be read-only, if making it writable would take a copy."""
+def read_tensor(tensor: onnx.TensorProto, model_path: Path | None, raw_data: Array | None = None) -> Array:
+    """The tensor's values, in writable memory. `raw_data` is that field, if it was read separately."""
     dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
     if any(size < 0 for size in shape):
         raise ModelError(f'tensor "{tensor.name}" has the impossible shape {shape}')
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            return _read_external(tensor, dtype, model_path).reshape(shape)
-        return onnx.numpy_helper.to_array(tensor)
+            raw_data = _read_external(tensor, dtype, model_path)
+        if raw_data is None or dtype is dtypes.string:
+            return np.require(onnx.numpy_helper.to_array(tensor), requirements="W")
+        return (raw_data != 0 if dtype is dtypes.bool else raw_data.view(dtype.numpy)).reshape(shape)
     except ModelError:
         raise
     except ValueError as error:
@@ -63,4 +65,4 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | No
         raise ModelError(f"{subject} does not describe {count:,} values of {dtype.name}: {entries}")
     if offset + length > (size := path.stat().st_size):
         raise ModelError(f"{subject} is truncated: it needs {offset + length:,} bytes, and has {size:,}")
-    return np.fromfile(path, np.uint8, length, offset=offset).view(dtype.numpy)
+    return np.fromfile(path, np.uint8, length, offset=offset)

@@ -43,17 +43,17 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @operator("Elu", since=6)
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return functions.elu(x, alpha)
+    return functions.where(x > 0, x, alpha * functions.expm1(functions.clamp(x, max=0.0)))
 
 
 @operator("Selu", since=6)
 def selu(x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Tensor:
-    return gamma * functions.elu(x, alpha)
+    return gamma * elu(x, alpha=alpha)
 
 
 @operator("Celu", since=12)
 def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return functions.where(x > 0, x, alpha * functions.expm1(x / alpha))
+    return functions.where(x > 0, x, alpha * functions.expm1(functions.clamp(x, max=0.0) / alpha))
 
 
 @operator("HardSigmoid", since=6)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rushlight import primitives
-from rushlight.core import sizes
+from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import normalise_axis
 from rushlight.eager import functions
@@ -12,7 +12,14 @@ from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import choose, distinct_axes, need_rank, scalar
 from rushlight.onnx.registry import Sizes, operator
 
-_COMBINATIONS = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
+_COMBINATIONS = {
+    "none": None,
+    "add": "add",
+    "mul": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+    "mean": "add",
+}
 
 
 @operator("Slice", since=10)
@@ -86,7 +93,18 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 def _scatter(data: Tensor, indices: list[Tensor], updates: Tensor, reduction: str) -> Tensor:
     combine = choose("reduction", reduction, _COMBINATIONS)
-    return apply(primitives.scatter, data, updates, *indices, axis=0, wrap=True, combine=combine)
+
+    def scatter(x: Tensor, values: Tensor) -> Tensor:
+        return apply(primitives.scatter, x, values, *indices, axis=0, wrap=True, combine=combine)
+
+    if reduction != "mean":
+        return scatter(data, updates)
+    # The element that was there counts too. A wide sum keeps narrow types from overflowing.
+    integers = data.dtype.is_integer
+    wide = (dtypes.int64 if data.dtype.is_signed else dtypes.uint64) if integers else dtypes.float64
+    totals = scatter(data.to(wide), updates.to(wide))
+    counts = scatter(functions.ones_like(totals), functions.ones_like(updates, dtype=wide))
+    return functions.div(totals, counts, rounding_mode="floor" if integers else None).to(data.dtype)
 
 
 @operator("Scatter", since=9)

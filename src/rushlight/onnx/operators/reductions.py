@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 
 from rushlight import primitives
@@ -102,11 +101,11 @@ def _scan_operator(name: str, combine: str, identity: int, *, since: int) -> Non
     @operator(name, since=since)
     def scan(x: Tensor, axis: Sizes, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         along = normalise_axis(int(single("axis", axis)), x.ndim)
-        flip = functools.partial(functions.flip, dims=(along,)) if reverse else lambda x: x
-        x = flip(x)
+        x = functions.flip(x, along) if reverse else x
         if exclusive:
             x = pad(x, (1, -1), functions.full((), identity, dtype=x.dtype, device=x.device), (along,))
-        return flip(apply(primitives.scan, x, axis=along, combine=combine))
+        totals = apply(primitives.scan, x, axis=along, combine=combine)
+        return functions.flip(totals, along) if reverse else totals
 
 
 _scan_operator("CumSum", "add", 0, since=11)

@@ -1,0 +1,162 @@
+"""Opening models: weights, external data, and files that are not what they should be."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx_models import parse
+
+import rushlight as rl
+
+WEIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
+X = np.array([[1, -1]], np.float32)
+
+
+def linear():
+    return parse("(float[n, 2] x) => (float[n, 3] y) { y = MatMul(x, w) }", w=WEIGHT)
+
+
+def save_with_external_data(folder):
+    folder.mkdir()
+    onnx.save(linear(), folder / "model.onnx", save_as_external_data=True, location="data", size_threshold=0)
+    return folder / "model.onnx"
+
+
+@pytest.mark.parametrize("kind", ["path", "text", "bytes", "proto", "typed fields"])
+def test_every_kind_of_source_gives_writable_weights(kind, tmp_path):
+    model, path = linear(), tmp_path / "模型 one.onnx"
+    if kind == "typed fields":
+        model.graph.initializer[0].CopyFrom(onnx.helper.make_tensor("w", 1, WEIGHT.shape, WEIGHT))
+    path.write_bytes(model.SerializeToString())
+    module = rl.onnx.load({"path": path, "text": str(path), "proto": model}.get(kind, path.read_bytes()))
+    np.testing.assert_array_equal(module(X).numpy(), X @ WEIGHT)
+    module.state_dict()["w"].numpy()[...] = 0
+    assert not module(X).numpy().any()
+
+
+def test_raw_and_typed_initializers_keep_their_own_data():
+    model = parse("() => (float[2] a, bool[2] b, float[0] c, int64 d) <float[2] a = {1, 2}> {}")
+    stored = {"b": np.array([True, False]), "c": np.zeros(0, np.float32), "d": np.array(2**62 + 1)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in stored.items())
+    results = rl.onnx.load(model.SerializeToString())()
+    assert [result.tolist() for result in results] == [[1, 2], [True, False], [], 2**62 + 1]
+
+
+def test_weights_are_parameters_and_statistics_are_buffers():
+    ones = np.ones(2, np.float32)
+    model = parse(
+        """(float[n, 2] x) => (float[2, n] y) {
+            a = BatchNormalization(x, "bn.weight", "/bn/bias", mean, training)
+            b = Mul(a, half)
+            y = Reshape(b, shape)
+        }""",
+        **{"bn.weight": ones, "/bn/bias": ones, "mean": ones, "training": ones},
+        half=np.float32(0.5),
+        shape=np.array([2, -1]),
+    )
+    module = rl.onnx.load(model)
+    assert isinstance(module, rl.nn.Module)
+    assert module.training is False
+    assert list(dict(module.named_parameters())) == ["bn.weight", "/bn/bias"]
+    assert list(dict(module.named_buffers())) == ["mean", "training"]
+    assert list(module.state_dict()) == ["bn.weight", "/bn/bias", "mean", "training"]
+    result = module.to("reference")(X)
+    assert result.device.type == "reference"
+    np.testing.assert_allclose(result.numpy(), [[0.5], [-0.5]], rtol=1e-4)
+
+
+def test_an_output_cannot_be_used_to_change_a_constant():
+    module = rl.onnx.load(
+        parse("() => (int64[2] y, int64[1] k) { y = Constant<value = int64[2] {1, 2}>() }", k=[3])
+    )
+    assert not any(result.numpy().flags.writeable for result in module())
+
+
+def test_sparse_initializers():
+    model = parse("() => (float[2, 2] y) { y = Neg(w) }")
+    values, indices = (onnx.numpy_helper.from_array(x, "w") for x in (np.float32([5]), np.array([[1, 0]])))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2, 2]))
+    assert rl.onnx.load(model)().tolist() == [[0, 0], [-5, 0]]
+
+
+def test_external_data_also_through_a_cache_of_links(tmp_path):
+    model = save_with_external_data(tmp_path / "blobs")
+    np.testing.assert_array_equal(rl.onnx.load(model)(X).numpy(), X @ WEIGHT)
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for name in ("model.onnx", "data"):
+        (snapshot / name).symlink_to((model.parent / name).rename(model.parent / f"hash-of-{name}"))
+    np.testing.assert_array_equal(rl.onnx.load(snapshot / "model.onnx")(X).numpy(), X @ WEIGHT)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("missing", "is missing"), ("short", "is truncated"), ("outside", "outside"), ("bytes", "by its path")],
+)
+def test_bad_external_data(fault, message, tmp_path):
+    model = save_with_external_data(tmp_path / "model")
+    data = model.parent / "data"
+    if fault == "missing":
+        data.unlink()
+    elif fault == "short":
+        data.write_bytes(b"1234")
+    elif fault == "outside":
+        data.symlink_to(data.rename(tmp_path / "elsewhere"))
+    with pytest.raises(rl.ModelError, match=f'"data" of tensor "w" .*{message}'):
+        rl.onnx.load(model.read_bytes() if fault == "bytes" else model)
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"", "is empty"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "is a Git LFS pointer"),
+        (b"PK\x03\x04archive", "is a zip archive"),
+        (b'{"model_type": "bert"}', "is not an ONNX model"),
+    ],
+)
+def test_files_that_are_not_models(contents, message, tmp_path):
+    (tmp_path / "bad.onnx").write_bytes(contents)
+    with pytest.raises(rl.ModelError, match=f"bad.onnx {message}"):
+        rl.onnx.load(tmp_path / "bad.onnx")
+
+
+def test_a_model_cut_anywhere_is_called_truncated():
+    contents = linear().SerializeToString()
+    for length in range(1, len(contents)):
+        with pytest.raises(rl.ModelError, match="truncated"):
+            rl.onnx.load(contents[:length])
+
+
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_data_that_does_not_fit_its_shape(as_bytes):
+    model = linear()
+    model.graph.initializer[0].dims[0] = 5
+    with pytest.raises(rl.ModelError, match=r'tensor "w" is not float32 of shape \(5, 3\)'):
+        rl.onnx.load(model.SerializeToString() if as_bytes else model)
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "message"),
+    [
+        ("y = Add(x, z)", rl.ModelError, '"z" is read, but nothing defines it\n  in node "Add" of the model'),
+        ("y = Neg(z) z = Neg(y)", rl.ModelError, "cycle"),
+        ("z = Neg(x)", rl.ModelError, '"y" is an output'),
+        ("y = Neg(x) y = Abs(x)", rl.ModelError, '"y" is defined twice'),
+        ("y = Add(x)", rl.ModelError, "Add needs 2 input"),
+        ("y = Neg(x, x)", rl.ModelError, "Neg takes at most 1 input"),
+        ("y = Concat(x, x)", rl.ModelError, "Concat needs the attribute axis"),
+        ("y = Neg<twice = 1>(x)", rl.UnsupportedError, "Neg does not take the attribute twice"),
+        (
+            "a = Zap(x) b = my.Op(a) c = Zap(b) y = Gelu(c)",
+            rl.UnsupportedError,
+            "not supported: Gelu at opset 13, Zap, my.Op$",
+        ),
+    ],
+)
+def test_bad_graphs_are_refused_when_loaded(body, error, message):
+    with pytest.raises(error, match=message):
+        rl.onnx.load(parse(f"(float[2] x) => (float[2] y) {{ {body} }}"))
+
+
+def test_a_newer_opset_is_refused():
+    with pytest.raises(rl.UnsupportedError, match="opset 99"):
+        rl.onnx.load(parse("(float x) => (float y) { y = Neg(x) }", opset=99))
