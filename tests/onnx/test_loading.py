@@ -144,6 +144,8 @@ def test_data_that_does_not_fit_its_shape(as_bytes):
         ("y = Add(x)", rl.ModelError, "Add needs 2 input"),
         ("y = Neg(x, x)", rl.ModelError, "Neg takes at most 1 input"),
         ("y = Concat(x, x)", rl.ModelError, "Concat needs the attribute axis"),
+        ("y = Concat<axis = 0.5>(x)", rl.ModelError, "axis of Concat has the wrong type: 0.5"),
+        ("y = Transpose<perm = 0>(x)", rl.ModelError, "perm of Transpose has the wrong type"),
         ("y = Neg<twice = 1>(x)", rl.UnsupportedError, "Neg does not take the attribute twice"),
         (
             "a = Zap(x) b = my.Op(a) c = Zap(b) y = Gelu(c)",

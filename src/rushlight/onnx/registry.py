@@ -12,13 +12,18 @@ from __future__ import annotations
 
 import functools
 import inspect
+import reprlib
+import types
 import typing
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from rushlight.core.devices import Device
+from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.eager.tensor import Tensor
@@ -50,7 +55,8 @@ class Schema:
     most_inputs: int | None
     size_inputs: tuple[int, ...]
     statistic_inputs: tuple[int, ...]
-    attributes: frozenset[str]
+    #: The annotation of each attribute.
+    attributes: dict[str, Any]
     required_attributes: frozenset[str]
     takes_context: bool
 
@@ -81,7 +87,7 @@ class Operator:
             most_inputs=None if any(each.kind is each.VAR_POSITIONAL for each in parameters) else len(inputs),
             size_inputs=annotated(Sizes),
             statistic_inputs=annotated(Statistic),
-            attributes=frozenset(keywords),
+            attributes={name: each.annotation for name, each in keywords.items()},
             required_attributes=frozenset(
                 name for name, each in keywords.items() if each.default is each.empty
             ),
@@ -98,12 +104,28 @@ class Operator:
         required = node.inputs if schema.most_inputs is None else node.inputs[: schema.required_inputs]
         if len(node.inputs) < schema.required_inputs or not all(required):
             raise ModelError(f"{node.operator} needs {schema.required_inputs} input(s), got {node.inputs}")
-        if unknown := node.attributes.keys() - schema.attributes:
+        if unknown := node.attributes.keys() - schema.attributes.keys():
             raise UnsupportedError(
                 f"{node.operator} does not take the attribute {', '.join(sorted(unknown))}"
             )
         if missing := schema.required_attributes - node.attributes.keys():
             raise ModelError(f"{node.operator} needs the attribute {', '.join(sorted(missing))}")
+        for name, value in node.attributes.items():
+            if not _has_type(value, schema.attributes[name]):
+                raise ModelError(
+                    f"attribute {name} of {node.operator} has the wrong type: {reprlib.repr(value)}"
+                )
+
+
+def _has_type(value: object, annotation: Any) -> bool:
+    if annotation == Array:
+        return isinstance(value, np.ndarray)
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return any(_has_type(value, part) for part in parts)
+    if origin is tuple:
+        return isinstance(value, tuple) and all(_has_type(item, parts[0]) for item in value)
+    return isinstance(value, annotation)
 
 
 #: By domain and name.
