@@ -34,6 +34,7 @@ from rushlight.core.errors import (
     TracingError,
     UnsupportedError,
 )
+from rushlight.eager.compiled import compile
 from rushlight.eager.functions import (
     abs,
     add,
@@ -197,6 +198,7 @@ __all__ = [
     "chunk",
     "clamp",
     "clone",
+    "compile",
     "complex64",
     "complex128",
     "conv1d",

@@ -57,7 +57,7 @@ class Symbol(Atom):
         self.symbols = frozenset([self])
 
     def __repr__(self) -> str:
-        return self.name
+        return self.name if self.name.isidentifier() else repr(self.name)
 
 
 class Operation(Atom):

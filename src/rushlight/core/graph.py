@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rushlight.core.dtypes import DType
-from rushlight.core.expressions import Index, Symbol, map_sizes
+from rushlight.core.expressions import Index, Symbol, map_sizes, product, symbols_of
 from rushlight.core.guards import Guard
 
 
@@ -29,6 +29,17 @@ class Node:
     @property
     def rank(self) -> int:
         return len(self.shape)
+
+    @property
+    def count(self) -> Index:
+        """The number of elements."""
+        return product(self.shape)
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        found: set[Symbol] = set()
+        map_sizes((self.shape, self.attributes), lambda size: found.update(symbols_of(size)))
+        return found
 
     @property
     def type_text(self) -> str:
@@ -56,8 +67,6 @@ class Graph:
     nodes: list[Node]
     outputs: list[Node]
     guards: list[Guard] = field(default_factory=list)
-    #: Typical values of the symbols. They may steer speed, never results.
-    hints: Mapping[Symbol, int] = field(default_factory=dict)
 
     def users(self) -> dict[Node, list[Node]]:
         """For each node, those that read it, once for each read. Being an output is not listed."""
@@ -96,7 +105,7 @@ class Graph:
             if node in needed or node.primitive.has_effect:
                 needed.update(node.operands)
                 kept.append(node)
-        return Graph(self.inputs, self.weights, kept[::-1], outputs, self.guards, self.hints)
+        return Graph(self.inputs, self.weights, kept[::-1], outputs, self.guards)
 
     def map_sizes(self, function: Callable[[Index], Index]) -> Graph:
         """Apply `function` to every symbolic size of every node but the inputs."""

@@ -78,7 +78,7 @@ class Trace:
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         nodes = [self.node_of(output) for output in outputs]
-        self._graph.guards, self._graph.hints = self.environment.guards, self.environment.hints
+        self._graph.guards = self.environment.guards
         return self._graph.with_outputs(nodes).map_sizes(self.environment.resolve)
 
     def node_of(self, tensor: Tensor) -> Node:

@@ -1,0 +1,71 @@
+"""Facts about a graph's nodes that several passes need."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rushlight import primitives
+from rushlight.compiler.building import scalar_value, typical
+from rushlight.core.graph import Graph, Node
+from rushlight.kernels import operations
+from rushlight.primitives import Family
+
+# Work on weights is done ahead of time unless that makes far more data than it reads. Packing one
+# column for the widest vector takes 16 times the room.
+_ALWAYS_FOLDED_ELEMENTS = 1 << 16
+_MOST_GROWTH = 16
+
+
+def static_nodes(graph: Graph) -> set[Node]:
+    """The nodes that depend only on weights and constants, and are worth computing once."""
+    read = {node: typical(node.count) for node in graph.weights}
+    read |= {node: typical(node.count) for node in graph.nodes if node.primitive is primitives.constant}
+    everything, outputs = sum(read.values()), set(graph.outputs)
+    for node in graph.nodes:
+        if node in read or node.primitive.has_effect or not all(operand in read for operand in node.operands):
+            continue
+        is_fill = node.primitive is primitives.expand and scalar_value(node.operands[0]) is not None
+        # Each call gets its own copy of an output.
+        if is_fill or node.symbols or (node.primitive is primitives.copy and node in outputs):
+            continue
+        sources = min(everything, sum(read[operand] for operand in node.operands))
+        if typical(node.count) <= max(_ALWAYS_FOLDED_ELEMENTS, _MOST_GROWTH * sources):
+            read[node] = sources
+    return set(read)
+
+
+def exact_nodes(graph: Graph) -> set[Node]:
+    """Floating-point work that feeds a floor, a ceiling or a cast to an integer.
+
+    There the last bit picks another index, so it is computed as written and correctly rounded. The
+    search stops at sums, whose order is ours anyway, and at rounding to the nearest.
+    """
+    exact: set[Node] = set()
+    for node in reversed(graph.nodes):
+        truncates = node.primitive in (primitives.floor, primitives.ceil, primitives.trunc) or (
+            node.primitive is primitives.cast and node.dtype.is_integer
+        )
+        stops = (
+            node.primitive.family in (Family.CONTRACTION, Family.REDUCTION)
+            or node.primitive is primitives.rint
+        )
+        if truncates or (node in exact and not stops):
+            exact.update(operand for operand in node.operands if operand.dtype.is_floating_point)
+    return exact
+
+
+def is_native(node: Node) -> bool:
+    """Whether generated code can compute the node."""
+    if any(part.dtype not in operations.DTYPES for part in (node, *node.operands)):
+        return False
+    if node.primitive.family is Family.ELEMENTWISE:
+        return node.primitive.name in operations.NAMES
+    return node.primitive.family is not Family.OTHER
+
+
+def is_view(node: Node) -> bool:
+    return node.primitive.family is Family.VIEW
+
+
+def sole_user(node: Node, users: dict[Node, list[Node]], outputs: Sequence[Node]) -> Node | None:
+    return users[node][0] if len(users[node]) == 1 and node not in outputs else None

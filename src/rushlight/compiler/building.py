@@ -1,0 +1,101 @@
+"""Making nodes inside a pass, where sizes are already known to fit and no guard can be added."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import expressions
+from rushlight.core.dtypes import DType
+from rushlight.core.expressions import Index
+from rushlight.core.graph import Node
+from rushlight.primitives import Primitive
+
+
+def derive(
+    primitive: Primitive, operands: Sequence[Node], shape: Sequence[Index], /, **attributes: Any
+) -> Node:
+    """A node with the dtype and the origin of its first operand."""
+    return Node(primitive, tuple(operands), attributes, tuple(shape), operands[0].dtype, operands[0].origin)
+
+
+def placeholder_for(node: Node) -> Node:
+    return Node(primitives.placeholder, (), {}, node.shape, node.dtype)
+
+
+def scalar(number: Any, dtype: DType) -> Node:
+    return Node(primitives.constant, (), {"value": np.array(number, dtype.numpy)}, (), dtype)
+
+
+def scalar_value(node: Node) -> Any:
+    """The Python number, if the node is a constant of one element. Else None."""
+    if node.primitive is primitives.constant and node.count == 1:
+        return node.attributes["value"].item()
+    return None
+
+
+def elementwise(primitive: Primitive, *operands: Node) -> Node:
+    rank = max(operand.rank for operand in operands)
+    columns = zip(*((1,) * (rank - operand.rank) + operand.shape for operand in operands))
+    return derive(primitive, operands, [next((size for size in sizes if size != 1), 1) for sizes in columns])
+
+
+def cast(x: Node, dtype: DType) -> Node:
+    return x if x.dtype is dtype else Node(primitives.cast, (x,), {"dtype": dtype}, x.shape, dtype, x.origin)
+
+
+def copy(x: Node, order: Sequence[int] | None = None) -> Node:
+    return derive(primitives.copy, [x], x.shape, order=tuple(range(x.rank) if order is None else order))
+
+
+def reshape(x: Node, shape: Sequence[Index]) -> Node:
+    if x.primitive is primitives.reshape:
+        x = x.operands[0]
+    return x if x.shape == tuple(shape) else derive(primitives.reshape, [x], shape, shape=tuple(shape))
+
+
+def permute(x: Node, axes: Sequence[int]) -> Node:
+    if x.primitive is primitives.permute:
+        x, axes = x.operands[0], [x.attributes["axes"][axis] for axis in axes]
+    if list(axes) == list(range(x.rank)):
+        return x
+    return derive(primitives.permute, [x], [x.shape[axis] for axis in axes], axes=tuple(axes))
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def expand(x: Node, shape: Sequence[Index]) -> Node:
+    if x.primitive is primitives.expand:
+        x = x.operands[0]
+    return x if x.shape == tuple(shape) else derive(primitives.expand, [x], shape, shape=tuple(shape))
+
+
+def narrow(x: Node, axis: int, start: Index, size: Index) -> Node:
+    shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
+    starts = tuple(start if other == axis else 0 for other in range(x.rank))
+    return derive(primitives.slice, [x], shape, starts=starts, shape=shape, steps=(1,) * x.rank)
+
+
+def pad_with_zeros(x: Node, before: Sequence[Index], after: Sequence[Index]) -> Node:
+    """Pad the last axes."""
+    if all(amount == 0 for amount in (*before, *after)):
+        return x
+    before, after = ((0,) * (x.rank - len(amounts)) + tuple(amounts) for amounts in (before, after))
+    shape = [low + size + high for low, size, high in zip(before, x.shape, after)]
+    return derive(primitives.pad, [x, scalar(0, x.dtype)], shape, before=before, after=after)
+
+
+def concatenate(parts: Sequence[Node], axis: int) -> Node:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return derive(primitives.concatenate, parts, shape, axis=axis)
+
+
+def typical(size: Index) -> int:
+    """A value to weigh choices by. It ignores the first call's sizes, which may be 0 or 1."""
+    return expressions.evaluate(size, dict.fromkeys(expressions.symbols_of(size), 64))

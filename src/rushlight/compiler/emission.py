@@ -1,0 +1,86 @@
+"""From one stage's graph to its machine code, by way of the disk cache."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from rushlight.compiler.analysis import exact_nodes, is_view
+from rushlight.compiler.arena import plan_arena
+from rushlight.compiler.fusion import fuse
+from rushlight.compiler.lowering import Launch, lower
+from rushlight.compiler.observation import Dump, current_observer
+from rushlight.compiler.passes.layout import choose_layout
+from rushlight.compiler.term_building import StageFacts
+from rushlight.core.graph import Graph
+from rushlight.kernels import machine_code
+from rushlight.kernels.context import HEADER_SLOTS
+from rushlight.kernels.driver import StageWriter
+from rushlight.kernels.target import Target
+from rushlight.primitives import Family
+from rushlight.runtime import cache
+from rushlight.runtime.program import NativeCode
+
+
+def native_code(graph: Graph, target: Target, dump: Dump) -> NativeCode:
+    """The graph's weights are placeholders, so its code serves any values of them."""
+    key = cache.key_for(str(graph), str(len(graph.inputs)), repr(target))
+    cached = None if dump.is_wanted else cache.read(key)
+    if cached is not None:
+        return NativeCode.from_bytes(cached)
+    code = _generate(graph, target, dump)
+    cache.write(key, code.to_bytes())
+    return code
+
+
+def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
+    observer = current_observer()
+    observer.step("Fusing")
+    graph, layout = choose_layout(graph)
+    dump("layout.txt", graph.__str__)
+    facts = StageFacts(layout, fuse(graph, layout), exact_nodes(graph), graph.users())
+    launches = [lower(group, facts, target) for group in facts.fusion.groups]
+
+    symbols = tuple(sorted({symbol for node in (*graph.inputs, *graph.nodes) for symbol in node.symbols}))
+    outside = (*graph.inputs, *graph.weights, *graph.outputs)
+    slots = {node: slot for slot, node in enumerate(outside, HEADER_SLOTS + len(symbols))}
+    first_block = HEADER_SLOTS + len(symbols) + len(outside)
+    arena = plan_arena(launches, slots)
+    slots |= {node: first_block + block for node, block in arena.block_of.items()}
+
+    observer.step("Writing kernels")
+    writer = StageWriter(target, symbols)
+    names = [
+        writer.launch(launch.group.kind, launch.nest, [slots[node] for node in launch.buffers])
+        for launch in launches
+    ]
+    writer.finish(first_block, arena.block_bytes)
+    descriptions = tuple(map(_describe, names, launches))
+    dump("launches.txt", lambda: "\n".join([*descriptions, ""]))
+    for name, definition in writer.module.definitions.items():
+        dump(f"{name}.ll", definition.__str__)
+
+    observer.step(f"Generating machine code for {len(set(names))} kernels")
+    source = str(writer.module)
+    dump("stage.s", lambda: machine_code.assembly(source, target))
+    return NativeCode(
+        machine_code.object_code(source, target),
+        symbols,
+        tuple((node.shape, node.dtype) for node in graph.outputs),
+        arena.block_bytes,
+        writer.scratch_bytes,
+        tuple(tuple(node.origin for node in launch.checks) for launch in launches),
+        descriptions,
+    )
+
+
+def _describe(name: str, launch: Launch) -> str:
+    work = [
+        node for node in launch.computed if not is_view(node) and node.primitive.family is not Family.SOURCE
+    ]
+    counts = Counter(
+        node.primitive.name for node in (*work, *(set(launch.group.members) - set(work))) if not is_view(node)
+    )
+    fused = ", ".join(kind if count == 1 else f"{count} {kind}" for kind, count in counts.items())
+    results = ", ".join(node.type_text for node in launch.group.outputs)
+    origin = f" at {launch.group.anchor.origin}" if launch.group.anchor.origin else ""
+    return f"{name}: {fused} -> {results}{origin}"

@@ -1,0 +1,271 @@
+"""Deciding which nodes share a kernel, and so which tensors are stored.
+
+First, going forwards, contractions and reductions gather the elementwise work that follows them.
+Then, going backwards, each remaining node is either folded into the index expressions of the kernels
+that read it, or stored by a loop kernel of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rushlight import primitives
+from rushlight.compiler.analysis import is_view
+from rushlight.compiler.attention import Attention, find_attention
+from rushlight.compiler.building import typical
+from rushlight.compiler.indexing import memory_behind
+from rushlight.compiler.packed import packed_product
+from rushlight.compiler.passes.layout import Layout
+from rushlight.core.graph import Graph, Node
+from rushlight.primitives import Family
+
+# These three keep each kernel, and the recursion that writes it, bounded.
+_MOST_MEMBERS = 48
+_MOST_INLINED_DEPTH = 40
+_MOST_SITES = 64
+
+# In simple operations or loads for each element: what may be computed again by each reader, or for
+# each element that it is broadcast to, or if storing it would take far more memory than its sources.
+_COST_TO_REPEAT = 4
+_COST_TO_BROADCAST = 2
+_COST_TO_GENERATE = 24
+_EXPENSIVE = frozenset(
+    [
+        "divide",
+        "quotient",
+        "remainder",
+        "power",
+        "sqrt",
+        "exp",
+        "expm1",
+        "log",
+        "log1p",
+        "tanh",
+        "erf",
+        "sin",
+        "cos",
+        "atan2",
+    ]
+)
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of one launch."""
+
+    kind: Literal["loop", "rows", "product", "attention"]
+    #: The node that sets the loops: the result, the first reduction, or the (last) contraction.
+    anchor: Node
+    #: The nodes that are computed nowhere else. Others that it reads and are not stored are inlined.
+    members: list[Node]
+    #: The members that it stores.
+    outputs: list[Node] = field(default_factory=list)
+    #: The views of members that the work after them may join through.
+    views: list[Node] = field(default_factory=list)
+    attention: Attention | None = None
+    #: Once anything outside has read it, nothing more joins. That rules out cycles between groups.
+    is_open: bool = True
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """A node whose elements correspond one to one to those that a group's loops visit."""
+
+    group: Group
+    #: The operand that it follows, and the views between the group's own shape and it.
+    via: Node | None
+    path: tuple[Node, ...]
+
+
+@dataclass
+class Fusion:
+    #: In the order in which they run.
+    groups: list[Group]
+    stored: set[Node]
+    alignments: dict[Node, Alignment]
+
+
+def fuse(graph: Graph, layout: Layout) -> Fusion:
+    positions = {node: number for number, node in enumerate(graph.nodes)}
+    gatherer = _Gatherer(graph, layout, positions)
+    group_of = gatherer.group_of
+    stored = _choose_stored(graph, group_of)
+    for node in graph.nodes:
+        if node in stored:
+            group_of[node].outputs.append(node)
+    groups = sorted(set(group_of.values()), key=lambda group: max(map(positions.__getitem__, group.members)))
+    return Fusion(groups, stored | {*graph.inputs, *graph.weights}, gatherer.alignments)
+
+
+class _Gatherer:
+    """The forward half."""
+
+    def __init__(self, graph: Graph, layout: Layout, positions: dict[Node, int]) -> None:
+        self.layout = layout
+        self._positions = positions
+        self.group_of: dict[Node, Group] = {}
+        self.alignments: dict[Node, Alignment] = {}
+        for attention in find_attention(graph):
+            members = [attention.scores, *attention.between, attention.mixed]
+            group = Group("attention", attention.mixed, members, attention=attention)
+            self.group_of |= dict.fromkeys(members, group)
+        for node in graph.nodes:
+            joined = None if node in self.group_of else self._join(node)
+            for operand in node.operands:
+                if operand in self.alignments and self.alignments[operand].group is not joined:
+                    self.alignments[operand].group.is_open = False
+            if joined is None and node not in self.group_of:
+                self._start(node)
+
+    def _start(self, node: Node) -> None:
+        if node.primitive is packed_product or node.primitive.family is Family.REDUCTION:
+            group = Group("product" if node.primitive is packed_product else "rows", node, [node])
+            self.group_of[node], self.alignments[node] = group, Alignment(group, None, ())
+
+    def _join(self, node: Node) -> Group | None:
+        """Add the node to the group of one of its operands, if one can take it."""
+        aligned = [operand for operand in node.operands if operand in self.alignments]
+        # The newest operand is the one most likely to be still in the cache.
+        for operand in sorted(
+            aligned, key=lambda operand: -self._positions[self.alignments[operand].group.anchor]
+        ):
+            alignment = self.alignments[operand]
+            group = alignment.group
+            if (
+                not group.is_open
+                or len(group.members) + len(group.views) >= _MOST_MEMBERS
+                or not self._fits(node, operand)
+            ):
+                continue
+            siblings = [self.alignments[other] for other in aligned if self.alignments[other].group is group]
+            if any(sibling.path != alignment.path for sibling in siblings):
+                continue
+            if is_view(node):
+                self.alignments[node] = Alignment(group, operand, (*alignment.path, node))
+                group.views.append(node)
+                return group
+            for other in aligned if group.kind == "rows" and not alignment.path else ():
+                self._merge(group, other, aligned)
+            self.alignments[node] = Alignment(group, operand, alignment.path)
+            self.group_of[node] = group
+            group.members.append(node)
+            return group
+        return None
+
+    def _fits(self, node: Node, operand: Node) -> bool:
+        alignment, family = self.alignments[operand], node.primitive.family
+        anchor = alignment.group.anchor
+        if alignment.group.kind == "product":
+            if node.primitive in (primitives.reshape, primitives.permute):
+                return node not in self.layout.scrambled
+            same_axis = self.layout.innermost(node) == self.layout.innermost(operand)
+            return family is Family.ELEMENTWISE and node.shape == operand.shape and same_axis
+        whole = anchor.operands[0].shape
+        if node.primitive is primitives.reshape:
+            is_reduced = alignment.path or operand.shape == anchor.shape
+            return bool(is_reduced) and [n for n in node.shape if n != 1] == [
+                n for n in operand.shape if n != 1
+            ]
+        if family is Family.REDUCTION:
+            return not alignment.path and operand.shape == whole and node.shape == anchor.shape
+        if family is not Family.ELEMENTWISE:
+            return False
+        if node.shape == whole and not alignment.path:
+            return self.layout.innermost(node) == self.layout.innermost(anchor.operands[0])
+        return node.shape == operand.shape and self.layout.innermost(node) == self.layout.innermost(operand)
+
+    def _merge(self, group: Group, operand: Node, operands: list[Node]) -> None:
+        """Take over another open group of reductions over the same rows, as in E[x * x] - E[x] * E[x]."""
+        other = self.alignments[operand].group
+        if other is group or other.kind != "rows" or not other.is_open:
+            return
+        if any(self.alignments[x].path for x in operands if self.alignments[x].group is other):
+            return
+        rows, other_rows = ((g.anchor.shape, g.anchor.operands[0].shape) for g in (group, other))
+        if rows == other_rows and len(group.members) + len(other.members) < _MOST_MEMBERS:
+            for node in (*other.members, *other.views):
+                self.alignments[node] = Alignment(
+                    group, self.alignments[node].via, self.alignments[node].path
+                )
+            self.group_of |= dict.fromkeys(other.members, group)
+            group.members += other.members
+            group.views += other.views
+
+
+@dataclass(frozen=True)
+class _Site:
+    """One way in which a kernel reads a node. The node is computed once for each."""
+
+    group: Group
+    #: What changed the index on the way.
+    route: Hashable
+    is_broadcast: bool
+
+
+def _costs(graph: Graph, members: dict[Node, Group]) -> tuple[dict[Node, int], dict[Node, int]]:
+    """If nothing more were stored: each node's cost for one element, and the size of its largest source."""
+    costs: dict[Node, int] = {}
+    sources: dict[Node, int] = {}
+    for node in (*graph.inputs, *graph.weights, *graph.nodes):
+        if node in members or node.primitive in (primitives.placeholder, primitives.copy):
+            costs[node], sources[node] = 1, typical(node.count)
+            continue
+        is_free = is_view(node) or node.primitive.family is Family.SOURCE
+        own = 0 if is_free else 8 if node.primitive.name in _EXPENSIVE else 1
+        costs[node] = min(own + sum(costs[operand] for operand in set(node.operands)), _COST_TO_GENERATE + 1)
+        sources[node] = max((sources[operand] for operand in node.operands), default=0)
+    return costs, sources
+
+
+def _choose_stored(graph: Graph, group_of: dict[Node, Group]) -> set[Node]:
+    """The backward half. It adds the loop kernels to `group_of`."""
+    costs, sources = _costs(graph, group_of)
+    demanded = set(graph.outputs)
+    sites: dict[Node, set[_Site]] = {node: set() for node in costs}
+    depths = dict.fromkeys(costs, 0)
+    stored: set[Node] = set()
+
+    def is_worth_storing(node: Node) -> bool:
+        if is_view(node) or node.primitive.family is Family.SOURCE:
+            return False
+        if (
+            node.primitive is primitives.copy
+            or depths[node] > _MOST_INLINED_DEPTH
+            or len(sites[node]) > _MOST_SITES
+        ):
+            return True
+        if 8 * max(sources[node], 1) <= typical(node.count) and costs[node] <= _COST_TO_GENERATE:
+            return False
+        if any(site.is_broadcast for site in sites[node]):
+            return costs[node] > _COST_TO_BROADCAST
+        return len(sites[node]) > 1 and costs[node] > _COST_TO_REPEAT
+
+    for node in reversed(graph.nodes):
+        if node in group_of:
+            if node in demanded or any(site.group is not group_of[node] for site in sites[node]):
+                stored.add(node)
+        elif node in demanded or (sites[node] and is_worth_storing(node)):
+            stored.add(node)
+            group_of[node] = Group("loop", node, [node])
+        if node.primitive is packed_product:
+            demanded.update(map(memory_behind, node.operands))
+            continue
+        own = {_Site(group_of[node], None, False)} if node in group_of else sites[node]
+        for place, operand in enumerate(node.operands):
+            sites[operand].update(_through(site, node, place) for site in own)
+            depths[operand] = max(depths[operand], 1 if node in group_of else depths[node] + 1)
+    return stored
+
+
+def _through(site: _Site, node: Node, place: int) -> _Site:
+    """How a kernel that reads `node` at `site` reads one of its operands."""
+    operand, family = node.operands[place], node.primitive.family
+    if family is Family.REDUCTION or (family is Family.ELEMENTWISE and operand.shape == node.shape):
+        return site
+    # A pad or a join is larger than its operand without repeating any of it.
+    may_repeat = node.primitive not in (primitives.pad, primitives.concatenate, primitives.matmul)
+    repeats = may_repeat and typical(operand.count) < typical(node.count)
+    route = (site.route, operand.shape) if family is Family.ELEMENTWISE else (site.route, node, place)
+    return _Site(site.group, route, site.is_broadcast or repeats)

@@ -1,0 +1,215 @@
+"""From each fused group to the description of its kernel: its loops, and the terms inside them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rushlight import primitives
+from rushlight.compiler import indexing
+from rushlight.compiler.fusion import Group
+from rushlight.compiler.indexing import Position, unflatten, variable
+from rushlight.compiler.packed import product_loops
+from rushlight.compiler.passes.layout import row_stride
+from rushlight.compiler.term_building import StageFacts, TermBuilder
+from rushlight.core import expressions
+from rushlight.core.expressions import Index, Symbol, product
+from rushlight.core.graph import Node
+from rushlight.kernels.attention import AttentionNest
+from rushlight.kernels.frame import Nest
+from rushlight.kernels.loops import LoopNest
+from rushlight.kernels.microkernel import Microkernel
+from rushlight.kernels.products import ProductNest
+from rushlight.kernels.rows import RowNest
+from rushlight.kernels.target import Target
+from rushlight.kernels.terms import Product, Reduce, Store, Term, walk
+from rushlight.primitives import Family
+
+
+@dataclass(frozen=True)
+class Launch:
+    group: Group
+    nest: Nest
+    #: The tensors that the kernel's buffer numbers stand for, and the nodes that its checks do.
+    buffers: list[Node]
+    checks: list[Node]
+    computed: list[Node]
+
+
+def lower(group: Group, facts: StageFacts, target: Target) -> Launch:
+    nest, builder = _LOWERINGS[group.kind](group, facts, target)
+    return Launch(group, nest, builder.buffers, builder.checks, list(builder.computed))
+
+
+def _place(shape: Sequence[Index], runs: dict[str, list[int]]) -> tuple[dict[str, Symbol], Position]:
+    """One loop variable for each named run of axes, and the position that they stand for together."""
+    variables: dict[str, Symbol] = {}
+    position: list[Index] = [0] * len(shape)
+    for name, axes in runs.items():
+        sizes = [shape[axis] for axis in axes]
+        variables[name], flat = variable(name, product(sizes))
+        for axis, index in zip(axes, unflatten(flat, sizes)):
+            position[axis] = index
+    return variables, tuple(position)
+
+
+def _is_linear(stores: Sequence[Store], symbol: Symbol) -> bool:
+    indices = [index for term in walk(store.value for store in stores) for index in term.indices]
+    return all(
+        expressions.split_linear(index, symbol) for index in (*indices, *(store.offset for store in stores))
+    )
+
+
+def _widest(
+    axes: list[int], attempt: Callable[[int], tuple[LoopNest | RowNest, Symbol, TermBuilder]]
+) -> tuple[Nest, TermBuilder]:
+    """Put as many of the innermost axes across the lanes as every access can follow at one stride."""
+    nest, _, builder = attempt(1)
+    for count in range(2, len(axes) + 1):
+        wider, symbol, wider_builder = attempt(count)
+        if not _is_linear(wider.stores, symbol):
+            break
+        nest, builder = wider, wider_builder
+    return nest, builder
+
+
+def _loop(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    node = group.anchor
+    axes = indexing.significant(facts.layout.orders[node], node.shape)
+
+    def attempt(count: int) -> tuple[LoopNest, Symbol, TermBuilder]:
+        variables, position = _place(node.shape, {"row": axes[:-count], "column": axes[-count:]})
+        builder = TermBuilder(facts, group)
+        return (
+            LoopNest(variables["row"], variables["column"], (builder.store(node, position),)),
+            variables["column"],
+            builder,
+        )
+
+    return _widest(axes, attempt)
+
+
+def _aligned_position(node: Node, facts: StageFacts, position: Position) -> Position:
+    """A member's position, given that of the group's own loops."""
+    path = facts.fusion.alignments[node].path
+    position = indexing.broadcast_back(position, (path[0].operands[0] if path else node).shape)
+    for view in path:
+        if view.primitive is primitives.permute:
+            position = tuple(position[axis] for axis in view.attributes["axes"])
+        else:
+            position = indexing.reshaped(position, view.operands[0].shape, view.shape)
+    return position
+
+
+def _supply_reductions(
+    builder: TermBuilder, group: Group, over: Sequence[Symbol], position_in: Callable[[Node], Position]
+) -> None:
+    def reduce(node: Node) -> Term:
+        body = builder.term(node.operands[0], position_in(node.operands[0]))
+        return Reduce(node.dtype, node.primitive.name, frozenset(over), body)
+
+    for member in group.members:
+        if member.primitive.family is Family.REDUCTION:
+            builder.supplied[member] = functools.partial(reduce, member)
+
+
+def _rows(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    whole = group.anchor.operands[0]
+    axes = indexing.significant(facts.layout.orders[whole], whole.shape)
+    reduced = [axis for axis in axes if group.anchor.shape[axis] == 1]
+    kept = [axis for axis in axes if axis not in reduced]
+    is_along = axes[-1] in reduced
+
+    def attempt(count: int) -> tuple[RowNest, Symbol, TermBuilder]:
+        loops = [[axis] for axis in reduced]
+        if is_along:
+            loops, runs = [*loops[:-count], reduced[-count:]], {"row": kept}
+        else:
+            runs = {"row": kept[:-count], "column": kept[-count:]}
+        names = [f"reduced{number}" for number in range(len(loops))]
+        variables, position = _place(whole.shape, runs | dict(zip(names, loops)))
+        over = tuple(variables[name] for name in names)
+        builder = TermBuilder(facts, group)
+        _supply_reductions(builder, group, over, lambda _: position)
+        stores = tuple(
+            builder.store(node, _aligned_position(node, facts, position)) for node in group.outputs
+        )
+        column = variables.get("column")
+        return RowNest(variables["row"], column, over, stores), column or over[-1], builder
+
+    return _widest(reduced if is_along else kept, attempt)
+
+
+def _product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    node, loops, builder = group.anchor, product_loops(group.anchor), TermBuilder(facts, group)
+    (left, panels), orders = node.operands, facts.layout.orders
+    rows = indexing.address_of(left, loops.left_position, orders)
+    stride = row_stride(rows.offset, rows.margins, loops.step)
+    assert stride is not None, "the layout pass copies rows that cannot be read in place"
+    right = indexing.address_of(
+        panels, indexing.broadcast_back((*loops.batch_position, 0, 0, 0), panels.shape), orders
+    )
+    result = Product(node.dtype, (loops.row.expression, loops.column.expression))
+    builder.supplied[node] = lambda: result
+    tile_rows, tile_vectors = node.attributes["tile"]
+    nest = ProductNest(
+        Microkernel(node.dtype, tile_rows, tile_vectors, target.lanes(node.dtype), contiguous=stride == 1),
+        loops.batch,
+        loops.row,
+        loops.column,
+        loops.tap,
+        depth=left.shape[-1],
+        left_buffer=builder.buffer(rows.base),
+        left_offset=expressions.substitute(rows.offset, {loops.step: 0}),
+        left_stride=stride,
+        left_margins=rows.margins,
+        right_buffer=builder.buffer(right.base),
+        right_offset=right.offset,
+        product=result,
+        stores=tuple(
+            builder.store(x, _aligned_position(x, facts, loops.result_position)) for x in group.outputs
+        ),
+    )
+    return nest, builder
+
+
+def _attention(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    assert group.attention is not None
+    scores, mixed, builder = group.attention.scores, group.attention.mixed, TermBuilder(facts, group)
+    (queries, keys), (weights, values) = scores.operands, mixed.operands
+    batch, batch_at = variable("batch", product(mixed.shape[:-2]))
+    query, query_at = variable("query", scores.shape[-2])
+    key, key_at = variable("key", scores.shape[-1])
+    feature, feature_at = variable("feature", queries.shape[-1])
+    channel, channel_at = variable("channel", mixed.shape[-1])
+
+    def at(node: Node, *last: Index) -> Position:
+        return (*unflatten(batch_at, node.shape[:-2]), *last)
+
+    def operand(node: Node, position: Position) -> Term:
+        return builder.term(node, indexing.broadcast_back(position, node.shape))
+
+    score = Product(scores.dtype, (query.expression, key.expression))
+    result = Product(mixed.dtype, (query.expression, channel.expression))
+    builder.supplied |= {scores: lambda: score, mixed: lambda: result}
+    _supply_reductions(builder, group, [key], lambda node: at(node, query_at, key_at))
+    nest = AttentionNest(
+        Microkernel(mixed.dtype, *target.attention_tile, target.lanes(mixed.dtype), contiguous=True),
+        batch,
+        query,
+        key,
+        feature,
+        channel,
+        queries=operand(queries, at(scores, query_at, feature_at)),
+        keys=operand(keys, at(scores, feature_at, key_at)),
+        values=operand(values, at(mixed, key_at, channel_at)),
+        scores=score,
+        weights=builder.term(weights, at(weights, query_at, key_at)),
+        mixed=result,
+        stores=(builder.store(mixed, at(mixed, query_at, channel_at)),),
+    )
+    return nest, builder
+
+
+_LOWERINGS = {"loop": _loop, "rows": _rows, "product": _product, "attention": _attention}

@@ -1,0 +1,59 @@
+"""The primitives that exist only inside the compiler, once contractions have been packed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from rushlight.compiler.indexing import Position, unflatten, variable
+from rushlight.core.expressions import Symbol, product
+from rushlight.core.graph import Node
+from rushlight.primitives import Family, Primitive
+
+
+def _only_compiled(*_: Any, **__: Any) -> NoReturn:
+    raise AssertionError("this primitive has no definition outside generated code")
+
+
+#: (*batch, *rows, *taps, depth) times the panels (*batch, panels, taps * depth, width) gives
+#: (*batch, *rows, columns), stored in `order`. `batch_rank` says where the rows begin.
+packed_product = Primitive("packed_product", Family.CONTRACTION, _only_compiled, _only_compiled)
+
+#: The operand, copied into `order` unless that order's innermost axis is contiguous already.
+prefer_order = Primitive("prefer_order", Family.ELEMENTWISE, _only_compiled, _only_compiled)
+
+
+@dataclass(frozen=True)
+class ProductLoops:
+    """The loop variables of a packed product, and the positions that they stand for."""
+
+    batch: Symbol
+    row: Symbol
+    tap: Symbol
+    step: Symbol
+    column: Symbol
+    batch_position: Position
+    left_position: Position
+    result_position: Position
+
+
+def product_loops(node: Node) -> ProductLoops:
+    left, batch_rank = node.operands[0], node.attributes["batch_rank"]
+    shapes = node.shape[:batch_rank], node.shape[batch_rank:-1], left.shape[node.rank - 1 : -1]
+    variables = [variable(name, product(shape)) for name, shape in zip(("batch", "row", "tap"), shapes)]
+    batch_at, row_at, tap_at = (unflatten(index, shape) for (_, index), shape in zip(variables, shapes))
+    (step, step_at), (column, column_at) = (
+        variable("step", left.shape[-1]),
+        variable("column", node.shape[-1]),
+    )
+    batch, row, tap = (symbol for symbol, _ in variables)
+    return ProductLoops(
+        batch,
+        row,
+        tap,
+        step,
+        column,
+        batch_at,
+        (*batch_at, *row_at, *tap_at, step_at),
+        (*batch_at, *row_at, column_at),
+    )

@@ -1,0 +1,1 @@
+"""Graph-to-graph passes, one for each file."""

@@ -1,0 +1,35 @@
+"""Take the work on weights and constants out of a stage, to be done once."""
+
+from __future__ import annotations
+
+from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.analysis import static_nodes
+from rushlight.core.graph import Graph, Node
+
+
+def extract_weights(graph: Graph) -> tuple[Graph, list[Node]]:
+    """A graph whose weights are ready to use, and for each the old node that computes it."""
+    static = static_nodes(graph)
+    placeholders: dict[Node, Node] = {}
+    stand_ins: dict[Node, Node] = {}
+    for node in graph.nodes:
+        for operand in () if node in static else node.operands:
+            if operand in static and operand not in stand_ins and building.scalar_value(operand) is None:
+                # What is prepared is stored row-major, so a copy in another order is a transposed weight.
+                is_copy = operand.primitive is primitives.copy
+                order = operand.attributes["order"] if is_copy else tuple(range(operand.rank))
+                source = building.permute(operand.operands[0], order) if is_copy else operand
+                placeholder = placeholders.setdefault(source, building.placeholder_for(source))
+                stand_ins[operand] = building.permute(placeholder, building.inverse(order))
+
+    def rule(original: Node, node: Node) -> Node:
+        if original in static:
+            return original
+        return node.with_operands(
+            stand_ins.get(old, new) for old, new in zip(original.operands, node.operands)
+        )
+
+    weights = list(placeholders.values())
+    result = Graph(graph.inputs, [*graph.weights, *weights], graph.nodes, graph.outputs).rewrite(rule)
+    return Graph(result.inputs, weights, result.nodes, result.outputs), list(placeholders)

@@ -1,0 +1,155 @@
+"""Choose the order in memory that each tensor has if it is stored, and insert the copies that takes.
+
+A convolution's result is channels-last, and everything after it follows suit until something needs
+another order. Views are never stored: where one must be, it gets a copy.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.analysis import is_view, sole_user
+from rushlight.compiler.indexing import Order, address_of, reshape_groups, significant, variable
+from rushlight.compiler.packed import packed_product, prefer_order, product_loops
+from rushlight.core.expressions import Index, Symbol, split_linear, symbols_of
+from rushlight.core.graph import Graph, Node
+from rushlight.primitives import Family
+
+# Each view on top of another can double the size of an index expression.
+_MOST_STACKED_VIEWS = 8
+
+
+@dataclass
+class Layout:
+    orders: dict[Node, Order] = field(default_factory=dict)
+    #: Reshapes that no order of their axes describes, such as flattening a channels-last image.
+    scrambled: set[Node] = field(default_factory=set)
+
+    def innermost(self, node: Node) -> int | None:
+        return next(reversed(significant(self.orders[node], node.shape)), None)
+
+    def has_order(self, node: Node, order: Order) -> bool:
+        return significant(self.orders[node], node.shape) == significant(order, node.shape)
+
+
+def row_stride(offset: Index, margins: tuple[Index, ...], step: Symbol) -> Index | None:
+    """The distance between a row's elements, if the microkernel can read the row in place."""
+    if step.extent == 1:
+        return 1
+    parts = split_linear(offset, step)
+    if parts is None or any(step in symbols_of(margin) for margin in margins):
+        return None
+    is_fixed = all(symbol.extent is None for symbol in symbols_of(parts[0]))
+    # The row that stands for padding is contiguous.
+    return parts[0] if is_fixed and (parts[0] == 1 or not margins) else None
+
+
+def choose_layout(graph: Graph) -> tuple[Graph, Layout]:
+    chooser = _Chooser(graph)
+    graph = graph.rewrite(chooser.place)
+    outputs: list[Node] = []
+    for output in graph.outputs:
+        is_own = (
+            not is_view(output) and output.primitive.family is not Family.SOURCE and output not in outputs
+        )
+        is_ready = is_own and chooser.layout.has_order(output, tuple(range(output.rank)))
+        outputs.append(output if is_ready else chooser.copy(output))
+    return graph.with_outputs(outputs), chooser.layout
+
+
+class _Chooser:
+    def __init__(self, graph: Graph) -> None:
+        self.layout = Layout({node: tuple(range(node.rank)) for node in (*graph.inputs, *graph.weights)})
+        self._orders = self.layout.orders
+        self._users, self._outputs = graph.users(), graph.outputs
+        #: Nodes whose order comes from a contraction, which can store in no other.
+        self._firm: set[Node] = set()
+        self._stacked: dict[Node, int] = {}
+
+    def copy(self, node: Node, order: Order | None = None) -> Node:
+        result = building.copy(node, order)
+        self._orders[result] = result.attributes["order"]
+        return result
+
+    def place(self, original: Node, node: Node) -> Node:
+        if node.primitive is prefer_order:
+            return self._preferring(node.operands[0], node.attributes["order"])
+        if node.primitive is packed_product:
+            node = self._with_readable_rows(node)
+        if is_view(node):
+            if self._stacked.get(node.operands[0], 0) >= _MOST_STACKED_VIEWS:
+                node = node.with_operands([self.copy(node.operands[0], self._orders[node.operands[0]])])
+            self._stacked[node] = self._stacked.get(node.operands[0], 0) + 1
+        if node.primitive.family is Family.CONTRACTION:
+            self._firm.add(node)
+            self._orders[node] = self._contraction_order(original)
+        else:
+            self._orders[node] = self._inherited_order(node)
+        return node
+
+    def _preferring(self, node: Node, order: Order) -> Node:
+        variables = [variable(f"axis{axis}", size) for axis, size in enumerate(node.shape)]
+        address = address_of(node, [index for _, index in variables], self._orders)
+        is_contiguous = row_stride(address.offset, address.margins, variables[order[-1]][0]) == 1
+        return node if is_contiguous else self.copy(node, order)
+
+    def _with_readable_rows(self, node: Node) -> Node:
+        (left, panels), loops = node.operands, product_loops(node)
+        address = address_of(left, loops.left_position, self._orders)
+        if row_stride(address.offset, address.margins, loops.step) is not None:
+            return node
+        return node.with_operands([self.copy(left), panels])
+
+    def _contraction_order(self, node: Node) -> Order:
+        """Rows may be stored anywhere, so store them where a transpose that follows wants them."""
+        order = node.attributes.get("order", tuple(range(node.rank)))
+        user = sole_user(node, self._users, self._outputs)
+        if order != tuple(range(node.rank)) or user is None or user.primitive is not primitives.permute:
+            return order
+        return user.attributes["axes"] if user.attributes["axes"][-1] == node.rank - 1 else order
+
+    def _inherited_order(self, node: Node) -> Order:
+        default = tuple(range(node.rank))
+        if node.primitive is primitives.copy:
+            return node.attributes["order"]
+        if node.primitive.family is Family.ELEMENTWISE:
+            sources = [operand for operand in node.operands if operand.shape == node.shape]
+        elif node.primitive is primitives.gather:
+            sources = [operand for operand in node.operands[:1] if operand.rank == node.rank]
+        else:
+            sources = list(node.operands)
+        # A broadcast has no layout worth following.
+        sources = [source for source in sources if source.primitive is not primitives.expand]
+        if not sources:
+            return default
+        source = max(sources, key=self._firm.__contains__)
+        if source in self._firm:
+            self._firm.add(node)
+        order = self._orders[source]
+        if node.primitive is primitives.reshape:
+            return self._reshaped_order(node)
+        if node.primitive is primitives.permute:
+            return tuple(node.attributes["axes"].index(axis) for axis in order)
+        if node.primitive is primitives.windows:
+            return (*range(source.rank, node.rank), *order)
+        return order if source.rank == node.rank else default
+
+    def _reshaped_order(self, node: Node) -> Order:
+        source = node.operands[0]
+        memory = significant(self._orders[source], source.shape)
+        runs = []
+        for old_axes, new_axes in reshape_groups(source.shape, node.shape):
+            start = memory.index(old_axes[0]) if old_axes else 0
+            if memory[start : start + len(old_axes)] != old_axes:
+                self.layout.scrambled.add(node)
+                self._firm.discard(node)
+                return tuple(range(node.rank))
+            runs.append((start, new_axes))
+        # An axis of size 1 goes just outside the next one, as it would in row-major order.
+        order = [axis for _, axes in sorted(runs) for axis in axes]
+        for axis in reversed(range(node.rank)):
+            if node.shape[axis] == 1:
+                order.insert(order.index(axis + 1) if axis + 1 < node.rank else len(order), axis)
+        return tuple(order)

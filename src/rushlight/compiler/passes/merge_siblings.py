@@ -1,0 +1,36 @@
+"""Merge matmuls of one input by different weights, such as attention's three, into one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.analysis import static_nodes
+from rushlight.core.graph import Graph, Node
+
+
+def merge_siblings(graph: Graph) -> Graph:
+    static = static_nodes(graph)
+    families: dict[Node, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        if node.primitive is primitives.matmul and node not in static:
+            x, weight = node.operands
+            if weight in static and weight.rank == 2:
+                families[x].append(node)
+    parts: dict[Node, Node] = {}
+
+    def rule(original: Node, node: Node) -> Node:
+        siblings = families.get(original.operands[0], []) if original.operands else []
+        if len(siblings) > 1 and original is siblings[0]:
+            weights = building.concatenate([sibling.operands[1] for sibling in siblings], axis=1)
+            shape = (*node.shape[:-1], weights.shape[1])
+            merged = Node(primitives.matmul, (node.operands[0], weights), {}, shape, node.dtype, node.origin)
+            start = 0
+            for sibling in siblings:
+                parts[sibling] = building.narrow(merged, merged.rank - 1, start, sibling.shape[-1])
+                parts[sibling].origin = sibling.origin
+                start += building.typical(sibling.shape[-1])
+        return parts.get(original, node)
+
+    return graph.rewrite(rule)

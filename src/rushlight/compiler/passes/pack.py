@@ -1,0 +1,127 @@
+"""Rewrite matmuls and convolutions for the microkernel.
+
+Packing is spelled with ordinary views and a copy. So constant weights are packed once, with the
+other work on weights, and any other operand by an elementwise kernel that fuses what came before.
+A convolution is the product of its windows, which are never stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.analysis import static_nodes
+from rushlight.compiler.attention import find_attention
+from rushlight.compiler.packed import packed_product, prefer_order
+from rushlight.core.expressions import Index, ceil_divide, product
+from rushlight.core.graph import Graph, Node
+from rushlight.kernels.target import Target
+
+# With fewer channels than this, a tap is too little work: each line of the window becomes one.
+_FEW_CHANNELS = 16
+
+
+def pack(graph: Graph, target: Target) -> Graph:
+    untouched = static_nodes(graph)
+    for attention in find_attention(graph):
+        untouched |= {attention.scores, attention.mixed}
+
+    def rule(original: Node, node: Node) -> Node:
+        if node.primitive is primitives.matmul and original not in untouched:
+            return _matmul(node, target)
+        if node.primitive is primitives.convolution and original not in untouched:
+            return _convolution(node, target)
+        return node
+
+    return graph.rewrite(rule)
+
+
+def _choose_tile(columns: Index, lanes: int, target: Target) -> tuple[int, int]:
+    """The tile that does the least work, counting the columns that pad the last panel."""
+
+    def cost(tile: tuple[int, int]) -> float:
+        rows, vectors = tile
+        padded = building.typical(ceil_divide(columns, vectors * lanes)) * vectors
+        # A tile with fewer sums spends more of its time on loads.
+        return padded * (1 + 0.5 * (rows + vectors) / (rows * vectors))
+
+    return min(target.tiles, key=cost) if isinstance(columns, int) else target.tiles[0]
+
+
+def _product(
+    node: Node, left: Node, right: Node, shape: Sequence[Index], order: Sequence[int], target: Target
+) -> Node:
+    """`right` is (*batch, taps * depth, columns)."""
+    *batch, depth, columns = right.shape
+    lanes, rank = target.lanes(node.dtype), len(batch)
+    tile = _choose_tile(columns, lanes, target)
+    width = tile[1] * lanes
+    count = ceil_divide(columns, width)
+    strips = building.reshape(
+        building.pad_with_zeros(right, [0], [count * width - columns]), (*batch, depth, count, width)
+    )
+    panels = building.copy(building.permute(strips, (*range(rank), rank + 1, rank, rank + 2)))
+    attributes = {"batch_rank": rank, "tile": tile, "order": tuple(order)}
+    return Node(packed_product, (left, panels), attributes, tuple(shape), node.dtype, node.origin)
+
+
+def _matmul(node: Node, target: Target) -> Node:
+    left, right = node.operands
+    left = building.expand(left, (*node.shape[:-1], left.shape[-1]))
+    # The last batch axes, as far as the right side is the same along them, are just more rows.
+    batch = [*[1] * (node.rank - right.rank), *right.shape[:-2]]
+    while batch and batch[-1] == 1:
+        batch.pop()
+    return _product(
+        node, left, building.reshape(right, (*batch, *right.shape[-2:])), node.shape, range(node.rank), target
+    )
+
+
+def _convolution(node: Node, target: Target) -> Node:
+    (x, weight), attributes, rank = node.operands, node.attributes, node.rank - 2
+    groups, (batch, filters, *places), (_, channels, *window) = attributes["groups"], node.shape, weight.shape
+    channels_last = (0, *range(2, rank + 2), 1)
+    joins_lines = (
+        groups == 1 and building.typical(channels) < _FEW_CHANNELS and attributes["dilations"][-1] == 1
+    )
+    if joins_lines:
+        padded = building.copy(
+            building.pad_with_zeros(x, attributes["before"], attributes["after"]), channels_last
+        )
+    else:
+        x = building.derive(prefer_order, [x], x.shape, order=channels_last)
+        padded = building.pad_with_zeros(x, attributes["before"], attributes["after"])
+    sliding = {
+        "window": tuple(window),
+        "strides": attributes["strides"],
+        "dilations": attributes["dilations"],
+    }
+    windows = building.derive(primitives.windows, [padded], (batch, x.shape[1], *places, *window), **sliding)
+    if channels == 1 and filters == groups > 1:
+        return _depthwise(node, windows, weight)
+
+    grouped = building.reshape(windows, (batch, groups, channels, *places, *window))
+    left = building.permute(grouped, (1, 0, *range(3, 2 * rank + 3), 2))
+    if joins_lines:
+        left = building.reshape(left, (*left.shape[:-2], window[-1] * channels))
+    by_group = building.reshape(weight, (groups, filters // groups, channels, *window))
+    right = building.permute(by_group, (0, *range(3, rank + 3), 2, 1))
+    right = building.reshape(right, (groups, product(window) * channels, filters // groups))
+    shape, order = (groups, batch, *places, filters // groups), (*range(1, rank + 2), 0, rank + 2)
+    result = _product(node, left, right, shape, order, target)
+    return building.reshape(building.permute(result, (1, 0, rank + 2, *range(2, rank + 2))), node.shape)
+
+
+def _depthwise(node: Node, windows: Node, weight: Node) -> Node:
+    """With one channel in each group there is no matrix: it is a weighted pool, across the channels."""
+    rank = node.rank - 2
+    weight = building.reshape(weight, (1, node.shape[1], *[1] * rank, *weight.shape[2:]))
+    weight = building.copy(weight, (0, *range(2, weight.rank), 1))
+    weighted = Node(primitives.multiply, (windows, weight), {}, windows.shape, node.dtype, node.origin)
+    axes = tuple(range(node.rank, windows.rank))
+    if all(size == 1 for size in windows.shape[node.rank :]):
+        return building.reshape(weighted, node.shape)
+    return building.reshape(
+        building.derive(primitives.reduce_sum, [weighted], (*node.shape, *[1] * rank), axes=axes), node.shape
+    )

@@ -1,0 +1,177 @@
+"""Inline compositions, fold small constants, share equal nodes and apply identities.
+
+Each identity holds for every input of its dtype: `x * 0` stays, since `x` may be NaN, and so does
+`x + 0.0`, since `x` may be -0.0.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.analysis import exact_nodes
+from rushlight.compiler.building import scalar_value
+from rushlight.core import dtypes
+from rushlight.core.graph import Graph, Node
+from rushlight.primitives import Family, Primitive
+from rushlight.primitives.evaluation import run_reference
+from rushlight.primitives.reductions import identity
+
+# Larger constants are folded with the weights, and compared by identity.
+_SMALL_CONSTANT = 256
+
+
+def simplify(graph: Graph) -> Graph:
+    graph = graph.rewrite(lambda _, node: node.operands[0] if node.primitive in _TRANSPARENT else node)
+    exact = exact_nodes(graph)
+    return share(graph.rewrite(lambda original, node: _simplified(node, exact=original in exact)))
+
+
+# The compiler chooses layouts itself, so a copy means nothing to it.
+_TRANSPARENT = (primitives.composition, primitives.copy)
+
+
+def share(graph: Graph) -> Graph:
+    """Common subexpression elimination."""
+    seen: dict[Hashable, Node] = {}
+
+    def rule(_: Node, node: Node) -> Node:
+        attributes = tuple((name, _key(value)) for name, value in node.attributes.items())
+        return seen.setdefault((node.primitive, node.operands, attributes), node)
+
+    return graph.rewrite(rule)
+
+
+def _key(attribute: Hashable) -> Hashable:
+    if not isinstance(attribute, np.ndarray):
+        return attribute
+    if attribute.size > _SMALL_CONSTANT:
+        return id(attribute)
+    return attribute.dtype, attribute.shape, attribute.tobytes()
+
+
+def _simplified(node: Node, *, exact: bool) -> Node:
+    if node.primitive.has_effect:
+        return node
+    if 0 in node.shape:
+        return building.expand(building.scalar(0, node.dtype), node.shape)
+    node = _folded(node)
+    if node.primitive.family is Family.ELEMENTWISE:
+        operands = [x.operands[0] if x.primitive is primitives.expand else x for x in node.operands]
+        if tuple(operands) != node.operands:
+            # Compute first and broadcast after, on fewer elements.
+            shape = building.elementwise(node.primitive, *operands).shape
+            smaller = Node(node.primitive, tuple(operands), node.attributes, shape, node.dtype, node.origin)
+            return building.expand(_simplified(smaller, exact=exact), node.shape)
+    if node.primitive is primitives.power:
+        return _power(node, exact=exact) or node
+    rule = _reduction if node.primitive.family is Family.REDUCTION else _RULES.get(node.primitive)
+    return (rule and rule(node)) or node
+
+
+def _folded(node: Node) -> Node:
+    """The node as a constant if it is a small one, and as a fill if its elements are all equal."""
+    if node.symbols or not all(operand.primitive is primitives.constant for operand in node.operands):
+        return node
+    if node.primitive is primitives.constant:
+        value = node.attributes["value"]
+    elif node.primitive is not primitives.expand and building.typical(node.count) <= _SMALL_CONSTANT:
+        arrays = [operand.attributes["value"] for operand in node.operands]
+        value = run_reference(node.primitive, arrays, node.attributes, {}, node.origin)
+    else:
+        return node
+    if 1 < value.size <= _SMALL_CONSTANT and value.tobytes() == value.flat[:1].tobytes() * value.size:
+        return building.expand(building.scalar(value.flat[0], node.dtype), node.shape)
+    return Node(primitives.constant, (), {"value": value}, node.shape, node.dtype, node.origin)
+
+
+def _unchanged(node: Node) -> Node | None:
+    return node.operands[0] if node.shape == node.operands[0].shape else None
+
+
+def _slice(node: Node) -> Node | None:
+    return _unchanged(node) if all(step == 1 for step in node.attributes["steps"]) else None
+
+
+def _pad(node: Node) -> Node | None:
+    return building.expand(node.operands[1], node.shape) if 0 in node.operands[0].shape else _unchanged(node)
+
+
+def _concatenate(node: Node) -> Node | None:
+    parts = [part for part in node.operands if part.shape[node.attributes["axis"]] != 0]
+    return parts[0] if len(parts) == 1 else node.with_operands(parts)
+
+
+def _reduction(node: Node) -> Node | None:
+    if 0 in node.operands[0].shape:
+        neutral = identity(node.primitive.name, node.dtype)
+        return building.expand(building.scalar(neutral, node.dtype), node.shape)
+    return _unchanged(node)
+
+
+def _contraction(node: Node) -> Node | None:
+    is_empty_sum = 0 in node.operands[1].shape
+    return building.expand(building.scalar(0, node.dtype), node.shape) if is_empty_sum else None
+
+
+def _without_neutral(node: Node, neutral: int, sides: tuple[int, ...]) -> Node | None:
+    for side in sides:
+        if not node.dtype.is_complex and scalar_value(node.operands[side]) == neutral:
+            return building.expand(node.operands[1 - side], node.shape)
+    return None
+
+
+def _divide(node: Node) -> Node | None:
+    divisor = scalar_value(node.operands[1])
+    if node.dtype not in (dtypes.float32, dtypes.float64) or divisor is None:
+        return None
+    mantissa, exponent = math.frexp(divisor)
+    if abs(mantissa) != 0.5 or abs(exponent) > 100:
+        return None
+    # The reciprocal of a power of two is exact.
+    scaled = building.elementwise(
+        primitives.multiply, node.operands[0], building.scalar(1 / divisor, node.dtype)
+    )
+    scaled.origin = node.origin
+    return building.expand(_RULES[primitives.multiply](scaled) or scaled, node.shape)
+
+
+def _power(node: Node, *, exact: bool) -> Node | None:
+    base, exponent = node.operands[0], scalar_value(node.operands[1])
+    # A square is rounded once, like the power itself. Higher powers are rounded twice.
+    may_round_twice = not exact and node.dtype.bits >= 32
+    if node.dtype.is_complex or exponent not in ((1, 2, 3, 4) if may_round_twice else (1, 2)):
+        return None
+
+    def times(left: Node, right: Node) -> Node:
+        return Node(primitives.multiply, (left, right), {}, base.shape, node.dtype, node.origin)
+
+    square = times(base, base)
+    powers = {1: base, 2: square, 3: times(square, base), 4: times(square, square)}
+    return building.expand(powers[exponent], node.shape)
+
+
+def _where(node: Node) -> Node | None:
+    condition = scalar_value(node.operands[0])
+    return None if condition is None else building.expand(node.operands[1 if condition else 2], node.shape)
+
+
+_RULES: dict[Primitive, Callable[[Node], Node | None]] = {
+    primitives.reshape: lambda node: building.reshape(node.operands[0], node.shape),
+    primitives.permute: lambda node: building.permute(node.operands[0], node.attributes["axes"]),
+    primitives.expand: lambda node: building.expand(node.operands[0], node.shape),
+    primitives.slice: _slice,
+    primitives.pad: _pad,
+    primitives.concatenate: _concatenate,
+    primitives.matmul: _contraction,
+    primitives.convolution: _contraction,
+    primitives.cast: lambda node: node.operands[0] if node.dtype is node.operands[0].dtype else None,
+    primitives.add: lambda node: _without_neutral(node, 0, (0, 1)) if node.dtype.is_integer else None,
+    primitives.multiply: lambda node: _without_neutral(node, 1, (0, 1)),
+    primitives.divide: _divide,
+    primitives.where: _where,
+}

@@ -1,0 +1,143 @@
+"""The passes in order, and the assembly of their results into a program."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from rushlight import primitives
+from rushlight.compiler.emission import native_code
+from rushlight.compiler.observation import Dump, current_observer
+from rushlight.compiler.passes.extract_weights import extract_weights
+from rushlight.compiler.passes.fold_scales import fold_scales
+from rushlight.compiler.passes.merge_siblings import merge_siblings
+from rushlight.compiler.passes.pack import pack
+from rushlight.compiler.passes.simplify import share, simplify
+from rushlight.compiler.passes.widen import widen
+from rushlight.compiler.stages import Section, split_stages, with_own_outputs
+from rushlight.core.errors import UnsupportedError
+from rushlight.core.expressions import Symbol, symbols_of
+from rushlight.core.graph import Graph, Node
+from rushlight.core.guards import Guard
+from rushlight.kernels.target import Target
+from rushlight.runtime.program import HostStage, NativeStage, Program
+
+_Stage = TypeVar("_Stage", HostStage, NativeStage | HostStage)
+
+
+def compile_graph(graph: Graph, target: Target, *, strict: bool = False) -> Program:
+    dump = Dump()
+    dump("traced.txt", graph.__str__)
+    current_observer().step("Simplifying")
+    for step in (simplify, widen, fold_scales, merge_siblings, with_own_outputs):
+        graph = step(graph)
+        dump(f"{step.__name__}.txt", graph.__str__)
+    steps = split_stages(graph)
+    if strict:
+        _refuse_host_work([step for step in steps if isinstance(step, Node)])
+    assembler = _Assembler(graph)
+    for stage in steps:
+        if isinstance(stage, Node):
+            assembler.add_host(stage)
+        else:
+            assembler.add_native(stage, target, dump)
+    return assembler.finish()
+
+
+def _refuse_host_work(nodes: Sequence[Node]) -> None:
+    lines = [
+        f"\n  {node.primitive.name} giving {node.type_text}" + (f" in {node.origin}" if node.origin else "")
+        for node in nodes
+        if node.primitive is not primitives.read_size
+    ]
+    if lines:
+        raise UnsupportedError(
+            f"strict=True, but these operations would run outside generated code:{''.join(lines)}"
+        )
+
+
+class _Assembler:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._registers = {node: number for number, node in enumerate((*graph.inputs, *graph.weights))}
+        #: Those made in the preparation are numbered apart: a node may be both there and in a stage.
+        self._static = {node: self._registers[node] for node in graph.weights}
+        self._count = len(self._registers)
+        self._prepared: dict[Node, None] = {}
+        self._stages: list[NativeStage | HostStage] = []
+        self._bound = {symbol for node in graph.inputs for symbol in node.symbols}
+        self._unchecked = list(graph.guards)
+        self._entry_guards = self._checkable_guards()
+
+    def _new_register(self, table: dict[Node, int], node: Node) -> int:
+        if node not in table:
+            table[node], self._count = self._count, self._count + 1
+        return table[node]
+
+    def _read(self, nodes: Iterable[Node]) -> tuple[int, ...]:
+        """What no stage has made depends on the weights alone."""
+        registers = []
+        for node in nodes:
+            if node in self._static or node not in self._registers:
+                self._prepared[node] = None
+                registers.append(self._new_register(self._static, node))
+            else:
+                registers.append(self._registers[node])
+        return tuple(registers)
+
+    def _checkable_guards(self, newly_bound: Symbol | None = None) -> tuple[Guard, ...]:
+        self._bound.update(filter(None, [newly_bound]))
+        ready = tuple(guard for guard in self._unchecked if symbols_of(guard.difference) <= self._bound)
+        self._unchecked = [guard for guard in self._unchecked if guard not in ready]
+        return ready
+
+    def add_host(self, node: Node) -> None:
+        guards = (
+            self._checkable_guards(node.attributes["symbol"])
+            if node.primitive is primitives.read_size
+            else ()
+        )
+        inputs, output = self._read(node.operands), self._new_register(self._registers, node)
+        self._stages.append(HostStage(node.primitive, node.attributes, inputs, output, node.origin, guards))
+
+    def add_native(self, section: Section, target: Target, dump: Dump) -> None:
+        graph = share(pack(section.graph, target))
+        dump("pack.txt", graph.__str__)
+        graph, sources = extract_weights(graph)
+        dump("extract_weights.txt", graph.__str__)
+        inputs, prepared = self._read(section.reads), self._read(sources)
+        outputs = tuple(self._new_register(self._registers, node) for node in section.writes)
+        self._stages.append(NativeStage(native_code(graph, target, dump), inputs, prepared, outputs))
+
+    def finish(self) -> Program:
+        graph = self._graph
+        preparation = [
+            HostStage(
+                node.primitive,
+                node.attributes,
+                tuple(self._static[operand] for operand in node.operands),
+                self._new_register(self._static, node),
+                node.origin,
+            )
+            for node in Graph([], graph.weights, [], []).with_outputs(list(self._prepared)).nodes
+        ]
+        prepared = {self._static[node]: (node.shape, node.dtype) for node in self._prepared}
+        outputs = tuple(self._registers[node] for node in graph.outputs)
+        return Program(
+            tuple((node.shape, node.dtype) for node in graph.inputs),
+            self._entry_guards,
+            self._count,
+            _with_frees(preparation, kept=prepared),
+            prepared,
+            _with_frees(self._stages, kept=outputs),
+            outputs,
+        )
+
+
+def _with_frees(stages: Sequence[_Stage], kept: Collection[int]) -> tuple[_Stage, ...]:
+    last_use = {register: stage for stage in stages for register in stage.inputs if register not in kept}
+    return tuple(
+        replace(stage, frees=tuple(register for register in stage.inputs if last_use.get(register) is stage))
+        for stage in stages
+    )

@@ -1,0 +1,209 @@
+"""`compile`: trace a function once for each kind of input, and run its program from then on."""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rushlight.compiler.explanation import explain
+from rushlight.compiler.observation import current_observer
+from rushlight.compiler.pipeline import compile_graph
+from rushlight.core import sizes
+from rushlight.core.devices import Device
+from rushlight.core.dtypes import Array
+from rushlight.core.errors import InputError, UnsupportedError
+from rushlight.eager import structures
+from rushlight.eager.state import state
+from rushlight.eager.structures import Structure
+from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.tracing import Trace
+from rushlight.kernels.target import host_target
+from rushlight.runtime import threads
+from rushlight.runtime.executable import Executable, Prepared
+
+AxisNames = Mapping[int, str | None] | Sequence[str | None] | None
+DynamicShapes = Mapping[str, AxisNames] | Sequence[AxisNames] | None
+
+
+@dataclass
+class Stats:
+    #: How often the function was traced, and its program built or fetched from the disk cache.
+    compilations: int = 0
+
+
+class _Variant:
+    """One program, and the tensors outside the function that it reads."""
+
+    def __init__(
+        self, trace: Trace, executable: Executable, results: Structure, devices: list[Device]
+    ) -> None:
+        self.executable = executable
+        self.hints = trace.environment.hints
+        self.results = results
+        self.devices = devices
+        self._weights = trace.captured
+        self._types = [(weight._data.shape, weight.dtype) for weight in self._weights]
+        self._state: tuple[list[Any], list[Array], Prepared] | None = None
+
+    def prepared(self) -> Prepared | None:
+        """The packed weights, made again if any has changed. None if one no longer fits the program."""
+        stamp = [(id(weight._data), weight._version.count) for weight in self._weights]
+        current = self._state
+        if current is None or current[0] != stamp:
+            if self._types != [(weight._data.shape, weight.dtype) for weight in self._weights]:
+                return None
+            # Holding the arrays keeps their ids from being reused.
+            arrays = [weight._data for weight in self._weights]
+            current = self._state = stamp, arrays, self.executable.prepare(arrays)
+        return current[2]
+
+
+class Compiled:
+    """What `compile` returns. Call it as you would the function. Many threads may do so at once."""
+
+    def __init__(self, function: Callable[..., Any], dynamic_shapes: DynamicShapes, *, strict: bool) -> None:
+        self.stats = Stats()
+        self._function = function
+        self._dynamic_shapes = dynamic_shapes
+        self._strict = strict
+        self._target = host_target()
+        #: None follows `set_num_threads`.
+        self._threads: int | None = None
+        self._variants: dict[Any, list[_Variant]] = {}
+        #: The sizes of the first call with each signature. None marks an axis since seen to change.
+        self._seen: dict[Any, list[list[int | None]]] = {}
+        self._compiling = threading.RLock()
+        self._bind_inputs = getattr(function, "_bind_inputs", None)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if state.trace is not None:
+            return self._function(*args, **kwargs)  # The outer program takes it in.
+        signature, tensors = self._signature(args, kwargs)
+        arrays = [tensor._data for tensor in tensors]
+        known = self._variants.get(signature, [])
+        result = self._run(known, arrays)
+        if result is None:
+            with self._compiling:
+                # Another thread may have compiled it meanwhile.
+                result = self._run(self._variants.get(signature, [])[len(known) :], arrays)
+                result = result or self._run([self._compile(signature, tensors)], arrays)
+        if result is None:
+            raise UnsupportedError(
+                "a size that depends on data came out differently in compiled code and in the reference"
+            )
+        return result[0]
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> None:
+        """Compile for these inputs, if that has not been done, without running."""
+        signature, tensors = self._signature(args, kwargs)
+        shapes = tuple(tensor._data.shape for tensor in tensors)
+        with self._compiling:
+            if all(variant.executable.bind(shapes) is None for variant in self._variants.get(signature, [])):
+                self._compile(signature, tensors)
+
+    def explain(self) -> str:
+        """The programs so far: their guards and kernels, what runs on the host and why, and their memory."""
+        variants = [variant for variants in self._variants.values() for variant in variants]
+        texts = [explain(variant.executable.program, variant.hints) for variant in variants]
+        return "\n\n".join(texts) or "Nothing is compiled until the first call."
+
+    def _signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Tensor]]:
+        if self._bind_inputs is not None:
+            args, kwargs = (), self._bind_inputs(args, kwargs)
+        tensors: list[Tensor] = []
+        structure = structures.flatten((args, kwargs), tensors)
+        types = tuple([(tensor.dtype, tensor._data.ndim, tensor._device) for tensor in tensors])
+        return (structure, types, getattr(self._function, "training", None)), tensors
+
+    def _run(self, variants: list[_Variant], arrays: list[Array]) -> tuple[Any] | None:
+        shapes = tuple([array.shape for array in arrays])
+        for variant in variants:
+            bindings = variant.executable.bind(shapes)
+            if bindings is not None and (prepared := variant.prepared()) is not None:
+                outputs = variant.executable.run(prepared, bindings, arrays, threads.pool(self._threads))
+                if outputs is not None:
+                    return (structures.unflatten(variant.results, map(wrap, outputs, variant.devices)),)
+        return None
+
+    def _compile(self, signature: Any, tensors: list[Tensor]) -> _Variant:
+        current_observer().step("Tracing")
+        trace = Trace()
+        names = self._size_names(signature, tensors)
+        outputs: list[Tensor] = []
+        with trace.active():
+            args, kwargs = structures.unflatten(signature[0], map(trace.add_input, tensors, names))
+            results = structures.flatten(self._function(*args, **kwargs), outputs)
+            graph = trace.finish(outputs)
+        program = compile_graph(graph, self._target, strict=self._strict)
+        variant = _Variant(trace, Executable(program), results, [output._device for output in outputs])
+        # Callers hold the old list without the lock, so it is replaced rather than changed.
+        self._variants[signature] = [*self._variants.get(signature, []), variant]
+        self.stats.compilations += 1
+        return variant
+
+    def _size_names(self, signature: Any, tensors: list[Tensor]) -> list[dict[int, str]]:
+        """For each tensor, the symbolic axes: those that the user named, and those seen to change."""
+        names: list[dict[int, str]] = [{} for _ in tensors]
+        # Stand-ins, since one tensor may be passed twice.
+        marks = [wrap(tensor._data, tensor._device) for tensor in tensors]
+        numbers = {id(mark): number for number, mark in enumerate(marks)}
+        for argument, axes in self._declared(*structures.unflatten(signature[0], iter(marks))):
+            inside: list[Tensor] = []
+            structures.flatten(argument, inside)
+            for tensor in inside:
+                for axis, name in axes.items() if isinstance(axes, Mapping) else enumerate(axes or ()):
+                    if name is not None:
+                        names[numbers[id(tensor)]][sizes.normalise_axis(axis, tensor.ndim)] = str(name)
+        seen = self._seen.setdefault(signature, [list(tensor._data.shape) for tensor in tensors])
+        for number, (tensor, first) in enumerate(zip(tensors, seen)):
+            for axis, size in enumerate(tensor._data.shape):
+                if first[axis] != size:
+                    first[axis] = None
+                    names[number].setdefault(axis, f"input{number}_size{axis}")
+        return names
+
+    def _declared(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[Any, AxisNames]]:
+        declared = self._dynamic_shapes
+        if declared is None:
+            own = getattr(self._function, "_declared_sizes", {})
+            return [(kwargs[name], axes) for name, axes in own.items() if name in kwargs]
+        named = dict(kwargs)
+        if self._bind_inputs is None:
+            bound = inspect.signature(getattr(self._function, "forward", self._function)).bind(
+                *args, **kwargs
+            )
+            named |= bound.arguments
+            args = (*bound.args, *bound.kwargs.values())
+        else:
+            args = tuple(kwargs.values())
+        if isinstance(declared, Mapping):
+            if unknown := [name for name in declared if name not in named]:
+                raise InputError(f"dynamic_shapes names {unknown}, but the arguments given are {list(named)}")
+            return [(named[name], axes) for name, axes in declared.items()]
+        if len(declared) > len(args):
+            raise InputError(
+                f"dynamic_shapes has {len(declared)} entries, but there are {len(args)} arguments"
+            )
+        return list(zip(args, declared))
+
+
+def compile(
+    model_or_function: Callable[..., Any],
+    dynamic_shapes: DynamicShapes = None,
+    precision: str = "float32",
+    strict: bool = False,
+) -> Compiled:
+    """Turn a module or a function of tensors into machine code, on its first call.
+
+    `dynamic_shapes` names the sizes that will change, as `{"x": {0: "batch"}}` or by position. A size
+    that is not named becomes symbolic when it is first seen to change, at the cost of one more
+    compilation. With `strict`, a program is refused if any of it would run outside generated code.
+    """
+    if not callable(model_or_function):
+        raise TypeError(f"compile takes a module or a function, got {type(model_or_function).__name__}")
+    if precision != "float32":
+        raise UnsupportedError(f"precision={precision!r} is not supported: the only precision is 'float32'")
+    return Compiled(model_or_function, dynamic_shapes, strict=strict)

@@ -1,0 +1,133 @@
+"""The innermost matrix product, which matmul, convolution and attention all call.
+
+It multiplies rows by one packed panel: a strip of the right matrix, a few vectors wide, stored step
+after step. Rows are reached through a table of addresses, with one entry for each row and each tap
+(a place in a convolution's window), so they need no packing and padding is just a row of zeros.
+Sums go to a small buffer; that keeps the epilogue out of this code, and so there is one copy of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+from rushlight.core import dtypes
+from rushlight.core.dtypes import DType
+from rushlight.kernels.language import POINTER, Kernel, Module, Pointer, Value, Variable
+
+_UNROLL = 4
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Block:
+    """The arguments of one call."""
+
+    #: The address of row `r` for tap `t` is at `table[t * table_step + r]`.
+    table: Pointer
+    panel: Pointer
+    sums: Pointer
+    #: Where the panel of the next call begins. It is fetched bit by bit during this one.
+    ahead: Pointer
+    table_step: Value | int
+    rows: Value | int
+    taps: Value | int
+    #: Each tap takes `depth` elements of its rows, from element `first`, `stride` apart.
+    first: Value | int
+    depth: Value | int
+    stride: Value | int
+    sums_stride: Value | int
+    #: Not 0 to add to the sums that are there.
+    resume: Value | int
+
+    def arguments(self) -> list[Value | Pointer | int]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+
+_PARAMETERS = [POINTER] * 4 + [dtypes.int64] * 8
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    dtype: DType
+    #: The tile of sums that is held in registers: `rows` by `vectors` of `lanes`.
+    rows: int
+    vectors: int
+    lanes: int
+    #: Whether the elements of a row are adjacent.
+    contiguous: bool
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    def call(self, k: Kernel, block: Block) -> None:
+        k.call(self._define(k.module), *block.arguments())
+
+    def _define(self, module: Module) -> str:
+        name = f"multiply_{self.dtype.name}_{self.rows}x{self.vectors}{'' if self.contiguous else '_strided'}"
+        if name in module.definitions:
+            return name
+        with module.function(name, _PARAMETERS) as (k, arguments):
+            block = Block(*arguments)
+            block = replace(block, panel=block.panel.to(self.dtype), sums=block.sums.to(self.dtype))
+            rows = k.index(block.rows)
+            whole = rows - rows % self.rows
+            # Each tile fetches its share of the next panel.
+            step_bytes = self.width * self.dtype.itemsize
+            ahead_step = k.index(step_bytes * _UNROLL) // ((rows + self.rows - 1) // self.rows)
+            ahead = k.variable(0)
+            with k.loop(whole, step=self.rows) as row:
+                self._multiply_tile(k, block, row, self.rows, ahead, ahead_step)
+            for count in range(1, self.rows):
+                with k.when((rows - whole).equals(count)):
+                    self._multiply_tile(k, block, whole, count, ahead, ahead_step)
+        return name
+
+    def _multiply_tile(
+        self, k: Kernel, block: Block, first_row: Value, row_count: int, ahead: Variable, ahead_step: Value
+    ) -> None:
+        places = [
+            [
+                block.sums + ((first_row + row) * block.sums_stride + vector * self.lanes)
+                for vector in range(self.vectors)
+            ]
+            for row in range(row_count)
+        ]
+        sums = [[k.variable(k.constant(0, self.dtype, self.lanes)) for _ in row] for row in places]
+        pairs = [pair for row in zip(sums, places) for pair in zip(*row)]
+        with k.when(k.index(block.resume).differs(0)):
+            for total, place in pairs:
+                total.value = place.load(self.lanes)
+        depth, stride = k.index(block.depth), 1 if self.contiguous else block.stride
+        # Unrolling pays in the tiles that do most of the work; elsewhere it only slows compiling.
+        unroll = _UNROLL if 2 * row_count > self.rows else 1
+        unrolled = depth & -unroll
+        prefetches = -(-self.width * self.dtype.itemsize * unroll // (2 * _CACHE_LINE))
+        with k.loop(block.taps) as tap:
+            table = block.table.to(dtypes.int64) + (tap * block.table_step + first_row)
+            rows = [
+                table.pointer_at(row, self.dtype) + k.index(block.first) * stride for row in range(row_count)
+            ]
+            panel = block.panel + tap * depth * self.width
+            with k.loop(unrolled, step=unroll) as step:
+                for line in range(prefetches):
+                    (block.ahead.to(dtypes.uint8) + (ahead.value + line * _CACHE_LINE)).prefetch(level=2)
+                ahead.value += ahead_step * unroll >> (_UNROLL.bit_length() - 1)
+                for offset in range(unroll):
+                    self._step(k, rows, (step + offset) * stride, panel + (step + offset) * self.width, sums)
+            if unroll > 1:
+                with k.loop(depth, start=unrolled) as step:
+                    self._step(k, rows, step * stride, panel + step * self.width, sums)
+        for total, place in pairs:
+            place.store(total.value)
+
+    def _step(
+        self, k: Kernel, rows: Sequence[Pointer], offset: Value, panel: Pointer, sums: list[list[Variable]]
+    ) -> None:
+        """Add one element of each row, times one step of the panel."""
+        weights = [(panel + vector * self.lanes).load(self.lanes) for vector in range(self.vectors)]
+        for row, row_sums in zip(rows, sums):
+            element = row[offset].broadcast(self.lanes)
+            for total, weight in zip(row_sums, weights):
+                total.value = k.multiply_add(element, weight, total.value)

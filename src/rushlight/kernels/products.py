@@ -1,0 +1,193 @@
+"""The kernel for matmul and convolution, with their epilogues.
+
+A task is a block of rows by a few panels. It runs the microkernel over one slice of the depth at a
+time, so that the slice of a panel stays in the first-level cache and that of the rows in the second,
+and then runs the epilogue over its sums. How the depth is sliced never depends on the thread count.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from rushlight.core import dtypes
+from rushlight.core.expressions import Index, Symbol, ceil_divide, maximum, minimum
+from rushlight.kernels.evaluator import Evaluator
+from rushlight.kernels.frame import Frame, tasks_wanted
+from rushlight.kernels.language import Pointer, Value
+from rushlight.kernels.microkernel import Block, Microkernel
+from rushlight.kernels.terms import Product, Store, extent_of
+
+# Steps of the depth in one slice: 24 KiB of an AVX2 panel.
+_DEPTH_SLICE = 384
+# With that depth, this many rows take 216 KiB: under half of the smallest common second-level cache.
+_MOST_ROWS = 144
+# And their sums take 108 KiB.
+_MOST_COLUMNS = 192
+# Fewer multiply-adds than this are not worth handing to another thread.
+LEAST_MULTIPLICATIONS = 1 << 17
+
+
+@dataclass(frozen=True)
+class _Partition:
+    """How the result is cut into tasks."""
+
+    tiles: Value
+    panels: Value
+    row_parts: Value
+    column_parts: Value
+
+
+@dataclass(frozen=True)
+class ProductNest:
+    """`product[batch, row, column] = sum(left[batch, row, tap, step] * right[batch, tap, step, column])`."""
+
+    microkernel: Microkernel
+    batch: Symbol
+    row: Symbol
+    column: Symbol
+    tap: Symbol
+    depth: Index
+    left_buffer: int
+    #: Where a row's first step is, how far apart its steps are, and (margins) whether it is padding.
+    left_offset: Index
+    left_stride: Index
+    left_margins: tuple[Index, ...]
+    right_buffer: int
+    #: Where a batch's first panel is.
+    right_offset: Index
+    product: Product
+    stores: tuple[Store, ...]
+
+    @property
+    def _most_rows(self) -> int:
+        return _MOST_ROWS // self.microkernel.rows * self.microkernel.rows
+
+    @property
+    def _most_panels(self) -> int:
+        return _MOST_COLUMNS // self.microkernel.width
+
+    def _partition(self, frame: Frame) -> _Partition:
+        k, tile = frame.k, self.microkernel
+        batches, rows, columns = map(extent_of, (self.batch, self.row, self.column))
+        tiles, panels = (
+            frame.index(ceil_divide(rows, tile.rows)),
+            frame.index(ceil_divide(columns, tile.width)),
+        )
+        # Reading the weights takes as long as a tile's worth of rows does.
+        work = batches * (rows + tile.rows) * columns * self.depth * extent_of(self.tap)
+        wanted = frame.index(ceil_divide(tasks_wanted(work, LEAST_MULTIPLICATIONS), maximum(batches, 1)))
+
+        def parts(count: Value, at_least: Index, others: Value) -> Value:
+            others = k.maximum(others, 1)
+            return k.minimum(k.maximum(frame.index(at_least), (wanted + others - 1) // others), count)
+
+        # Cutting the columns finer costs nothing, while each cut of the rows reads the weights again.
+        least_row_parts = ceil_divide(rows, self._most_rows)
+        least_column_parts = ceil_divide(ceil_divide(columns, tile.width), self._most_panels)
+        column_parts = parts(panels, least_column_parts, frame.index(least_row_parts))
+        return _Partition(tiles, panels, parts(tiles, least_row_parts, column_parts), column_parts)
+
+    def task_count(self, frame: Frame) -> Value:
+        partition = self._partition(frame)
+        return frame.index(extent_of(self.batch)) * partition.row_parts * partition.column_parts
+
+    def emit_task(self, frame: Frame, task: Value) -> None:
+        k, tile, partition = frame.k, self.microkernel, self._partition(frame)
+        band = task // partition.column_parts
+        frame.known[self.batch] = band // partition.row_parts
+        first_tile, stop_tile = frame.share(partition.tiles, band % partition.row_parts, partition.row_parts)
+        rows = first_tile * tile.rows, k.minimum(stop_tile * tile.rows, frame.index(extent_of(self.row)))
+        panels = frame.share(partition.panels, task % partition.column_parts, partition.column_parts)
+        sums_stride = (panels[1] - panels[0]) * tile.width
+        sums = frame.scratch(tile.dtype, self._most_rows * self._most_panels * tile.width)
+        self._multiply(
+            frame, self._row_table(frame, rows), rows[1] - rows[0], panels, partition, sums, sums_stride
+        )
+        self._finish(frame, rows, panels, sums, sums_stride)
+
+    def _row_table(self, frame: Frame, rows: tuple[Value, Value]) -> Pointer:
+        k, dtype, evaluator = frame.k, self.microkernel.dtype, Evaluator(frame)
+        table = frame.scratch(dtypes.int64, self._most_rows * extent_of(self.tap))
+        if self.left_margins:
+            lanes = self.microkernel.lanes
+            zeros = frame.scratch(dtype, self.depth + lanes)
+            with k.loop(frame.index(self.depth), step=lanes) as step:
+                (zeros + step).store(k.constant(0, dtype, lanes))
+        with frame.loop(self.row, *rows) as row:
+            evaluator.hoist([], [self.left_offset, *self.left_margins])
+            with frame.loop(self.tap) as tap:
+                address = frame.buffer(self.left_buffer, dtype) + frame.index(self.left_offset)
+                for margin in self.left_margins:
+                    address = k.select_pointer(frame.index(margin) >= 0, address, zeros)
+                table.set_pointer(tap * self._most_rows + (row - rows[0]), address)
+        return table
+
+    def _multiply(
+        self,
+        frame: Frame,
+        table: Pointer,
+        row_count: Value,
+        panels: tuple[Value, Value],
+        partition: _Partition,
+        sums: Pointer,
+        sums_stride: Value,
+    ) -> None:
+        k, tile, taps = frame.k, self.microkernel, extent_of(self.tap)
+        depth, tap_count = frame.index(self.depth), frame.index(taps)
+        # A slice is a part of one tap, or several whole taps. Even with no depth there is one.
+        depth_parts = maximum(ceil_divide(self.depth, _DEPTH_SLICE), 1)
+        slice_depth = frame.index(maximum(ceil_divide(self.depth, depth_parts), 1))
+        slice_taps = frame.index(minimum(maximum(_DEPTH_SLICE // maximum(self.depth, 1), 1), taps))
+        right = frame.buffer(self.right_buffer, tile.dtype) + frame.index(self.right_offset)
+        panel_steps, stride = depth * tap_count, frame.index(self.left_stride)
+        with (
+            k.loop(tap_count, step=slice_taps) as tap,
+            k.loop(k.maximum(depth, 1), step=slice_depth) as first,
+            k.loop(panels[1], start=panels[0]) as panel,
+        ):
+            here_taps, here_depth = (
+                k.minimum(slice_taps, tap_count - tap),
+                k.minimum(slice_depth, depth - first),
+            )
+            passed = tap * depth + first
+            following = passed + here_taps * here_depth
+            # After the last panel comes the next slice, or else what is likely this worker's next task.
+            next_task = k.select(panels[1] < partition.panels, panels[1], 0) * panel_steps
+            next_slice = k.select(following < panel_steps, panels[0] * panel_steps + following, next_task)
+            ahead = k.select(panel + 1 < panels[1], (panel + 1) * panel_steps + passed, next_slice)
+            block = Block(
+                table=table + tap * self._most_rows,
+                panel=right + (panel * panel_steps + passed) * tile.width,
+                sums=sums + (panel - panels[0]) * tile.width,
+                ahead=right + ahead * tile.width,
+                table_step=self._most_rows,
+                rows=row_count,
+                taps=here_taps,
+                first=first,
+                depth=here_depth,
+                stride=stride,
+                sums_stride=sums_stride,
+                resume=passed,
+            )
+            tile.call(k, block)
+
+    def _finish(
+        self,
+        frame: Frame,
+        rows: tuple[Value, Value],
+        panels: tuple[Value, Value],
+        sums: Pointer,
+        sums_stride: Value,
+    ) -> None:
+        """The epilogue."""
+        tile, evaluator = self.microkernel, Evaluator(frame)
+        lanes = tile.lanes * (2 if tile.vectors % 2 == 0 else 1)
+        first, stop = (panel * (tile.width // lanes) for panel in panels)
+        evaluator.hoist_stores(self.stores)
+        with frame.loop(self.row, *rows) as row:
+            evaluator.hoist_stores(self.stores)
+            row_sums = sums + ((row - rows[0]) * sums_stride - first * lanes)
+            for block in evaluator.vector_blocks(self.column, lanes, first, stop):
+                frame.known[self.product] = (row_sums + block * lanes).load(lanes)
+                for store in self.stores:
+                    evaluator.store(store)

@@ -1,0 +1,114 @@
+"""Running a program: binding its sizes, checking its guards, and calling its stages."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import dtypes, expressions
+from rushlight.core.dtypes import Array
+from rushlight.core.expressions import Symbol
+from rushlight.primitives.evaluation import run_reference
+from rushlight.runtime.memory import aligned_arrays
+from rushlight.runtime.native import REMEMBERED_SHAPES, NativeFunction, dense
+from rushlight.runtime.program import HostStage, NativeStage, Program
+from rushlight.runtime.threads import Pool
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The weights as the stages want them: folded, packed and aligned."""
+
+    registers: list[Any]
+    #: By the number of the stage.
+    contexts: dict[int, bytes]
+
+
+def _bind(program: Program, shapes: Shapes) -> dict[Symbol, int] | None:
+    bindings: dict[Symbol, int] = {}
+    for (pattern, _), shape in zip(program.inputs, shapes):
+        if len(pattern) != len(shape):
+            return None
+        for expected, size in zip(pattern, shape):
+            for symbol in expressions.symbols_of(expected):
+                expected = bindings.setdefault(symbol, size)
+            if expected != size:
+                return None
+    return bindings if all(guard.holds(bindings) for guard in program.guards) else None
+
+
+def _run_on_host(stage: HostStage, registers: list[Any], bindings: dict[Symbol, int]) -> Array:
+    operands = [registers[register] for register in stage.inputs]
+    return run_reference(stage.primitive, operands, stage.attributes, bindings, stage.origin)
+
+
+class Executable:
+    """A loaded program. Any number of threads may run it at once."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        #: The values of the symbols for inputs of these shapes, or None if the program is not for them.
+        self.bind = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(_bind, program))
+        self._functions = {
+            number: NativeFunction(stage.code, len(stage.inputs), len(stage.prepared))
+            for number, stage in enumerate(program.stages)
+            if isinstance(stage, NativeStage)
+        }
+
+    def prepare(self, weights: Sequence[Array]) -> Prepared:
+        program = self.program
+        registers: list[Any] = [None] * program.register_count
+        for register, weight in enumerate(weights, len(program.inputs)):
+            registers[register] = dense(weight) if register in program.prepared else weight
+        made = {
+            register: (tuple(expressions.evaluate(size, {}) for size in shape), dtype.numpy)
+            for register, (shape, dtype) in program.prepared.items()
+            if registers[register] is None and dtype is not dtypes.string
+        }
+        homes = dict(zip(made, aligned_arrays(list(made.values()))))
+        for stage in program.preparation:
+            registers[stage.output] = _run_on_host(stage, registers, {})
+            if stage.output in homes:
+                np.copyto(homes[stage.output], registers[stage.output])
+                registers[stage.output] = homes[stage.output]
+            for register in stage.frees:
+                registers[register] = None
+        contexts = {
+            number: self._functions[number].blank_context(
+                [registers[register] for register in stage.prepared]
+            )
+            for number, stage in enumerate(program.stages)
+            if isinstance(stage, NativeStage)
+        }
+        return Prepared(registers, contexts)
+
+    def run(
+        self, prepared: Prepared, bindings: dict[Symbol, int], inputs: Sequence[Array], pool: Pool
+    ) -> list[Array] | None:
+        """The outputs, or None if a guard on a size that depends on data has failed."""
+        registers = prepared.registers.copy()
+        registers[: len(inputs)] = inputs
+        for number, stage in enumerate(self.program.stages):
+            if isinstance(stage, NativeStage):
+                sizes = tuple([bindings[symbol] for symbol in stage.code.symbols])
+                operands = [registers[register] for register in stage.inputs]
+                results = self._functions[number](prepared.contexts[number], sizes, operands, pool)
+                for register, result in zip(stage.outputs, results):
+                    registers[register] = result
+            elif stage.primitive is primitives.read_size:
+                size = int(registers[stage.inputs[0]])
+                bindings = {**bindings, stage.attributes["symbol"]: size}
+                if size < 0 or not all(guard.holds(bindings) for guard in stage.guards):
+                    return None
+            else:
+                registers[stage.output] = _run_on_host(stage, registers, bindings)
+            for register in stage.frees:
+                registers[register] = None
+        return [registers[register] for register in self.program.outputs]

@@ -1,0 +1,82 @@
+"""Calling one stage's machine code."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import errors, expressions
+from rushlight.core.dtypes import Array
+from rushlight.kernels.context import ENTRY_POINT, HEADER_SLOTS, Slot, Status
+from rushlight.runtime.linking import Library
+from rushlight.runtime.memory import borrow_arena, give_back_arena
+from rushlight.runtime.program import NativeCode
+from rushlight.runtime.threads import Pool
+
+# CFUNCTYPE releases the GIL for the call.
+_PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+REMEMBERED_SHAPES = 1024
+
+
+def dense(array: Array) -> Array:
+    """The array as generated code expects it: row-major, and aligned to its elements."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
+
+
+def _lay_out(code: NativeCode, sizes: tuple[int, ...]) -> tuple[list[tuple[tuple[int, ...], Any]], int, int]:
+    """The outputs' shapes and dtypes, the bytes of the blocks, and those of one thread's scratch."""
+    size_of = functools.partial(expressions.evaluate, bindings=dict(zip(code.symbols, sizes)))
+    outputs = [(tuple(map(size_of, shape)), dtype.numpy) for shape, dtype in code.outputs]
+    return outputs, sum(map(size_of, code.block_bytes)), size_of(code.scratch_bytes)
+
+
+class NativeFunction:
+    """Loaded code. Any number of threads may call it at once."""
+
+    def __init__(self, code: NativeCode, input_count: int, prepared_count: int) -> None:
+        self.code = code
+        self._library = Library(code.object_code, [ENTRY_POINT])
+        self._run = _PROTOTYPE(self._library.address(ENTRY_POINT))
+        self._layout = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(_lay_out, code))
+        self._first_prepared = HEADER_SLOTS + len(code.symbols) + input_count
+        self._first_output = self._first_prepared + prepared_count
+        self._context_type = ctypes.c_int64 * (self._first_output + len(code.outputs) + len(code.block_bytes))
+
+    def blank_context(self, prepared: Sequence[Array]) -> bytes:
+        """What every call's context starts as. The caller keeps these arrays alive."""
+        context = self._context_type()
+        context[self._first_prepared : self._first_output] = [array.ctypes.data for array in prepared]
+        return bytes(context)
+
+    def __call__(
+        self, blank: bytes, sizes: tuple[int, ...], inputs: Sequence[Array], pool: Pool
+    ) -> list[Array]:
+        layouts, block_bytes, scratch_bytes = self._layout(sizes)
+        inputs = [dense(array) for array in inputs]
+        outputs = [np.empty(shape, dtype) for shape, dtype in layouts]
+        arena = borrow_arena(block_bytes + pool.threads * scratch_bytes)
+        context = self._context_type.from_buffer_copy(blank)
+        context[: Slot.CANCEL] = arena.address, pool.threads, pool.parallel_for, pool.address
+        context[HEADER_SLOTS : self._first_prepared] = [*sizes, *[array.ctypes.data for array in inputs]]
+        context[self._first_output : self._first_output + len(outputs)] = [
+            array.ctypes.data for array in outputs
+        ]
+        self._run(context, 0, len(self.code.descriptions))
+        give_back_arena(arena)
+        if context[Slot.STATUS]:
+            raise self._error(context)
+        return outputs
+
+    def _error(self, context: Any) -> errors.RushlightError:
+        error: errors.RushlightError
+        if context[Slot.STATUS] == Status.INDEX_OUT_OF_RANGE:
+            error = errors.index_out_of_range(context[Slot.VALUE], context[Slot.BOUND])
+        else:
+            error = errors.division_by_zero()
+        error.locate(self.code.checks[context[Slot.LAUNCH]][context[Slot.CHECK]])
+        return error

@@ -1,0 +1,112 @@
+"""A finished program, as plain data.
+
+Its tensors live in numbered registers: first the inputs, then the weights, then whatever the
+preparation and the stages make.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from rushlight.core import dtypes, expressions
+from rushlight.core.dtypes import DType
+from rushlight.core.expressions import Expression, Index, Operation, Symbol
+from rushlight.core.guards import Guard
+from rushlight.primitives import Primitive
+
+TensorLayout = tuple[tuple[Index, ...], DType]
+
+
+@dataclass(frozen=True)
+class NativeCode:
+    """One stage's machine code and how to call it. This is what the disk cache holds.
+
+    The context's buffers are the inputs, the prepared weights, the outputs and the arena's blocks,
+    in that order. All are dense, in row-major order.
+    """
+
+    object_code: bytes
+    symbols: tuple[Symbol, ...]
+    outputs: tuple[TensorLayout, ...]
+    block_bytes: tuple[Index, ...]
+    #: For each thread, after the blocks.
+    scratch_bytes: Index
+    #: For each launch, the place in the user's model of each of its checks.
+    checks: tuple[tuple[str | None, ...], ...]
+    #: For each launch, a line that says what it does.
+    descriptions: tuple[str, ...]
+
+    def to_bytes(self) -> bytes:
+        fields = {name: value for name, value in vars(self).items() if name != "object_code"}
+        return json.dumps(fields, default=_encode).encode() + b"\n" + self.object_code
+
+    @staticmethod
+    def from_bytes(content: bytes) -> NativeCode:
+        header, _, object_code = content.partition(b"\n")
+        return NativeCode(object_code, **{name: _decode(value) for name, value in json.loads(header).items()})
+
+
+def _encode(value: object) -> dict[str, Any]:
+    if isinstance(value, DType):
+        return {"dtype": value.name}
+    if isinstance(value, Symbol):
+        return {"symbol": value.name}
+    if isinstance(value, Operation):
+        return {"operation": [value.kind, value.left, value.right]}
+    assert isinstance(value, Expression)
+    return {"terms": list(value.terms.items())}
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case list():
+            return tuple(map(_decode, value))
+        case {"dtype": name}:
+            return dtypes.named(name)
+        case {"symbol": name}:
+            return Symbol(name)
+        case {"operation": parts}:
+            return Operation(*_decode(parts))
+        case {"terms": terms}:
+            return expressions.from_terms(dict(_decode(terms)))
+    return value
+
+
+@dataclass(frozen=True)
+class NativeStage:
+    code: NativeCode
+    inputs: tuple[int, ...]
+    prepared: tuple[int, ...]
+    outputs: tuple[int, ...]
+    #: Registers that nothing reads after this.
+    frees: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class HostStage:
+    """One primitive, run by its NumPy definition."""
+
+    primitive: Primitive
+    attributes: dict[str, Any]
+    inputs: tuple[int, ...]
+    output: int
+    origin: str | None
+    #: If it binds a symbol: the guards that can be checked from then on.
+    guards: tuple[Guard, ...] = ()
+    frees: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Program:
+    #: Each size is an integer or a lone symbol.
+    inputs: tuple[TensorLayout, ...]
+    guards: tuple[Guard, ...]
+    register_count: int
+    #: Work on the weights alone. It runs again whenever they change.
+    preparation: tuple[HostStage, ...]
+    #: The registers that the stages need from it, with their layouts.
+    prepared: dict[int, TensorLayout]
+    stages: tuple[NativeStage | HostStage, ...]
+    outputs: tuple[int, ...]
