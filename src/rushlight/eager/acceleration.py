@@ -1,0 +1,62 @@
+"""Running large eager operations as compiled programs.
+
+Whether a call is compiled depends only on its operands' sizes, never on timing or on earlier calls,
+so the same script gives the same bits in every run.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from rushlight.core.devices import CPU
+from rushlight.eager.state import state
+from rushlight.eager.tensor import Tensor
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+#: Operands with this many elements in all are worth the fixed cost of a native call, some 30 us, if
+#: NumPy would take several passes over them or multiply them as matrices.
+LARGE = 1 << 13
+#: And this many if NumPy takes one pass.
+LARGE_FOR_ONE_PASS = 1 << 17
+
+
+def run(
+    function: Callable[..., _Result],
+    tensors: Sequence[Tensor | None],
+    attributes: Mapping[str, Any],
+    large: int = LARGE,
+) -> _Result:
+    """`function(*tensors, **attributes)`, as one cached program if the tensors are large.
+
+    No gradient is recorded for it. The function is a key of the cache, so it must be the same object
+    (or an equal one) at each call, and read no tensor but its arguments.
+    """
+    if state.trace is None:
+        elements = 0
+        for tensor in tensors:
+            if tensor is not None:
+                elements += tensor._data.size if tensor._device is CPU else -(1 << 62)
+        if elements >= large:
+            return _compiled_call()(function, tensors, attributes)
+    return function(*tensors, **attributes)
+
+
+@functools.cache
+def _compiled_call() -> Callable[..., Any]:
+    from rushlight.eager.generic_programs import call  # The compiler is slow to import.
+
+    return call
+
+
+def fused(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """Send a function of tensors (positional) and hashable attributes (keywords) through `run`."""
+
+    @functools.wraps(function)
+    def fused_function(*tensors: _Parameters.args, **attributes: _Parameters.kwargs) -> _Result:
+        return run(function, tensors, attributes)  # type: ignore[arg-type]
+
+    return fused_function
