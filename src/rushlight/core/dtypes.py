@@ -41,6 +41,14 @@ class DType:
 
         return np.dtype(getattr(ml_dtypes, self.name))
 
+    @staticmethod
+    def of_python(kind: object) -> DType:
+        """The dtype that `bool`, `int`, `float` or `complex` stands for."""
+        for python, dtype in ((builtins.bool, bool), (int, int64), (float, float64), (complex, complex128)):
+            if kind is python:
+                return dtype
+        raise DTypeError(f"dtype must be one such as rushlight.float32, got {kind!r}")
+
     def __repr__(self) -> str:
         return f"rushlight.{self.name}"
 
@@ -86,3 +94,16 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     if dtype.kind == "signed":
         return -(1 << (dtype.bits - 1)), (1 << (dtype.bits - 1)) - 1
     return (False, True) if dtype is bool else (0, (1 << dtype.bits) - 1)
+
+
+def significand_bits(dtype: DType) -> int:
+    """The binary digits of a float, the leading one included."""
+    return {float16: 11, bfloat16: 8, float32: 24, float64: 53}[dtype]
+
+
+_default = float32
+
+
+def get_default_dtype() -> DType:
+    """The dtype of Python's floats, and of a new tensor when nothing else decides."""
+    return _default

@@ -38,6 +38,10 @@ class DivisionError(RushlightError, ZeroDivisionError, RuntimeError):
     """An integer division by zero."""
 
 
+class ArgumentError(RushlightError, ValueError, RuntimeError):
+    """A number or an option outside what an operation takes."""
+
+
 class InputError(RushlightError, ValueError):
     """A model's input that is missing, misnamed, misshapen or of the wrong dtype."""
 

@@ -1,0 +1,45 @@
+"""The keywords that every function that makes a tensor takes."""
+
+from __future__ import annotations
+
+from typing import TypeAlias, TypedDict
+
+from rushlight.core import devices
+from rushlight.core.devices import Device
+from rushlight.core.dtypes import DType
+from rushlight.eager.functions.layouts import MemoryFormat, axis_order, in_order
+from rushlight.eager.tensor import Tensor
+
+Place: TypeAlias = "str | Device | None"
+
+
+class _Inherited(TypedDict):
+    dtype: DType
+    device: Device
+
+
+def dtype_or(dtype: DType | None, default: DType) -> DType:
+    """The dtype that the caller asked for, if any. As in PyTorch, Python's number types name dtypes."""
+    if dtype is None:
+        return default
+    if isinstance(dtype, DType):
+        return dtype
+    return DType.of_python(dtype)
+
+
+def inherited(input: Tensor, dtype: DType | None, device: Place) -> _Inherited:
+    """The dtype and the device of `input`, except where others are given."""
+    if not isinstance(input, Tensor):
+        raise TypeError(f"expected a tensor, got {type(input).__name__}")
+    place = input.device if device is None else devices.resolve(device)
+    return {"dtype": dtype_or(dtype, input.dtype), "device": place}
+
+
+def leaf(result: Tensor, requires_grad: bool) -> Tensor:
+    """A newly made tensor, recording gradients if it is asked to."""
+    return result.requires_grad_() if requires_grad else result
+
+
+def leaf_like(input: Tensor, result: Tensor, requires_grad: bool, memory_format: MemoryFormat) -> Tensor:
+    """`leaf`, in a layout that may follow that of `input`."""
+    return leaf(in_order(result, axis_order(input, memory_format)), requires_grad)

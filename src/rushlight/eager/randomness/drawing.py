@@ -1,0 +1,92 @@
+"""Drawing a tensor of samples. Each element uses one counter, whichever way it is computed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import dtypes, sizes
+from rushlight.core.devices import Device
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import ShapeError
+from rushlight.core.sizes import Shape, Size
+from rushlight.eager.acceleration import fused
+from rushlight.eager.dispatch import apply, create
+from rushlight.eager.promotion import cast
+from rushlight.eager.randomness.generator import Generator, default_generator
+from rushlight.eager.randomness.threefry import threefry
+from rushlight.eager.state import state
+from rushlight.eager.tensor import Tensor, wrap
+
+Distribution = Callable[..., Tensor]
+
+# The cipher is a hundred operations however few numbers are wanted, so small draws share pages of
+# its output. A page is small enough to stay in the processor's cache while it is computed.
+_PAGE = 8192
+#: From this many numbers on, a compiled program is worth its start.
+_LARGE = 1 << 17
+
+
+def draw(
+    distribution: Distribution,
+    shape: Shape,
+    *parameters: Tensor,
+    dtype: DType,
+    device: Device,
+    generator: Generator | None,
+) -> Tensor:
+    """Samples of one of the `distributions`, in row-major order."""
+    if any(size < 0 for size in shape):
+        raise ShapeError(f"a tensor cannot have a negative size, got {shape}")
+    if not isinstance(generator, Generator | None):
+        raise TypeError(f"generator must be a Generator, got {type(generator).__name__}")
+    count = sizes.product(shape)
+    if state.trace is not None:
+        start = (generator or default_generator)._claim(count)
+        samples = distribution(*_words(start, count, device), *parameters, dtype=dtype)
+    elif count < _LARGE:
+        seed, counter = (generator or default_generator)._claim(count)._data.view(np.uint64).tolist()
+        first, second = _paged_words(seed, counter, int(count)).reshape(2, 1, *map(int, shape))
+        first, second = (wrap(words[0, ...], device, dtypes.uint32) for words in (first, second))
+        return distribution(first, second, *parameters, dtype=dtype)
+    else:
+        # Only its length is read, so its pages are never touched.
+        extent = wrap(np.empty(int(count), np.uint8), device)
+        start = (generator or default_generator)._claim(count)
+        samples = _draw_many(extent, start, *parameters, distribution=distribution, dtype=dtype)
+    return apply(primitives.reshape, samples, shape=shape)
+
+
+@fused
+def _draw_many(
+    extent: Tensor, start: Tensor, *parameters: Tensor, distribution: Distribution, dtype: DType
+) -> Tensor:
+    return distribution(*_words(start, extent.shape[0], extent.device), *parameters, dtype=dtype)
+
+
+def _words(start: Tensor, count: Size, device: Device) -> tuple[Tensor, Tensor]:
+    counters = create(primitives.iota, device, size=count) + start[1]
+    return threefry(_halves(start[0]), _halves(counters))
+
+
+def _halves(whole: Tensor) -> tuple[Tensor, Tensor]:
+    return cast(whole, dtypes.uint32), cast(whole >> 32, dtypes.uint32)
+
+
+def _paged_words(seed: int, counter: int, count: int) -> Array:
+    number, offset = divmod(counter, _PAGE)
+    if offset + count <= _PAGE:
+        return _page(seed, number)[:, offset : offset + count]
+    pages = [_page(seed, page) for page in range(number, (counter + count - 1) // _PAGE + 1)]
+    return np.concatenate(pages, axis=1)[:, offset : offset + count]
+
+
+@functools.lru_cache(maxsize=8)
+def _page(seed: int, number: int) -> Array:
+    """Both words for each counter of a page, of shape (2, `_PAGE`)."""
+    counters = np.arange(_PAGE, dtype=np.uint64) + np.uint64(number * _PAGE % 2**64)
+    key = np.array([seed & 0xFFFFFFFF], np.uint32), np.array([seed >> 32], np.uint32)
+    return np.stack(threefry(key, (counters.astype(np.uint32), (counters >> 32).astype(np.uint32))))
