@@ -3,31 +3,29 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from rushlight.core import devices
-from rushlight.core.devices import Device
+from rushlight.core import dtypes
+from rushlight.core.devices import CPU, Device
+from rushlight.core.dtypes import DType
+from rushlight.core.errors import DTypeError
+from rushlight.core.hooks import Hooks, RemovableHandle
+from rushlight.eager.grad_mode import no_grad
 from rushlight.eager.tensor import Tensor
+from rushlight.nn import state
+from rushlight.nn.calling import call_with_hooks
+from rushlight.nn.parameter import Buffer, Parameter
 
-
-class Parameter(Tensor):
-    """A tensor that a module counts among its weights. It shares the memory of `data`."""
-
-    def __init__(self, data: Tensor) -> None:
-        if not isinstance(data, Tensor):
-            raise TypeError(f"a Parameter is made from a Tensor, not from {type(data).__name__}")
-        self._data = data._data
-        self._device = data._device
-        self._version = data._version
-        self.dtype = data.dtype
-
-    def __repr__(self) -> str:
-        return f"Parameter containing:\n{super().__repr__()}"
+Callback = Callable[..., Any]
 
 
 class Module:
-    """Base of all networks. Parameters and modules assigned as attributes belong to it."""
+    """Base of all networks. Parameters and modules assigned as attributes belong to it.
+
+    A subclass defines `forward`. If it also defines `get_extra_state()` and `set_extra_state(state)`,
+    that state is part of its `state_dict`.
+    """
 
     training: bool
     _parameters: dict[str, Parameter | None]
@@ -35,30 +33,47 @@ class Module:
     _modules: dict[str, Module | None]
     #: The buffers that `state_dict` leaves out.
     _transient_buffers: set[str]
+    _hooks: Hooks
 
     def __init__(self) -> None:
-        vars(self).update(training=True, _parameters={}, _buffers={}, _modules={}, _transient_buffers=set())
+        vars(self).update(
+            training=True, _parameters={}, _buffers={}, _modules={}, _transient_buffers=set(), _hooks=Hooks()
+        )
 
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
+    def _undefined_forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the module's result. Call the module itself rather than this, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
+    # An attribute, so that type checkers let each subclass choose its own arguments.
+    forward: Callable[..., Any] = _undefined_forward
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._hooks:
+            return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
+    # Members
+
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a weight. None keeps its name free for later."""
         self._register("_parameters", name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add state that is not trained, such as a running mean."""
+        """Add state that is not trained, such as a running mean. If `persistent`, it is in `state_dict`."""
         self._register("_buffers", name, tensor)
         (self._transient_buffers.discard if persistent else self._transient_buffers.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child under this name."""
         self._register("_modules", name, module)
+
+    register_module = add_module
 
     def _register(self, table: str, name: str, member: object) -> None:
         if table not in vars(self):
             raise AttributeError(f"cannot assign {name!r} before Module.__init__() is called")
+        if not isinstance(name, str):
+            raise TypeError(f"a member's name must be a string, got {type(name).__name__}")
         if not name or "." in name:
             raise KeyError(f"a member's name must not be empty or contain a dot, got {name!r}")
         if name not in vars(self)[table] and hasattr(self, name):
@@ -76,22 +91,26 @@ class Module:
         return next((table for table in _TABLES if name in vars(self).get(table, ())), None)
 
     def __getattr__(self, name: str) -> Any:
-        if table := self._table_of(name):
-            return vars(self)[table][name]
+        attributes = self.__dict__
+        for table in _TABLES:
+            if name in attributes.get(table, ()):
+                return attributes[table][name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         held = None if name in vars(self) else self._table_of(name)
-        wanted = {Parameter: "_parameters", Module: "_modules"}
-        table = next((table for kind, table in wanted.items() if isinstance(value, kind)), held)
+        table = _table_for(value) or held
         if table is None:
             super().__setattr__(name, value)
-        elif table == held or held == "_parameters":
-            self._store(held, name, value)
+        elif held == "_parameters" or table == held:
+            self._store(held or table, name, value)
         else:
             if held or name in vars(self):
                 delattr(self, name)
             self._register(table, name, value)
+        if _table_for(value) == "_buffers":
+            transient = isinstance(value, Buffer) and not value.persistent
+            (self._transient_buffers.add if transient else self._transient_buffers.discard)(name)
 
     def __delattr__(self, name: str) -> None:
         if table := self._table_of(name):
@@ -100,55 +119,117 @@ class Module:
         else:
             super().__delattr__(name)
 
+    def __dir__(self) -> list[str]:
+        members = (name for table in _TABLES for name in vars(self)[table] if name.isidentifier())
+        return sorted({*super().__dir__(), *members})
+
+    # Walking the tree
+
     def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly under this one, with their names."""
         return _distinct((name, child) for name, child in self._modules.items() if child is not None)
 
     def children(self) -> Iterator[Module]:
+        """The modules directly under this one."""
         return (child for _, child in self.named_children())
 
-    def named_modules(self, *, prefix: str = "") -> Iterator[tuple[str, Module]]:
-        """This module and all under it, each once."""
-        return _distinct(self._walk(prefix))
-
-    def modules(self) -> Iterator[Module]:
-        return (module for _, module in self.named_modules())
-
-    def _walk(self, prefix: str) -> Iterator[tuple[str, Module]]:
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all under it, with their dotted names. Those in `memo` are skipped."""
+        memo = set() if memo is None else memo
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
         yield prefix, self
         for name, child in self._modules.items():
             if child is not None:
-                yield from child._walk(_join(prefix, name))
+                yield from child.named_modules(memo, _join(prefix, name), remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        """This module and all under it, each once."""
+        return (module for _, module in self.named_modules())
 
     def _named_members(
-        self, table: Callable[[Module], Mapping[str, Any]], prefix: str, recurse: bool
+        self, table: str, prefix: str, recurse: bool, remove_duplicate: bool
     ) -> Iterator[tuple[str, Any]]:
-        for path, module in self._walk(prefix) if recurse else [(prefix, self)]:
-            for name, member in table(module).items():
-                if member is not None:
-                    yield _join(path, name), member
+        modules = self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]
+        members = (
+            (_join(path, name), member)
+            for path, module in modules
+            for name, member in vars(module)[table].items()
+            if member is not None
+        )
+        return _distinct(members) if remove_duplicate else members
 
-    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
-        """Each parameter once, under its first name."""
-        return _distinct(self._named_members(lambda module: module._parameters, prefix, recurse))
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their dotted names. A tied one comes once, under its first name."""
+        return self._named_members("_parameters", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter once."""
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
-    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
-        return _distinct(self._named_members(lambda module: module._buffers, prefix, recurse))
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers with their dotted names."""
+        return self._named_members("_buffers", prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Each buffer once."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
-    def state_dict(self) -> OrderedDict[str, Tensor]:
-        """The parameters and persistent buffers themselves, not copies. A shared one has all its names."""
-        return OrderedDict(self._named_members(Module._own_state, "", recurse=True))
+    def get_submodule(self, target: str) -> Module:
+        """The module with this dotted name."""
+        return self._find("module", target, self.named_modules(remove_duplicate=False))
 
-    def _own_state(self) -> dict[str, Tensor | None]:
-        kept = {name: buffer for name, buffer in self._buffers.items() if name not in self._transient_buffers}
-        return {**self._parameters, **kept}
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter with this dotted name."""
+        return self._find("parameter", target, self.named_parameters(remove_duplicate=False))
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer with this dotted name."""
+        return self._find("buffer", target, self.named_buffers(remove_duplicate=False))
+
+    def _find(self, kind: str, target: str, members: Iterable[tuple[str, Any]]) -> Any:
+        for name, member in members:
+            if name == target:
+                return member
+        raise AttributeError(f"{type(self).__name__} has no {kind} {target!r}")
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module, children before their parent."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # State
+
+    def state_dict(
+        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """The parameters and persistent buffers by name: detached, but not copied."""
+        destination = OrderedDict() if destination is None else destination
+        state.save_into(destination, self, prefix, keep_vars)
+        return destination
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> state.IncompatibleKeys:
+        """Copy in the values, or with `assign` take the tensors themselves.
+
+        One error lists everything that does not fit, and leaves the module as it was. Unless `strict`,
+        missing and unexpected keys are only returned.
+        """
+        return state.Loading(state_dict, assign=assign).run(self, strict=strict)
 
     def train(self, mode: bool = True) -> Self:
+        """Set `training` here and in every module under this one."""
         if not isinstance(mode, bool):
             raise ValueError(f"the training mode must be True or False, got {mode!r}")
         self.training = mode
@@ -157,25 +238,160 @@ class Module:
         return self
 
     def eval(self) -> Self:
+        """`train(False)`."""
         return self.train(False)
 
-    def to(self, device: str | Device) -> Self:
-        """Move the parameters and buffers. The parameters stay the same objects."""
-        target = devices.resolve(device)
-        for module in self.modules():
-            module._move(target)
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Unfreeze or freeze every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
         return self
 
-    def _move(self, device: Device) -> None:
-        for parameter in self.parameters(recurse=False):
-            moved = parameter.to(device)
-            parameter._data, parameter._device = moved._data, moved._device
-        for name, buffer in self._buffers.items():
-            if buffer is not None:
-                self._buffers[name] = buffer.to(device)
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the parameters' gradients, or fill them with zeros."""
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad = parameter.grad.detach().zero_()
+
+    # Conversion
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move to a device, or convert the floating tensors to a dtype, with `Tensor.to`'s arguments.
+
+        The parameters stay the same objects, and their gradients follow them.
+        """
+        device = _given(args, kwargs, "device", str | Device)
+        dtype = _given(args, kwargs, "dtype", DType)
+        probe = Tensor().to(*args, **kwargs)  # Refuses bad arguments before anything changes.
+        if dtype and not _is_inexact(probe.dtype):
+            raise DTypeError(f"Module.to takes a floating or complex dtype, got {probe.dtype.name}")
+        return self._convert(probe.device if device else None, probe.dtype if dtype else None)
+
+    def cpu(self) -> Self:
+        """Move to the CPU."""
+        return self._convert(CPU, None)
+
+    def float(self) -> Self:
+        """Convert the floating tensors to float32."""
+        return self._convert(None, dtypes.float32, keep_complex=True)
+
+    def double(self) -> Self:
+        """Convert the floating tensors to float64."""
+        return self._convert(None, dtypes.float64, keep_complex=True)
+
+    def half(self) -> Self:
+        """Convert the floating tensors to float16."""
+        return self._convert(None, dtypes.float16, keep_complex=True)
+
+    def bfloat16(self) -> Self:
+        """Convert the floating tensors to bfloat16."""
+        return self._convert(None, dtypes.bfloat16, keep_complex=True)
+
+    def _convert(self, device: Device | None, dtype: DType | None, *, keep_complex: bool = False) -> Self:
+        def converted(tensor: Tensor) -> Tensor:
+            changes = tensor.dtype.is_floating_point or (tensor.dtype.is_complex and not keep_complex)
+            return tensor.to(device=device, dtype=dtype if changes else None)
+
+        modules = list(self.modules())
+        for module in modules:
+            module._prepare_conversion(device, dtype)
+        with no_grad():
+            for parameter in self.parameters():
+                if (data := converted(parameter)) is not parameter:
+                    grad, parameter.grad = parameter.grad, None
+                    parameter.data = data
+                    parameter.grad = None if grad is None else converted(grad)
+            # By identity, so that a shared buffer stays shared.
+            buffers = {buffer: converted(buffer) for buffer in self.buffers()}
+        for module in modules:
+            for name, buffer in module._buffers.items():
+                module._buffers[name] = None if buffer is None else buffers[buffer]
+        return self
+
+    def _prepare_conversion(self, device: Device | None, dtype: DType | None) -> None:
+        """For a module with tensors outside its tables: refuse the conversion, or apply it to those."""
+
+    # Hooks
+
+    def register_forward_pre_hook(
+        self, hook: Callback, *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args[, kwargs])` before `forward`. It may return other arguments."""
+        return self._hooks.add("before_forward", hook, prepend, with_kwargs=with_kwargs)
+
+    def register_forward_hook(
+        self, hook: Callback, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args[, kwargs], output)` after `forward`. It may return another output."""
+        return self._hooks.add(
+            "after_forward", hook, prepend, with_kwargs=with_kwargs, always_call=always_call
+        )
+
+    def register_full_backward_pre_hook(self, hook: Callback, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)` before the module's backward pass. It may return others."""
+        return self._hooks.add("before_backward", hook, prepend)
+
+    def register_full_backward_hook(self, hook: Callback, prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` after it. It may return another `grad_input`."""
+        return self._hooks.add("after_backward", hook, prepend)
+
+    def register_state_dict_pre_hook(self, hook: Callback) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before `state_dict` reads this module."""
+        return self._hooks.add("before_state_dict", hook)
+
+    def register_state_dict_post_hook(self, hook: Callback) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, local_metadata)` afterwards. It may edit `state_dict`."""
+        return self._hooks.add("after_state_dict", hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Callback) -> RemovableHandle:
+        """Call a hook before this module's entries are checked. It may edit a copy of the `state_dict`.
+
+        It gets `(module, state_dict, prefix, local_metadata, strict, missing, unexpected, errors)`.
+        """
+        return self._hooks.add("before_load", hook)
+
+    def register_load_state_dict_post_hook(self, hook: Callback) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` after loading. It may remove keys to excuse them."""
+        return self._hooks.add("after_load", hook)
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """What `repr` shows of this module's own settings."""
+        return ""
+
+    def _child_lines(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
+    def __repr__(self) -> str:
+        own, children = self.extra_repr().splitlines(), self._child_lines()
+        if len(own) <= 1 and not children:
+            return f"{type(self).__name__}({''.join(own)})"
+        body = "\n".join(own + children).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"
 
 
 _TABLES: dict[str, type] = {"_parameters": Parameter, "_buffers": Tensor, "_modules": Module}
+
+
+def _table_for(value: object) -> str | None:
+    """The table that a value joins when it is set as an attribute."""
+    if isinstance(value, Tensor):
+        if isinstance(value, Parameter):
+            return "_parameters"
+        return "_buffers" if isinstance(value, Buffer) or getattr(value, "persistable", False) else None
+    return "_modules" if isinstance(value, Module) else None
+
+
+def _given(args: tuple[Any, ...], kwargs: dict[str, Any], keyword: str, kind: Any) -> bool:
+    """Whether these arguments of `to` name a device, or a dtype. A tensor names both."""
+    return kwargs.get(keyword) is not None or any(isinstance(arg, kind | Tensor) for arg in args)
+
+
+def _is_inexact(dtype: DType) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
 
 
 def _join(prefix: str, name: str) -> str:

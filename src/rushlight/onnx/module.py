@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, Device
-from rushlight.core.dtypes import Array
-from rushlight.core.errors import IndexRangeError, ShapeError
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import IndexRangeError, ShapeError, UnsupportedError
 from rushlight.eager.tensor import Tensor, literal, wrap
-from rushlight.nn.module import Module, Parameter
+from rushlight.nn.module import Module
+from rushlight.nn.parameter import Parameter
 from rushlight.onnx.definitions import ModelDefinition
 from rushlight.onnx.inputs import Inputs
 from rushlight.onnx.interpreter import Interpreter, check_opsets
@@ -75,10 +76,12 @@ class OnnxModule(Module):
             raise
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _move(self, device: Device) -> None:
-        super()._move(device)
-        self._device = device
-        self._literals = {name: literal(tensor._data, device) for name, tensor in self._literals.items()}
+    def _prepare_conversion(self, device: Device | None, dtype: DType | None) -> None:
+        if dtype and any(weight.dtype is not dtype for weight in (*self.parameters(), *self.buffers())):
+            raise UnsupportedError(f"an ONNX graph fixes its dtypes, so it cannot become {dtype.name}")
+        if device:
+            self._device = device
+            self._literals = {name: literal(tensor._data, device) for name, tensor in self._literals.items()}
 
     def __repr__(self) -> str:
         inputs, outputs = (
