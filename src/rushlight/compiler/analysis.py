@@ -15,6 +15,8 @@ from rushlight.primitives import Family
 _ALWAYS_FOLDED_ELEMENTS = 1 << 16
 _MOST_GROWTH = 16
 
+_OTHER_KERNELS = (primitives.scatter, primitives.scan, primitives.assign)
+
 
 def static_nodes(graph: Graph) -> set[Node]:
     """The nodes that depend only on weights and constants, and are worth computing once."""
@@ -60,7 +62,7 @@ def is_native(node: Node) -> bool:
         return False
     if node.primitive.family is Family.ELEMENTWISE:
         return node.primitive.name in operations.NAMES
-    return node.primitive.family is not Family.OTHER
+    return node.primitive.family is not Family.OTHER or node.primitive in _OTHER_KERNELS
 
 
 def is_view(node: Node) -> bool:

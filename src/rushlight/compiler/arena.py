@@ -30,7 +30,7 @@ def plan_arena(launches: Sequence[Launch], outside: Collection[Node]) -> ArenaPl
     capacities: list[int] = []
     free: list[int] = []
     for launch in launches:
-        for node in (node for node in launch.group.outputs if node not in outside):
+        for node in (node for node in launch.group.outputs if node not in outside and node not in block_of):
             size = node.count * node.dtype.itemsize
             if not free:
                 free.append(len(tenants))

@@ -7,6 +7,7 @@ from collections import Counter
 from rushlight.compiler.analysis import exact_nodes, is_view
 from rushlight.compiler.arena import plan_arena
 from rushlight.compiler.fusion import fuse
+from rushlight.compiler.in_place import without_assignments, write_in_place
 from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.passes.layout import choose_layout
@@ -35,15 +36,20 @@ def native_code(graph: Graph, target: Target, dump: Dump) -> NativeCode:
 def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
     observer = current_observer()
     observer.step("Fusing")
+    graph, destinations = without_assignments(graph)
     graph, layout = choose_layout(graph)
     dump("layout.txt", graph.__str__)
     facts = StageFacts(layout, fuse(graph, layout), exact_nodes(graph), graph.users())
-    launches = [lower(group, facts, target) for group in facts.fusion.groups]
+    launches = [launch for group in facts.fusion.groups for launch in lower(group, facts, target)]
+    result_count = len(graph.outputs) - len(destinations)
+    results, updates = graph.outputs[:result_count], dict(zip(graph.outputs[result_count:], destinations))
+    launches, homes = write_in_place(launches, updates, facts, target)
 
     symbols = tuple(sorted({symbol for node in (*graph.inputs, *graph.nodes) for symbol in node.symbols}))
-    outside = (*graph.inputs, *graph.weights, *graph.outputs)
+    outside = (*graph.inputs, *graph.weights, *results)
     slots = {node: slot for slot, node in enumerate(outside, HEADER_SLOTS + len(symbols))}
     first_block = HEADER_SLOTS + len(symbols) + len(outside)
+    slots |= {node: slots[destination] for node, destination in homes.items()}
     arena = plan_arena(launches, slots)
     slots |= {node: first_block + block for node, block in arena.block_of.items()}
 
@@ -65,7 +71,7 @@ def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
     return NativeCode(
         machine_code.object_code(source, target),
         symbols,
-        tuple((node.shape, node.dtype) for node in graph.outputs),
+        tuple((node.shape, node.dtype) for node in results),
         arena.block_bytes,
         writer.scratch_bytes,
         tuple(tuple(node.origin for node in launch.checks) for launch in launches),

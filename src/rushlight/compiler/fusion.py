@@ -21,8 +21,9 @@ from rushlight.compiler.passes.layout import Layout
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family
 
-# These three keep each kernel, and the recursion that writes it, bounded.
+# These keep each kernel, and the recursion that writes it, bounded.
 _MOST_MEMBERS = 48
+_MOST_OUTPUTS = 8
 _MOST_INLINED_DEPTH = 40
 _MOST_SITES = 64
 
@@ -55,7 +56,7 @@ _EXPENSIVE = frozenset(
 class Group:
     """The nodes of one launch."""
 
-    kind: Literal["loop", "rows", "product", "attention"]
+    kind: Literal["loop", "rows", "product", "attention", "scatter", "scan"]
     #: The node that sets the loops: the result, the first reduction, or the (last) contraction.
     anchor: Node
     #: The nodes that are computed nowhere else. Others that it reads and are not stored are inlined.
@@ -74,8 +75,7 @@ class Alignment:
     """A node whose elements correspond one to one to those that a group's loops visit."""
 
     group: Group
-    #: The operand that it follows, and the views between the group's own shape and it.
-    via: Node | None
+    #: The views between the group's own shape and it.
     path: tuple[Node, ...]
 
 
@@ -91,7 +91,7 @@ def fuse(graph: Graph, layout: Layout) -> Fusion:
     positions = {node: number for number, node in enumerate(graph.nodes)}
     gatherer = _Gatherer(graph, layout, positions)
     group_of = gatherer.group_of
-    stored = _choose_stored(graph, group_of)
+    stored = _choose_stored(graph, layout, group_of)
     for node in graph.nodes:
         if node in stored:
             group_of[node].outputs.append(node)
@@ -122,7 +122,9 @@ class _Gatherer:
     def _start(self, node: Node) -> None:
         if node.primitive is packed_product or node.primitive.family is Family.REDUCTION:
             group = Group("product" if node.primitive is packed_product else "rows", node, [node])
-            self.group_of[node], self.alignments[node] = group, Alignment(group, None, ())
+            self.group_of[node], self.alignments[node] = group, Alignment(group, ())
+        elif node.primitive in (primitives.scatter, primitives.scan):
+            self.group_of[node] = Group(node.primitive.name, node, [node])
 
     def _join(self, node: Node) -> Group | None:
         """Add the node to the group of one of its operands, if one can take it."""
@@ -143,12 +145,12 @@ class _Gatherer:
             if any(sibling.path != alignment.path for sibling in siblings):
                 continue
             if is_view(node):
-                self.alignments[node] = Alignment(group, operand, (*alignment.path, node))
+                self.alignments[node] = Alignment(group, (*alignment.path, node))
                 group.views.append(node)
                 return group
             for other in aligned if group.kind == "rows" and not alignment.path else ():
                 self._merge(group, other, aligned)
-            self.alignments[node] = Alignment(group, operand, alignment.path)
+            self.alignments[node] = Alignment(group, alignment.path)
             self.group_of[node] = group
             group.members.append(node)
             return group
@@ -186,9 +188,7 @@ class _Gatherer:
         rows, other_rows = ((g.anchor.shape, g.anchor.operands[0].shape) for g in (group, other))
         if rows == other_rows and len(group.members) + len(other.members) < _MOST_MEMBERS:
             for node in (*other.members, *other.views):
-                self.alignments[node] = Alignment(
-                    group, self.alignments[node].via, self.alignments[node].path
-                )
+                self.alignments[node] = Alignment(group, self.alignments[node].path)
             self.group_of |= dict.fromkeys(other.members, group)
             group.members += other.members
             group.views += other.views
@@ -219,10 +219,12 @@ def _costs(graph: Graph, members: dict[Node, Group]) -> tuple[dict[Node, int], d
     return costs, sources
 
 
-def _choose_stored(graph: Graph, group_of: dict[Node, Group]) -> set[Node]:
+def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) -> set[Node]:
     """The backward half. It adds the loop kernels to `group_of`."""
     costs, sources = _costs(graph, group_of)
-    demanded = set(graph.outputs)
+    outputs = set(graph.outputs)
+    #: What contractions read from memory.
+    demanded: set[Node] = set()
     sites: dict[Node, set[_Site]] = {node: set() for node in costs}
     depths = dict.fromkeys(costs, 0)
     stored: set[Node] = set()
@@ -242,20 +244,38 @@ def _choose_stored(graph: Graph, group_of: dict[Node, Group]) -> set[Node]:
             return costs[node] > _COST_TO_BROADCAST
         return len(sites[node]) > 1 and costs[node] > _COST_TO_REPEAT
 
+    def loop_to_store(node: Node) -> Group:
+        """The loop that reads it element for element, if nothing else does; else a new one."""
+        if len(sites[node]) == 1 and node not in demanded:
+            (site,) = sites[node]
+            group = site.group
+            is_aligned = site.route is None and layout.has_order(node, layout.orders[group.anchor])
+            if (
+                group.kind == "loop"
+                and is_aligned
+                and len(group.members) < _MOST_OUTPUTS
+                and depths[node] <= _MOST_INLINED_DEPTH
+            ):
+                group.members.append(node)
+                return group
+        return Group("loop", node, [node])
+
     for node in reversed(graph.nodes):
+        is_needed = node in outputs or node in demanded
         if node in group_of:
-            if node in demanded or any(site.group is not group_of[node] for site in sites[node]):
+            if is_needed or any(site.group is not group_of[node] for site in sites[node]):
                 stored.add(node)
-        elif node in demanded or (sites[node] and is_worth_storing(node)):
+        elif is_needed or (sites[node] and is_worth_storing(node)):
             stored.add(node)
-            group_of[node] = Group("loop", node, [node])
+            group_of[node] = loop_to_store(node)
         if node.primitive is packed_product:
             demanded.update(map(memory_behind, node.operands))
             continue
         own = {_Site(group_of[node], None, False)} if node in group_of else sites[node]
+        is_root = node in group_of and (group_of[node].kind != "loop" or group_of[node].anchor is node)
         for place, operand in enumerate(node.operands):
             sites[operand].update(_through(site, node, place) for site in own)
-            depths[operand] = max(depths[operand], 1 if node in group_of else depths[node] + 1)
+            depths[operand] = max(depths[operand], 1 if is_root else depths[node] + 1)
     return stored
 
 
@@ -265,7 +285,12 @@ def _through(site: _Site, node: Node, place: int) -> _Site:
     if family is Family.REDUCTION or (family is Family.ELEMENTWISE and operand.shape == node.shape):
         return site
     # A pad or a join is larger than its operand without repeating any of it.
-    may_repeat = node.primitive not in (primitives.pad, primitives.concatenate, primitives.matmul)
+    may_repeat = node.primitive not in (
+        primitives.pad,
+        primitives.concatenate,
+        primitives.matmul,
+        primitives.scatter,
+    )
     repeats = may_repeat and typical(operand.count) < typical(node.count)
     route = (site.route, operand.shape) if family is Family.ELEMENTWISE else (site.route, node, place)
     return _Site(site.group, route, site.is_broadcast or repeats)

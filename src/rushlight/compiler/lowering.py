@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rushlight import primitives
 from rushlight.compiler import indexing
+from rushlight.compiler.building import typical
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.indexing import Position, unflatten, variable
 from rushlight.compiler.packed import product_loops
@@ -22,9 +23,14 @@ from rushlight.kernels.loops import LoopNest
 from rushlight.kernels.microkernel import Microkernel
 from rushlight.kernels.products import ProductNest
 from rushlight.kernels.rows import RowNest
+from rushlight.kernels.sequential import ScanNest, ScatterNest
 from rushlight.kernels.target import Target
-from rushlight.kernels.terms import Product, Reduce, Store, Term, walk
+from rushlight.kernels.terms import Apply, Load, Product, Reduce, Store, Term, walk
+from rushlight.kernels.transposes import TransposingNest
 from rushlight.primitives import Family
+
+# Along a shorter axis than this, a transposed tile is mostly empty.
+_LEAST_ACROSS = 4
 
 
 @dataclass(frozen=True)
@@ -37,9 +43,13 @@ class Launch:
     computed: list[Node]
 
 
-def lower(group: Group, facts: StageFacts, target: Target) -> Launch:
-    nest, builder = _LOWERINGS[group.kind](group, facts, target)
-    return Launch(group, nest, builder.buffers, builder.checks, list(builder.computed))
+def lower(group: Group, facts: StageFacts, target: Target) -> list[Launch]:
+    # A scatter is a copy of its first operand, and then the updates.
+    lowerings = [_scatter_start, _scatter] if group.kind == "scatter" else [_LOWERINGS[group.kind]]
+    return [
+        Launch(group, nest, builder.buffers, builder.checks, list(builder.computed))
+        for nest, builder in (lowering(group, facts, target) for lowering in lowerings)
+    ]
 
 
 def _place(shape: Sequence[Index], runs: dict[str, list[int]]) -> tuple[dict[str, Symbol], Position]:
@@ -74,20 +84,96 @@ def _widest(
     return nest, builder
 
 
-def _loop(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+def _elementwise(
+    group: Group, facts: StageFacts, stores: Callable[[TermBuilder, Position], tuple[Store, ...]]
+) -> tuple[Nest, TermBuilder]:
     node = group.anchor
     axes = indexing.significant(facts.layout.orders[node], node.shape)
+    column_axes: list[int] = []
 
     def attempt(count: int) -> tuple[LoopNest, Symbol, TermBuilder]:
         variables, position = _place(node.shape, {"row": axes[:-count], "column": axes[-count:]})
         builder = TermBuilder(facts, group)
-        return (
-            LoopNest(variables["row"], variables["column"], (builder.store(node, position),)),
-            variables["column"],
-            builder,
-        )
+        nest = LoopNest(variables["row"], variables["column"], stores(builder, position))
+        if count == 1 or _is_linear(nest.stores, nest.column):
+            column_axes[:] = axes[-count:]
+        return nest, nest.column, builder
 
-    return _widest(axes, attempt)
+    nest, builder = _widest(axes, attempt)
+    assert isinstance(nest, LoopNest)
+    if len(nest.stores) > 1 or node.dtype.itemsize < 4 or _reading(nest.stores[0].value, nest.column) >= 0:
+        return nest, builder
+    # Most reads are far apart. If they are adjacent along another axis, go through transposed tiles.
+    outer = [axis for axis in axes if axis not in column_axes]
+    for axis in reversed(outer):
+        runs = {"row": [other for other in outer if other != axis], "across": [axis], "column": column_axes}
+        variables, position = _place(node.shape, runs)
+        turning = TermBuilder(facts, group)
+        (store,) = stores(turning, position)
+        row, across, column = variables.values()
+        if _reading(store.value, across) > 0 and typical(node.shape[axis]) >= _LEAST_ACROSS:
+            turned = Product(node.dtype, (across.expression, column.expression))
+            return TransposingNest(
+                row, across, column, store.value, turned, replace(store, value=turned)
+            ), turning
+    return nest, builder
+
+
+def _reading(term: Term, symbol: Symbol) -> int:
+    """The number of loads that are contiguous along a variable, less those that are strided."""
+    slopes = [
+        expressions.split_linear(load.offset, symbol) for load in walk([term]) if isinstance(load, Load)
+    ]
+    return sum(-1 if slope is None or slope[0] not in (0, 1) else slope[0] == 1 for slope in slopes)
+
+
+def _loop(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    return _elementwise(
+        group, facts, lambda builder, at: tuple(builder.store(node, at) for node in group.outputs)
+    )
+
+
+def _scatter_start(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    node = group.anchor
+
+    def stores(builder: TermBuilder, at: Position) -> tuple[Store]:
+        return (Store(builder.buffer(node), builder.offset(node, at), builder.term(node.operands[0], at)),)
+
+    return _elementwise(group, facts, stores)
+
+
+def _scatter(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    node, builder = group.anchor, TermBuilder(facts, group)
+    (_, updates, *indices), axis, combine = node.operands, node.attributes["axis"], node.attributes["combine"]
+    axes, after = list(range(updates.rank)), updates.rank - (node.rank - axis - len(indices))
+    variables, position = _place(
+        updates.shape, {"row": axes[:axis], "step": axes[axis:after], "column": axes[after:]}
+    )
+    offsets = []
+
+    def updated(place: Position) -> Term:
+        offsets.append(builder.offset(node, place))
+        update, old = builder.term(updates, position), Load(node.dtype, builder.buffer(node), offsets[0])
+        return update if combine is None else Apply(node.dtype, combine, (old, update), False, None)
+
+    value = builder.looked_up(node, node, indices, position, updated)
+    row, step, column = variables.values()
+    return ScatterNest(row, step, column, Store(builder.buffer(node), offsets[0], value)), builder
+
+
+def _scan(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    node, builder = group.anchor, TermBuilder(facts, group)
+    order = list(facts.layout.orders[node])
+    place = order.index(node.attributes["axis"])
+    runs = {"row": order[:place], "step": [order[place]], "column": order[place + 1 :]}
+    variables, position = _place(node.shape, runs)
+    row, step, column = variables.values()
+    total = Product(node.dtype, (step.expression, column.expression))
+    builder.supplied[node] = lambda: total
+    element = builder.term(node.operands[0], position)
+    return ScanNest(
+        row, step, column, builder.store(node, position), element, node.attributes["combine"], total
+    ), builder
 
 
 def _aligned_position(node: Node, facts: StageFacts, position: Position) -> Position:
@@ -212,4 +298,4 @@ def _attention(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, T
     return nest, builder
 
 
-_LOWERINGS = {"loop": _loop, "rows": _rows, "product": _product, "attention": _attention}
+_LOWERINGS = {"loop": _loop, "rows": _rows, "product": _product, "attention": _attention, "scan": _scan}

@@ -10,6 +10,7 @@ from contextvars import ContextVar
 class Observer:
     #: When true, nothing is taken from the disk cache, so that there is everything to show.
     wants_artifacts = False
+    artifact_count = 0
 
     def step(self, description: str) -> None:
         """A step of compiling begins."""
@@ -33,14 +34,13 @@ def observing(observer: Observer) -> Iterator[None]:
 
 
 class Dump:
-    """Numbers one compilation's artifacts in the order in which they are made."""
+    """Numbers an observer's artifacts in the order in which they are made."""
 
     def __init__(self) -> None:
         self._observer = current_observer()
         self.is_wanted = self._observer.wants_artifacts
-        self._count = 0
 
     def __call__(self, name: str, text: Callable[[], str]) -> None:
         if self.is_wanted:
-            self._observer.artifact(f"{self._count:03}_{name}", text())
-            self._count += 1
+            self._observer.artifact(f"{self._observer.artifact_count:03}_{name}", text())
+            self._observer.artifact_count += 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import is_native, is_view, static_nodes
 from rushlight.core.graph import Graph, Node
@@ -21,13 +22,18 @@ class Section:
 
 
 def with_own_outputs(graph: Graph) -> Graph:
-    """Give a copy to each output that would share memory with an input, a weight or another output."""
+    """Give a copy to each output that would share memory with an input, a weight or another output.
+
+    The copies come before any input is overwritten.
+    """
     shared = {*graph.inputs, *static_nodes(graph)}
     outputs = []
     for node in graph.outputs:
         outputs.append(building.copy(node) if node in shared or not is_native(node) else node)
         shared.add(node)
-    return graph.with_outputs(outputs)
+    graph = graph.with_outputs(outputs)
+    nodes = sorted(graph.nodes, key=lambda node: node.primitive is primitives.assign)
+    return Graph(graph.inputs, graph.weights, nodes, outputs, graph.guards)
 
 
 def split_stages(graph: Graph) -> list[Section | Node]:
@@ -43,7 +49,7 @@ def split_stages(graph: Graph) -> list[Section | Node]:
             if node.primitive.family is Family.SOURCE or (is_view(node) and node.operands[0] in portable):
                 portable.add(node)
             continue
-        if any(operand in run for operand in node.operands):
+        if node.primitive is primitives.assign or any(operand in run for operand in node.operands):
             steps.append(run)
             run = {}
         steps.append(node)
@@ -61,7 +67,7 @@ def split_stages(graph: Graph) -> list[Section | Node]:
             if node in outputs
             or any(user not in step and not (node in portable and is_native(user)) for user in users[node])
         ]
-        if writes:
+        if writes or any(node.primitive.has_effect for node in step):
             result.append(_section(graph, step, portable, writes))
     return result
 

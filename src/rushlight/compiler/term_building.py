@@ -44,12 +44,12 @@ class TermBuilder:
     def buffer(self, node: Node) -> int:
         return _number_in(self.buffers, node)
 
-    def _offset(self, node: Node, position: Position) -> Index:
+    def offset(self, node: Node, position: Position) -> Index:
         return indexing.offset_of(position, node.shape, self._facts.layout.orders[node])
 
     def store(self, node: Node, position: Position) -> Store:
         value = self.term(node, position)
-        return Store(self.buffer(node), self._offset(node, position), value)
+        return Store(self.buffer(node), self.offset(node, position), value)
 
     def _is_loaded(self, node: Node) -> bool:
         return node in self._facts.fusion.stored and node not in self._members
@@ -57,7 +57,7 @@ class TermBuilder:
     def term(self, node: Node, position: Position) -> Term:
         if (node, position) not in self._terms:
             if self._is_loaded(node):
-                term: Term = Load(node.dtype, self.buffer(node), self._offset(node, position))
+                term: Term = Load(node.dtype, self.buffer(node), self.offset(node, position))
             else:
                 term = self.supplied[node]() if node in self.supplied else self._compute(node, position)
                 self.computed[node] = None
@@ -126,20 +126,32 @@ class TermBuilder:
         return _choose_part(position[axis], starts, read)
 
     def _gather(self, node: Node, position: Position) -> Term:
-        (source, *indices), axis = node.operands, node.attributes["axis"]
-        after = node.rank - (source.rank - axis - len(indices))
+        source, *indices = node.operands
+        return self.looked_up(node, source, indices, position, lambda place: self.term(source, place))
+
+    def looked_up(
+        self,
+        node: Node,
+        table: Node,
+        indices: Sequence[Node],
+        position: Position,
+        body: Callable[[Position], Term],
+    ) -> Term:
+        """`body` of the place in `table` that a gather's or a scatter's indices give for `position`."""
+        axis = node.attributes["axis"]
+        after = len(position) - (table.rank - axis - len(indices))
         terms = [
             self.term(index, indexing.broadcast_back(position[axis:after], index.shape)) for index in indices
         ]
-        sizes = source.shape[axis : axis + len(indices)]
+        sizes = table.shape[axis : axis + len(indices)]
         symbols = [Symbol(f"found{self._lookups + number}", size) for number, size in enumerate(sizes)]
         self._lookups += len(symbols)
         found = [0 if symbol.extent == 1 else symbol.expression for symbol in symbols]
-        body = self.term(source, (*position[:axis], *found, *position[after:]))
+        result = body((*position[:axis], *found, *position[after:]))
         check = _number_in(self.checks, node)
         for symbol, index, size in reversed(list(zip(symbols, terms, sizes))):
-            body = Lookup(node.dtype, symbol, index, size, node.attributes["wrap"], check, body)
-        return body
+            result = Lookup(node.dtype, symbol, index, size, node.attributes["wrap"], check, result)
+        return result
 
 
 def _number_in(nodes: list[Node], node: Node) -> int:

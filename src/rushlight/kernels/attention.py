@@ -141,8 +141,7 @@ class AttentionNest:
             sums_stride=self.microkernel.width,
             resume=0,
         )
-        with frame.k.when(frame.index(rows) > 0):
-            replace(self.microkernel, contiguous=stride == 1).call(frame.k, block)
+        replace(self.microkernel, contiguous=stride == 1).call(frame.k, block)
 
     def _weigh(self, frame: Frame, scores: Pointer) -> None:
         """Turn a block of scores into weights, in place."""
@@ -165,8 +164,7 @@ class AttentionNest:
             row = rows + (query - queries[0]) * frame.index(self._padded(self.channel))
             for block in evaluator.vector_blocks(self.channel, lanes):
                 frame.known[self.mixed] = (row + block * lanes).load(lanes)
-                for store in self.stores:
-                    evaluator.store(store)
+                evaluator.store(*self.stores)
 
 
 def _table(frame: Frame, start: Pointer, count: Index, stride: Index) -> Pointer:

@@ -205,13 +205,16 @@ class Evaluator:
             result = result.with_lane(lane, first[stride * lane])
         return result
 
-    def store(self, store: Store) -> None:
-        dtype = store.value.dtype
-        value = operations.to_memory(self.k, self.value(store.value), dtype)
-        first, step, offsets = self._address(self.frame.buffer(store.buffer, value.dtype), store.offset)
-        if step == 0:
-            first.store(value.lane(0))
-        elif step == 1:
-            first.store(value.broadcast(offsets.lanes), self.mask)
-        else:
-            first.scatter(offsets, value, self.mask)
+    def store(self, *stores: Store) -> None:
+        """Every value is computed before any is stored, since a store may be in place."""
+        values = [
+            operations.to_memory(self.k, self.value(store.value), store.value.dtype) for store in stores
+        ]
+        for store, value in zip(stores, values):
+            first, step, offsets = self._address(self.frame.buffer(store.buffer, value.dtype), store.offset)
+            if step == 0:
+                first.store(value.lane(0))
+            elif step == 1:
+                first.store(value.broadcast(offsets.lanes), self.mask)
+            else:
+                first.scatter(offsets, value, self.mask)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rushlight.core import dtypes
@@ -34,6 +35,29 @@ def lanes_for(target: Target, extent: Index, stores: Iterable[Store]) -> int:
     return native if extent % (2 * native) == native or extent < 2 * native else 2 * native
 
 
+class Grid:
+    """Rows of blocks of columns, cut into tasks. A task may begin and end inside a row."""
+
+    def __init__(self, frame: Frame, row: Symbol, columns: Index, lanes: int, cost: Index) -> None:
+        """`cost` is the number of operations for one column of one row."""
+        self.frame, self.row, self.lanes = frame, row, lanes
+        self._row_blocks = ceil_divide(columns, lanes)
+        self._blocks = extent_of(row) * self._row_blocks
+        self._tasks = minimum(self._blocks, tasks_wanted(extent_of(row) * columns * cost, LEAST_OPERATIONS))
+
+    def task_count(self) -> Value:
+        return self.frame.index(self._tasks)
+
+    @contextmanager
+    def rows_of(self, task: Value) -> Iterator[tuple[Value, Value]]:
+        """Loop over a task's rows. The body gets the start and the stop of its blocks in each."""
+        frame, k = self.frame, self.frame.k
+        row_blocks = frame.index(self._row_blocks)
+        start, stop = frame.share(frame.index(self._blocks), task, self.task_count())
+        with frame.loop(self.row, start // row_blocks, (stop - 1) // row_blocks + 1) as row:
+            yield k.maximum(start - row * row_blocks, 0), k.minimum(stop - row * row_blocks, row_blocks)
+
+
 @dataclass(frozen=True)
 class LoopNest:
     """`for row: for column: stores`, with `column` across the lanes."""
@@ -42,26 +66,17 @@ class LoopNest:
     column: Symbol
     stores: tuple[Store, ...]
 
-    def _blocks(self, target: Target) -> tuple[int, Index]:
-        lanes = lanes_for(target, extent_of(self.column), self.stores)
-        return lanes, ceil_divide(extent_of(self.column), lanes)
+    def _grid(self, frame: Frame) -> Grid:
+        lanes = lanes_for(frame.k.target, extent_of(self.column), self.stores)
+        return Grid(frame, self.row, extent_of(self.column), lanes, operation_count(self.stores))
 
     def task_count(self, frame: Frame) -> Value:
-        lanes, row_blocks = self._blocks(frame.k.target)
-        blocks = extent_of(self.row) * row_blocks
-        work = blocks * lanes * operation_count(self.stores)
-        return frame.index(minimum(blocks, tasks_wanted(work, LEAST_OPERATIONS)))
+        return self._grid(frame).task_count()
 
     def emit_task(self, frame: Frame, task: Value) -> None:
-        k, evaluator = frame.k, Evaluator(frame)
-        lanes, blocks = self._blocks(k.target)
-        row_blocks = frame.index(blocks)
-        # A task is a run of blocks, which may begin and end inside a row.
-        start, stop = frame.share(frame.index(extent_of(self.row) * blocks), task, self.task_count(frame))
+        evaluator, grid = Evaluator(frame), self._grid(frame)
         evaluator.hoist_stores(self.stores)
-        with frame.loop(self.row, start // row_blocks, (stop - 1) // row_blocks + 1) as row:
+        with grid.rows_of(task) as blocks:
             evaluator.hoist_stores(self.stores)
-            passed = row * row_blocks
-            for _ in evaluator.vector_blocks(self.column, lanes, k.maximum(start - passed, 0), stop - passed):
-                for store in self.stores:
-                    evaluator.store(store)
+            for _ in evaluator.vector_blocks(self.column, grid.lanes, *blocks):
+                evaluator.store(*self.stores)

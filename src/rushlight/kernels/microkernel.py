@@ -72,16 +72,23 @@ class Microkernel:
             block = Block(*arguments)
             block = replace(block, panel=block.panel.to(self.dtype), sums=block.sums.to(self.dtype))
             rows = k.index(block.rows)
-            whole = rows - rows % self.rows
             # Each tile fetches its share of the next panel.
             step_bytes = self.width * self.dtype.itemsize
-            ahead_step = k.index(step_bytes * _UNROLL) // ((rows + self.rows - 1) // self.rows)
+            ahead_step = k.index(step_bytes * _UNROLL) // k.maximum((rows + self.rows - 1) // self.rows, 1)
             ahead = k.variable(0)
-            with k.loop(whole, step=self.rows) as row:
-                self._multiply_tile(k, block, row, self.rows, ahead, ahead_step)
-            for count in range(1, self.rows):
-                with k.when((rows - whole).equals(count)):
-                    self._multiply_tile(k, block, whole, count, ahead, ahead_step)
+            done = k.variable(0)
+            with k.forever():
+                row = done.value
+                left = rows - row
+                k.leave_if(left <= 0)
+                # The last two tiles share what is left: a tile of few rows waits on its own sums.
+                here = k.select(
+                    left >= 2 * self.rows, self.rows, k.select(left > self.rows, (left + 1) >> 1, left)
+                )
+                for count in range(self.rows, 0, -1):
+                    with k.when(here.equals(count)):
+                        self._multiply_tile(k, block, row, count, ahead, ahead_step)
+                done.value = row + here
         return name
 
     def _multiply_tile(
@@ -102,7 +109,7 @@ class Microkernel:
         depth, stride = k.index(block.depth), 1 if self.contiguous else block.stride
         # Unrolling pays in the tiles that do most of the work; elsewhere it only slows compiling.
         unroll = _UNROLL if 2 * row_count > self.rows else 1
-        unrolled = depth & -unroll
+        unrolled, advance = depth & -unroll, ahead_step * unroll // _UNROLL
         prefetches = -(-self.width * self.dtype.itemsize * unroll // (2 * _CACHE_LINE))
         with k.loop(block.taps) as tap:
             table = block.table.to(dtypes.int64) + (tap * block.table_step + first_row)
@@ -113,7 +120,7 @@ class Microkernel:
             with k.loop(unrolled, step=unroll) as step:
                 for line in range(prefetches):
                     (block.ahead.to(dtypes.uint8) + (ahead.value + line * _CACHE_LINE)).prefetch(level=2)
-                ahead.value += ahead_step * unroll >> (_UNROLL.bit_length() - 1)
+                ahead.value += advance
                 for offset in range(unroll):
                     self._step(k, rows, (step + offset) * stride, panel + (step + offset) * self.width, sums)
             if unroll > 1:

@@ -100,76 +100,82 @@ class ProductNest:
         panels = frame.share(partition.panels, task % partition.column_parts, partition.column_parts)
         sums_stride = (panels[1] - panels[0]) * tile.width
         sums = frame.scratch(tile.dtype, self._most_rows * self._most_panels * tile.width)
-        self._multiply(
-            frame, self._row_table(frame, rows), rows[1] - rows[0], panels, partition, sums, sums_stride
-        )
+        self._multiply(frame, rows, panels, partition, sums, sums_stride)
         self._finish(frame, rows, panels, sums, sums_stride)
 
-    def _row_table(self, frame: Frame, rows: tuple[Value, Value]) -> Pointer:
-        k, dtype, evaluator = frame.k, self.microkernel.dtype, Evaluator(frame)
-        table = frame.scratch(dtypes.int64, self._most_rows * extent_of(self.tap))
-        if self.left_margins:
-            lanes = self.microkernel.lanes
-            zeros = frame.scratch(dtype, self.depth + lanes)
-            with k.loop(frame.index(self.depth), step=lanes) as step:
-                (zeros + step).store(k.constant(0, dtype, lanes))
+    def _fill_table(
+        self,
+        frame: Frame,
+        table: Pointer,
+        rows: tuple[Value, Value],
+        taps: tuple[Value, Value],
+        zeros: Pointer,
+    ) -> None:
         with frame.loop(self.row, *rows) as row:
-            evaluator.hoist([], [self.left_offset, *self.left_margins])
-            with frame.loop(self.tap) as tap:
-                address = frame.buffer(self.left_buffer, dtype) + frame.index(self.left_offset)
+            Evaluator(frame).hoist([], [self.left_offset, *self.left_margins])
+            with frame.loop(self.tap, *taps) as tap:
+                address = frame.buffer(self.left_buffer, self.microkernel.dtype) + frame.index(
+                    self.left_offset
+                )
                 for margin in self.left_margins:
-                    address = k.select_pointer(frame.index(margin) >= 0, address, zeros)
-                table.set_pointer(tap * self._most_rows + (row - rows[0]), address)
-        return table
+                    address = frame.k.select_pointer(frame.index(margin) >= 0, address, zeros)
+                table.set_pointer((tap - taps[0]) * self._most_rows + (row - rows[0]), address)
+
+    def _row_of_zeros(self, frame: Frame) -> Pointer:
+        """What the table points to for a tap that falls in the padding."""
+        tile, depth = self.microkernel, self.depth if self.left_margins else 0
+        zeros = frame.scratch(tile.dtype, depth + tile.lanes)
+        with frame.k.loop(frame.index(depth), step=tile.lanes) as step:
+            (zeros + step).store(frame.k.constant(0, tile.dtype, tile.lanes))
+        return zeros
 
     def _multiply(
         self,
         frame: Frame,
-        table: Pointer,
-        row_count: Value,
+        rows: tuple[Value, Value],
         panels: tuple[Value, Value],
         partition: _Partition,
         sums: Pointer,
         sums_stride: Value,
     ) -> None:
-        k, tile, taps = frame.k, self.microkernel, extent_of(self.tap)
-        depth, tap_count = frame.index(self.depth), frame.index(taps)
+        k, tile = frame.k, self.microkernel
+        depth, taps = frame.index(self.depth), frame.index(extent_of(self.tap))
         # A slice is a part of one tap, or several whole taps. Even with no depth there is one.
         depth_parts = maximum(ceil_divide(self.depth, _DEPTH_SLICE), 1)
         slice_depth = frame.index(maximum(ceil_divide(self.depth, depth_parts), 1))
-        slice_taps = frame.index(minimum(maximum(_DEPTH_SLICE // maximum(self.depth, 1), 1), taps))
+        most_taps = maximum(minimum(_DEPTH_SLICE // maximum(self.depth, 1), extent_of(self.tap)), 1)
+        slice_taps = frame.index(most_taps)
+        table, zeros = frame.scratch(dtypes.int64, self._most_rows * most_taps), self._row_of_zeros(frame)
         right = frame.buffer(self.right_buffer, tile.dtype) + frame.index(self.right_offset)
-        panel_steps, stride = depth * tap_count, frame.index(self.left_stride)
-        with (
-            k.loop(tap_count, step=slice_taps) as tap,
-            k.loop(k.maximum(depth, 1), step=slice_depth) as first,
-            k.loop(panels[1], start=panels[0]) as panel,
-        ):
-            here_taps, here_depth = (
-                k.minimum(slice_taps, tap_count - tap),
-                k.minimum(slice_depth, depth - first),
-            )
-            passed = tap * depth + first
-            following = passed + here_taps * here_depth
-            # After the last panel comes the next slice, or else what is likely this worker's next task.
-            next_task = k.select(panels[1] < partition.panels, panels[1], 0) * panel_steps
-            next_slice = k.select(following < panel_steps, panels[0] * panel_steps + following, next_task)
-            ahead = k.select(panel + 1 < panels[1], (panel + 1) * panel_steps + passed, next_slice)
-            block = Block(
-                table=table + tap * self._most_rows,
-                panel=right + (panel * panel_steps + passed) * tile.width,
-                sums=sums + (panel - panels[0]) * tile.width,
-                ahead=right + ahead * tile.width,
-                table_step=self._most_rows,
-                rows=row_count,
-                taps=here_taps,
-                first=first,
-                depth=here_depth,
-                stride=stride,
-                sums_stride=sums_stride,
-                resume=passed,
-            )
-            tile.call(k, block)
+        panel_steps, stride = depth * taps, frame.index(self.left_stride)
+        next_task = k.select(panels[1] < partition.panels, panels[1], 0) * panel_steps
+        with k.loop(k.maximum(taps, 1), step=slice_taps) as tap:
+            here_taps = k.minimum(slice_taps, taps - tap)
+            self._fill_table(frame, table, rows, (tap, tap + here_taps), zeros)
+            with (
+                k.loop(k.maximum(depth, 1), step=slice_depth) as first,
+                k.loop(panels[1], start=panels[0]) as panel,
+            ):
+                here_depth, passed = k.minimum(slice_depth, depth - first), tap * depth + first
+                following = passed + here_taps * here_depth
+                # After the last panel comes the next slice, or else what is likely this worker's next task.
+                next_slice = k.select(following < panel_steps, panels[0] * panel_steps + following, next_task)
+                ahead = k.select(panel + 1 < panels[1], (panel + 1) * panel_steps + passed, next_slice)
+                block = Block(
+                    table=table,
+                    panel=right + (panel * panel_steps + passed) * tile.width,
+                    sums=sums + (panel - panels[0]) * tile.width,
+                    ahead=right + ahead * tile.width,
+                    table_step=self._most_rows,
+                    rows=rows[1] - rows[0],
+                    taps=here_taps,
+                    first=first,
+                    depth=here_depth,
+                    stride=stride,
+                    sums_stride=sums_stride,
+                    resume=passed,
+                )
+                tile.call(k, block)
 
     def _finish(
         self,
@@ -189,5 +195,4 @@ class ProductNest:
             row_sums = sums + ((row - rows[0]) * sums_stride - first * lanes)
             for block in evaluator.vector_blocks(self.column, lanes, first, stop):
                 frame.known[self.product] = (row_sums + block * lanes).load(lanes)
-                for store in self.stores:
-                    evaluator.store(store)
+                evaluator.store(*self.stores)

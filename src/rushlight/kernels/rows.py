@@ -12,13 +12,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from rushlight.core import dtypes
-from rushlight.core.expressions import Index, Symbol, ceil_divide, minimum, product, symbols_of
+from rushlight.core.expressions import Index, Symbol, ceil_divide, product, symbols_of
 from rushlight.kernels import operations
 from rushlight.kernels.evaluator import Evaluator
-from rushlight.kernels.frame import Frame, tasks_wanted
+from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Kernel, Value
-from rushlight.kernels.loops import LEAST_OPERATIONS, lanes_for, operation_count
-from rushlight.kernels.target import Target
+from rushlight.kernels.loops import Grid, lanes_for, operation_count
 from rushlight.kernels.terms import Apply, Choice, Load, Lookup, Product, Reduce, Store, Term, extent_of, walk
 from rushlight.primitives.reductions import identity
 
@@ -178,28 +177,21 @@ class RowNest:
     reduced: tuple[Symbol, ...]
     stores: tuple[Store, ...]
 
-    def _blocks(self, target: Target) -> tuple[int, Index]:
-        lanes = lanes_for(target, extent_of(self.column or self.reduced[-1]), self.stores)
-        return lanes, ceil_divide(extent_of(self.column), lanes) if self.column else 1
+    def _lanes(self, frame: Frame) -> int:
+        return lanes_for(frame.k.target, extent_of(self.column or self.reduced[-1]), self.stores)
+
+    def _grid(self, frame: Frame) -> Grid:
+        cost = product(map(extent_of, self.reduced)) * operation_count(self.stores)
+        return Grid(frame, self.row, extent_of(self.column) if self.column else 1, self._lanes(frame), cost)
 
     def task_count(self, frame: Frame) -> Value:
-        variables = (self.row, *filter(None, [self.column]), *self.reduced)
-        work = product(map(extent_of, variables)) * operation_count(self.stores)
-        units = extent_of(self.row) * self._blocks(frame.k.target)[1]
-        return frame.index(minimum(units, tasks_wanted(work, LEAST_OPERATIONS)))
+        return self._grid(frame).task_count()
 
     def emit_task(self, frame: Frame, task: Value) -> None:
-        k, evaluator = frame.k, Evaluator(frame)
-        lanes, blocks = self._blocks(k.target)
-        row_blocks = frame.index(blocks)
-        start, stop = frame.share(frame.index(extent_of(self.row) * blocks), task, self.task_count(frame))
-        with frame.loop(self.row, start // row_blocks, (stop - 1) // row_blocks + 1) as row:
+        evaluator, lanes = Evaluator(frame), self._lanes(frame)
+        with self._grid(frame).rows_of(task) as blocks:
             evaluator.hoist([], [store.offset for store in self.stores])
-            if self.column is None:
-                self._emit_row(evaluator, lanes)
-                return
-            passed = row * row_blocks
-            for _ in evaluator.vector_blocks(self.column, lanes, k.maximum(start - passed, 0), stop - passed):
+            for _ in evaluator.vector_blocks(self.column, lanes, *blocks) if self.column else [None]:
                 self._emit_row(evaluator, lanes)
 
     def _emit_row(self, evaluator: Evaluator, lanes: int) -> None:

@@ -16,12 +16,12 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Index, Symbol, symbols_of
 
+_instances: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
+
 
 class _Interned(type):
-    _instances: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
-
     def __call__(cls, *fields: Any) -> Any:
-        return _Interned._instances.setdefault((cls, *fields), super().__call__(*fields))
+        return _instances.setdefault((cls, *fields), super().__call__(*fields))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +153,7 @@ class Reduce(Term):
 
 @dataclass(frozen=True, eq=False)
 class Product(Term):
-    """The element of the matrix product that the kernel has just computed, at these loop variables."""
+    """An element that the kernel itself has just computed, such as a matmul's, at these loop variables."""
 
     at: tuple[Index, ...]
 

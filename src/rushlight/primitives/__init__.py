@@ -44,7 +44,15 @@ from rushlight.primitives.elementwise import (
 from rushlight.primitives.primitive import Family, Primitive
 from rushlight.primitives.reductions import argsort, reduce_max, reduce_min, reduce_product, reduce_sum, scan
 from rushlight.primitives.selection import concatenate, gather, nonzero, pad, scatter
-from rushlight.primitives.sources import composition, constant, from_sizes, iota, placeholder, read_size
+from rushlight.primitives.sources import (
+    assign,
+    composition,
+    constant,
+    from_sizes,
+    iota,
+    placeholder,
+    read_size,
+)
 from rushlight.primitives.views import expand, permute, reshape, slice, windows
 
 __all__ = [
@@ -53,6 +61,7 @@ __all__ = [
     "absolute",
     "add",
     "argsort",
+    "assign",
     "atan2",
     "bitcast",
     "bitwise_and",

@@ -69,3 +69,18 @@ composition = Primitive(
     infer=lambda result, *inputs, name, attributes: (result.shape, result.dtype),
     reference=lambda result, *inputs, name, attributes: result,
 )
+
+
+def _assign(destination: Array, value: Array) -> Array:
+    np.copyto(destination, value)
+    return destination
+
+
+#: Overwrites an input of the graph. These come last, so every other node reads the old values.
+assign = Primitive(
+    "assign",
+    Family.OTHER,
+    infer=lambda destination, value: (destination.shape, destination.dtype),
+    reference=_assign,
+    has_effect=True,
+)

@@ -13,12 +13,14 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import is_view, sole_user
 from rushlight.compiler.indexing import Order, address_of, reshape_groups, significant, variable
 from rushlight.compiler.packed import packed_product, prefer_order, product_loops
-from rushlight.core.expressions import Index, Symbol, split_linear, symbols_of
+from rushlight.core.expressions import Index, Symbol, product, split_linear, symbols_of
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family
 
 # Each view on top of another can double the size of an index expression.
 _MOST_STACKED_VIEWS = 8
+# Starting a tap costs the microkernel about as much as two steps.
+_LEAST_TAP = 4
 
 
 @dataclass
@@ -96,11 +98,43 @@ class _Chooser:
         return node if is_contiguous else self.copy(node, order)
 
     def _with_readable_rows(self, node: Node) -> Node:
-        (left, panels), loops = node.operands, product_loops(node)
-        address = address_of(left, loops.left_position, self._orders)
-        if row_stride(address.offset, address.margins, loops.step) is not None:
-            return node
+        """The product over a left side that the microkernel can read, at the least cost in copies."""
+        left, panels = node.operands
+        for reading in (
+            lambda: left,
+            lambda: self._as_taps(left),
+            lambda: self._as_taps(self._padded_ahead(left)),
+        ):
+            candidate = node.with_operands([reading(), panels])
+            loops = product_loops(candidate)
+            address = address_of(candidate.operands[0], loops.left_position, self._orders)
+            if row_stride(address.offset, address.margins, loops.step) is not None:
+                return candidate
         return node.with_operands([self.copy(left), panels])
+
+    def _as_taps(self, left: Node) -> Node:
+        """Undo a reshape that joined axes into the depth, if the last of them is long enough to be one."""
+        if left.primitive is not primitives.reshape:
+            return left
+        source = left.operands[0]
+        for axis in range(source.rank - 1):
+            if (
+                product(source.shape[axis:]) == left.shape[-1]
+                and building.typical(source.shape[-1]) >= _LEAST_TAP
+            ):
+                return self._placed(building.reshape(source, (*left.shape[:-1], *source.shape[axis:])))
+        return left
+
+    def _padded_ahead(self, node: Node) -> Node:
+        """The same views, over padding that is really in memory."""
+        if is_view(node):
+            return self._placed(node.with_operands([self._padded_ahead(node.operands[0])]))
+        return self.copy(node, self._orders[node]) if node.primitive is primitives.pad else node
+
+    def _placed(self, view: Node) -> Node:
+        if view not in self._orders:
+            self._orders[view] = self._inherited_order(view)
+        return view
 
     def _contraction_order(self, node: Node) -> Order:
         """Rows may be stored anywhere, so store them where a transpose that follows wants them."""
@@ -114,6 +148,8 @@ class _Chooser:
         default = tuple(range(node.rank))
         if node.primitive is primitives.copy:
             return node.attributes["order"]
+        if node.primitive is primitives.scatter:
+            return default
         if node.primitive.family is Family.ELEMENTWISE:
             sources = [operand for operand in node.operands if operand.shape == node.shape]
         elif node.primitive is primitives.gather:

@@ -1,0 +1,62 @@
+"""Compiled code against the reference device, on random graphs, shapes and strides."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from random_programs import RandomProgram
+
+import rushlight as rl
+from rushlight.core.errors import ShapeError
+from rushlight.eager import compiled as compiled_module
+from rushlight.kernels.target import TARGETS, host_target, runnable_targets
+
+# `make fuzz` sets these to run many more.
+FIRST_SEED = int(os.environ.get("FUZZ_FIRST_SEED", "0"))
+SEEDS = int(os.environ.get("FUZZ_SEEDS", "30"))
+SIZES = [0, 1, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 50]
+
+
+def check(seed):
+    program, generator = RandomProgram(seed), np.random.default_rng(seed)
+    fast = rl.compile(program, program.dynamic_shapes(), strict=True)
+    for _ in range(5):
+        sizes = {name: int(generator.choice(SIZES)) for name in "mn"}
+        arrays = program.arrays(sizes, generator)
+        try:
+            expected = program(*(rl.from_numpy(array).to("reference") for array in arrays))
+        except ShapeError:  # A window does not fit in an axis of size 0.
+            with pytest.raises(ShapeError):
+                fast(*map(rl.from_numpy, arrays))
+            continue
+        for result, wanted in zip(fast(*map(rl.from_numpy, arrays)), expected, strict=True):
+            scale = np.abs(wanted.numpy()).max(initial=1)
+            message = "\n".join([f"at {sizes}", *program.log])
+            np.testing.assert_allclose(
+                result.numpy(), wanted.numpy(), 0, 1e-4 * scale, err_msg=message, strict=True
+            )
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEEDS))
+def test_on_the_host(seed):
+    check(seed)
+
+
+@pytest.mark.skipif("x86-64-v3" not in runnable_targets(), reason="this processor has no AVX2")
+@pytest.mark.parametrize("seed", range(FIRST_SEED + 100_000, FIRST_SEED + 100_000 + SEEDS))
+def test_forced_to_avx2(seed, monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_TARGET", "avx2")
+    check(seed)
+
+
+@pytest.mark.parametrize("name", ["x86-64-v4", "aarch64"])
+@pytest.mark.parametrize("seed", range(FIRST_SEED + 200_000, FIRST_SEED + 200_000 + SEEDS // 3))
+def test_with_the_vector_width_and_tiles_of_another_processor(seed, name, monkeypatch):
+    """LLVM maps vectors of any width onto this machine's, so every target's kernels can run here."""
+    other = TARGETS[name]
+    target = replace(
+        host_target(), vector_bytes=other.vector_bytes, tiles=other.tiles, attention_tile=other.attention_tile
+    )
+    monkeypatch.setattr(compiled_module, "host_target", lambda: target)
+    check(seed)
