@@ -1,0 +1,186 @@
+"""What all optimisers share: parameter groups, state, and saving both."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from rushlight.core.hooks import Hooks, RemovableHandle
+from rushlight.eager.tensor import Tensor
+
+#: Parameters under "params", and the settings that apply to them.
+Group: TypeAlias = dict[str, Any]
+Parameters: TypeAlias = "Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]"
+
+
+class Optimizer:
+    """Base of all optimisers. `params` holds tensors, `(name, tensor)` pairs, or groups of either.
+
+    A group is a dictionary with its parameters under "params"; `defaults` supplies the settings that
+    it lacks. A subclass defines `step`, and keeps what it needs for each parameter in `state`.
+    """
+
+    def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimiser takes an iterable of tensors or of groups, not one tensor")
+        self.defaults = defaults
+        self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        self._hooks = Hooks()
+        items: list[Any] = _in_order(params)
+        if not items:
+            raise ValueError("the optimiser got an empty parameter list")
+        for group in items if isinstance(items[0], dict) else [{"params": items}]:
+            self.add_param_group(group)
+
+    def __init_subclass__(cls) -> None:
+        if "step" in vars(cls):
+            cls.step = _with_hooks(cls.step)  # type: ignore[method-assign]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. A `closure` runs first, and its result is returned."""
+        raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the parameters' gradients, or fill them with zeros."""
+        for parameter in self._parameters():
+            if set_to_none:
+                parameter.grad = None
+            elif parameter.grad is not None:
+                parameter.grad = parameter.grad.detach().zero_()
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Optimise more parameters, with settings of their own."""
+        if not isinstance(param_group, dict):
+            raise TypeError(f"a parameter group is a dict, got {type(param_group).__name__}")
+        given = param_group["params"]
+        items = [given] if isinstance(given, Tensor) else _in_order(given)
+        names = [item[0] for item in items if isinstance(item, tuple)]
+        parameters = [item[1] if isinstance(item, tuple) else item for item in items]
+        self._check_new(parameters)
+        is_named = bool(names) or "param_names" in param_group
+        if 0 < len(names) < len(items) or any(
+            ("param_names" in group) != is_named for group in self.param_groups
+        ):
+            raise ValueError("either every parameter has a name, or none has")
+        added = {"params": parameters, "param_names": names} if names else {"params": parameters}
+        self._check_settings(self.defaults | param_group | added)
+        param_group |= added
+        for name, default in self.defaults.items():
+            param_group.setdefault(name, default)
+        self.param_groups.append(param_group)
+
+    def _check_new(self, parameters: list[Any]) -> None:
+        for parameter in parameters:
+            if not isinstance(parameter, Tensor):
+                raise TypeError(f"an optimiser can only optimise tensors, got {type(parameter).__name__}")
+            if not (parameter.is_leaf or self.defaults.get("differentiable") or parameter.retains_grad):
+                raise ValueError("cannot optimise a tensor that is not a leaf")
+        identities = set(map(id, parameters))
+        if not identities.isdisjoint(map(id, self._parameters())):
+            raise ValueError("some parameters appear in more than one parameter group")
+        if len(identities) < len(parameters):
+            warnings.warn("a group holds a parameter twice, so each step updates it twice", stacklevel=4)
+
+    def _check_settings(self, group: Group) -> None:
+        """Refuse a group whose settings make no sense."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state and the groups, with a number for each parameter. The tensors are not copies."""
+        numbers = {id(parameter): number for number, parameter in enumerate(self._parameters())}
+        return {
+            "state": {
+                numbers[id(key)] if isinstance(key, Tensor) else key: state
+                for key, state in self.state.items()
+            },
+            "param_groups": [
+                {**group, "params": [numbers[id(parameter)] for parameter in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take a copy of saved state and settings. After an error, nothing has changed."""
+        saved_groups = copy.deepcopy(state_dict["param_groups"])
+        ours, theirs = (
+            [len(group["params"]) for group in groups] for groups in (self.param_groups, saved_groups)
+        )
+        if ours != theirs:
+            raise ValueError(f"the state_dict has groups of {theirs} parameters, and the optimiser of {ours}")
+        numbers = [number for group in saved_groups for number in group["params"]]
+        parameters = dict(zip(numbers, self._parameters()))
+        state: defaultdict[Any, dict[str, Any]] = defaultdict(dict)
+        for key, saved in state_dict["state"].items():
+            if key in parameters:
+                self._check_state(parameters[key], saved)
+                state[parameters[key]] = _copy_for(parameters[key], saved)
+            else:
+                state[key] = copy.deepcopy(saved)
+        groups = []
+        for group, saved in zip(self.param_groups, saved_groups):
+            names = {"param_names": group["param_names"]} if "param_names" in group else {}
+            groups.append({**self.defaults, **names, **saved, "params": group["params"]})
+            self._check_settings(groups[-1])
+        self.state, self.param_groups = state, groups
+
+    def _check_state(self, parameter: Tensor, state: dict[str, Any]) -> None:
+        """Refuse saved state that does not suit this parameter."""
+
+    def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before each step. It may return other `(args, kwargs)`."""
+        return self._hooks.add("before_step", hook)
+
+    def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after each step."""
+        return self._hooks.add("after_step", hook)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines.append(f"Parameter Group {number}")
+            lines.extend(f"    {name}: {group[name]}" for name in sorted(group) if name != "params")
+        return "\n".join([*lines, ")"])
+
+
+def _in_order(items: Iterable[Any]) -> list[Any]:
+    if isinstance(items, set):
+        raise TypeError(
+            "parameters must come in an order that is the same in every run, which a set's is not"
+        )
+    return list(items)
+
+
+def _copy_for(parameter: Tensor, value: Any, name: object = None) -> Any:
+    """Saved state on the parameter's device and, apart from step counts, in its dtype."""
+    if isinstance(value, Tensor):
+        follows = name != "step" and value.dtype.is_floating_point and parameter.dtype.is_floating_point
+        return value.detach().to(parameter.device, parameter.dtype if follows else value.dtype, copy=True)
+    if isinstance(value, dict):
+        return {key: _copy_for(parameter, item, key) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_copy_for(parameter, item) for item in value)
+    return copy.deepcopy(value)
+
+
+def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(step)
+    def hooked(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+        # Only the outermost `step` runs the hooks, not one reached through `super()`.
+        if not getattr(self, "_hooks", None) or type(self).step is not hooked:
+            return step(self, *args, **kwargs)
+        arguments = (self, *args)
+        for hook in self._hooks.of("before_step"):
+            arguments, kwargs = hook.function(self, arguments, kwargs) or (arguments, kwargs)
+        result = step(*arguments, **kwargs)
+        for hook in self._hooks.of("after_step"):
+            hook.function(self, arguments, kwargs)
+        return result
+
+    return hooked

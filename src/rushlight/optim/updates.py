@@ -1,0 +1,107 @@
+"""Turning the mathematics of an update into one pass that writes a parameter and its state in place.
+
+A compiled step must see what users change in `param_groups`. So the built-in optimisers read a
+group only through `read_number` and `read_switch`, and keep step counts in tensors.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import dtypes
+from rushlight.core.devices import CPU
+from rushlight.core.errors import UnsupportedError
+from rushlight.eager.acceleration import fused
+from rushlight.eager.functions.factories import zeros, zeros_like
+from rushlight.eager.grad_mode import enable_grad, set_grad_enabled
+from rushlight.eager.mutation import write
+from rushlight.eager.promotion import cast, widen
+from rushlight.eager.tensor import Tensor, wrap
+from rushlight.optim.optimizer import Group, Optimizer
+
+
+def read_number(group: Group, name: str, index: int | None = None) -> Tensor:
+    """A group's setting as a 0-d float64 tensor, so that no program has its value built in."""
+    value = group[name] if index is None else group[name][index]
+    if isinstance(value, Tensor):
+        return cast(value.reshape(()), dtypes.float64)
+    return wrap(np.array(value, np.float64), CPU, dtypes.float64)
+
+
+def read_switch(group: Group, name: str) -> bool:
+    """Whether a flag is on, or a setting whose 0 turns a term off is in use. This shapes the program."""
+    return isinstance(group[name], Tensor) or bool(group[name])
+
+
+class UpdateRule:
+    """Decorates a pure function that returns new values for its first arguments. None skips one.
+
+    Narrow floats reach it as float32, so that each result is rounded once.
+    """
+
+    def __init__(self, rule: Callable[..., Sequence[Tensor | None]]) -> None:
+        def assign(targets: Sequence[Any], tensors: Sequence[Any], switches: dict[str, bool]) -> None:
+            values = rule(*[None if tensor is None else widen(tensor) for tensor in tensors], **switches)
+            for target, value in zip(targets, values):
+                if value is not None:
+                    write(target, cast(value, target.dtype))
+
+        @functools.wraps(rule)
+        def in_place(*tensors: Any, **switches: bool) -> None:
+            assign(tensors, tensors, switches)
+
+        self._assign = assign
+        self._fused = fused(in_place)
+
+    def __call__(self, *tensors: Tensor | None, differentiable: bool, **switches: bool) -> None:
+        if differentiable:
+            # The backward pass needs the values that are about to be overwritten.
+            self._assign(
+                tensors, [None if tensor is None else tensor.clone() for tensor in tensors], switches
+            )
+        else:
+            self._fused(*tensors, **switches)
+
+
+class RuleOptimizer(Optimizer):
+    """An optimiser that applies an `UpdateRule` to each parameter by itself."""
+
+    #: The settings that must not be negative.
+    _non_negative: tuple[str, ...] = ()
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient. A `closure` runs first, and its result is returned."""
+        with enable_grad():
+            loss = None if closure is None else closure()
+        for group in self.param_groups:
+            with set_grad_enabled(read_switch(group, "differentiable")):
+                self._update(group, [tensor for tensor in group["params"] if tensor.grad is not None])
+        return loss
+
+    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+        raise NotImplementedError
+
+    def _state_of(self, parameter: Tensor, wanted: dict[str, bool]) -> list[Tensor | None]:
+        """The wanted entries of a parameter's state, which start as zeros. None for the others."""
+        state = self.state[parameter]
+        for name, is_wanted in wanted.items():
+            if is_wanted and state.get(name) is None:
+                state[name] = zeros(()) if name == "step" else zeros_like(parameter)
+        return [state[name] if is_wanted else None for name, is_wanted in wanted.items()]
+
+    def _check_settings(self, group: Group) -> None:
+        if any(parameter.dtype.is_complex for parameter in group["params"]):
+            raise UnsupportedError(f"{type(self).__name__} cannot optimise complex parameters")
+        for name in self._non_negative:
+            if not float(group[name]) >= 0:
+                raise ValueError(f"{name} must be 0 or more, got {group[name]}")
+
+    def _check_state(self, parameter: Tensor, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            shape = () if name == "step" else tuple(parameter.shape)
+            if isinstance(value, Tensor) and value.shape != shape:
+                raise ValueError(f"the saved {name} has shape {tuple(value.shape)}, and should have {shape}")
