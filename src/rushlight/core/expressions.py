@@ -281,6 +281,14 @@ def is_nonnegative(value: Index, depth: int = _PROOF_DEPTH) -> bool:
         return True
     if depth == 0:
         return False
+    for monomial, coefficient in value.terms.items():
+        atom = monomial[0] if len(monomial) == 1 else None
+        if isinstance(atom, Operation) and atom.kind == "floor_divide" and isinstance(atom.right, int):
+            # d * (x // d) lies in [x - d + 1, x], which is what bounds a remainder.
+            bound = atom.left if coefficient < 0 else atom.left - atom.right + 1
+            scaled = (value - coefficient * atom.expression) * atom.right + coefficient * bound
+            if is_nonnegative(scaled + (atom.right - 1), depth // 2):
+                return True
     for monomial, coefficient in sorted(value.terms.items()):
         for position, atom in enumerate(monomial):
             others = monomial[:position] + monomial[position + 1 :]

@@ -15,7 +15,6 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.kernels.language import POINTER, Kernel, Module, Pointer, Value, Variable
 
-_UNROLL = 4
 _CACHE_LINE = 64
 
 
@@ -74,7 +73,9 @@ class Microkernel:
             rows = k.index(block.rows)
             # Each tile fetches its share of the next panel.
             step_bytes = self.width * self.dtype.itemsize
-            ahead_step = k.index(step_bytes * _UNROLL) // k.maximum((rows + self.rows - 1) // self.rows, 1)
+            ahead_step = k.index(step_bytes * k.target.unroll) // k.maximum(
+                (rows + self.rows - 1) // self.rows, 1
+            )
             ahead = k.variable(0)
             done = k.variable(0)
             with k.forever():
@@ -108,8 +109,8 @@ class Microkernel:
                 total.value = place.load(self.lanes)
         depth, stride = k.index(block.depth), 1 if self.contiguous else block.stride
         # Unrolling pays in the tiles that do most of the work; elsewhere it only slows compiling.
-        unroll = _UNROLL if 2 * row_count > self.rows else 1
-        unrolled, advance = depth & -unroll, ahead_step * unroll // _UNROLL
+        unroll = k.target.unroll if 2 * row_count > self.rows else 1
+        unrolled, advance = depth & -unroll, ahead_step * unroll // k.target.unroll
         prefetches = -(-self.width * self.dtype.itemsize * unroll // (2 * _CACHE_LINE))
         with k.loop(block.taps) as tap:
             table = block.table.to(dtypes.int64) + (tap * block.table_step + first_row)

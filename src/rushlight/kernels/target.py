@@ -26,6 +26,8 @@ class Target:
     #: The tile for attention, whose width is one power-of-two vector of queries.
     attention_tile: tuple[int, int]
     fused_multiply_add: bool = True
+    #: Steps in one turn of the matmul's loop.
+    unroll: int = 4
 
     def lanes(self, dtype: DType) -> int:
         """Elements in one register. Narrow types go in step with 32-bit ones."""
@@ -47,7 +49,8 @@ TARGETS = {
         ),
         Target("x86-64-v3", _X86, "x86-64-v3", "", 32, ((6, 2), (8, 1)), (6, 2)),
         Target("x86-64-v2", _X86, "x86-64-v2", "", 16, ((4, 2), (8, 1)), (4, 2), fused_multiply_add=False),
-        Target("aarch64", _ARM, "generic", "+neon", 16, ((6, 4), (8, 3), (8, 2), (8, 1)), (6, 4)),
+        # Unrolled, LLVM loads several steps ahead on Arm, and spills the tile to make room.
+        Target("aarch64", _ARM, "generic", "+neon", 16, ((6, 4), (8, 3), (8, 2), (8, 1)), (6, 4), unroll=1),
     )
 }
 _ALIASES = {"avx512": "x86-64-v4", "avx2": "x86-64-v3", "neon": "aarch64"}

@@ -1,0 +1,138 @@
+"""Inputs on which compilers tend to go wrong."""
+
+import numpy as np
+import pytest
+
+import rushlight as rl
+from rushlight import primitives
+from rushlight.core.errors import UnsupportedError
+from rushlight.eager import functions as F
+from rushlight.eager.dispatch import apply
+
+
+def run(function, *arrays):
+    results = rl.compile(function, strict=True)(*(rl.from_numpy(np.asarray(array)) for array in arrays))
+    return [result.numpy() for result in results] if isinstance(results, tuple) else results.numpy()
+
+
+def test_a_lossy_cast_is_never_removed():
+    assert not run(lambda x: x.to(rl.int32).to(rl.bool), np.float32([-0.2, 0, 0.2])).any()
+
+
+def test_identities_keep_nan_infinity_and_the_sign_of_zero():
+    x = np.float32([np.nan, np.inf, -0.0])
+    product, total, difference = run(lambda x: (x * 0, x + 0, x - x), x)
+    np.testing.assert_equal(
+        [product, total, difference],
+        np.float32([[np.nan, np.nan, -0.0], [np.nan, np.inf, 0], [np.nan, np.nan, 0]]),
+    )
+    assert not np.signbit(total[2])
+
+
+def test_zero_padding_before_a_max_pool_is_not_its_own_padding():
+    np.testing.assert_equal(
+        run(lambda x: F.max_pool1d(F.pad(x, (1, 1)), 2, 2), np.float32([[[-1, -2]]])), [[[0, 0]]]
+    )
+
+
+def test_fusion_keeps_dtypes_and_every_output():
+    def quick_gelu(x):
+        gate = rl.sigmoid(1.702 * x)
+        return x * gate, gate
+
+    np.testing.assert_allclose(run(quick_gelu, np.float64([1])), [[0.8457957659]] * 2, rtol=1e-9)
+
+
+def test_integer_division_truncates_exactly():
+    dividends, divisors = np.int64([-7, 7, 2**31 - 1, 2**40, -(2**63)]), np.int64([2, -2, 11, 11, -1])
+    quotients = run(lambda x, y: rl.div(x, y, rounding_mode="trunc"), dividends, divisors)
+    assert quotients.tolist() == [-3, -3, 195225786, 99955602525, -(2**63)]
+
+
+def test_work_that_feeds_a_floor_is_computed_as_written():
+    x = np.arange(1, 4000, dtype=np.float32)
+    third = np.float32(1 / 3)
+    np.testing.assert_equal(
+        run(lambda x, y: (x * float(third) + y).ceil(), x, -(x * third)), np.zeros_like(x)
+    )
+    expected = np.floor(np.log(x.astype(np.float64)).astype(np.float32) / np.float32(np.log(2)))
+    np.testing.assert_equal(run(lambda x: (x.log() / float(np.log(2))).floor(), x), expected)
+
+
+def test_a_softmax_of_only_minus_infinity_is_nan_and_of_huge_scores_is_not():
+    result = run(lambda x: rl.softmax(x * 0.3, -1), np.float32([[-np.inf, -np.inf], [3e30, 1]]))
+    np.testing.assert_equal(result, [[np.nan, np.nan], [1, 0]])
+
+
+def test_a_long_sum_stays_accurate():
+    np.testing.assert_allclose(run(rl.sum, np.full(5_000_003, 0.1, np.float32)), 500_000.3, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int8, np.int32, np.int64])
+@pytest.mark.parametrize("sizes", [(0, 3, 2), (3, 0, 2), (1, 1, 1), (150, 801, 211)])
+def test_matmul_in_every_dtype_and_across_blocks(dtype, sizes):
+    generator = np.random.default_rng(0)
+    left, right = (generator.integers(-2, 3, shape).astype(dtype) for shape in (sizes[:2], sizes[1:]))
+    np.testing.assert_equal(
+        run(rl.matmul, left, right), (left.astype(np.int64) @ right.astype(np.int64)).astype(dtype)
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 70, 3, 5), (2, 19, 130, 1), (3, 4, 9, 9)])
+def test_changes_of_layout(shape):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    last, first = run(lambda x: (x.permute(0, 2, 3, 1) * 2, x.permute(0, 3, 1, 2) + 1), x)
+    np.testing.assert_equal((last, first), (x.transpose(0, 2, 3, 1) * 2, x.transpose(0, 3, 1, 2) + 1))
+
+
+@pytest.mark.parametrize("combine", [None, "add", "maximum"])
+@pytest.mark.parametrize("shape", [(3, 5, 21), (1, 1, 4), (2, 4, 1)])
+def test_scatter_applies_repeated_indices_in_order(combine, shape):
+    generator = np.random.default_rng(0)
+    x, updates = generator.integers(9, size=shape), generator.integers(9, size=(shape[0], 7, shape[2]))
+    index, expected = generator.integers(-shape[1], shape[1], 7), x.copy()
+    for step, place in enumerate(index):
+        merge = getattr(np, combine) if combine else lambda _, new: new
+        expected[:, place] = merge(expected[:, place], updates[:, step])
+    result = run(
+        lambda *operands: apply(primitives.scatter, *operands, axis=1, wrap=True, combine=combine),
+        x,
+        updates,
+        index,
+    )
+    np.testing.assert_equal(result, expected)
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_scan(axis):
+    x = np.random.default_rng(0).standard_normal((3, 300, 21), np.float32)
+    np.testing.assert_equal(
+        run(lambda x: rl.cumsum(x * 2, axis), x), np.cumsum(x * 2, axis, np.float64).astype(np.float32)
+    )
+
+
+def test_faults_become_exceptions_and_the_program_still_works():
+    table = rl.arange(10.0)
+    fast = rl.compile(lambda i, d: table[rl.div(i, d, rounding_mode="trunc")], strict=True)
+    indices, ones = rl.arange(37) % 10, rl.ones(37, dtype=rl.int64)
+    with pytest.raises(IndexError, match="index 10 is out of range for an axis of size 10"):
+        fast(indices + 1, ones)
+    with pytest.raises(ZeroDivisionError):
+        fast(indices, ones - 1)
+    assert fast(indices, ones).tolist() == [n % 10 for n in range(37)]
+
+
+def test_a_size_that_depends_on_data_is_compiled_once():
+    fast = rl.compile(lambda x: rl.nonzero(x > 0)[:, 0] * 2)
+    for values in ([1, 0, 3], [0, 0, 0], [5, 5, 5]):
+        assert fast(rl.tensor(values)).tolist() == [2 * n for n, value in enumerate(values) if value]
+    assert fast.stats.compilations == 1
+    assert "depends on data" in fast.explain() and "nonzero runs on the host" in fast.explain()
+    with pytest.raises(UnsupportedError, match="nonzero"):
+        rl.compile(rl.nonzero, strict=True)(rl.tensor([1]))
+
+
+def test_outputs_share_no_memory_with_inputs_weights_or_each_other():
+    x, weight = np.float32([1, 2]), rl.tensor([3.0, 4.0])
+    arrays = [*run(lambda x: (x, x.view(2, 1), weight, x + 1, x + 1), x), x, weight.numpy()]
+    assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
