@@ -50,7 +50,7 @@ def test_edge_cases(body, x, constants, expected):
     ("body", "constants", "error"),
     [
         ("y = Expand(x, s)", {"s": [0]}, rl.ShapeError),
-        ("y = Expand(x, s)", {"s": [-1]}, rl.ShapeError),
+        ("y = Expand(x, s)", {"s": [-2]}, rl.ShapeError),
         ("y = Reshape(x, s)", {"s": [2, -1]}, rl.ShapeError),
         ("y = Reshape(x, s)", {"s": [3, 0]}, rl.ShapeError),
         ("y = Reshape(x, s)", {"s": F([3])}, rl.DTypeError),

@@ -42,3 +42,8 @@ REFERENCE = Device("reference")
 def resolve(device: str | Device | None) -> Device:
     """The one object that tensors on this device hold, so that they can compare by identity."""
     return CPU if device is None or Device(device).type == "cpu" else REFERENCE
+
+
+def available() -> tuple[Device, ...]:
+    """The devices that this machine has."""
+    return CPU, REFERENCE

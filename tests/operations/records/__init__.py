@@ -26,8 +26,8 @@ Run one family with `pytest tests/operations -k FAMILY`, and beside PyTorch with
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 # The first dtype of a record is the one that is compiled.

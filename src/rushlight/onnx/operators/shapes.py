@@ -91,10 +91,10 @@ def transpose(data: Tensor, *, perm: tuple[int, ...] | None = None) -> Tensor:
 
 @operator("Expand", since=8)
 def expand(data: Tensor, shape: Sizes) -> Tensor:
-    """Broadcast both ways: a 1 in `shape` keeps the size of `data`."""
-    if any(size < 0 for size in shape):
-        raise ShapeError(f"Expand needs sizes of at least 0, got {shape}")
-    return data.expand(broadcast_shapes(data.shape, shape))
+    """Broadcast both ways: a 1 in `shape` keeps the size of `data`. So does -1, as in Caffe2's files."""
+    if any(size < -1 for size in shape):
+        raise ShapeError(f"Expand needs sizes of at least 0, or -1 to keep one, got {shape}")
+    return data.expand(broadcast_shapes(data.shape, [1 if size < 0 else size for size in shape]))
 
 
 @operator("Tile", since=6)
