@@ -322,6 +322,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """Import the larger subpackages on first use, so that `import rushlight` stays quick."""
-    if name in ("nn", "onnx"):
+    if name in ("nn", "onnx", "optim", "utils"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
