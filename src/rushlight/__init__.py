@@ -23,6 +23,7 @@ from rushlight.core.dtypes import (
     uint64,
 )
 from rushlight.core.errors import (
+    AutogradError,
     DeviceError,
     DivisionError,
     DTypeError,
@@ -152,7 +153,14 @@ from rushlight.eager.functions import (
     zeros,
     zeros_like,
 )
-from rushlight.eager.grad_mode import is_grad_enabled, no_grad
+from rushlight.eager.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from rushlight.eager.promotion import promote_types, result_type
 from rushlight.eager.tensor import Tensor
 from rushlight.runtime.threads import get_num_threads, set_num_threads
@@ -161,6 +169,7 @@ half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
 
 __all__ = [
+    "AutogradError",
     "DTypeError",
     "DeviceError",
     "DivisionError",
@@ -212,6 +221,7 @@ __all__ = [
     "dtype",
     "empty",
     "empty_like",
+    "enable_grad",
     "eq",
     "erf",
     "exp",
@@ -234,12 +244,14 @@ __all__ = [
     "gt",
     "half",
     "index_select",
+    "inference_mode",
     "int",
     "int8",
     "int16",
     "int32",
     "int64",
     "is_grad_enabled",
+    "is_inference_mode_enabled",
     "isfinite",
     "isinf",
     "isnan",
@@ -284,6 +296,7 @@ __all__ = [
     "round",
     "rsqrt",
     "select",
+    "set_grad_enabled",
     "set_num_threads",
     "short",
     "sigmoid",
@@ -322,6 +335,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """Import the larger subpackages on first use, so that `import rushlight` stays quick."""
-    if name in ("nn", "onnx", "optim", "utils"):
+    if name in ("autograd", "nn", "onnx", "optim", "utils"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -58,6 +58,10 @@ class TracingError(RushlightError, RuntimeError):
     """Python code that cannot be turned into a graph."""
 
 
+class AutogradError(RushlightError, RuntimeError):
+    """A gradient that cannot be recorded or computed."""
+
+
 def index_out_of_range(index: int, size: int) -> IndexRangeError:
     """The one wording for eager and generated code."""
     return IndexRangeError(f"index {index} is out of range for an axis of size {size}")

@@ -1,5 +1,7 @@
 """Tensors and their functions, tracing and `compile`."""
 
 from rushlight.eager import methods
+from rushlight.eager.autograd import methods as autograd_methods
 
 methods.attach()
+autograd_methods.attach()

@@ -2,34 +2,62 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ParamSpec
+from typing import Any
+
+import numpy as np
 
 from rushlight import primitives
 from rushlight.core.devices import CPU, Device
-from rushlight.core.errors import DeviceError, RushlightError
+from rushlight.core.errors import DeviceError, RushlightError, UnsupportedError
 from rushlight.core.sizes import Size
+from rushlight.eager import views
+from rushlight.eager.autograd.compositions import composition
+from rushlight.eager.autograd.nodes import OperationNode
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.primitives import Family, Primitive
 from rushlight.primitives.evaluation import quietly
 
-_Parameters = ParamSpec("_Parameters")
+__all__ = ["apply", "composition", "create", "known_values", "located", "read_sizes"]
+
+_VIEW = Family.VIEW
 
 
 def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
     """Apply a primitive to operands that are already promoted, with attributes in normal form."""
-    device = _common_device(operands)
-    if state.trace is not None:
-        return state.trace.record(primitive, operands, attributes, device)
-    dtype = None if primitive.checks_itself else primitive.infer(*operands, **attributes)[1]
-    array = quietly(primitive.reference, *[operand._data for operand in operands], **attributes)
-    result = wrap(array, device, dtype)
-    if primitive.family is Family.VIEW:
-        result._version = operands[0]._version
+    trace = state.trace
+    if trace is not None:
+        operands = tuple(map(views.current, operands))
+    device, tracked, elements = CPU, False, 0
+    for operand in operands:
+        if operand._seen != operand._version.updates:
+            views.refresh(operand)
+        if operand._requires_grad:
+            tracked = state.grad_enabled
+        if operand._device is not CPU:
+            device = _common_device(operands)
+    if trace is not None:
+        result = trace.record(primitive, operands, attributes, device)
+    else:
+        dtype = None if primitive.checks_itself else primitive.infer(*operands, **attributes)[1]
+        array = quietly(primitive.reference, *[operand._data for operand in operands], **attributes)
+        result = wrap(array, device, dtype)
+    if primitive.family is _VIEW and (primitive is not primitives.reshape or _is_view(result, operands[0])):
+        views.attach(result, operands[0], primitive, attributes)
+    if tracked:
+        if result.dtype.is_floating_point and primitive is not primitives.bitcast:
+            OperationNode(primitive, result, operands, attributes)
+        elif result.dtype.is_complex:
+            raise UnsupportedError("gradients of complex tensors are not supported: use detach()")
     return result
+
+
+def _is_view(reshaped: Tensor, operand: Tensor) -> bool:
+    if state.trace is not None:
+        return operand._steps is None or views.can_reshape(operand, reshaped.shape)
+    return operand._data.flags.c_contiguous or np.may_share_memory(reshaped._data, operand._data)
 
 
 def create(primitive: Primitive, device: Device, **attributes: Any) -> Tensor:
@@ -82,21 +110,3 @@ def located(origin: str) -> Iterator[None]:
     finally:
         if trace:
             trace.origin = outer
-
-
-def composition(function: Callable[_Parameters, Tensor]) -> Callable[_Parameters, Tensor]:
-    """Mark a function of tensors (positional) and attributes (keywords) as one named operation."""
-    name = function.__name__.lstrip("_")
-
-    @functools.wraps(function)
-    def composed(*inputs: _Parameters.args, **attributes: _Parameters.kwargs) -> Tensor:
-        result = function(*inputs, **attributes)
-        if state.trace is None:
-            return result
-        tensors = [tensor for tensor in inputs if isinstance(tensor, Tensor)]
-        given = tuple(tensor is not None for tensor in inputs)
-        return apply(
-            primitives.composition, result, *tensors, name=name, attributes={"given": given, **attributes}
-        )
-
-    return composed

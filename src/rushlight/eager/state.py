@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -13,6 +14,22 @@ class _State(threading.local):
     #: While this is set, operations add nodes to it instead of computing.
     trace: Trace | None = None
     grad_enabled: bool = True
+    inference: bool = False
+    #: Whether compositions record their parts, as they do while one is being differentiated.
+    inlining: bool = False
 
 
 state = _State()
+
+
+class recording(AbstractContextManager[None]):
+    """Record gradients or not, whatever mode the user has chosen."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+
+    def __enter__(self) -> None:
+        self._outer, state.grad_enabled = state.grad_enabled, self._enabled
+
+    def __exit__(self, *exception: object) -> None:
+        state.grad_enabled = self._outer

@@ -7,27 +7,33 @@ from typing import TYPE_CHECKING, Any
 from rushlight.core import dtypes, sizes
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import Array, DType
-from rushlight.core.errors import ShapeError, TracingError
+from rushlight.core.errors import AutogradError, ShapeError
 from rushlight.core.sizes import Shape, Size
 from rushlight.eager.state import state
 
 if TYPE_CHECKING:
+    from rushlight.core.hooks import Hooks
+    from rushlight.eager.autograd.methods import AutogradMethods
     from rushlight.eager.methods import TensorMethods
+
+    class _Methods(TensorMethods, AutogradMethods): ...
+
 else:
-    # The functions that serve as methods need this class first; `methods` attaches them.
-    TensorMethods = object
+    # The functions that serve as methods need this class first; their modules attach them.
+    _Methods = object
 
 
 class Version:
     """Counts the writes to one piece of memory. All views of it share the counter."""
 
-    __slots__ = ("count",)
+    count = 0
+    #: Counts the writes that were recorded or traced, which views have to catch up with.
+    updates = 0
+    #: Under tracing there is no memory, and this is the `Traced` that it would hold now.
+    value: Any = None
 
-    def __init__(self) -> None:
-        self.count = 0
 
-
-class Tensor(TensorMethods):
+class Tensor(_Methods):
     """A multi-dimensional array with PyTorch's interface."""
 
     #: A NumPy array, or a `Traced`.
@@ -37,6 +43,19 @@ class Tensor(TensorMethods):
     #: Whether the values never change, so that a trace may write them into its graph.
     _literal = False
     dtype: DType
+
+    _requires_grad = False
+    #: The node that made this tensor. A tensor saved for a backward pass holds here the leaf that it stands for.
+    _node: Any = None
+    _grad: Tensor | None = None
+    _hooks: Hooks | None = None
+
+    #: For a view, the tensor that it takes its history from, and a linked list of steps: see `views`.
+    _base: Tensor | None = None
+    _steps: Any = None
+    #: The version's `updates` when this tensor last caught up, and when a write last changed its history.
+    _seen = 0
+    _rewritten = 0
 
     # NumPy's operators then defer to ours.
     __array_priority__ = 1000
@@ -64,22 +83,29 @@ class Tensor(TensorMethods):
 
     def numpy(self) -> Array:
         """The values as a NumPy array that shares this tensor's memory."""
-        if state.trace is not None and not self._literal:
-            raise TracingError(
-                "a tensor's values cannot be read in Python while a function is being compiled"
-            )
-        return self._data
+        if self.requires_grad and state.grad_enabled and state.trace is None:
+            raise AutogradError("can't call numpy() on a tensor that requires grad: use detach().numpy()")
+        return self._values()
+
+    def _values(self) -> Array:
+        return self._data if state.trace is None else state.trace.read(self)
+
+    def _set_history(self, node: Any) -> None:
+        """After a write. Hooks stay with the old value, and `retain_grad` moves to the new one."""
+        old, self._node, self._requires_grad = self._node, node, True
+        if retained := getattr(old, "retained", None):
+            old.retained, node.retained = None, retained
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.numpy().__array__(dtype, copy=copy)
 
     def tolist(self) -> Any:
-        return self.numpy().tolist()
+        return self._values().tolist()
 
     def item(self) -> Any:
         if self.numel() != 1:
             raise ShapeError(f"a tensor of shape {self.shape} is not one number")
-        return self.numpy().item()
+        return self._values().item()
 
     def __bool__(self) -> bool:
         return bool(self.item())

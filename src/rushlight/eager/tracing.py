@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,6 +21,9 @@ from rushlight.core.expressions import Index, Symbol, map_sizes
 from rushlight.core.graph import Graph, Node
 from rushlight.core.guards import SizeEnvironment, UndecidedError
 from rushlight.core.sizes import Shape, Size, SymbolicSize
+from rushlight.eager import views
+from rushlight.eager.autograd.nodes import Missing
+from rushlight.eager.stand_ins import StandIns
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.primitives import Primitive
@@ -40,6 +45,17 @@ class Traced:
     def shape(self) -> Shape:
         return tuple(sizes.wrap(size, self.trace.environment) for size in self.node.shape)
 
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TracingError("a tensor made while compiling a function was kept and used outside it")
+
+
+def _users_line() -> str:
+    """The innermost line on the stack that is not the library's."""
+    library = Path(__file__).parents[1]
+    frames = traceback.extract_stack()
+    frame = next((frame for frame in frames[::-1] if library not in Path(frame.filename).parents), frames[0])
+    return f"{frame.filename}:{frame.lineno}: {frame.line}"
+
 
 class Trace:
     """A graph under construction."""
@@ -50,7 +66,7 @@ class Trace:
         #: The tensors from outside that the function read, in the order of the graph's weights.
         self.captured: list[Tensor] = []
         self._graph = Graph([], [], [], [])
-        self._outside: dict[int, tuple[Tensor, Node]] = {}
+        self._outside = StandIns(self._capture)
         self._symbols: dict[tuple[str, int], Symbol] = {}
         self._examples: dict[Node, Array] = {}
         self._size_arrays: dict[Node, Array] = {}
@@ -74,30 +90,68 @@ class Trace:
         node = Node(primitives.placeholder, (), {}, tuple(shape), example.dtype)
         self._graph.inputs.append(node)
         self._examples[node] = example._data
-        return wrap(Traced(self, node), example._device, example.dtype)
+        return self._outside.add_input(example, Traced(self, node))
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         nodes = [self.node_of(output) for output in outputs]
         self._graph.guards = self.environment.guards
         return self._graph.with_outputs(nodes).map_sizes(self.environment.resolve)
 
-    def node_of(self, tensor: Tensor) -> Node:
+    def writes(self) -> list[tuple[Tensor, Tensor]]:
+        """Each input's example and each captured tensor that was written, with its final value."""
+        return self._outside.writes()
+
+    def gradients(self) -> list[tuple[Tensor, Tensor | None]]:
+        """Each input's example and each outside tensor whose `grad` was set, with its final `grad`."""
+        return list(self._outside.gradients_set.values())
+
+    def gradients_read(self) -> list[tuple[Tensor, Tensor | None]]:
+        """Those whose `grad` was read before it was set, with what it was. The graph holds only while it is."""
+        return list(self._outside.gradients_read.values())
+
+    def read_gradient(self, tensor: Tensor) -> Tensor | None:
+        return self._outside.read_gradient(self.stand_in(tensor))
+
+    def set_gradient(self, tensor: Tensor, grad: Tensor | None) -> None:
+        self._outside.set_gradient(self.stand_in(tensor), grad)
+
+    def stand_in(self, tensor: Tensor) -> Tensor:
+        """The tensor itself if it is traced, else the traced tensor that takes its place."""
         data = tensor._data
-        if isinstance(data, Traced):
-            if data.trace is not self:
-                raise TracingError("a tensor made while compiling one function was kept and used in another")
-            return data.node
-        if id(tensor) not in self._outside:
-            if tensor._literal:
-                node = self._constant(data)
-            else:
-                node = Node(primitives.placeholder, (), {}, data.shape, tensor.dtype)
-                self._graph.weights.append(node)
-                self.captured.append(tensor)
-                self._examples[node] = data
-            # Holding the tensor keeps its id from being reused.
-            self._outside[id(tensor)] = tensor, node
-        return self._outside[id(tensor)][1]
+        if not isinstance(data, Traced):
+            return tensor if isinstance(data, Missing) else self._outside.stand_in(tensor)
+        if data.trace is not self:
+            raise TracingError("a tensor made while compiling one function was kept and used in another")
+        if tensor._version.value is None:
+            tensor._version.value = data
+        return tensor
+
+    def node_of(self, tensor: Tensor) -> Node:
+        tensor = self.stand_in(tensor)
+        if tensor._seen != tensor._version.updates:
+            with self.active():
+                views.refresh(tensor)
+        return tensor._data.node
+
+    def read(self, tensor: Tensor) -> Array:
+        """The values, for Python, if they are the same in every run."""
+        array = self.constant_value(tensor)
+        if array is None:
+            raise TracingError(
+                "a tensor's values cannot be read in Python while a function is being compiled: "
+                f"use tensor operations, such as where(), in their place\n  at {_users_line()}"
+            )
+        return array
+
+    def _capture(self, tensor: Tensor) -> Traced:
+        data = tensor._data
+        if tensor._literal:
+            return Traced(self, self._constant(data))
+        node = Node(primitives.placeholder, (), {}, data.shape, tensor.dtype)
+        self._graph.weights.append(node)
+        self.captured.append(tensor)
+        self._examples[node] = data
+        return Traced(self, node)
 
     def record(
         self, primitive: Primitive, operands: Sequence[Tensor], attributes: dict[str, Any], device: Device

@@ -1,5 +1,6 @@
 """The primitives, one file for each family. Everything else is a composition of these."""
 
+from rushlight.primitives.adjoints import transposed_convolution
 from rushlight.primitives.contractions import convolution, matmul
 from rushlight.primitives.elementwise import (
     absolute,
@@ -41,7 +42,7 @@ from rushlight.primitives.elementwise import (
     trunc,
     where,
 )
-from rushlight.primitives.primitive import Family, Primitive
+from rushlight.primitives.primitive import Family, Primitive, Reads
 from rushlight.primitives.reductions import argsort, reduce_max, reduce_min, reduce_product, reduce_sum, scan
 from rushlight.primitives.selection import concatenate, gather, nonzero, pad, scatter
 from rushlight.primitives.sources import (
@@ -58,6 +59,7 @@ from rushlight.primitives.views import expand, permute, reshape, slice, windows
 __all__ = [
     "Family",
     "Primitive",
+    "Reads",
     "absolute",
     "add",
     "argsort",
@@ -118,6 +120,7 @@ __all__ = [
     "sqrt",
     "subtract",
     "tanh",
+    "transposed_convolution",
     "trunc",
     "where",
     "windows",

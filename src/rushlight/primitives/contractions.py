@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import DTypeError, ShapeError
-from rushlight.core.sizes import Shape, broadcast_shapes
-from rushlight.primitives.primitive import Family, Operand, Primitive, TensorType, common_dtype
+from rushlight.core.sizes import Shape, broadcast_shapes, product
+from rushlight.primitives.adjoints import padded, permuted, reshaped, transposed_convolution
+from rushlight.primitives.primitive import (
+    Family,
+    Operand,
+    Primitive,
+    TensorType,
+    Value,
+    common_dtype,
+    per_operand,
+)
 from rushlight.primitives.selection import pad
 from rushlight.primitives.views import window_counts, windows
 
@@ -37,8 +47,26 @@ def _matmul(left: Array, right: Array) -> Array:
     return np.matmul(left, right)
 
 
+def _transposed(x: Value) -> Value:
+    rank = len(x.shape)
+    return permuted(x, *range(rank - 2), rank - 1, rank - 2)
+
+
+def _right_gradient(grad: Value, result: Value, left: Value, right: Value) -> Value:
+    if len(right.shape) == 2:
+        # The sum over the batch is part of one deeper product.
+        left, grad = (reshaped(x, product(x.shape[:-1]), x.shape[-1]) for x in (left, grad))
+    return matmul(_transposed(left), grad)
+
+
 #: (..., rows, depth) times (..., depth, columns). The leading axes broadcast.
-matmul = Primitive("matmul", Family.CONTRACTION, _infer_matmul, _matmul)
+matmul = Primitive(
+    "matmul",
+    Family.CONTRACTION,
+    _infer_matmul,
+    _matmul,
+    per_operand(lambda grad, result, left, right: matmul(grad, _transposed(right)), _right_gradient),
+)
 
 
 def _infer_convolution(
@@ -84,6 +112,54 @@ def _convolution(
     return _matmul(weight.reshape(groups, filters // groups, depth), columns).reshape(batch, filters, *places)
 
 
+def _input_gradient(grad: Value, result: Value, x: Value, weight: Value, **geometry: Any) -> Value:
+    # What the last window did not reach.
+    unreached = tuple(
+        (low + extent + high - (size - 1) * dilation - 1) % stride
+        for extent, size, low, high, stride, dilation in zip(
+            x.shape[2:],
+            weight.shape[2:],
+            *(geometry[name] for name in ("before", "after", "strides", "dilations")),
+        )
+    )
+    return reshaped(transposed_convolution(grad, weight, output_padding=unreached, **geometry), *x.shape)
+
+
+def _weight_gradient(
+    grad: Value,
+    result: Value,
+    x: Value,
+    weight: Value,
+    *,
+    strides: tuple[int, ...],
+    before: Shape,
+    after: Shape,
+    dilations: tuple[int, ...],
+    groups: int,
+) -> Value:
+    """For each group, (window * channels, batch * places) times (batch * places, filters)."""
+    rank, batch, places = len(strides), x.shape[0], grad.shape[2:]
+    filters, channels, window = weight.shape[0] // groups, weight.shape[1], tuple(map(int, weight.shape[2:]))
+    place_axes, window_axes = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
+    depth = batch * product(places)
+    x = padded(x, (0, 0, *before), (0, 0, *after))
+    x = reshaped(x, batch, groups, channels, *x.shape[2:])
+    patches = windows(x, window=window, strides=strides, dilations=dilations)
+    patches = permuted(patches, 1, *window_axes, 2, 0, *place_axes)
+    grad = permuted(reshaped(grad, batch, groups, filters, *places), 1, 0, *place_axes, 2)
+    sums = matmul(
+        reshaped(patches, groups, math.prod(window) * channels, depth), reshaped(grad, groups, depth, filters)
+    )
+    sums = reshaped(sums, groups, *window, channels, filters)
+    return reshaped(permuted(sums, 0, rank + 2, rank + 1, *range(1, rank + 1)), *weight.shape)
+
+
 #: Cross-correlation of (batch, channels, *extents) with (filters, channels / groups, *window), after
 #: padding with zeros.
-convolution = Primitive("convolution", Family.CONTRACTION, _infer_convolution, _convolution)
+convolution = Primitive(
+    "convolution",
+    Family.CONTRACTION,
+    _infer_convolution,
+    _convolution,
+    per_operand(_input_gradient, _weight_gradient),
+)

@@ -13,7 +13,18 @@ from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import DTypeError, division_by_zero
 from rushlight.core.sizes import Size, broadcast_shapes
-from rushlight.primitives.primitive import Family, Operand, Primitive, TensorType, common_dtype
+from rushlight.primitives.adjoints import filled, select
+from rushlight.primitives.primitive import (
+    Family,
+    Operand,
+    Primitive,
+    Reads,
+    TensorType,
+    Value,
+    common_dtype,
+    per_operand,
+    unchanged,
+)
 
 _INTEGER = ("signed", "unsigned")
 _BITS = ("bool", *_INTEGER)
@@ -29,11 +40,12 @@ def elementwise(
     name: str,
     kinds: tuple[str, ...],
     reference: Callable[..., Any],
-    *,
+    *gradients: Callable[..., Value],
+    reads: Reads = Reads.OPERANDS,
     result: DType | None = None,
     on_sizes: Callable[..., Any] | None = None,
 ) -> Primitive:
-    """A primitive whose operands share one dtype, of one of these kinds."""
+    """A primitive whose operands share one dtype, of one of these kinds, with a gradient rule for each."""
 
     def infer(*operands: Operand) -> TensorType:
         dtype = common_dtype(name, *operands)
@@ -45,7 +57,10 @@ def elementwise(
         assert on_sizes is not None
         return np.frompyfunc(on_sizes, len(arrays), 1)(*arrays)
 
-    return Primitive(name, Family.ELEMENTWISE, infer, reference, on_sizes=on_sizes and on_size_arrays)
+    gradient = per_operand(*gradients) if gradients else None
+    return Primitive(
+        name, Family.ELEMENTWISE, infer, reference, gradient, reads, on_sizes=on_sizes and on_size_arrays
+    )
 
 
 def _in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -94,38 +109,126 @@ def _power(base: Array, exponent: Array) -> Array:
     return np.float_power(base.astype(np.float64), exponents).astype(base.dtype)
 
 
-negative = elementwise("negative", _NUMBER, np.negative, on_sizes=operator.neg)
-absolute = elementwise("absolute", _REAL, np.abs, on_sizes=abs)
-floor = elementwise("floor", _FLOAT, np.floor)
-ceil = elementwise("ceil", _FLOAT, np.ceil)
-trunc = elementwise("trunc", _FLOAT, np.trunc)
+def _negated(grad: Value, *_: Value) -> Value:
+    return -grad
+
+
+def _flat(grad: Value, *_: Value) -> Value:
+    return filled(grad, grad.shape)
+
+
+def _base_gradient(grad: Value, result: Value, base: Value, exponent: Value) -> Value:
+    # x ** 0 is flat even at 0. The power stays finite there, so that higher orders do too.
+    flat = exponent == 0
+    return select(flat, 0, grad * exponent * power(base, select(flat, 0, exponent - 1)))
+
+
+def _exponent_gradient(grad: Value, result: Value, base: Value, exponent: Value) -> Value:
+    return grad * select((base == 0) & (exponent >= 0), 0, result * log(base))
+
+
+def _over_squared_radius(numerator: Value, y: Value, x: Value) -> Value:
+    squared = y * y + x * x
+    return select(squared == 0, 0, numerator / squared)
+
+
+def _share(grad: Value, loses: Value, ties: Value) -> Value:
+    """The winner takes the gradient, and a tie splits it evenly."""
+    return select(loses, 0, select(ties, grad * 0.5, grad))
+
+
+_SHAPES, _RESULT = Reads.SHAPES, Reads.OPERANDS_AND_RESULT
+
+negative = elementwise("negative", _NUMBER, np.negative, _negated, reads=_SHAPES, on_sizes=operator.neg)
+absolute = elementwise(
+    "absolute",
+    _REAL,
+    np.abs,
+    lambda grad, result, x: select(x > 0, grad, select(x < 0, -grad, 0)),
+    on_sizes=abs,
+)
+floor = elementwise("floor", _FLOAT, np.floor, _flat, reads=_SHAPES)
+ceil = elementwise("ceil", _FLOAT, np.ceil, _flat, reads=_SHAPES)
+trunc = elementwise("trunc", _FLOAT, np.trunc, _flat, reads=_SHAPES)
 #: Ties go to the even neighbour.
-rint = elementwise("rint", _FLOAT, np.rint)
-sqrt = elementwise("sqrt", _INEXACT, np.sqrt)
-exp = elementwise("exp", _INEXACT, _in_float64(np.exp))
-expm1 = elementwise("expm1", _INEXACT, _in_float64(np.expm1))
-log = elementwise("log", _INEXACT, _in_float64(np.log))
-log1p = elementwise("log1p", _INEXACT, _in_float64(np.log1p))
-tanh = elementwise("tanh", _INEXACT, _in_float64(np.tanh))
-erf = elementwise("erf", _FLOAT, _in_float64(_erf))
-sin = elementwise("sin", _INEXACT, _in_float64(np.sin))
-cos = elementwise("cos", _INEXACT, _in_float64(np.cos))
+rint = elementwise("rint", _FLOAT, np.rint, _flat, reads=_SHAPES)
+sqrt = elementwise("sqrt", _INEXACT, np.sqrt, lambda grad, result, x: grad / (result * 2), reads=_RESULT)
+exp = elementwise("exp", _INEXACT, _in_float64(np.exp), lambda grad, result, x: grad * result, reads=_RESULT)
+expm1 = elementwise(
+    "expm1", _INEXACT, _in_float64(np.expm1), lambda grad, result, x: grad * (result + 1), reads=_RESULT
+)
+log = elementwise("log", _INEXACT, _in_float64(np.log), lambda grad, result, x: grad / x)
+log1p = elementwise("log1p", _INEXACT, _in_float64(np.log1p), lambda grad, result, x: grad / (x + 1))
+tanh = elementwise(
+    "tanh",
+    _INEXACT,
+    _in_float64(np.tanh),
+    lambda grad, result, x: grad * (1 - result * result),
+    reads=_RESULT,
+)
+erf = elementwise(
+    "erf", _FLOAT, _in_float64(_erf), lambda grad, result, x: grad * exp(-x * x) * (2 / math.sqrt(math.pi))
+)
+sin = elementwise("sin", _INEXACT, _in_float64(np.sin), lambda grad, result, x: grad * cos(x))
+cos = elementwise("cos", _INEXACT, _in_float64(np.cos), lambda grad, result, x: -grad * sin(x))
 #: Logical for bool.
 invert = elementwise("invert", _BITS, np.invert)
 
-add = elementwise("add", _NUMBER, np.add, on_sizes=operator.add)
-subtract = elementwise("subtract", _NUMBER, np.subtract, on_sizes=operator.sub)
-multiply = elementwise("multiply", _NUMBER, np.multiply, on_sizes=operator.mul)
-divide = elementwise("divide", _INEXACT, np.divide)
+add = elementwise("add", _NUMBER, np.add, unchanged, unchanged, reads=_SHAPES, on_sizes=operator.add)
+subtract = elementwise(
+    "subtract", _NUMBER, np.subtract, unchanged, _negated, reads=_SHAPES, on_sizes=operator.sub
+)
+multiply = elementwise(
+    "multiply",
+    _NUMBER,
+    np.multiply,
+    lambda grad, result, x, y: grad * y,
+    lambda grad, result, x, y: grad * x,
+    on_sizes=operator.mul,
+)
+divide = elementwise(
+    "divide",
+    _INEXACT,
+    np.divide,
+    lambda grad, result, x, y: grad / y,
+    lambda grad, result, x, y: -grad * (x / y / y),
+)
 #: Rounds towards zero. The least integer divided by -1 wraps.
 quotient = elementwise("quotient", _INTEGER, _quotient, on_sizes=_size_quotient)
 #: Has the sign of the dividend, as in C.
-remainder = elementwise("remainder", _REAL, _remainder, on_sizes=_size_remainder)
-power = elementwise("power", _NUMBER, _power)
-atan2 = elementwise("atan2", _FLOAT, lambda y, x: np.arctan2(y, x, dtype=np.float64).astype(y.dtype))
+remainder = elementwise(
+    "remainder",
+    _REAL,
+    _remainder,
+    unchanged,
+    lambda grad, result, x, y: -grad * trunc(x / y),
+    on_sizes=_size_remainder,
+)
+power = elementwise("power", _NUMBER, _power, _base_gradient, _exponent_gradient, reads=_RESULT)
+atan2 = elementwise(
+    "atan2",
+    _FLOAT,
+    lambda y, x: np.arctan2(y, x, dtype=np.float64).astype(y.dtype),
+    lambda grad, result, y, x: _over_squared_radius(grad * x, y, x),
+    lambda grad, result, y, x: _over_squared_radius(-grad * y, y, x),
+)
 #: NaN wins.
-maximum = elementwise("maximum", _ORDERED, np.maximum, on_sizes=sizes.maximum)
-minimum = elementwise("minimum", _ORDERED, np.minimum, on_sizes=sizes.minimum)
+maximum = elementwise(
+    "maximum",
+    _ORDERED,
+    np.maximum,
+    lambda grad, result, x, y: _share(grad, x < y, x == y),
+    lambda grad, result, x, y: _share(grad, y < x, x == y),
+    on_sizes=sizes.maximum,
+)
+minimum = elementwise(
+    "minimum",
+    _ORDERED,
+    np.minimum,
+    lambda grad, result, x, y: _share(grad, x > y, x == y),
+    lambda grad, result, x, y: _share(grad, y > x, x == y),
+    on_sizes=sizes.minimum,
+)
 bitwise_and = elementwise("bitwise_and", _BITS, np.bitwise_and)
 bitwise_or = elementwise("bitwise_or", _BITS, np.bitwise_or)
 bitwise_xor = elementwise("bitwise_xor", _BITS, np.bitwise_xor)
@@ -144,7 +247,18 @@ def _infer_where(condition: Operand, chosen: Operand, other: Operand) -> TensorT
     return broadcast_shapes(condition.shape, chosen.shape, other.shape), common_dtype("where", chosen, other)
 
 
-where = Primitive("where", Family.ELEMENTWISE, _infer_where, np.where, on_sizes=np.where)
+where = Primitive(
+    "where",
+    Family.ELEMENTWISE,
+    _infer_where,
+    np.where,
+    per_operand(
+        None,
+        lambda grad, result, condition, *_: select(condition, grad, 0),
+        lambda grad, result, condition, *_: select(condition, 0, grad),
+    ),
+    on_sizes=np.where,
+)
 
 
 def _cast(x: Array, *, dtype: DType) -> Array:
@@ -172,7 +286,13 @@ def _cast_sizes(x: Array, *, dtype: DType) -> Array:
 
 
 cast = Primitive(
-    "cast", Family.ELEMENTWISE, lambda x, *, dtype: (x.shape, dtype), _cast, on_sizes=_cast_sizes
+    "cast",
+    Family.ELEMENTWISE,
+    lambda x, *, dtype: (x.shape, dtype),
+    _cast,
+    unchanged,
+    _SHAPES,
+    on_sizes=_cast_sizes,
 )
 
 
@@ -192,4 +312,12 @@ def _copy(x: Array, *, order: tuple[int, ...]) -> Array:
 
 
 #: The same values in new memory, laid out with the axes in `order`, outermost first.
-copy = Primitive("copy", Family.ELEMENTWISE, lambda x, *, order: (x.shape, x.dtype), _copy, on_sizes=_copy)
+copy = Primitive(
+    "copy",
+    Family.ELEMENTWISE,
+    lambda x, *, order: (x.shape, x.dtype),
+    _copy,
+    unchanged,
+    _SHAPES,
+    on_sizes=_copy,
+)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import enum
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import DTypeError
@@ -23,6 +24,18 @@ class Operand(Protocol):
 
 
 TensorType = tuple[Shape, DType]
+
+#: A tensor, whose class is defined in a layer above. Gradient rules use its `shape`, `dtype`, `requires_grad`
+#: and operators, `_scalar(number)` and `_positions(size)`, and call primitives on it.
+Value: TypeAlias = Any
+
+
+class Reads(enum.Enum):
+    """What a gradient rule reads besides the incoming gradient, and so what is kept alive for it."""
+
+    SHAPES = enum.auto()
+    OPERANDS = enum.auto()
+    OPERANDS_AND_RESULT = enum.auto()
 
 
 class Family(enum.Enum):
@@ -56,8 +69,10 @@ class Primitive:
     infer: Callable[..., TensorType]
     #: `reference(*arrays, **attributes)` is the definition, in NumPy.
     reference: Callable[..., Any]
-    #: The vector-Jacobian product, written in tensor operations. None if there is none.
-    gradient: Any = None
+    #: `gradient(grad, result, *operands, **attributes)` is the vector-Jacobian product, written in tensor
+    #: operations: a gradient or None for each operand. Autograd undoes broadcasting and casts.
+    gradient: Callable[..., Any] | None = None
+    reads: Reads = Reads.OPERANDS
     #: The same as `reference` on object arrays of sizes, so that shape arithmetic stays symbolic.
     on_sizes: Callable[..., Any] | None = None
     #: Whether `reference` itself refuses all that `infer` does, so eager calls may skip the rule.
@@ -65,8 +80,34 @@ class Primitive:
     #: Whether a node must run, in its place, even though nothing reads its result.
     has_effect: bool = False
 
+    @property
+    def is_costly(self) -> bool:
+        """Whether an element costs NumPy much more than a pass over memory."""
+        return self.family is Family.CONTRACTION
+
+    def __call__(self, *operands: Value, **attributes: Any) -> Value:
+        """Apply the primitive to tensors."""
+        return operands[0]._apply(self, *operands, **attributes)
+
     def __repr__(self) -> str:
         return self.name
+
+
+def per_operand(*rules: Callable[..., Value] | None) -> Callable[..., list[Value]]:
+    """A gradient rule from one rule for each of the first operands. Only those that are needed run."""
+
+    def gradient(grad: Value, result: Value, *operands: Value, **attributes: Any) -> list[Value]:
+        return [
+            rule(grad, result, *operands, **attributes) if rule and operand.requires_grad else None
+            for rule, operand in itertools.zip_longest(rules, operands)
+        ]
+
+    return gradient
+
+
+def unchanged(grad: Value, *_: Value, **__: Any) -> Value:
+    """The gradient rule of what only copies, broadcasts or casts its operand."""
+    return grad
 
 
 def common_dtype(name: str, *operands: Operand) -> DType:

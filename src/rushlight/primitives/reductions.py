@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,10 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError
-from rushlight.primitives.primitive import Family, Operand, Primitive, TensorType
+from rushlight.primitives.adjoints import filled, flipped, reshaped, select
+from rushlight.primitives.primitive import Family, Operand, Primitive, Reads, TensorType, Value
+from rushlight.primitives.selection import scatter
+from rushlight.primitives.views import expand
 
 
 def identity(name: str, dtype: dtypes.DType) -> Any:
@@ -19,7 +23,9 @@ def identity(name: str, dtype: dtypes.DType) -> Any:
     return int(name == "reduce_product")
 
 
-def _reduction(name: str, combine: np.ufunc, *, arithmetic: bool) -> Primitive:
+def _reduction(
+    name: str, combine: np.ufunc, gradient: Callable[..., Value], reads: Reads, *, arithmetic: bool
+) -> Primitive:
     def infer(x: Operand, *, axes: tuple[int, ...]) -> TensorType:
         if x.dtype.kind in ("string", "bool" if arithmetic else "complex"):
             raise DTypeError(f"{name} is not defined for {x.dtype.name}")
@@ -32,14 +38,44 @@ def _reduction(name: str, combine: np.ufunc, *, arithmetic: bool) -> Primitive:
         result = combine.reduce(x, axes, total, keepdims=True, initial=identity(name, dtype))
         return result.astype(x.dtype, copy=False)
 
-    return Primitive(name, Family.REDUCTION, infer, reference)
+    return Primitive(name, Family.REDUCTION, infer, reference, gradient, reads)
 
 
-reduce_sum = _reduction("reduce_sum", np.add, arithmetic=True)
-reduce_product = _reduction("reduce_product", np.multiply, arithmetic=True)
+def _count(mask: Value, like: Value) -> Value:
+    return select(mask, like._scalar(1), 0)
+
+
+def _product_gradient(grad: Value, result: Value, x: Value, *, axes: tuple[int, ...]) -> Value:
+    """Each factor gets the product of the others, which is found without dividing by 0."""
+    zero = x == 0
+    factors, zeros, counted = select(zero, 1, x), select(zero, x, 0), _count(zero, grad)
+    other_zeros = reduce_sum(counted, axes=axes) - counted
+    # A lone other zero is written as itself, and not as 0, for the sake of second derivatives.
+    lone_zero = select(other_zeros == 1, reduce_sum(zeros, axes=axes) - zeros, 0)
+    return grad * (reduce_product(factors, axes=axes) / factors) * select(other_zeros == 0, 1, lone_zero)
+
+
+def _extreme_gradient(grad: Value, result: Value, x: Value, *, axes: tuple[int, ...]) -> Value:
+    """Those that tie for the extreme share evenly."""
+    wins = (x == result) | (x != x)
+    return select(wins, grad / reduce_sum(_count(wins, grad), axes=axes), 0)
+
+
+reduce_sum = _reduction(
+    "reduce_sum",
+    np.add,
+    lambda grad, result, x, *, axes: expand(grad, shape=tuple(x.shape)),
+    Reads.SHAPES,
+    arithmetic=True,
+)
+reduce_product = _reduction("reduce_product", np.multiply, _product_gradient, Reads.OPERANDS, arithmetic=True)
 #: NaN wins. On bool these two are "any" and "all".
-reduce_max = _reduction("reduce_max", np.maximum, arithmetic=False)
-reduce_min = _reduction("reduce_min", np.minimum, arithmetic=False)
+reduce_max = _reduction(
+    "reduce_max", np.maximum, _extreme_gradient, Reads.OPERANDS_AND_RESULT, arithmetic=False
+)
+reduce_min = _reduction(
+    "reduce_min", np.minimum, _extreme_gradient, Reads.OPERANDS_AND_RESULT, arithmetic=False
+)
 
 _SCANS = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
 
@@ -49,8 +85,39 @@ def _scan(x: Array, *, axis: int, combine: str) -> Array:
     return _SCANS[combine].accumulate(x, axis, total).astype(x.dtype, copy=False)
 
 
+def _sums_from_the_end(x: Value, axis: int) -> Value:
+    return flipped(scan(flipped(x, (axis,)), axis=axis, combine="add"), (axis,))
+
+
+def _scan_gradient(grad: Value, result: Value, x: Value, *, axis: int, combine: str) -> Value:
+    if combine == "add":
+        return _sums_from_the_end(grad, axis)
+    if combine == "multiply":
+        # Leave the first zero out of the products and bring it back as a factor, so as not to divide by it.
+        zero = x == 0
+        zeros_so_far = scan(_count(zero, grad), axis=axis, combine="add")
+        first = zero & (zeros_so_far == 1)
+        without_first = scan(select(first, 1, x), axis=axis, combine="multiply")
+        others = _sums_from_the_end(grad * result, axis) / select(zero, 1, x)
+        return select(first, _sums_from_the_end(grad * without_first, axis), others)
+    # The latest element to equal the running extreme takes its gradient.
+    rank = len(x.shape)
+    indices = [
+        reshaped(grad._positions(size), size, *[1] * (rank - 1 - at)) for at, size in enumerate(x.shape)
+    ]
+    indices[axis] = scan(select((x == result) | (x != x), indices[axis], 0), axis=axis, combine="maximum")
+    return scatter(filled(grad, x.shape), grad, *indices, axis=0, wrap=False, combine="add")
+
+
 #: The running total along `axis`, each element included.
-scan = Primitive("scan", Family.OTHER, lambda x, *, axis, combine: (x.shape, x.dtype), _scan)
+scan = Primitive(
+    "scan",
+    Family.OTHER,
+    lambda x, *, axis, combine: (x.shape, x.dtype),
+    _scan,
+    _scan_gradient,
+    Reads.OPERANDS_AND_RESULT,
+)
 
 
 def _argsort(x: Array, *, axis: int, descending: bool) -> Array:

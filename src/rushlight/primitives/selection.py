@@ -10,12 +10,16 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError, ShapeError, index_out_of_range
 from rushlight.core.sizes import Shape, Size, broadcast_shapes
+from rushlight.primitives.adjoints import cropped, filled, on_axis, padded, select
 from rushlight.primitives.primitive import (
     Family,
     Operand,
     Primitive,
+    Reads,
     TensorType,
+    Value,
     common_dtype,
+    per_operand,
     replace_axis,
 )
 
@@ -34,8 +38,23 @@ def _pad(x: Array, fill: Array, *, before: tuple[int, ...], after: tuple[int, ..
     return result
 
 
+def _fill_gradient(
+    grad: Value, result: Value, x: Value, fill: Value, *, before: Shape, after: Shape
+) -> Value:
+    return select(padded(filled(grad, x.shape, 1), before, after) == 0, grad, 0)
+
+
 #: Surrounds every axis with the scalar `fill`.
-pad = Primitive("pad", Family.SELECTION, _infer_pad, _pad)
+pad = Primitive(
+    "pad",
+    Family.SELECTION,
+    _infer_pad,
+    _pad,
+    per_operand(
+        lambda grad, result, x, fill, *, before, after: cropped(grad, before, x.shape), _fill_gradient
+    ),
+    Reads.SHAPES,
+)
 
 
 def _infer_concatenate(*parts: Operand, axis: int) -> TensorType:
@@ -54,8 +73,23 @@ def _concatenate(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
+def _concatenate_gradient(grad: Value, result: Value, *parts: Value, axis: int) -> list[Value]:
+    gradients = []
+    start: Size = 0
+    for part in parts:
+        gradients.append(cropped(grad, on_axis(len(part.shape), axis, start), part.shape))
+        start = start + part.shape[axis]
+    return gradients
+
+
 concatenate = Primitive(
-    "concatenate", Family.SELECTION, _infer_concatenate, _concatenate, on_sizes=_concatenate
+    "concatenate",
+    Family.SELECTION,
+    _infer_concatenate,
+    _concatenate,
+    _concatenate_gradient,
+    Reads.SHAPES,
+    on_sizes=_concatenate,
 )
 
 
@@ -83,6 +117,10 @@ def _gather(x: Array, *indices: Array, axis: int, wrap: bool) -> Array:
     )
 
 
+def _gather_gradient(grad: Value, result: Value, x: Value, *indices: Value, **where: Any) -> Value:
+    return scatter(filled(grad, x.shape), grad, *indices, combine="add", **where)
+
+
 #: NumPy's `x[:, ..., i, j, ...]`, with the index tensors on consecutive axes from `axis`. With `wrap`,
 #: a negative index counts from the end; without, it is an error.
 gather = Primitive(
@@ -90,6 +128,7 @@ gather = Primitive(
     Family.SELECTION,
     _infer_gather,
     _gather,
+    per_operand(_gather_gradient),
     on_sizes=lambda x, *indices, **where: _gather(x, *(index.astype(np.int64) for index in indices), **where),
 )
 
@@ -114,8 +153,41 @@ def _scatter(x: Array, updates: Array, *indices: Array, axis: int, wrap: bool, c
     return result
 
 
+def _scatter_gradient(
+    grad: Value, result: Value, x: Value, updates: Value, *indices: Value, combine: str | None, **where: Any
+) -> list[Value]:
+    def spread(target: Value, values: Value, how: str | None) -> Value:
+        return scatter(target, values, *indices, combine=how, **where)
+
+    def picked(values: Value) -> Value:
+        return gather(values, *indices, **where)
+
+    def count(mask: Value) -> Value:
+        return select(mask, grad._scalar(1), 0)
+
+    if combine is None:
+        gradients = spread(grad, filled(grad, updates.shape), None) if x.requires_grad else None, picked(grad)
+    elif combine == "add":
+        gradients = grad, picked(grad)
+    elif combine == "multiply":
+        # Each factor gets the product of the others, which is found without dividing by 0.
+        zero = updates == 0
+        factors = select(zero, 1, updates)
+        other_zeros = picked(spread(filled(grad, x.shape), count(zero), "add")) - count(zero)
+        others = picked(spread(grad * x, factors, "multiply")) / factors
+        gradients = spread(grad, updates, "multiply"), select(other_zeros == 0, others, 0)
+    else:
+        # Those that tie for the extreme share evenly.
+        kept, won = count(x == result), count(updates == picked(result))
+        share = grad / spread(kept, won, "add")
+        gradients = share * kept, picked(share) * won
+    return [*gradients, *[None] * len(indices)]
+
+
 #: A copy of `x` with `updates` written where `gather` would read, or combined with what is there.
-scatter = Primitive("scatter", Family.OTHER, _infer_scatter, _scatter)
+scatter = Primitive(
+    "scatter", Family.OTHER, _infer_scatter, _scatter, _scatter_gradient, Reads.OPERANDS_AND_RESULT
+)
 
 #: The indices of the true elements, one row for each. The caller has counted them.
 nonzero = Primitive(

@@ -9,7 +9,7 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.sizes import Shape
-from rushlight.primitives.primitive import Family, Primitive
+from rushlight.primitives.primitive import Family, Primitive, Reads, per_operand, unchanged
 
 
 def _supplied(**_: Any) -> NoReturn:
@@ -68,6 +68,8 @@ composition = Primitive(
     Family.OTHER,
     infer=lambda result, *inputs, name, attributes: (result.shape, result.dtype),
     reference=lambda result, *inputs, name, attributes: result,
+    gradient=per_operand(unchanged),
+    reads=Reads.SHAPES,
 )
 
 

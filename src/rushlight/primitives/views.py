@@ -11,17 +11,28 @@ from rushlight.core import sizes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape
-from rushlight.primitives.primitive import Family, Operand, Primitive, TensorType
+from rushlight.primitives.adjoints import overlap_added, reshaped, unpermuted, unsliced
+from rushlight.primitives.primitive import Family, Operand, Primitive, Reads, TensorType, Value, unchanged
 
 
 def _view(
     name: str,
     infer: Callable[..., TensorType],
     reference: Callable[..., Array],
+    gradient: Callable[..., Value],
     *,
     checks_itself: bool = False,
 ) -> Primitive:
-    return Primitive(name, Family.VIEW, infer, reference, on_sizes=reference, checks_itself=checks_itself)
+    return Primitive(
+        name,
+        Family.VIEW,
+        infer,
+        reference,
+        gradient,
+        Reads.SHAPES,
+        on_sizes=reference,
+        checks_itself=checks_itself,
+    )
 
 
 def _infer_reshape(x: Operand, *, shape: Shape) -> TensorType:
@@ -30,7 +41,12 @@ def _infer_reshape(x: Operand, *, shape: Shape) -> TensorType:
     return shape, x.dtype
 
 
-reshape = _view("reshape", _infer_reshape, lambda x, *, shape: x.reshape(shape))
+reshape = _view(
+    "reshape",
+    _infer_reshape,
+    lambda x, *, shape: x.reshape(shape),
+    lambda grad, result, x, *, shape: reshaped(grad, *x.shape),
+)
 
 
 def _infer_permute(x: Operand, *, axes: tuple[int, ...]) -> TensorType:
@@ -39,7 +55,13 @@ def _infer_permute(x: Operand, *, axes: tuple[int, ...]) -> TensorType:
     return tuple(x.shape[axis] for axis in axes), x.dtype
 
 
-permute = _view("permute", _infer_permute, lambda x, *, axes: x.transpose(axes), checks_itself=True)
+permute = _view(
+    "permute",
+    _infer_permute,
+    lambda x, *, axes: x.transpose(axes),
+    lambda grad, result, x, *, axes: unpermuted(grad, axes),
+    checks_itself=True,
+)
 
 
 def _infer_expand(x: Operand, *, shape: Shape) -> TensorType:
@@ -52,7 +74,13 @@ def _infer_expand(x: Operand, *, shape: Shape) -> TensorType:
     return shape, x.dtype
 
 
-expand = _view("expand", _infer_expand, lambda x, *, shape: np.broadcast_to(x, shape))
+def _expand(x: Array, *, shape: tuple[int, ...]) -> Array:
+    view = np.broadcast_to(x, shape)
+    view.flags.writeable = x.flags.writeable  # NumPy makes every broadcast read-only.
+    return view
+
+
+expand = _view("expand", _infer_expand, _expand, unchanged)
 
 
 def _slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
@@ -64,7 +92,13 @@ def _slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: 
 
 
 #: Element `i` of each axis is `start + i * step`. The caller has clamped the range to the operand.
-slice = _view("slice", lambda x, *, starts, shape, steps: (shape, x.dtype), _slice, checks_itself=True)
+slice = _view(
+    "slice",
+    lambda x, *, starts, shape, steps: (shape, x.dtype),
+    _slice,
+    lambda grad, result, x, *, starts, shape, steps: unsliced(grad, x.shape, starts, steps),
+    checks_itself=True,
+)
 
 
 def window_counts(
@@ -102,4 +136,11 @@ def _windows(
 
 #: Sliding windows over the last axes: (..., *extents) becomes (..., *places, *window). A pool is a
 #: reduction of these.
-windows = _view("windows", _infer_windows, _windows)
+windows = _view(
+    "windows",
+    _infer_windows,
+    _windows,
+    lambda grad, result, x, *, window, strides, dilations: overlap_added(
+        grad, x.shape[-len(window) :], strides, dilations
+    ),
+)

@@ -1,0 +1,1 @@
+"""Recording operations, and differentiating them in reverse."""

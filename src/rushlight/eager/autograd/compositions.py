@@ -1,0 +1,123 @@
+"""Compositions: formulas that are recorded, compiled and exported as one operation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from rushlight import primitives
+from rushlight.eager import acceleration, views
+from rushlight.eager.autograd.engine import Pass
+from rushlight.eager.autograd.nodes import OperationNode, edge_of
+from rushlight.eager.state import recording, state
+from rushlight.eager.tensor import Tensor
+from rushlight.primitives import Reads
+
+_Parameters = ParamSpec("_Parameters")
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+
+
+class _Operation:
+    """What autograd asks of a composition, as it would of a primitive."""
+
+    is_costly = True
+
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        self.function = function
+        self.name = function.__name__.lstrip("_")
+        self.gradient: Callable[..., Any] = self._recomputed
+        self.reads = Reads.OPERANDS
+
+    def _recomputed(self, grad: Tensor, result: None, *inputs: Any, **attributes: Any) -> list[Tensor | None]:
+        """Run the formula again, this time recording its parts, and differentiate those."""
+        create_graph, outer = state.grad_enabled, state.inlining
+        chosen = [place for place, x in enumerate(inputs) if x is not None and x._requires_grad]
+        state.inlining = True
+        try:
+            with recording(True):
+                # A node for each input, at which the pass stops even if one input was made from another.
+                inputs = tuple(
+                    primitives.reshape(x, shape=tuple(x.shape)) if place in chosen and create_graph else x
+                    for place, x in enumerate(inputs)
+                )
+                output = self.function(*inputs, **attributes)
+        finally:
+            state.inlining = outer
+        found = Pass(retain_graph=create_graph, create_graph=create_graph).gradients(
+            [edge_of(views.current(output))], [grad], [inputs[place] for place in chosen]
+        )
+        return list(map(dict(zip(chosen, found)).get, range(len(inputs))))
+
+
+class composition(Generic[_Parameters]):
+    """Marks a function of tensors or None (positional) and hashable attributes (keywords) as one operation.
+
+    It has one result, which shares no memory with its inputs, and no side effects. Autograd saves only its
+    inputs, and runs it again to differentiate it unless it has a rule of its own.
+    """
+
+    def __init__(self, function: Callable[_Parameters, Tensor]) -> None:
+        functools.update_wrapper(self, function)
+        self._operation = _Operation(function)
+
+    def gradient(self, rule: _Rule) -> _Rule:
+        """Decorates `rule(grad, result, *inputs, **attributes)`, which gives a gradient or None for each input.
+
+        It may skip an input whose `requires_grad` is false, and need not undo broadcasting or casts.
+        """
+        self._operation.gradient, self._operation.reads = rule, Reads.OPERANDS_AND_RESULT
+        return rule
+
+    def __call__(self, *inputs: _Parameters.args, **attributes: _Parameters.kwargs) -> Tensor:
+        operation = self._operation
+        tensors: Any = inputs
+        if state.trace is not None:
+            return self._traced([x if x is None else views.current(x) for x in tensors], attributes)
+        tracked = False
+        for x in tensors:
+            if x is not None:
+                if x._seen != x._version.updates:
+                    views.refresh(x)
+                if x._requires_grad:
+                    tracked = state.grad_enabled
+        if not tracked:
+            return _fresh(acceleration.run(operation.function, tensors, attributes), tensors)
+        if state.inlining and operation.reads is Reads.OPERANDS:
+            return _fresh(operation.function(*tensors, **attributes), tensors)
+        state.grad_enabled = False
+        try:
+            result = _fresh(acceleration.run(operation.function, tensors, attributes), tensors)
+        finally:
+            state.grad_enabled = True
+        if result.dtype.is_floating_point:
+            OperationNode(operation, result, tensors, attributes)
+        return result
+
+    def _traced(self, inputs: list[Any], attributes: dict[str, Any]) -> Tensor:
+        operation, tensors = self._operation, [x for x in inputs if x is not None]
+        named = {"given": tuple(x is not None for x in inputs), **attributes}
+        inlined = operation.reads is Reads.OPERANDS
+        with recording(state.grad_enabled and inlined):
+            result = operation.function(*inputs, **attributes)
+            # The inputs only name what the result is made from, so no gradient passes through them here.
+            result = primitives.composition(
+                result, *map(views.detached, tensors), name=operation.name, attributes=named
+            )
+        if not inlined and state.grad_enabled and result.dtype.is_floating_point:
+            if any(x._requires_grad for x in tensors):
+                OperationNode(operation, result, inputs, attributes)
+        return result
+
+
+def _fresh(result: Tensor, inputs: tuple[Tensor | None, ...]) -> Tensor:
+    """The result as a base with memory of its own, as it is when the formula runs compiled."""
+    shared = result._literal
+    for x in inputs:
+        if x is not None and x._version is result._version:
+            shared = True
+    if result._base is not None:
+        shared = shared or result._base._literal or 0 in result._data.strides
+        if not shared:
+            views.become_base(result)
+    return primitives.copy(result, order=tuple(range(result.ndim))) if shared else result

@@ -1,0 +1,270 @@
+"""The history of a tensor: one node for each recorded operation.
+
+A node points only to older nodes and to leaves, and holds arrays rather than tensors. So a history has no
+cycles, and is freed as soon as the last tensor that needs it is.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import Any, NoReturn, TypeAlias
+
+from rushlight import primitives
+from rushlight.core import sizes
+from rushlight.core.errors import AutogradError
+from rushlight.core.hooks import Hooks
+from rushlight.core.sizes import Shape
+from rushlight.eager import acceleration, views
+from rushlight.eager.state import recording, state
+from rushlight.eager.tensor import Tensor, wrap
+from rushlight.primitives import Reads, adjoints
+
+#: Where a gradient goes: to the node that made a tensor, to a leaf, or nowhere.
+Edge: TypeAlias = "Node | Tensor | None"
+#: A tensor at one moment: its array (or only its shape), dtype, device, version, and the version's count.
+Saved: TypeAlias = tuple[Any, ...]
+
+_numbers = itertools.count()
+# An in-place form is a short formula, so the nodes that read its destination are among the newest few.
+_NODES_OF_ONE_UPDATE = 64
+
+
+class Node:
+    """One recorded operation: a tensor's `grad_fn`."""
+
+    #: Later nodes have greater numbers, so descending order is an order for the backward pass.
+    number: int
+    edges: Sequence[Edge]
+    #: What `backward` reads. None once it has been freed.
+    saved: list[Saved | None] | None = None
+    hooks: Hooks | None = None
+    #: The tensor that asked to `retain_grad`.
+    retained: weakref.ref[Tensor] | None = None
+
+    def __init__(self, edges: Sequence[Edge]) -> None:
+        self.number = next(_numbers)
+        self.edges = edges
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    def backward(self, grad: Any, wanted: Sequence[bool]) -> Sequence[Any]:
+        """A gradient or None for each edge, with the shape and dtype of the tensor there."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Free what was saved for `backward`."""
+        self.saved = None
+
+    def __repr__(self) -> str:
+        return f"<{self.name()}>"
+
+
+def edge_of(tensor: Tensor) -> Edge:
+    if not tensor._requires_grad:
+        return None
+    return tensor if tensor._node is None else tensor._node
+
+
+def save(tensor: Tensor) -> Saved:
+    return tensor._data, tensor.dtype, tensor._device, tensor._version, tensor._version.count
+
+
+def save_type(tensor: Tensor) -> Saved:
+    return tensor._data.shape, tensor.dtype, tensor._device, None, 0
+
+
+class Missing:
+    """Stands for values that were not saved, or have changed since. Only a rule that reads them fails."""
+
+    def __init__(self, shape: Shape, node: Node) -> None:
+        self.shape = shape
+        self.ndim = len(shape)
+        self._node = node
+
+    def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise AutogradError(
+            f"a tensor of shape {self.shape} that {self._node.name()} needs for its gradient has been "
+            "modified by an inplace operation: clone() it first, or write the operation out of place"
+        )
+
+    __array__ = __getattr__ = __getitem__ = refuse
+
+
+def restore(saved: Saved, edge: Edge, node: Node) -> Tensor:
+    """The saved tensor. It keeps its history only if the backward pass is itself being recorded."""
+    data, dtype, device, version, count = saved
+    if version is None or version.count != count:
+        tensor = wrap(Missing(data if version is None else data.shape, node), device, dtype)
+    else:
+        tensor = wrap(data, device, dtype)
+        if version.value is None:
+            tensor._version, tensor._seen = version, version.updates
+        else:
+            tensor._version.value = data
+    if edge is not None:
+        tensor._requires_grad = True
+        if state.grad_enabled:
+            tensor._node = edge
+    return tensor
+
+
+def conform(grad: Tensor, like: Tensor) -> Tensor:
+    """The gradient of what `like` was broadcast, cast or moved to, as a gradient of `like`."""
+    shape, given = like._data.shape, grad._data.shape
+    if not (given == shape if state.trace is None else sizes.same_shape(given, shape)):
+        grad = adjoints.summed_to(grad, shape)
+    if grad.dtype is not like.dtype:
+        grad = primitives.cast(grad, dtype=like.dtype)
+    if grad._device is not like._device:
+        grad = primitives.copy(grad, order=tuple(range(len(shape))))
+        grad._device = like._device
+    return grad
+
+
+def freed(node: Node) -> AutogradError:
+    return AutogradError(
+        f"trying to backward through the graph a second time, but what {node.name()} saved has been freed: "
+        "pass retain_graph=True the first time"
+    )
+
+
+class OperationNode(Node):
+    """A primitive or a composition: anything with a `name`, a `gradient` rule and what that `reads`."""
+
+    def __init__(
+        self, operation: Any, result: Tensor, operands: Sequence[Tensor | None], attributes: dict[str, Any]
+    ) -> None:
+        # This runs for every recorded operation, so `edge_of` and `save` are written out.
+        self.number = next(_numbers)
+        self.operation = operation
+        self.attributes = attributes
+        edges: list[Edge] = []
+        saved: list[Saved | None] = []
+        self.edges, self.saved = edges, saved
+        reads = operation.reads
+        for operand in operands:
+            if operand is None:
+                edges.append(None)
+                saved.append(None)
+                continue
+            node = operand._node
+            edges.append(node if node is not None else operand if operand._requires_grad else None)
+            if reads is _SHAPES:
+                saved.append((operand._data.shape, operand.dtype, operand._device, None, 0))
+            else:
+                version = operand._version
+                saved.append((operand._data, operand.dtype, operand._device, version, version.count))
+        if reads is _OPERANDS_AND_RESULT:
+            saved.append(save(result))
+        result._node = self
+        result._requires_grad = True
+
+    def name(self) -> str:
+        return f"{self.operation.name.title().replace('_', '')}Backward"
+
+    def release(self) -> None:
+        if self.operation.reads is not _SHAPES:
+            self.saved = None
+
+    def backward(self, grad: Tensor, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+        if self.saved is None:
+            raise freed(self)
+        operation, recorded = self.operation, state.grad_enabled
+        edges = self.edges if recorded else [edge if want else None for edge, want in zip(self.edges, wanted)]
+        tensors = [saved and restore(saved, edge, self) for saved, edge in zip(self.saved, edges)]
+        result = restore(self.saved[-1], self, self) if operation.reads is _OPERANDS_AND_RESULT else None
+        if recorded or operation.reads is _SHAPES or any(map(_is_missing, (result, *tensors))):
+            return _pull_back(operation, grad, result, tensors, self.attributes)
+        keys = {"operation": operation, "wanted": tuple(wanted), "attributes": tuple(self.attributes.items())}
+        large = acceleration.LARGE if operation.is_costly else acceleration.LARGE_FOR_ONE_PASS
+        return acceleration.run(_pure_pull_back, (grad, result, *tensors), keys, large)
+
+
+_SHAPES, _OPERANDS_AND_RESULT = Reads.SHAPES, Reads.OPERANDS_AND_RESULT
+
+
+def _is_missing(tensor: Any) -> bool:
+    return tensor is not None and type(tensor._data) is Missing
+
+
+def _pull_back(
+    operation: Any, grad: Tensor, result: Tensor | None, operands: Sequence[Any], attributes: dict[str, Any]
+) -> list[Tensor | None]:
+    if operation.gradient is None:
+        raise AutogradError(f"{operation.name} has no gradient")
+    gradients = operation.gradient(grad, result, *operands, **attributes)
+    if isinstance(gradients, Tensor):
+        gradients = (gradients,)
+    return [
+        None
+        if gradient is None or operand is None or not operand._requires_grad
+        else conform(gradient, operand)
+        for gradient, operand in zip(gradients, operands, strict=True)
+    ]
+
+
+def _pure_pull_back(
+    grad: Tensor,
+    result: Tensor | None,
+    *operands: Tensor | None,
+    operation: Any,
+    wanted: tuple[bool, ...],
+    attributes: tuple[tuple[str, Any], ...],
+) -> list[Tensor | None]:
+    """`_pull_back` as a function of nothing but values, which can be compiled once for all its calls."""
+    for operand, want in zip(operands, wanted):
+        if operand is not None:
+            operand._requires_grad = want
+    with recording(False):
+        return _pull_back(operation, grad, result, operands, dict(attributes))
+
+
+class WriteNode(Node):
+    """`base = embed(base, steps, value)`."""
+
+    def __init__(self, old: Edge, value: Tensor, steps: Sequence[views.Step]) -> None:
+        super().__init__((old, edge_of(value)))
+        self._value = save_type(value)
+        self._steps = steps
+
+    def name(self) -> str:
+        return "CopySlices" if self._steps else "CopyBackward"
+
+    def backward(self, grad: Tensor, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+        part = views.replay(grad, self._steps)
+        return (
+            views.embed(grad, self._steps, adjoints.filled(part, part.shape)) if wanted[0] else None,
+            conform(part, restore(self._value, None, self)) if wanted[1] else None,
+        )
+
+
+def keep_old_values(value: Tensor, target: Tensor) -> bool:
+    """Before `target = value`, let the formula for `value` keep copies of what it saved of `target`.
+
+    Returns whether that formula leads back to the history of `target`.
+    """
+    old, version, derived = target._node, target._version, False
+    oldest = old.number if isinstance(old, Node) else -1
+    copies: dict[int, Any] = {}
+    pending = [(-value._node.number, value._node)] if isinstance(value._node, Node) else []
+    seen = {node for _, node in pending}
+    for _ in range(_NODES_OF_ONE_UPDATE):
+        if not pending or -pending[0][0] <= oldest:
+            break
+        _, node = heapq.heappop(pending)
+        for place, saved in enumerate(node.saved or ()):
+            # A traced value is never overwritten.
+            if saved and saved[3] is version and saved[4] == version.count and version.value is None:
+                if id(saved[0]) not in copies:
+                    copies[id(saved[0])] = saved[0], save(wrap(saved[0].copy(order="K"), saved[2], saved[1]))
+                node.saved[place] = copies[id(saved[0])][1]  # type: ignore[index]
+        for edge in node.edges:
+            if isinstance(edge, Node) and edge not in seen:
+                derived = derived or edge is old
+                seen.add(edge)
+                heapq.heappush(pending, (-edge.number, edge))
+    return derived
