@@ -9,20 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from rushlight.compiler.explanation import explain
-from rushlight.compiler.observation import current_observer
-from rushlight.compiler.pipeline import compile_graph
 from rushlight.core import sizes
-from rushlight.core.devices import Device
-from rushlight.core.dtypes import Array
 from rushlight.core.errors import InputError, UnsupportedError
 from rushlight.eager import structures
 from rushlight.eager.state import state
-from rushlight.eager.structures import Structure
 from rushlight.eager.tensor import Tensor, wrap
-from rushlight.eager.tracing import Trace
+from rushlight.eager.variants import Variant
 from rushlight.kernels.target import host_target
 from rushlight.runtime import threads
-from rushlight.runtime.executable import Executable, Prepared
 
 AxisNames = Mapping[int, str | None] | Sequence[str | None] | None
 DynamicShapes = Mapping[str, AxisNames] | Sequence[AxisNames] | None
@@ -32,33 +26,6 @@ DynamicShapes = Mapping[str, AxisNames] | Sequence[AxisNames] | None
 class Stats:
     #: How often the function was traced, and its program built or fetched from the disk cache.
     compilations: int = 0
-
-
-class _Variant:
-    """One program, and the tensors outside the function that it reads."""
-
-    def __init__(
-        self, trace: Trace, executable: Executable, results: Structure, devices: list[Device]
-    ) -> None:
-        self.executable = executable
-        self.hints = trace.environment.hints
-        self.results = results
-        self.devices = devices
-        self._weights = trace.captured
-        self._types = [(weight._data.shape, weight.dtype) for weight in self._weights]
-        self._state: tuple[list[Any], list[Array], Prepared] | None = None
-
-    def prepared(self) -> Prepared | None:
-        """The packed weights, made again if any has changed. None if one no longer fits the program."""
-        stamp = [(id(weight._data), weight._version.count) for weight in self._weights]
-        current = self._state
-        if current is None or current[0] != stamp:
-            if self._types != [(weight._data.shape, weight.dtype) for weight in self._weights]:
-                return None
-            # Holding the arrays keeps their ids from being reused.
-            arrays = [weight._data for weight in self._weights]
-            current = self._state = stamp, arrays, self.executable.prepare(arrays)
-        return current[2]
 
 
 class Compiled:
@@ -72,7 +39,7 @@ class Compiled:
         self._target = host_target()
         #: None follows `set_num_threads`.
         self._threads: int | None = None
-        self._variants: dict[Any, list[_Variant]] = {}
+        self._variants: dict[Any, list[Variant]] = {}
         #: The sizes of the first call with each signature. None marks an axis since seen to change.
         self._seen: dict[Any, list[list[int | None]]] = {}
         self._compiling = threading.RLock()
@@ -82,14 +49,13 @@ class Compiled:
         if state.trace is not None:
             return self._function(*args, **kwargs)  # The outer program takes it in.
         signature, tensors = self._signature(args, kwargs)
-        arrays = [tensor._data for tensor in tensors]
         known = self._variants.get(signature, [])
-        result = self._run(known, arrays)
+        result = self._run(known, tensors)
         if result is None:
             with self._compiling:
                 # Another thread may have compiled it meanwhile.
-                result = self._run(self._variants.get(signature, [])[len(known) :], arrays)
-                result = result or self._run([self._compile(signature, tensors)], arrays)
+                result = self._run(self._variants.get(signature, [])[len(known) :], tensors)
+                result = result or self._run([self._compile(signature, tensors)], tensors)
         if result is None:
             raise UnsupportedError(
                 "a size that depends on data came out differently in compiled code and in the reference"
@@ -99,9 +65,8 @@ class Compiled:
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for these inputs, if that has not been done, without running."""
         signature, tensors = self._signature(args, kwargs)
-        shapes = tuple(tensor._data.shape for tensor in tensors)
         with self._compiling:
-            if all(variant.executable.bind(shapes) is None for variant in self._variants.get(signature, [])):
+            if not any(variant.accepts(tensors) for variant in self._variants.get(signature, [])):
                 self._compile(signature, tensors)
 
     def explain(self) -> str:
@@ -115,30 +80,26 @@ class Compiled:
             args, kwargs = (), self._bind_inputs(args, kwargs)
         tensors: list[Tensor] = []
         structure = structures.flatten((args, kwargs), tensors)
-        types = tuple([(tensor.dtype, tensor._data.ndim, tensor._device) for tensor in tensors])
-        return (structure, types, getattr(self._function, "training", None)), tensors
+        types = tuple(
+            [(tensor.dtype, tensor._data.ndim, tensor._device, tensor._requires_grad) for tensor in tensors]
+        )
+        return (structure, types, state.grad_enabled, getattr(self._function, "training", None)), tensors
 
-    def _run(self, variants: list[_Variant], arrays: list[Array]) -> tuple[Any] | None:
-        shapes = tuple([array.shape for array in arrays])
+    def _run(self, variants: list[Variant], tensors: list[Tensor]) -> tuple[Any] | None:
+        arrays, pool = [tensor._data for tensor in tensors], threads.pool(self._threads)
         for variant in variants:
-            bindings = variant.executable.bind(shapes)
-            if bindings is not None and (prepared := variant.prepared()) is not None:
-                outputs = variant.executable.run(prepared, bindings, arrays, threads.pool(self._threads))
-                if outputs is not None:
-                    return (structures.unflatten(variant.results, map(wrap, outputs, variant.devices)),)
+            if result := variant.run(tensors, arrays, pool):
+                return result
         return None
 
-    def _compile(self, signature: Any, tensors: list[Tensor]) -> _Variant:
-        current_observer().step("Tracing")
-        trace = Trace()
-        names = self._size_names(signature, tensors)
-        outputs: list[Tensor] = []
-        with trace.active():
-            args, kwargs = structures.unflatten(signature[0], map(trace.add_input, tensors, names))
-            results = structures.flatten(self._function(*args, **kwargs), outputs)
-            graph = trace.finish(outputs)
-        program = compile_graph(graph, self._target, strict=self._strict)
-        variant = _Variant(trace, Executable(program), results, [output._device for output in outputs])
+    def _compile(self, signature: Any, tensors: list[Tensor]) -> Variant:
+        def function(inputs: list[Tensor]) -> Any:
+            args, kwargs = structures.unflatten(signature[0], iter(inputs))
+            return self._function(*args, **kwargs)
+
+        variant = Variant(
+            function, tensors, self._size_names(signature, tensors), self._target, strict=self._strict
+        )
         # Callers hold the old list without the lock, so it is replaced rather than changed.
         self._variants[signature] = [*self._variants.get(signature, []), variant]
         self.stats.compilations += 1

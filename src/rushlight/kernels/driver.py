@@ -44,7 +44,8 @@ class StageWriter:
     def finish(self, first_block_slot: int, block_bytes: Sequence[Index]) -> None:
         """Write the entry point. The arena holds the blocks, then each worker's scratch memory."""
         # Tables keep the driver's code the same size for a model of any depth.
-        starts, arguments = [], []
+        starts: list[int] = []
+        arguments: list[int] = []
         for _, slots in self._launches:
             starts.append(len(arguments))
             arguments.extend(slots)

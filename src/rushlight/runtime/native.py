@@ -61,7 +61,7 @@ class NativeFunction:
         outputs = [np.empty(shape, dtype) for shape, dtype in layouts]
         arena = borrow_arena(block_bytes + pool.threads * scratch_bytes)
         context = self._context_type.from_buffer_copy(blank)
-        context[: Slot.CANCEL] = arena.address, pool.threads, pool.parallel_for, pool.address
+        context[: Slot.CANCEL] = [arena.address, pool.threads, pool.parallel_for, pool.address]
         context[HEADER_SLOTS : self._first_prepared] = [*sizes, *[array.ctypes.data for array in inputs]]
         context[self._first_output : self._first_output + len(outputs)] = [
             array.ctypes.data for array in outputs

@@ -6,6 +6,7 @@ another order. Views are never stored: where one must be, it gets a copy.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rushlight import primitives
@@ -100,17 +101,18 @@ class _Chooser:
     def _with_readable_rows(self, node: Node) -> Node:
         """The product over a left side that the microkernel can read, at the least cost in copies."""
         left, panels = node.operands
-        for reading in (
-            lambda: left,
-            lambda: self._as_taps(left),
-            lambda: self._as_taps(self._padded_ahead(left)),
-        ):
-            candidate = node.with_operands([reading(), panels])
+        for reading in self._readings(left):
+            candidate = node.with_operands([reading, panels])
             loops = product_loops(candidate)
             address = address_of(candidate.operands[0], loops.left_position, self._orders)
             if row_stride(address.offset, address.margins, loops.step) is not None:
                 return candidate
         return node.with_operands([self.copy(left), panels])
+
+    def _readings(self, left: Node) -> Iterator[Node]:
+        yield left
+        yield self._as_taps(left)
+        yield self._as_taps(self._padded_ahead(left))
 
     def _as_taps(self, left: Node) -> Node:
         """Undo a reshape that joined axes into the depth, if the last of them is long enough to be one."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Final, Literal
+from typing import Any, Final
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
@@ -12,8 +12,8 @@ from rushlight.kernels.language.memory import Pointer
 from rushlight.kernels.language.values import Operand, Value, constant_text, type_suffix, type_text
 from rushlight.kernels.target import Target
 
-POINTER: Final = "ptr"
-Parameter = DType | Literal["ptr"]
+#: Among a function's parameters, an address. The others are dtypes.
+POINTER: Final = None
 
 
 class Module:
@@ -29,7 +29,7 @@ class Module:
     def function(
         self,
         name: str,
-        parameters: Sequence[Parameter],
+        parameters: Sequence[DType | None],
         returns: DType | None = None,
         *,
         exported: bool = False,

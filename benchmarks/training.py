@@ -1,0 +1,98 @@
+"""The time of one training step beside PyTorch's, once the losses agree."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import functools
+import importlib
+import os
+import tempfile
+import time
+from typing import Any
+
+import numpy as np
+
+from benchmarks import workloads
+from benchmarks.training_workloads import NETWORKS, training_step
+from rushlight.cli.printing import format_duration, print_table, progress
+from rushlight.measurement.timing import median_duration, take_turns
+from rushlight.measurement.worker import Worker
+
+#: The library, and whether it compiles.
+CONTENDERS = {"rushlight": ("rushlight", False), "torch": ("torch", False)}
+COMPARED_STEPS = 8
+TOLERANCE = 1e-3
+
+
+class Trainer:
+    """One contender, in a process of its own."""
+
+    def __init__(self, contender: str, network: str, cache: str) -> None:
+        os.environ["RUSHLIGHT_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
+        library, compiled = CONTENDERS[contender]
+        self._step = training_step(importlib.import_module(library), network, compiled=compiled)
+
+    def first_losses(self) -> tuple[list[float], float]:
+        """The losses of the first steps, and the time of the very first."""
+        start = time.perf_counter()
+        first = self._step()
+        elapsed = time.perf_counter() - start
+        return [first, *(self._step() for _ in range(COMPARED_STEPS - 1))], elapsed
+
+    def time(self, seconds: float) -> float:
+        self._step()
+        return median_duration(self._step, seconds)
+
+
+def measure(network: str, seconds: float, rounds: int) -> list[tuple[str, ...]]:
+    with contextlib.ExitStack() as stack:
+        show_step, cache = stack.enter_context(progress()), stack.enter_context(tempfile.TemporaryDirectory())
+        workers: dict[str, Any] = {}
+        for name in CONTENDERS:
+            opener: Any = functools.partial(Trainer, name, network, os.path.join(cache, name))
+            workers[name] = stack.enter_context(contextlib.closing(Worker(name, opener, show_step)))
+        starts = {name: worker.call(Trainer.first_losses) for name, worker in workers.items()}
+        errors = {
+            name: np.abs(np.divide(losses, starts["torch"][0]) - 1).max()
+            for name, (losses, _) in starts.items()
+        }
+        if not max(errors.values()) < TOLERANCE:
+            raise SystemExit(f"the losses of {network} disagree: {starts}")
+        turns = {
+            name: functools.partial(worker.call, Trainer.time, seconds / rounds)
+            for name, worker in workers.items()
+        }
+        timings = take_turns(turns, rounds, show_step)
+    best_peer = min(timing.median for name, timing in timings.items() if name.startswith("torch"))
+    return [
+        (
+            network,
+            name,
+            format_duration(timing.median),
+            f"{best_peer / timing.median:.2f}",
+            format_duration(starts[name][1]),
+            f"{errors[name]:.1e}",
+        )
+        for name, timing in timings.items()
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--network", action="append", choices=list(NETWORKS), help="all by default")
+    parser.add_argument("--seconds", type=float, default=4.0, help="time for each contender on each network")
+    parser.add_argument("--rounds", type=workloads.positive_integer, default=10)
+    arguments = parser.parse_args()
+    rows: list[tuple[str, ...]] = [
+        ("network", "contender", "step", "times as fast", "first step", "loss error")
+    ]
+    for network in arguments.network or NETWORKS:
+        rows += measure(network, arguments.seconds, arguments.rounds)
+    print_table(
+        f"Median time of one AdamW step, beside the faster PyTorch ({workloads.describe_processor()})", rows
+    )
+
+
+if __name__ == "__main__":
+    main()

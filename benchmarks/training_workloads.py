@@ -1,0 +1,107 @@
+"""Three small networks and their training steps, written once for any library with PyTorch's API."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+VOCABULARY, CONTEXT, WIDTH, HEADS = 65, 64, 128, 4
+
+
+def mlp(library: ModuleType) -> Any:
+    nn = library.nn
+    return nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10))
+
+
+def cnn(library: ModuleType) -> Any:
+    nn, layers = library.nn, []
+    for before, after, pools in [
+        (3, 32, False),
+        (32, 32, True),
+        (32, 64, False),
+        (64, 64, True),
+        (64, 128, False),
+    ]:
+        layers += [nn.Conv2d(before, after, 3, padding=1, bias=False), nn.BatchNorm2d(after), nn.ReLU()]
+        layers += [nn.MaxPool2d(2)] * pools
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10))
+
+
+def gpt(library: ModuleType) -> Any:
+    nn = library.nn
+
+    class Block(nn.Module):  # type: ignore[name-defined,misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.norm = nn.LayerNorm(WIDTH)
+            self.attention = nn.Linear(WIDTH, 3 * WIDTH)
+            self.projection = nn.Linear(WIDTH, WIDTH)
+            self.mlp = nn.Sequential(
+                nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
+            )
+
+        def forward(self, x: Any) -> Any:
+            batch, length, _ = x.shape
+            parts = self.attention(self.norm(x)).split(WIDTH, dim=2)
+            q, k, v = (part.view(batch, length, HEADS, WIDTH // HEADS).transpose(1, 2) for part in parts)
+            mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+            x = x + self.projection(mixed.transpose(1, 2).reshape(batch, length, WIDTH))
+            return x + self.mlp(x)
+
+    class Gpt(nn.Module):  # type: ignore[name-defined,misc]
+        def __init__(self) -> None:
+            super().__init__()
+            self.tokens = nn.Embedding(VOCABULARY, WIDTH)
+            self.positions = nn.Embedding(CONTEXT, WIDTH)
+            self.layers = nn.Sequential(
+                *(Block() for _ in range(4)), nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCABULARY)
+            )
+
+        def forward(self, ids: Any) -> Any:
+            return self.layers(self.tokens(ids) + self.positions(library.arange(ids.shape[1]))).flatten(0, 1)
+
+    return Gpt()
+
+
+#: For each network: its maker, the shape of a batch, the number of targets and of classes.
+NETWORKS = {
+    "mlp": (mlp, (64, 784), 64, 10),
+    "cnn": (cnn, (32, 3, 32, 32), 32, 10),
+    "gpt": (gpt, (12, CONTEXT), 12 * CONTEXT, VOCABULARY),
+}
+
+
+def training_step(library: ModuleType, name: str, *, compiled: bool = False) -> Callable[[], float]:
+    """A function that takes one AdamW step and gives the loss. Every library starts from the same weights."""
+    make, shape, target_count, classes = NETWORKS[name]
+    model, generator = make(library), np.random.default_rng(0)
+    with library.no_grad():
+        for parameter_name, parameter in model.named_parameters():
+            if parameter.ndim > 1:
+                scale = np.prod(parameter.shape[1:]) ** -0.5
+                parameter.copy_(library.from_numpy(generator.uniform(-scale, scale, tuple(parameter.shape))))
+            elif parameter_name.endswith("bias"):
+                parameter.zero_()
+    inputs = (
+        generator.integers(classes, size=shape)
+        if name == "gpt"
+        else generator.standard_normal(shape, np.float32)
+    )
+    batch = library.from_numpy(inputs), library.from_numpy(generator.integers(classes, size=target_count))
+    optimizer = library.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
+    # `torch.compile` is at its best on the model alone, beside the fused optimiser.
+    is_torch = library.__name__ == "torch"
+    forward = library.compile(model) if compiled and is_torch else model
+
+    def step(x: Any, targets: Any) -> Any:
+        optimizer.zero_grad()
+        loss = library.nn.functional.cross_entropy(forward(x), targets)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    run = library.compile(step) if compiled and not is_torch else step
+    return lambda: run(*batch).item()
