@@ -9,7 +9,7 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU
 from rushlight.core.dtypes import Array
-from rushlight.eager import autograd
+from rushlight.eager.autograd.differentiation import grad
 from rushlight.eager.grad_mode import enable_grad
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.nn.module import Module
@@ -67,9 +67,7 @@ def _by_autograd(leaves: list[Tensor], outputs: list[Tensor], weights: list[Arra
     """An input that autograd does not reach has a gradient of zero, which the differences may contradict."""
     recorded = [output for output in outputs if output.requires_grad]
     seeds = [wrap(weight, CPU).to(output) for output, weight in zip(outputs, weights) if output.requires_grad]
-    gradients = (
-        autograd.grad(recorded, leaves, seeds, allow_unused=True) if recorded else [None] * len(leaves)
-    )
+    gradients = grad(recorded, leaves, seeds, allow_unused=True) if recorded else [None] * len(leaves)
     return [
         np.zeros_like(array_of(leaf)) if gradient is None else array_of(gradient)
         for leaf, gradient in zip(leaves, gradients)
