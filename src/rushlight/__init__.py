@@ -1,7 +1,8 @@
 """Rushlight: write, train, compile and ship neural networks, in pure Python."""
 
 import importlib
-from types import ModuleType
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING, Any
 
 from rushlight.core.devices import Device as device
 from rushlight.core.dtypes import DType as dtype
@@ -10,20 +11,36 @@ from rushlight.core.dtypes import (
     bool,
     complex64,
     complex128,
+    float4_e2m1fn,
+    float6_e2m3fn,
+    float6_e3m2fn,
+    float8_e4m3fn,
+    float8_e4m3fnuz,
+    float8_e5m2,
+    float8_e5m2fnuz,
+    float8_e8m0fnu,
     float16,
     float32,
     float64,
+    get_default_dtype,
+    int2,
+    int4,
     int8,
     int16,
     int32,
     int64,
+    set_default_dtype,
+    uint2,
+    uint4,
     uint8,
     uint16,
     uint32,
     uint64,
 )
 from rushlight.core.errors import (
+    ArgumentError,
     AutogradError,
+    CheckpointError,
     DeviceError,
     DivisionError,
     DTypeError,
@@ -35,6 +52,7 @@ from rushlight.core.errors import (
     TracingError,
     UnsupportedError,
 )
+from rushlight.core.limits import finfo, iinfo
 from rushlight.eager.compiled import compile
 from rushlight.eager.functions import (
     abs,
@@ -153,6 +171,27 @@ from rushlight.eager.functions import (
     zeros,
     zeros_like,
 )
+from rushlight.eager.functions.exchange import from_dlpack, frombuffer
+from rushlight.eager.functions.factories import empty_strided, eye, linspace, logspace, scalar_tensor
+from rushlight.eager.functions.layouts import MemoryFormat as memory_format
+from rushlight.eager.functions.layouts import (
+    channels_last,
+    channels_last_3d,
+    contiguous_format,
+    preserve_format,
+)
+from rushlight.eager.functions.random import (
+    bernoulli,
+    normal,
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+)
+from rushlight.eager.functions.sampling import multinomial
 from rushlight.eager.grad_mode import (
     enable_grad,
     inference_mode,
@@ -161,23 +200,62 @@ from rushlight.eager.grad_mode import (
     no_grad,
     set_grad_enabled,
 )
+from rushlight.eager.printing import set_printoptions
 from rushlight.eager.promotion import promote_types, result_type
+from rushlight.eager.randomness.generator import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
 from rushlight.eager.tensor import Tensor
+from rushlight.eager.tensor_types import (
+    BFloat16Tensor,
+    BoolTensor,
+    ByteTensor,
+    CharTensor,
+    DoubleTensor,
+    FloatTensor,
+    HalfTensor,
+    IntTensor,
+    LongTensor,
+    ShortTensor,
+)
 from rushlight.runtime.threads import get_num_threads, set_num_threads
+
+if TYPE_CHECKING:
+    from rushlight.saving import load, save
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
+cfloat, cdouble = complex64, complex128
 
 __all__ = [
+    "ArgumentError",
     "AutogradError",
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "CheckpointError",
     "DTypeError",
     "DeviceError",
     "DivisionError",
+    "DoubleTensor",
+    "FloatTensor",
+    "Generator",
+    "HalfTensor",
     "IndexRangeError",
     "InputError",
+    "IntTensor",
+    "LongTensor",
     "ModelError",
     "RushlightError",
     "ShapeError",
+    "ShortTensor",
     "Tensor",
     "TracingError",
     "UnsupportedError",
@@ -192,6 +270,7 @@ __all__ = [
     "argmin",
     "as_tensor",
     "atan2",
+    "bernoulli",
     "bfloat16",
     "bitwise_and",
     "bitwise_left_shift",
@@ -203,49 +282,76 @@ __all__ = [
     "bool",
     "broadcast_to",
     "cat",
+    "cdouble",
     "ceil",
+    "cfloat",
+    "channels_last",
+    "channels_last_3d",
     "chunk",
     "clamp",
     "clone",
     "compile",
     "complex64",
     "complex128",
+    "contiguous_format",
     "conv1d",
     "conv2d",
     "conv3d",
     "cos",
     "cumsum",
+    "default_generator",
     "device",
     "div",
     "double",
     "dtype",
+    "e",
     "empty",
     "empty_like",
+    "empty_strided",
     "enable_grad",
     "eq",
     "erf",
     "exp",
     "expm1",
+    "eye",
+    "finfo",
     "flatten",
     "flip",
     "float",
+    "float4_e2m1fn",
+    "float6_e2m3fn",
+    "float6_e3m2fn",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
     "float16",
     "float32",
     "float64",
     "floor",
     "floor_divide",
     "fmod",
+    "from_dlpack",
     "from_numpy",
+    "frombuffer",
     "full",
     "full_like",
     "gather",
     "ge",
+    "get_default_dtype",
     "get_num_threads",
+    "get_rng_state",
     "gt",
     "half",
+    "iinfo",
     "index_select",
+    "inf",
     "inference_mode",
+    "initial_seed",
     "int",
+    "int2",
+    "int4",
     "int8",
     "int16",
     "int32",
@@ -257,6 +363,8 @@ __all__ = [
     "isnan",
     "layer_norm",
     "le",
+    "linspace",
+    "load",
     "log",
     "log1p",
     "log_softmax",
@@ -264,29 +372,44 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "logspace",
     "logsumexp",
     "long",
     "lt",
+    "manual_seed",
     "masked_fill",
     "matmul",
     "max",
     "maximum",
     "mean",
+    "memory_format",
     "min",
     "minimum",
     "mm",
     "mul",
+    "multinomial",
+    "nan",
     "narrow",
     "ne",
     "neg",
     "no_grad",
     "nonzero",
+    "normal",
     "ones",
     "ones_like",
     "permute",
+    "pi",
     "pow",
+    "preserve_format",
     "prod",
     "promote_types",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
     "reciprocal",
     "relu",
     "remainder",
@@ -295,9 +418,15 @@ __all__ = [
     "rms_norm",
     "round",
     "rsqrt",
+    "save",
+    "scalar_tensor",
+    "seed",
     "select",
+    "set_default_dtype",
     "set_grad_enabled",
     "set_num_threads",
+    "set_printoptions",
+    "set_rng_state",
     "short",
     "sigmoid",
     "sign",
@@ -319,6 +448,8 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "uint2",
+    "uint4",
     "uint8",
     "uint16",
     "uint32",
@@ -333,8 +464,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     """Import the larger subpackages on first use, so that `import rushlight` stays quick."""
-    if name in ("autograd", "nn", "onnx", "optim", "utils"):
+    if name in ("autograd", "nn", "onnx", "optim", "testing", "utils"):
         return importlib.import_module(f"{__name__}.{name}")
+    if name in ("load", "save"):
+        return getattr(importlib.import_module(f"{__name__}.saving"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

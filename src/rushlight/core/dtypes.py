@@ -30,6 +30,8 @@ class DType:
         self.is_complex = kind == "complex"
         self.is_integer = kind in ("signed", "unsigned")
         self.is_signed = kind in ("signed", "float", "complex")
+        #: Whether tensors of it can only be stored, moved, compared for equality and cast.
+        self.storage_only = not builtin and bits <= 8
         self._builtin = builtin
         BY_NAME[name] = self
 
@@ -73,6 +75,21 @@ complex64 = DType("complex64", "complex", 64)
 complex128 = DType("complex128", "complex", 128)
 string = DType("string", "string", 64)
 
+# "fn": finite, with no infinities. "uz": one unsigned zero. "u": no sign at all.
+float8_e4m3fn = DType("float8_e4m3fn", "float", 8, builtin=False)
+float8_e4m3fnuz = DType("float8_e4m3fnuz", "float", 8, builtin=False)
+float8_e5m2 = DType("float8_e5m2", "float", 8, builtin=False)
+float8_e5m2fnuz = DType("float8_e5m2fnuz", "float", 8, builtin=False)
+float8_e8m0fnu = DType("float8_e8m0fnu", "float", 8, builtin=False)
+float8_e8m0fnu.is_signed = False
+float6_e2m3fn = DType("float6_e2m3fn", "float", 6, builtin=False)
+float6_e3m2fn = DType("float6_e3m2fn", "float", 6, builtin=False)
+float4_e2m1fn = DType("float4_e2m1fn", "float", 4, builtin=False)
+int4 = DType("int4", "signed", 4, builtin=False)
+uint4 = DType("uint4", "unsigned", 4, builtin=False)
+int2 = DType("int2", "signed", 2, builtin=False)
+uint2 = DType("uint2", "unsigned", 2, builtin=False)
+
 
 def named(name: str) -> DType:
     return BY_NAME[name]
@@ -96,6 +113,15 @@ def extremes(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype is bool else (0, (1 << dtype.bits) - 1)
 
 
+def refuse_storage(name: str, dtype: DType) -> None:
+    """Refuse to compute in a dtype that is only for storage."""
+    if dtype.storage_only:
+        wider = "float()" if dtype.is_floating_point else "int()"
+        raise DTypeError(
+            f"{name} is not defined for {dtype.name}, a storage type: cast it first, as by .{wider}"
+        )
+
+
 def significand_bits(dtype: DType) -> int:
     """The binary digits of a float, the leading one included."""
     return {float16: 11, bfloat16: 8, float32: 24, float64: 53}[dtype]
@@ -107,3 +133,15 @@ _default = float32
 def get_default_dtype() -> DType:
     """The dtype of Python's floats, and of a new tensor when nothing else decides."""
     return _default
+
+
+def set_default_dtype(d: DType, /) -> None:
+    """Choose the dtype of Python's floats and of new tensors, for every thread."""
+    global _default
+    if d not in (float16, bfloat16, float32, float64):
+        raise DTypeError(f"the default dtype must be float16, bfloat16, float32 or float64, got {d!r}")
+    _default = d
+
+
+def default_complex_dtype() -> DType:
+    return complex128 if _default is float64 else complex64

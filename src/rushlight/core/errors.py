@@ -3,6 +3,8 @@
 Each is also the built-in exception that PyTorch raises for the same mistake.
 """
 
+import traceback
+
 
 class RushlightError(Exception):
     """Base of every error that names a mistake in a model, an input or a call."""
@@ -15,7 +17,23 @@ class RushlightError(Exception):
 
     def __str__(self) -> str:
         message = super().__str__()
+        if names := self._tensor_names():
+            message += f"\n  with the tensor{'s' * (len(names) > 1)} {', '.join(map(repr, names))}"
         return f"{message}\n  in {self.location}" if self.location else message
+
+    def _tensor_names(self) -> list[str]:
+        """The named tensors that were passed to our functions on the way to this error.
+
+        Looking only when the message is read covers every operation, at no cost to any.
+        """
+        names = {}
+        for frame, _ in traceback.walk_tb(self.__traceback__):
+            if frame.f_globals.get("__name__", "").startswith("rushlight.eager."):
+                for local in list(frame.f_locals.values()):
+                    for value in local if type(local) in (tuple, list) else (local,):
+                        if hasattr(type(value), "persistable") and value._name:
+                            names[value._name] = None
+        return list(names)
 
 
 class ShapeError(RushlightError, RuntimeError):
@@ -48,6 +66,10 @@ class InputError(RushlightError, ValueError):
 
 class ModelError(RushlightError, ValueError):
     """A file that is not a valid model."""
+
+
+class CheckpointError(RushlightError, RuntimeError, ValueError):
+    """A file that `load` cannot read, or values that `save` cannot write."""
 
 
 class UnsupportedError(RushlightError, NotImplementedError):

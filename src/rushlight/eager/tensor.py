@@ -14,9 +14,10 @@ from rushlight.eager.state import state
 if TYPE_CHECKING:
     from rushlight.core.hooks import Hooks
     from rushlight.eager.autograd.methods import AutogradMethods
+    from rushlight.eager.creation_methods import CreationMethods
     from rushlight.eager.methods import TensorMethods
 
-    class _Methods(TensorMethods, AutogradMethods): ...
+    class _Methods(TensorMethods, AutogradMethods, CreationMethods): ...
 
 else:
     # The functions that serve as methods need this class first; their modules attach them.
@@ -34,7 +35,16 @@ class Version:
 
 
 class Tensor(_Methods):
-    """A multi-dimensional array with PyTorch's interface."""
+    """A multi-dimensional array with PyTorch's interface.
+
+    `Tensor()` has no elements. `Tensor(2, 3)` and `Tensor(dtype=..., dims=..., name=None,
+    persistable=False)` are uninitialised.
+
+    `Tensor(value, place=None, persistable=False, zero_copy=False, name=None, stop_gradient=True)` takes
+    a list, which gives float32; an array, which keeps its dtype and is copied unless `zero_copy`; or a
+    tensor, whose memory is shared unless `place` is another. `device` and `requires_grad` are other
+    spellings of `place` and `not stop_gradient`.
+    """
 
     #: A NumPy array, or a `Traced`.
     _data: Any
@@ -43,6 +53,9 @@ class Tensor(_Methods):
     #: Whether the values never change, so that a trace may write them into its graph.
     _literal = False
     dtype: DType
+    #: Whether a module on which this tensor is set keeps it in its `state_dict`.
+    persistable = False
+    _name: str | None = None
 
     _requires_grad = False
     #: The node that made this tensor. A tensor saved for a backward pass holds here the leaf that it stands for.
@@ -128,9 +141,6 @@ class Tensor(_Methods):
 
     def __hash__(self) -> int:
         return id(self)
-
-    def __repr__(self) -> str:
-        return f"tensor({self._data}, dtype={self.dtype})"
 
 
 def wrap(data: Any, device: Device, dtype: DType | None = None) -> Tensor:

@@ -1,5 +1,6 @@
 """Neural networks as PyTorch spells them."""
 
+from rushlight.nn import init
 from rushlight.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Buffer, Parameter
@@ -13,4 +14,5 @@ __all__ = [
     "ParameterDict",
     "ParameterList",
     "Sequential",
+    "init",
 ]

@@ -29,7 +29,9 @@ def name_of(number: int) -> str:
 
 def find_dtype(number: int) -> DType | None:
     name = name_of(number)
-    return dtypes.BY_NAME.get(_OUR_NAMES.get(name, name))
+    dtype = dtypes.BY_NAME.get(_OUR_NAMES.get(name, name))
+    # The reader does not unpack the types that are narrower than a byte.
+    return None if dtype is None or dtype.storage_only else dtype
 
 
 def dtype_of(number: int) -> DType:

@@ -1,7 +1,8 @@
 """The definition of a cast between any two dtypes. `kernels.conversions` is the same in generated code.
 
 A value is rounded once, to the nearest, with ties to even. Past a float's range it becomes infinity,
-or NaN if there is no infinity, or the largest value if there is no NaN either. Integers wrap.
+or NaN if there is no infinity, or the largest value if there is no NaN either. As in PyTorch,
+float8_e4m3fn saturates all the same. Integers wrap.
 """
 
 from __future__ import annotations
@@ -26,6 +27,8 @@ def convert(x: Array, *, dtype: DType) -> Array:
         return (whole.astype(np.int8) if dtype.storage_only else whole).astype(dtype.numpy, copy=whole is x)
     if dtype.storage_only or dtype is dtypes.bfloat16:
         single = _to_odd_float32(x)
+        if dtype is dtypes.float8_e4m3fn:
+            single = np.clip(single, -448, 448)
         return _to_power_of_two(single) if dtype is dtypes.float8_e8m0fnu else single.astype(dtype.numpy)
     return x.astype(dtype.numpy)
 
@@ -57,7 +60,7 @@ def _to_odd_float32(x: Array) -> Array:
 
 
 def _to_power_of_two(x: Array) -> Array:
-    """float8_e8m0fnu has no significand to be even, so ties go up. Zero and negative numbers give NaN."""
-    fraction, exponent = np.frexp(x)
+    """float8_e8m0fnu has no significand to be even, so ties go up. It has no sign and no zero."""
+    fraction, exponent = np.frexp(np.maximum(np.abs(x), 2.0**-127))
     biased = np.clip(exponent + 126 + (fraction >= 0.75), 0, 255)
-    return np.where((x > 0) & (x < np.inf), biased, 255).astype(np.uint8).view(dtypes.float8_e8m0fnu.numpy)
+    return np.where(np.isfinite(x), biased, 255).astype(np.uint8).view(dtypes.float8_e8m0fnu.numpy)

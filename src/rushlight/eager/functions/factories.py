@@ -1,81 +1,131 @@
-"""Making tensors, and converting them between dtypes, devices and layouts."""
+"""Making tensors from data, from one value, or from a range."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from rushlight import primitives
 from rushlight.core import devices, dtypes, sizes
-from rushlight.core.devices import CPU, Device
-from rushlight.core.dtypes import Array, DType
-from rushlight.core.errors import DTypeError, ShapeError
-from rushlight.core.sizes import Size, SymbolicSize
+from rushlight.core.devices import Device
+from rushlight.core.dtypes import Array, DType, get_default_dtype
+from rushlight.core.errors import ArgumentError, DTypeError, ShapeError
+from rushlight.core.sizes import Shape, Size, SymbolicSize
 from rushlight.eager.dispatch import apply, create, read_sizes
 from rushlight.eager.functions.arguments import Sizes, sizes_of
-from rushlight.eager.promotion import Scalar, cast, check_fits, scalar_array, scalar_dtype
+from rushlight.eager.functions.conversion import clone as clone
+from rushlight.eager.functions.conversion import contiguous as contiguous
+from rushlight.eager.functions.conversion import to as to
+from rushlight.eager.functions.conversion import type_as as type_as
+from rushlight.eager.functions.exchange import from_numpy as from_numpy
+from rushlight.eager.functions.layouts import MemoryFormat, contiguous_format, preserve_format
+from rushlight.eager.functions.options import Place, dtype_or, inherited, leaf, leaf_like
+from rushlight.eager.promotion import Scalar, cast, check_fits, promote_types, scalar_array, scalar_dtype
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, literal, wrap
 from rushlight.primitives.evaluation import quietly
 
-Place: TypeAlias = "str | Device | None"
+#: NumPy's limit.
+_MOST_AXES = 64
+_PYTHON_NUMBERS = {bool, int, float, complex}
 
 
-def tensor(data: Any, *, dtype: DType | None = None, device: Place = None) -> Tensor:
-    """A copy of a number, nested sequences, an array or a tensor. Python's floats give float32."""
+def tensor(
+    data: Any, *, dtype: DType | None = None, device: Place = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of a number, nested sequences, an array or a tensor. Python's floats get the default dtype."""
     if isinstance(data, Tensor):
-        return to(data, device=device, dtype=dtype, copy=True)
+        return leaf(to(data.detach(), device=device, dtype=dtype, copy=True), requires_grad)
     target = devices.resolve(device)
-    if state.trace is not None:
-        elements: Array = np.array(data if isinstance(data, list | tuple | SymbolicSize) else (), object)
-        if SymbolicSize in map(type, elements.flat) and all(map(sizes.is_size, elements.flat)):
-            return cast(tensor_of_sizes(list(elements.flat), elements.shape, target), dtype or dtypes.int64)
-    array = np.array(data, order="C")
-    if array.dtype.kind in "OUST":
-        raise DTypeError(
-            f"a tensor holds numbers of at most 64 bits, which this {type(data).__name__} does not"
-        )
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
-    dtype = dtype or _inferred_dtype(data, array)
-    if array.dtype != dtype.numpy:
-        if dtype.is_integer and not isinstance(data, np.ndarray) and array.size:
-            check_fits(array.min().item(), dtype)
-            check_fits(array.max().item(), dtype)
-        array = quietly(primitives.cast.reference, array, dtype=dtype)
+    kinds = _element_types(data)
+    if kinds - _PYTHON_NUMBERS and any(issubclass(kind, Tensor | SymbolicSize) for kind in kinds):
+        return leaf(_assembled(data, dtype, target), requires_grad)
+    array = _array(data, kinds, dtype and dtype_or(dtype, dtype))
     if state.trace is None:
-        return wrap(array, target, dtype)
-    return create(primitives.constant, target, value=array)
+        return leaf(wrap(array, target), requires_grad)
+    return leaf(create(primitives.constant, target, value=array), requires_grad)
 
 
-def _inferred_dtype(data: Any, array: Array) -> DType:
-    """NumPy's choice, but Python's own floats and complex numbers are of single precision."""
-    dtype = dtypes.from_numpy(array.dtype)
-    if dtype not in (dtypes.float64, dtypes.complex128) or _holds_double(data):
-        return dtype
-    return dtypes.complex64 if dtype.is_complex else dtypes.float32
+def _element_types(data: Any) -> set[type]:
+    """The types of whatever lies inside nested lists and tuples."""
+    found: set[type] = set()
+    level = [data]
+    for _ in range(_MOST_AXES + 1):
+        kinds = set(map(type, level))
+        nested = {kind for kind in kinds if issubclass(kind, list | tuple | range)}
+        found |= kinds - nested
+        if not nested:
+            return found
+        distinct = {id(part): part for part in level if type(part) in nested}
+        level = [element for part in distinct.values() for element in part]
+    raise ArgumentError(f"a tensor has at most {_MOST_AXES} axes, and these sequences are nested deeper")
 
 
-def _holds_double(data: Any) -> bool:
+def _array(data: Any, kinds: set[type], dtype: DType | None) -> Array:
+    array = np.array(data, order="C")
+    if kinds and kinds <= {bool, int, float} and array.dtype.kind in "Ou" + "f" * (float not in kinds):
+        # Some integer is beyond int64.
+        if dtype is dtypes.uint64 or float in kinds or (dtype and dtype.is_floating_point):
+            array = np.array(data, np.uint64 if dtype is dtypes.uint64 else np.float64)
+        else:
+            raise DTypeError(
+                f"an integer cannot be converted to {(dtype or dtypes.int64).name} without overflow"
+            )
+    if array.dtype.kind in "OUST":
+        raise DTypeError(f"a tensor holds numbers, which this {type(data).__name__} does not")
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    source = dtypes.from_numpy(array.dtype)
+    if dtype is None:
+        dtype = source
+        if source in (dtypes.float64, dtypes.complex128) and not _holds_double(data, kinds):
+            dtype = dtypes.default_complex_dtype() if source.is_complex else get_default_dtype()
+    if dtype is source:
+        return array
+    if complex in kinds and not dtype.is_complex and dtype is not dtypes.bool:
+        raise DTypeError(f"a complex number cannot be converted to {dtype.name}")
+    if dtype.is_integer and not isinstance(data, np.ndarray) and array.size:
+        check_fits(array.min().item(), dtype)
+        check_fits(array.max().item(), dtype)
+    return quietly(primitives.cast.reference, array, dtype=dtype)
+
+
+def _holds_double(data: Any, kinds: set[type]) -> bool:
+    """Whether NumPy chose double precision for more reason than Python's own numbers."""
+    if kinds <= _PYTHON_NUMBERS or type(data) in _PYTHON_NUMBERS:
+        return False
     if isinstance(data, list | tuple):
-        return any(map(_holds_double, data))
-    return type(data) not in (bool, int, float, complex) and np.asarray(data).dtype.char in "dD"
+        return any(_holds_double(part, kinds) for part in data)
+    return np.asarray(data).dtype.char in "dD"
 
 
-def from_numpy(ndarray: Array) -> Tensor:
-    """A tensor that shares the array's memory."""
-    if not isinstance(ndarray, np.ndarray):
-        raise TypeError(f"from_numpy needs a NumPy array, got {type(ndarray).__name__}")
-    if not ndarray.dtype.isnative:
-        raise ValueError("from_numpy needs an array in this machine's byte order")
-    return wrap(np.asarray(ndarray), CPU)
+def _assembled(data: Any, dtype: DType | None, device: Device) -> Tensor:
+    """Nested sequences with tensors or symbolic sizes among their numbers. Each tensor is one number."""
+    if isinstance(data, SymbolicSize):
+        return to(tensor_of_sizes([data], (), device), dtype=dtype)
+    if isinstance(data, Tensor):
+        if data.numel() != 1:
+            raise ArgumentError(f"a tensor of shape {data.shape} in a list is not one number: use stack")
+        return tensor(apply(primitives.reshape, data.detach(), shape=()), dtype=dtype, device=device)
+    if not isinstance(data, list | tuple) or not data:
+        return tensor(data, dtype=dtype, device=device)
+    parts = [_assembled(part, dtype, device) for part in data]
+    common = parts[0].dtype
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise ArgumentError(
+                f"nested sequences must be of one shape, got {parts[0].shape} and {part.shape}"
+            )
+        common = promote_types(common, part.dtype)
+    rows = [apply(primitives.reshape, cast(part, common), shape=(1, *part.shape)) for part in parts]
+    return apply(primitives.concatenate, *rows, axis=0)
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Place = None) -> Tensor:
     """Like `tensor`, but shares the memory of a tensor or an array that needs no conversion."""
-    if isinstance(data, np.ndarray):
+    if isinstance(data, np.ndarray) and data.dtype.isnative:
         data = from_numpy(data)
     if isinstance(data, Tensor):
         return to(data, device=device, dtype=dtype)
@@ -88,66 +138,159 @@ def tensor_of_sizes(sizes: Sequence[Size], shape: Sequence[int], device: Place =
     return create(primitives.from_sizes, target, values=tuple(sizes), shape=tuple(shape), dtype=dtypes.int64)
 
 
+def _checked(shape: Shape) -> Shape:
+    for extent in shape:
+        if extent < 0:
+            raise ShapeError(f"a tensor cannot have a negative size, got {shape}")
+    return shape
+
+
 def full(
-    size: Sizes, fill_value: Scalar | Tensor, *, dtype: DType | None = None, device: Place = None
+    size: Sizes,
+    fill_value: Scalar | Tensor,
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """A tensor with one value everywhere. Without `dtype`, the value's kind decides."""
-    shape, target = sizes_of((size,)), devices.resolve(device)
-    if any(extent < 0 for extent in shape):
-        raise ShapeError(f"a tensor cannot have a negative size, got {shape}")
+    shape, target = _checked(sizes_of((size,))), devices.resolve(device)
     if isinstance(fill_value, Tensor | SymbolicSize):
-        dtype = dtype or (fill_value.dtype if isinstance(fill_value, Tensor) else dtypes.int64)
-        value = apply(primitives.reshape, to(cast(fill_value, dtype), target), shape=())
+        dtype = dtype_or(dtype, fill_value.dtype if isinstance(fill_value, Tensor) else dtypes.int64)
+        value = apply(primitives.reshape, to(cast(fill_value, dtype).detach(), target), shape=())
     else:
-        dtype = dtype or scalar_dtype(fill_value)
+        dtype = dtype_or(dtype, scalar_dtype(fill_value))
+        if isinstance(fill_value, complex) and fill_value.imag and dtype.kind not in ("complex", "bool"):
+            raise DTypeError(f"{fill_value} cannot be converted to {dtype.name}")
         check_fits(fill_value, dtype)
         value = literal(scalar_array(fill_value, dtype), target)
     if state.trace is None:
-        return wrap(np.full(tuple(map(int, shape)), value._data), target, dtype)
-    return apply(primitives.expand, value, shape=shape)
+        return leaf(wrap(np.full(tuple(map(int, shape)), value._data), target, dtype), requires_grad)
+    # The copy, which the compiler drops, gives each element a place of its own to be written to.
+    return leaf(clone(apply(primitives.expand, value, shape=shape)), requires_grad)
 
 
 def zeros(
-    *sizes: Sizes, size: Sizes | None = None, dtype: DType | None = None, device: Place = None
+    *sizes: Sizes,
+    size: Sizes | None = None,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of zeros, float32 by default."""
-    return full(sizes_of(sizes, size), 0, dtype=dtype or dtypes.float32, device=device)
+    """A tensor of zeros."""
+    shape: Any = sizes_of(sizes, size)
+    dtype = dtype_or(dtype, get_default_dtype())
+    if state.trace is not None or dtype.storage_only:
+        return full(shape, 0, dtype=dtype, device=device, requires_grad=requires_grad)
+    # The system hands out zeroed memory, and only when it is first used.
+    array = np.zeros(_checked(shape), dtype.numpy)  # type: ignore[arg-type]
+    return leaf(wrap(array, devices.resolve(device), dtype), requires_grad)
 
 
 def ones(
-    *sizes: Sizes, size: Sizes | None = None, dtype: DType | None = None, device: Place = None
+    *sizes: Sizes,
+    size: Sizes | None = None,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of ones, float32 by default."""
-    return full(sizes_of(sizes, size), 1, dtype=dtype or dtypes.float32, device=device)
+    """A tensor of ones."""
+    dtype = dtype_or(dtype, get_default_dtype())
+    return full(sizes_of(sizes, size), 1, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 def empty(
-    *sizes: Sizes, size: Sizes | None = None, dtype: DType | None = None, device: Place = None
+    *sizes: Sizes,
+    size: Sizes | None = None,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
+    memory_format: MemoryFormat = contiguous_format,
 ) -> Tensor:
-    """A tensor whose values are not specified, float32 by default."""
-    return zeros(*sizes, size=size, dtype=dtype, device=device)
+    """A tensor whose values are not specified."""
+    result = zeros(*sizes, size=size, dtype=dtype, device=device)
+    return leaf_like(result, result, requires_grad, memory_format)
+
+
+def empty_strided(
+    size: Sequence[Size],
+    stride: Sequence[Size],
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`empty`, with neighbours along each axis `stride` elements apart in memory."""
+    shape, steps = _checked(sizes_of((size,))), sizes_of((stride,))
+    if len(shape) != len(steps) or any(step < 0 for step in steps):
+        raise ShapeError(f"empty_strided needs a stride of at least 0 for each axis of {shape}, got {steps}")
+    if state.trace is not None:
+        return zeros(shape, dtype=dtype, device=device, requires_grad=requires_grad)
+    length = 0 if 0 in shape else 1 + sum((extent - 1) * step for extent, step in zip(shape, steps))
+    memory = zeros(length, dtype=dtype, device=device)
+    strides = [int(step) * memory.dtype.itemsize for step in steps]
+    array = np.ndarray(tuple(map(int, shape)), memory._data.dtype, memory._data.view(np.uint8), 0, strides)
+    return leaf(wrap(array, memory.device), requires_grad)
+
+
+def scalar_tensor(
+    s: Scalar, *, dtype: DType | None = None, device: Place = None, requires_grad: bool = False
+) -> Tensor:
+    """A 0-d tensor, of the default dtype whatever the number's kind."""
+    return full((), s, dtype=dtype_or(dtype, get_default_dtype()), device=device, requires_grad=requires_grad)
 
 
 def full_like(
-    input: Tensor, fill_value: Scalar | Tensor, *, dtype: DType | None = None, device: Place = None
+    input: Tensor,
+    fill_value: Scalar | Tensor,
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
+    memory_format: MemoryFormat = preserve_format,
 ) -> Tensor:
-    """`full`, with the shape of `input`, and by default its dtype and device."""
-    return full(input.shape, fill_value, dtype=dtype or input.dtype, device=device or input.device)
+    """`full`, with the shape of `input`, and by default its dtype, device and layout."""
+    options = inherited(input, dtype, device)
+    return leaf_like(input, full(input.shape, fill_value, **options), requires_grad, memory_format)
 
 
-def zeros_like(input: Tensor, *, dtype: DType | None = None, device: Place = None) -> Tensor:
-    """`zeros`, with the shape of `input`, and by default its dtype and device."""
-    return full_like(input, 0, dtype=dtype, device=device)
+def zeros_like(
+    input: Tensor,
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
+    memory_format: MemoryFormat = preserve_format,
+) -> Tensor:
+    """`zeros`, with the shape of `input`, and by default its dtype, device and layout."""
+    options = inherited(input, dtype, device)
+    return leaf_like(input, zeros(input.shape, **options), requires_grad, memory_format)
 
 
-def ones_like(input: Tensor, *, dtype: DType | None = None, device: Place = None) -> Tensor:
-    """`ones`, with the shape of `input`, and by default its dtype and device."""
-    return full_like(input, 1, dtype=dtype, device=device)
+def ones_like(
+    input: Tensor,
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
+    memory_format: MemoryFormat = preserve_format,
+) -> Tensor:
+    """`ones`, with the shape of `input`, and by default its dtype, device and layout."""
+    options = inherited(input, dtype, device)
+    return leaf_like(input, ones(input.shape, **options), requires_grad, memory_format)
 
 
-def empty_like(input: Tensor, *, dtype: DType | None = None, device: Place = None) -> Tensor:
-    """`empty`, with the shape of `input`, and by default its dtype and device."""
-    return empty(input.shape, dtype=dtype or input.dtype, device=device or input.device)
+def empty_like(
+    input: Tensor,
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
+    memory_format: MemoryFormat = preserve_format,
+) -> Tensor:
+    """`empty`, with the shape of `input`, and by default its dtype, device and layout."""
+    options = inherited(input, dtype, device)
+    return leaf_like(input, empty(input.shape, **options), requires_grad, memory_format)
 
 
 def _number(value: Any) -> Any:
@@ -157,7 +300,13 @@ def _number(value: Any) -> Any:
 
 
 def arange(
-    start: Any = 0, end: Any = None, step: Any = 1, *, dtype: DType | None = None, device: Place = None
+    start: Any = 0,
+    end: Any = None,
+    step: Any = 1,
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
 ) -> Tensor:
     """The numbers from `start` up to but not including `end`, `step` apart. `arange(n)` starts at 0."""
     if end is None:
@@ -174,51 +323,79 @@ def arange(
         if not math.isfinite(end - start):
             raise ShapeError(f"arange needs finite bounds, got {start} and {end}")
         count = math.ceil((end - start) / step)
-        exact, default = dtypes.float64, dtypes.float32
+        exact, default = dtypes.float64, get_default_dtype()
     values = cast(positions(count, devices.resolve(device)), exact)
     if isinstance(step, SymbolicSize) or step != 1:
         values = values * step
     if isinstance(start, SymbolicSize) or start != 0:
         values = values + start
-    return cast(values, dtype or default)
+    return leaf(cast(values, dtype_or(dtype, default)), requires_grad)
+
+
+def linspace(
+    start: Scalar | Tensor,
+    end: Scalar | Tensor,
+    steps: Size,
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    values, dtype = _spaced(start, end, steps, dtype, device)
+    return leaf(cast(values, dtype), requires_grad)
+
+
+def logspace(
+    start: Scalar | Tensor,
+    end: Scalar | Tensor,
+    steps: Size,
+    base: float = 10.0,
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`base` to the power of each number of `linspace`."""
+    exponents, dtype = _spaced(start, end, steps, dtype, device)
+    return leaf(cast(apply(primitives.power, cast(base, exponents.dtype), exponents), dtype), requires_grad)
+
+
+def _spaced(start: Any, end: Any, steps: Size, dtype: DType | None, device: Place) -> tuple[Tensor, DType]:
+    """Evenly spaced numbers in double precision, and the dtype that the caller's result is to have."""
+    (steps,) = _checked(sizes_of(((steps,),)))
+    ends = [value.detach() if isinstance(value, Tensor) else value for value in (start, end)]
+    if any(isinstance(value, Tensor) and value.ndim for value in ends):
+        raise ShapeError("the ends of a range must be numbers or 0-d tensors")
+    imaginary = any((end.dtype if isinstance(end, Tensor) else scalar_dtype(end)).is_complex for end in ends)
+    dtype = dtype_or(dtype, dtypes.default_complex_dtype() if imaginary else get_default_dtype())
+    if imaginary and not dtype.is_complex:
+        raise DTypeError(f"a range of complex numbers cannot have the dtype {dtype.name}")
+    exact = dtypes.complex128 if imaginary else dtypes.float64
+    first, last = (cast(cast(end, dtypes.int64) if dtype.is_integer else end, exact) for end in ends)
+    step = (last - first) / cast(sizes.maximum(steps - 1, 1), exact)
+    index = positions(steps, devices.resolve(device))
+    # Each half counts from its own end, so both ends are exact.
+    rising, falling = first + cast(index, exact) * step, last - cast(steps - 1 - index, exact) * step
+    return apply(primitives.where, index < sizes.maximum(steps // 2, 1), rising, falling), dtype
+
+
+def eye(
+    n: Size,
+    m: Size | None = None,
+    *,
+    dtype: DType | None = None,
+    device: Place = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A matrix of `n` rows and `m` columns, square by default, with 1 on its diagonal and 0 elsewhere."""
+    rows, columns = _checked(sizes_of((n, n if m is None else m)))
+    target = devices.resolve(device)
+    diagonal = apply(primitives.equal, positions(rows, target, trailing=1), positions(columns, target))
+    return leaf(cast(diagonal, dtype_or(dtype, get_default_dtype())), requires_grad)
 
 
 def positions(size: Size, device: Device, *, trailing: int = 0) -> Tensor:
     """0, 1, ... as int64, followed by `trailing` axes of size 1 so that it broadcasts along one axis."""
     result = create(primitives.iota, device, size=size)
     return apply(primitives.reshape, result, shape=(size, *[1] * trailing)) if trailing else result
-
-
-def to(
-    input: Tensor, *targets: Any, device: Place = None, dtype: DType | None = None, copy: bool = False
-) -> Tensor:
-    """Convert to a dtype, a device, or those of another tensor. Copies only if it must or is told to."""
-    for target in targets:
-        if isinstance(target, Tensor):
-            device, dtype = target.device, target.dtype
-        elif isinstance(target, DType):
-            dtype = target
-        elif isinstance(target, str | Device):
-            device = target
-        elif target is not None:
-            raise TypeError(f"to() takes a dtype, a device or a tensor, got {type(target).__name__}")
-    place = input.device if device is None else devices.resolve(device)
-    result = cast(input, dtype or input.dtype)
-    if result is input and (copy or place is not input.device):
-        result = clone(input)
-    return result if place is input.device else wrap(result._data, place, result.dtype)
-
-
-def type_as(input: Tensor, other: Tensor) -> Tensor:
-    """Convert to the dtype and device of `other`."""
-    return to(input, other)
-
-
-def clone(input: Tensor) -> Tensor:
-    """The same values in new memory."""
-    return apply(primitives.copy, input, order=tuple(range(input.ndim)))
-
-
-def contiguous(input: Tensor) -> Tensor:
-    """The tensor itself if its elements lie in row-major order, else such a copy."""
-    return input if state.trace is None and input._data.flags.c_contiguous else clone(input)

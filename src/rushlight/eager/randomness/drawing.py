@@ -44,20 +44,23 @@ def draw(
     if not isinstance(generator, Generator | None):
         raise TypeError(f"generator must be a Generator, got {type(generator).__name__}")
     count = sizes.product(shape)
+    start = (generator or default_generator)._claim(count)
     if state.trace is not None:
-        start = (generator or default_generator)._claim(count)
         samples = distribution(*_words(start, count, device), *parameters, dtype=dtype)
-    elif count < _LARGE:
-        seed, counter = (generator or default_generator)._claim(count)._data.view(np.uint64).tolist()
-        first, second = _paged_words(seed, counter, int(count)).reshape(2, 1, *map(int, shape))
-        first, second = (wrap(words[0, ...], device, dtypes.uint32) for words in (first, second))
+        # The copy, which the compiler drops, makes the result a tensor of its own rather than a view.
+        shaped = apply(primitives.reshape, samples, shape=shape)
+        return apply(primitives.copy, shaped, order=tuple(range(len(shape))))
+    count, extents = int(count), tuple(map(int, shape))
+    if count < _LARGE:
+        seed, counter = start._data.view(np.uint64).tolist()
+        words = _paged_words(seed, counter, count)
+        first = wrap(words[0].reshape(extents), device, dtypes.uint32)
+        second = wrap(words[1].reshape(extents), device, dtypes.uint32)
         return distribution(first, second, *parameters, dtype=dtype)
-    else:
-        # Only its length is read, so its pages are never touched.
-        extent = wrap(np.empty(int(count), np.uint8), device)
-        start = (generator or default_generator)._claim(count)
-        samples = _draw_many(extent, start, *parameters, distribution=distribution, dtype=dtype)
-    return apply(primitives.reshape, samples, shape=shape)
+    # Only its length is read, so its memory is never touched.
+    extent = wrap(np.empty(count, np.uint8), device)
+    samples = _draw_many(extent, start, *parameters, distribution=distribution, dtype=dtype)
+    return wrap(samples._data.reshape(extents), device, dtype)
 
 
 @fused
