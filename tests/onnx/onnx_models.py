@@ -40,7 +40,7 @@ def trace(module, arrays):
     with recording.active():
         results = module(*[recording.add_input(x, module._declared_sizes[name]) for name, x in bound.items()])
     graph = recording.finish(results if isinstance(results, tuple) else [results])
-    return Traced(graph, [weight.numpy() for weight in recording.captured])
+    return Traced(graph, [weight.detach().numpy() for weight in recording.captured])
 
 
 def evaluate(traced, arrays):

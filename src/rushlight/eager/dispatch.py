@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,27 +10,34 @@ import numpy as np
 
 from rushlight import primitives
 from rushlight.core.devices import CPU, Device
+from rushlight.core.dtypes import Array
 from rushlight.core.errors import DeviceError, RushlightError, UnsupportedError
 from rushlight.core.sizes import Size
-from rushlight.eager import views
+from rushlight.eager import acceleration, views
 from rushlight.eager.autograd.compositions import composition
 from rushlight.eager.autograd.nodes import OperationNode
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.primitives import Family, Primitive
-from rushlight.primitives.evaluation import quietly
+from rushlight.primitives.evaluation import QUIET, quietly
 
 __all__ = ["apply", "composition", "create", "known_values", "located", "read_sizes"]
 
 _VIEW = Family.VIEW
+#: NumPy moves memory as fast as generated code would, so only arithmetic is worth compiling.
+_ARITHMETIC = (Family.ELEMENTWISE, Family.REDUCTION, Family.CONTRACTION)
+#: The primitives that check shapes themselves, each with dtypes that its rule has accepted.
+_accepted: set[tuple[Any, ...]] = set()
 
 
 def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
     """Apply a primitive to operands that are already promoted, with attributes in normal form."""
-    trace = state.trace
-    if trace is not None:
-        operands = tuple(map(views.current, operands))
-    device, tracked, elements = CPU, False, 0
+    if state.trace is not None:
+        return _apply_traced(primitive, [views.current(operand) for operand in operands], attributes)
+    # On small tensors this function is most of the cost of an operation, so it makes one pass and few calls.
+    arrays: list[Array] = []
+    device, dtype, tracked, elements = CPU, operands[0].dtype, False, 0
+    signature: tuple[Any, ...] = primitive, dtype
     for operand in operands:
         if operand._seen != operand._version.updates:
             views.refresh(operand)
@@ -38,26 +45,67 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
             tracked = state.grad_enabled
         if operand._device is not CPU:
             device = _common_device(operands)
-    if trace is not None:
-        result = trace.record(primitive, operands, attributes, device)
-    else:
-        dtype = None if primitive.checks_itself else primitive.infer(*operands, **attributes)[1]
-        array = quietly(primitive.reference, *[operand._data for operand in operands], **attributes)
-        result = wrap(array, device, dtype)
-    if primitive.family is _VIEW and (primitive is not primitives.reshape or _is_view(result, operands[0])):
-        views.attach(result, operands[0], primitive, attributes)
+        if operand.dtype is not dtype:
+            dtype = operand.dtype
+            signature += len(arrays), dtype
+        arrays.append(operand._data)
+        elements += operand._data.size
+    if signature not in _accepted:
+        primitive.infer(*operands, **attributes)
+        if primitive.checks_itself:
+            _accepted.add(signature)
+    try:
+        if primitive.family is _VIEW:
+            result = wrap(primitive.reference(arrays[0], **attributes), device, dtype)
+            # Where the strides allow no view, a reshape copies.
+            if primitive is not _reshape or arrays[0].flags.c_contiguous or _overlap(result._data, arrays[0]):
+                views.attach(result, operands[0], primitive, attributes)
+        elif elements >= acceleration.LARGE and primitive.family in _ARITHMETIC and primitive is not _copy:
+            primitive.infer(*operands, **attributes)
+            large = acceleration.LARGE if primitive.is_costly else acceleration.LARGE_FOR_ONE_PASS
+            result = acceleration.run(_unrecorded, operands, {"primitive": primitive, **attributes}, large)
+        else:
+            result = wrap(_asarray(QUIET.copy().run(primitive.reference, *arrays, **attributes)), device)
+    except ValueError:
+        try:
+            primitive.infer(*operands, **attributes)
+        except RushlightError as error:
+            raise error from None
+        raise
     if tracked:
-        if result.dtype.is_floating_point and primitive is not primitives.bitcast:
-            OperationNode(primitive, result, operands, attributes)
-        elif result.dtype.is_complex:
-            raise UnsupportedError("gradients of complex tensors are not supported: use detach()")
+        _record(primitive, result, operands, attributes)
     return result
 
 
-def _is_view(reshaped: Tensor, operand: Tensor) -> bool:
+_reshape, _copy, _asarray, _overlap = primitives.reshape, primitives.copy, np.asarray, np.may_share_memory
+
+
+def _unrecorded(*operands: Tensor, primitive: Primitive, **attributes: Any) -> Tensor:
     if state.trace is not None:
-        return operand._steps is None or views.can_reshape(operand, reshaped.shape)
-    return operand._data.flags.c_contiguous or np.may_share_memory(reshaped._data, operand._data)
+        return apply(primitive, *operands, **attributes)
+    array = quietly(primitive.reference, *[operand._data for operand in operands], **attributes)
+    return wrap(array, _common_device(operands))
+
+
+def _apply_traced(primitive: Primitive, operands: list[Tensor], attributes: dict[str, Any]) -> Tensor:
+    assert state.trace is not None
+    result = state.trace.record(primitive, operands, attributes, _common_device(operands))
+    if primitive.family is _VIEW:
+        parent = operands[0]
+        if primitive is not _reshape or parent._steps is None or views.can_reshape(parent, result.shape):
+            views.attach(result, parent, primitive, attributes)
+    if state.grad_enabled and any(operand._requires_grad for operand in operands):
+        _record(primitive, result, operands, attributes)
+    return result
+
+
+def _record(
+    primitive: Primitive, result: Tensor, operands: Sequence[Tensor], attributes: dict[str, Any]
+) -> None:
+    if result.dtype.is_floating_point and primitive.gradient is not None:
+        OperationNode(primitive, result, operands, attributes)
+    elif result.dtype.is_complex:
+        raise UnsupportedError("gradients of complex tensors are not supported: use detach()")
 
 
 def create(primitive: Primitive, device: Device, **attributes: Any) -> Tensor:
@@ -67,7 +115,7 @@ def create(primitive: Primitive, device: Device, **attributes: Any) -> Tensor:
     return wrap(quietly(primitive.reference, **attributes), device)
 
 
-def _common_device(operands: tuple[Tensor, ...]) -> Device:
+def _common_device(operands: Sequence[Tensor]) -> Device:
     """As in PyTorch, a 0-d tensor on the CPU goes with any device."""
     devices = {
         operand._device.type: operand._device

@@ -41,6 +41,8 @@ def _infer_matmul(left: Operand, right: Operand) -> TensorType:
 
 
 def _matmul(left: Array, right: Array) -> Array:
+    if left.ndim < 2 or right.ndim < 2:
+        raise ValueError("matmul takes no vectors")
     dtype = dtypes.from_numpy(left.dtype)
     if dtype.is_floating_point and dtype.bits < 32:
         return np.matmul(left.astype(np.float32), right.astype(np.float32)).astype(left.dtype)
@@ -66,6 +68,8 @@ matmul = Primitive(
     _infer_matmul,
     _matmul,
     per_operand(lambda grad, result, left, right: matmul(grad, _transposed(right)), _right_gradient),
+    checks_itself=True,
+    is_costly=True,
 )
 
 
@@ -162,4 +166,5 @@ convolution = Primitive(
     _infer_convolution,
     _convolution,
     per_operand(_input_gradient, _weight_gradient),
+    is_costly=True,
 )

@@ -14,6 +14,7 @@ from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import DTypeError, division_by_zero
 from rushlight.core.sizes import Size, broadcast_shapes
 from rushlight.primitives.adjoints import filled, select
+from rushlight.primitives.casting import convert
 from rushlight.primitives.primitive import (
     Family,
     Operand,
@@ -42,6 +43,7 @@ def elementwise(
     reference: Callable[..., Any],
     *gradients: Callable[..., Value],
     reads: Reads = Reads.OPERANDS,
+    is_costly: bool = False,
     result: DType | None = None,
     on_sizes: Callable[..., Any] | None = None,
 ) -> Primitive:
@@ -49,6 +51,8 @@ def elementwise(
 
     def infer(*operands: Operand) -> TensorType:
         dtype = common_dtype(name, *operands)
+        if dtype.storage_only and kinds is not _ANY:
+            dtypes.refuse_storage(name, dtype)
         if dtype.kind not in kinds:
             raise DTypeError(f"{name} is not defined for {dtype.name}")
         return broadcast_shapes(*(operand.shape for operand in operands)), result or dtype
@@ -59,17 +63,31 @@ def elementwise(
 
     gradient = per_operand(*gradients) if gradients else None
     return Primitive(
-        name, Family.ELEMENTWISE, infer, reference, gradient, reads, on_sizes=on_sizes and on_size_arrays
+        name,
+        Family.ELEMENTWISE,
+        infer,
+        reference,
+        gradient,
+        reads,
+        on_sizes=on_sizes and on_size_arrays,
+        checks_itself=True,
+        is_costly=is_costly,
     )
 
 
-def _in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """Round once, from a wider result: NumPy's float32 functions differ between processors."""
+def _transcendental(
+    name: str,
+    kinds: tuple[str, ...],
+    function: Callable[[Array], Array],
+    gradient: Callable[..., Value],
+    reads: Reads = Reads.OPERANDS,
+) -> Primitive:
+    """Rounded once, from a wider result: NumPy's float32 functions differ between processors."""
 
     def rounded(x: Array) -> Array:
         return function(x) if x.dtype.kind == "c" else function(x.astype(np.float64)).astype(x.dtype)
 
-    return rounded
+    return elementwise(name, kinds, rounded, gradient, reads=reads, is_costly=True)
 
 
 def _erf(x: Array) -> Array:
@@ -153,24 +171,24 @@ trunc = elementwise("trunc", _FLOAT, np.trunc, _flat, reads=_SHAPES)
 #: Ties go to the even neighbour.
 rint = elementwise("rint", _FLOAT, np.rint, _flat, reads=_SHAPES)
 sqrt = elementwise("sqrt", _INEXACT, np.sqrt, lambda grad, result, x: grad / (result * 2), reads=_RESULT)
-exp = elementwise("exp", _INEXACT, _in_float64(np.exp), lambda grad, result, x: grad * result, reads=_RESULT)
-expm1 = elementwise(
-    "expm1", _INEXACT, _in_float64(np.expm1), lambda grad, result, x: grad * (result + 1), reads=_RESULT
+exp = _transcendental("exp", _INEXACT, np.exp, lambda grad, result, x: grad * result, reads=_RESULT)
+expm1 = _transcendental(
+    "expm1", _INEXACT, np.expm1, lambda grad, result, x: grad * (result + 1), reads=_RESULT
 )
-log = elementwise("log", _INEXACT, _in_float64(np.log), lambda grad, result, x: grad / x)
-log1p = elementwise("log1p", _INEXACT, _in_float64(np.log1p), lambda grad, result, x: grad / (x + 1))
-tanh = elementwise(
+log = _transcendental("log", _INEXACT, np.log, lambda grad, result, x: grad / x)
+log1p = _transcendental("log1p", _INEXACT, np.log1p, lambda grad, result, x: grad / (x + 1))
+tanh = _transcendental(
     "tanh",
     _INEXACT,
-    _in_float64(np.tanh),
+    np.tanh,
     lambda grad, result, x: grad * (1 - result * result),
     reads=_RESULT,
 )
-erf = elementwise(
-    "erf", _FLOAT, _in_float64(_erf), lambda grad, result, x: grad * exp(-x * x) * (2 / math.sqrt(math.pi))
+erf = _transcendental(
+    "erf", _FLOAT, _erf, lambda grad, result, x: grad * exp(-x * x) * (2 / math.sqrt(math.pi))
 )
-sin = elementwise("sin", _INEXACT, _in_float64(np.sin), lambda grad, result, x: grad * cos(x))
-cos = elementwise("cos", _INEXACT, _in_float64(np.cos), lambda grad, result, x: -grad * sin(x))
+sin = _transcendental("sin", _INEXACT, np.sin, lambda grad, result, x: grad * cos(x))
+cos = _transcendental("cos", _INEXACT, np.cos, lambda grad, result, x: -grad * sin(x))
 #: Logical for bool.
 invert = elementwise("invert", _BITS, np.invert)
 
@@ -204,7 +222,9 @@ remainder = elementwise(
     lambda grad, result, x, y: -grad * trunc(x / y),
     on_sizes=_size_remainder,
 )
-power = elementwise("power", _NUMBER, _power, _base_gradient, _exponent_gradient, reads=_RESULT)
+power = elementwise(
+    "power", _NUMBER, _power, _base_gradient, _exponent_gradient, reads=_RESULT, is_costly=True
+)
 atan2 = elementwise(
     "atan2",
     _FLOAT,
@@ -258,22 +278,8 @@ where = Primitive(
         lambda grad, result, condition, *_: select(condition, 0, grad),
     ),
     on_sizes=np.where,
+    checks_itself=True,
 )
-
-
-def _cast(x: Array, *, dtype: DType) -> Array:
-    source = dtypes.from_numpy(x.dtype)
-    if source.is_complex and not dtype.is_complex and dtype is not dtypes.bool:
-        return _cast(x.real, dtype=dtype)
-    if source.is_floating_point and dtype.is_integer:
-        # C leaves values out of range undefined. We saturate at 64 bits, then wrap; NaN gives 0.
-        wide = np.nan_to_num(x.astype(np.float64), nan=0.0)
-        whole = np.where(wide >= 2.0**63, 2**63 - 1, np.maximum(wide, -(2.0**63)).astype(np.int64))
-        if dtype is dtypes.uint64:
-            large = np.where(wide >= 2.0**64, np.uint64(2**64 - 1), wide.astype(np.uint64))
-            return np.where(wide >= 2.0**63, large, whole.astype(np.uint64))
-        return whole.astype(dtype.numpy)
-    return x.astype(dtype.numpy)
 
 
 def _cast_sizes(x: Array, *, dtype: DType) -> Array:
@@ -282,17 +288,18 @@ def _cast_sizes(x: Array, *, dtype: DType) -> Array:
     least, greatest = dtypes.extremes(dtype)
     # The comparison guards that a narrower type holds the size.
     fits = dtype is dtypes.int64 or all(least <= size <= greatest for size in x.flat)
-    return x + 0 if fits else _cast(x.astype(np.int64), dtype=dtype)
+    return x + 0 if fits else convert(x.astype(np.int64), dtype=dtype)
 
 
 cast = Primitive(
     "cast",
     Family.ELEMENTWISE,
     lambda x, *, dtype: (x.shape, dtype),
-    _cast,
+    convert,
     unchanged,
     _SHAPES,
     on_sizes=_cast_sizes,
+    checks_itself=True,
 )
 
 
@@ -308,7 +315,7 @@ bitcast = Primitive(
 
 
 def _copy(x: Array, *, order: tuple[int, ...]) -> Array:
-    return np.array(x.transpose(order), order="C").transpose(np.argsort(order))
+    return x.transpose(order).copy().transpose(sorted(range(len(order)), key=order.__getitem__))
 
 
 #: The same values in new memory, laid out with the axes in `order`, outermost first.
@@ -320,4 +327,5 @@ copy = Primitive(
     unchanged,
     _SHAPES,
     on_sizes=_copy,
+    checks_itself=True,
 )

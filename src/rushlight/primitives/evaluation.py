@@ -16,13 +16,13 @@ from rushlight.primitives.primitive import Primitive
 
 # NumPy keeps its error state in a context variable. Entering a copy of a ready context costs a
 # tenth of `np.errstate`.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
 
 
 def quietly(function: Callable[..., Any], *arrays: Any, **attributes: Any) -> Array:
     """Call a NumPy definition without its floating-point warnings."""
-    return np.asarray(_QUIET.copy().run(function, *arrays, **attributes))
+    return np.asarray(QUIET.copy().run(function, *arrays, **attributes))
 
 
 def run_reference(

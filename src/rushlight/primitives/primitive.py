@@ -75,15 +75,13 @@ class Primitive:
     reads: Reads = Reads.OPERANDS
     #: The same as `reference` on object arrays of sizes, so that shape arithmetic stays symbolic.
     on_sizes: Callable[..., Any] | None = None
-    #: Whether `reference` itself refuses all that `infer` does, so eager calls may skip the rule.
+    #: Whether `reference` raises a ValueError for all the shapes that `infer` refuses. Eager calls then ask
+    #: the rule only about new dtypes, and to word that error.
     checks_itself: bool = False
+    #: Whether it, or its gradient, costs NumPy much more than a pass over memory, so that compiling pays sooner.
+    is_costly: bool = False
     #: Whether a node must run, in its place, even though nothing reads its result.
     has_effect: bool = False
-
-    @property
-    def is_costly(self) -> bool:
-        """Whether an element costs NumPy much more than a pass over memory."""
-        return self.family is Family.CONTRACTION
 
     def __call__(self, *operands: Value, **attributes: Any) -> Value:
         """Apply the primitive to tensors."""

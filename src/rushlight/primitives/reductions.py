@@ -38,7 +38,9 @@ def _reduction(
         result = combine.reduce(x, axes, total, keepdims=True, initial=identity(name, dtype))
         return result.astype(x.dtype, copy=False)
 
-    return Primitive(name, Family.REDUCTION, infer, reference, gradient, reads)
+    return Primitive(
+        name, Family.REDUCTION, infer, reference, gradient, reads, checks_itself=True, is_costly=True
+    )
 
 
 def _count(mask: Value, like: Value) -> Value:

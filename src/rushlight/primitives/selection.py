@@ -90,6 +90,7 @@ concatenate = Primitive(
     _concatenate_gradient,
     Reads.SHAPES,
     on_sizes=_concatenate,
+    checks_itself=True,
 )
 
 
@@ -129,6 +130,7 @@ gather = Primitive(
     _infer_gather,
     _gather,
     per_operand(_gather_gradient),
+    is_costly=True,
     on_sizes=lambda x, *indices, **where: _gather(x, *(index.astype(np.int64) for index in indices), **where),
 )
 

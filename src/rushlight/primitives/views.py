@@ -41,11 +41,19 @@ def _infer_reshape(x: Operand, *, shape: Shape) -> TensorType:
     return shape, x.dtype
 
 
+def _reshape(x: Array, *, shape: tuple[int, ...]) -> Array:
+    result = x.reshape(shape)
+    if result.shape != shape:
+        raise ValueError("a size is negative")  # NumPy reads that as "whatever fits".
+    return result
+
+
 reshape = _view(
     "reshape",
     _infer_reshape,
-    lambda x, *, shape: x.reshape(shape),
+    _reshape,
     lambda grad, result, x, *, shape: reshaped(grad, *x.shape),
+    checks_itself=True,
 )
 
 
@@ -80,7 +88,7 @@ def _expand(x: Array, *, shape: tuple[int, ...]) -> Array:
     return view
 
 
-expand = _view("expand", _infer_expand, _expand, unchanged)
+expand = _view("expand", _infer_expand, _expand, unchanged, checks_itself=True)
 
 
 def _slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
