@@ -17,6 +17,7 @@ from rushlight.eager.functions import (
     indexing,
     joining,
     logic,
+    probabilities,
     products,
     reductions,
     shapes,
@@ -54,10 +55,10 @@ def _conversion(dtype: DType) -> Callable[[Any], Tensor]:
 class TensorMethods:
     """Type checkers see this as the base of `Tensor`; at run time its entries are copied over."""
 
-    log_softmax = activations.log_softmax
+    log_softmax = probabilities.log_softmax
     relu = activations.relu
     sigmoid = activations.sigmoid
-    softmax = activations.softmax
+    softmax = probabilities.softmax
 
     abs = arithmetic.abs
     add = arithmetic.add

@@ -6,11 +6,9 @@ from rushlight.eager.functions.activations import (
     hardsigmoid,
     hardswish,
     leaky_relu,
-    log_softmax,
     relu,
     sigmoid,
     silu,
-    softmax,
     softplus,
 )
 from rushlight.eager.functions.arithmetic import (
@@ -60,6 +58,7 @@ from rushlight.eager.functions.comparison import (
     where,
 )
 from rushlight.eager.functions.convolutions import conv1d, conv2d, conv3d, convolve
+from rushlight.eager.functions.dense import embedding, linear
 from rushlight.eager.functions.factories import (
     arange,
     as_tensor,
@@ -79,16 +78,7 @@ from rushlight.eager.functions.factories import (
     zeros,
     zeros_like,
 )
-from rushlight.eager.functions.indexing import (
-    embedding,
-    gather,
-    getitem,
-    index_select,
-    nonzero,
-    take_along,
-    tril,
-    triu,
-)
+from rushlight.eager.functions.indexing import gather, getitem, index_select, nonzero, take_along, tril, triu
 from rushlight.eager.functions.joining import cat, repeat, stack, tile
 from rushlight.eager.functions.logic import (
     bitwise_and,
@@ -108,16 +98,15 @@ from rushlight.eager.functions.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
-    average_pool,
     avg_pool1d,
     avg_pool2d,
     avg_pool3d,
-    max_pool,
     max_pool1d,
     max_pool2d,
     max_pool3d,
 )
-from rushlight.eager.functions.products import bmm, linear, matmul, mm
+from rushlight.eager.functions.probabilities import log_softmax, softmax
+from rushlight.eager.functions.products import bmm, matmul, mm
 from rushlight.eager.functions.reductions import (
     all,
     amax,
@@ -151,6 +140,7 @@ from rushlight.eager.functions.shapes import (
     view,
 )
 from rushlight.eager.functions.slicing import chunk, flip, narrow, select, slice_axis, split, unbind
+from rushlight.eager.functions.sliding import average_pool, max_pool
 
 __all__ = [
     "abs",

@@ -3,16 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from rushlight import primitives
 from rushlight.core.errors import ShapeError
-from rushlight.core.sizes import Size
-from rushlight.eager.dispatch import apply
+from rushlight.core.sizes import Shape, Size
+from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.arguments import PerAxis, per_axis
 from rushlight.eager.functions.shapes import reshape, squeeze, unsqueeze
 from rushlight.eager.promotion import cast, widen
 from rushlight.eager.tensor import Tensor
 from rushlight.primitives.primitive import common_dtype
+
+
+def with_bias(result: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return result
+    if bias.shape != result.shape[1:2]:
+        raise ShapeError(f"{result.shape[1]} filters need one bias each, got shape {bias.shape}")
+    return result + reshape(widen(bias), (*bias.shape, *[1] * (result.ndim - 2)))
+
+
+@composition
+def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, **geometry: Any) -> Tensor:
+    dtype = common_dtype("convolution", x, weight, *([] if bias is None else [bias]))
+    return cast(with_bias(apply(primitives.convolution, widen(x), widen(weight), **geometry), bias), dtype)
 
 
 def convolve(
@@ -31,24 +46,22 @@ def convolve(
         raise ShapeError(
             f"strides {strides}, padding {before} and {after}, and dilations {dilations} must be equally long"
         )
-    dtype = common_dtype("convolution", x, weight, *([] if bias is None else [bias]))
-    result = apply(
-        primitives.convolution,
-        widen(x),
-        widen(weight),
+    return _convolution(
+        x,
+        weight,
+        bias,
         strides=tuple(strides),
         before=tuple(before),
         after=tuple(after),
         dilations=tuple(dilations),
         groups=groups,
     )
-    if bias is not None:
-        if bias.shape != weight.shape[:1]:
-            raise ShapeError(
-                f"a weight of shape {weight.shape} needs one bias for each filter, got {bias.shape}"
-            )
-        result = result + reshape(widen(bias), (*bias.shape, *[1] * len(strides)))
-    return cast(result, dtype)
+
+
+def same_padding(window: Sequence[Size], dilations: Sequence[int]) -> tuple[Shape, Shape]:
+    """The padding before and after that keeps each size. An odd element goes after."""
+    totals = [(size - 1) * step for size, step in zip(window, dilations)]
+    return tuple(total // 2 for total in totals), tuple((total + 1) // 2 for total in totals)
 
 
 def _conv(
@@ -71,8 +84,7 @@ def _conv(
     elif padding == "valid":
         before = after = (0,) * rank
     elif padding == "same" and set(strides) == {1}:
-        totals = [(size - 1) * step for size, step in zip(weight.shape[2:], dilations)]
-        before, after = [total // 2 for total in totals], [(total + 1) // 2 for total in totals]
+        before, after = same_padding(weight.shape[2:], dilations)
     else:
         raise ShapeError(f"padding must be integers, 'valid', or 'same' with a stride of 1, got {padding!r}")
     return convolve(

@@ -1,100 +1,35 @@
-"""Pools: reductions over sliding windows on the last axes."""
+"""PyTorch's pools. The indices that a max pool can return count each channel's places in row-major order."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from rushlight import primitives
-from rushlight.core import dtypes, sizes
-from rushlight.core.errors import ShapeError, UnsupportedError
+from rushlight.core import sizes
+from rushlight.core.devices import Device
+from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape, Size
 from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.arguments import PerAxis, per_axis
 from rushlight.eager.functions.comparison import minimum, where
-from rushlight.eager.functions.factories import clone, ones, positions
-from rushlight.eager.functions.padding import is_unpadded, surround
-from rushlight.eager.functions.reductions import mean, reduce_axes
-from rushlight.eager.functions.shapes import reshape, unflatten
+from rushlight.eager.functions.factories import positions
+from rushlight.eager.functions.indexing import gather
+from rushlight.eager.functions.reductions import amax, mean
+from rushlight.eager.functions.shapes import flatten, reshape, unflatten
+from rushlight.eager.functions.sliding import (
+    average_pool,
+    first_matches,
+    max_pool,
+    numbered,
+    places_of_peaks,
+    reach,
+)
 from rushlight.eager.promotion import cast, require_floating, widen
 from rushlight.eager.tensor import Tensor
-from rushlight.primitives import Primitive
 
-
-def _reach(
-    after: Sequence[Size], window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
-) -> Shape:
-    """The padding at the end that rounds the number of windows up, yet starts none inside itself."""
-    return tuple(
-        sizes.minimum(amount + stride - 1, (size - 1) * dilation)
-        for amount, size, stride, dilation in zip(after, window, strides, dilations)
-    )
-
-
-def _check_geometry(x: Tensor, window: Sequence[int], *others: Sequence[Size]) -> None:
-    if not 0 < len(window) <= x.ndim or any(len(other) != len(window) for other in others):
-        raise ShapeError(
-            f"a window of {window} on shape {x.shape} needs a stride, padding and a dilation for each axis"
-        )
-
-
-def _over_windows(
-    primitive: Primitive, x: Tensor, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
-) -> Tensor:
-    patches = apply(
-        primitives.windows, x, window=tuple(window), strides=tuple(strides), dilations=tuple(dilations)
-    )
-    return reduce_axes(primitive, patches, range(x.ndim, patches.ndim), False)
-
-
-@composition
-def max_pool(
-    x: Tensor,
-    *,
-    window: Sequence[int],
-    strides: Sequence[int],
-    before: Sequence[Size],
-    after: Sequence[Size],
-    dilations: Sequence[int],
-    ceil_mode: bool,
-) -> Tensor:
-    """The greatest element of each window over the last axes. Padding never wins."""
-    _check_geometry(x, window, strides, before, after, dilations)
-    reach = _reach(after, window, strides, dilations) if ceil_mode else tuple(after)
-    padded = surround(x, tuple(before), reach, dtypes.extremes(x.dtype)[0])
-    return _over_windows(primitives.reduce_max, padded, window, strides, dilations)
-
-
-@composition
-def average_pool(
-    x: Tensor,
-    *,
-    window: Sequence[int],
-    strides: Sequence[int],
-    before: Sequence[Size],
-    after: Sequence[Size],
-    dilations: Sequence[int],
-    ceil_mode: bool,
-    count_include_pad: bool,
-    divisor: int | None = None,
-) -> Tensor:
-    """The mean of each window over the last axes. What `ceil_mode` adds to the padding never counts."""
-    require_floating("an average pool", x)
-    _check_geometry(x, window, strides, before, after, dilations)
-    before, reach = tuple(before), _reach(after, window, strides, dilations) if ceil_mode else tuple(after)
-    totals = _over_windows(
-        primitives.reduce_sum, surround(widen(x), before, reach, 0), window, strides, dilations
-    )
-    extents = x.shape[-len(window) :]
-    if count_include_pad:
-        counted = tuple(map(sizes.minimum, after, reach))
-        extents = tuple(low + size + high for low, size, high in zip(before, extents, counted))
-        before, reach = (0,) * len(window), tuple(whole - part for whole, part in zip(reach, counted))
-    if divisor is not None or is_unpadded(*before, *reach):
-        return cast(totals / (divisor or math.prod(window)), x.dtype)
-    present = surround(ones(extents, dtype=totals.dtype, device=x.device), before, reach, 0)
-    return cast(totals / _over_windows(primitives.reduce_sum, present, window, strides, dilations), x.dtype)
+#: One size for all axes, or one for each. None keeps an axis as it is.
+OutputSize: TypeAlias = "Size | Sequence[Size | None]"
 
 
 def _check_rank(x: Tensor, rank: int) -> None:
@@ -120,10 +55,11 @@ def _geometry(
     }
 
 
-def _max_pool(x: Tensor, geometry: dict[str, Any], ceil_mode: bool, return_indices: bool) -> Tensor:
-    if return_indices:
-        raise UnsupportedError("max pools support only return_indices=False")
-    return max_pool(x, **geometry, ceil_mode=ceil_mode)
+def _max_pool(x: Tensor, geometry: dict[str, Any], ceil_mode: bool, return_indices: bool) -> Any:
+    if ceil_mode:
+        geometry["after"] = reach(*[geometry[name] for name in ("after", "window", "strides", "dilations")])
+    peaks = max_pool(x, **geometry, ceil_mode=False)
+    return (peaks, places_of_peaks(x, peaks, **geometry)) if return_indices else peaks
 
 
 def _avg_pool(
@@ -136,33 +72,72 @@ def _avg_pool(
     )
 
 
-def _average_bins(x: Tensor, axis: int, bins: Size) -> Tensor:
-    """Bin `i` of an axis of size `n` spans from floor(i * n / bins) to ceil((i + 1) * n / bins)."""
+def _bins(size: Size, count: Size, device: Device) -> tuple[Tensor, Tensor]:
+    """The places in each bin, a row for each that may run past its end; and those ends, as a column.
+
+    Bin `i` spans from floor(i * size / count) to ceil((i + 1) * size / count).
+    """
+    scaled = positions(count, device, trailing=1) * size
+    longest = (size + count - 1) // count + 1
+    return scaled // count + positions(longest, device), (scaled + (size + count - 1)) // count
+
+
+def _bin_members(x: Tensor, axis: int, count: Size) -> Tensor:
+    """Split an axis into bins and their members. A short bin repeats its last."""
     size = x.shape[axis]
-    if sizes.provably_equal(size % bins, 0):
-        return mean(unflatten(x, axis, (bins, size // bins)), axis + 1)
-    trailing = x.ndim - 1 - axis
-    scaled = positions(bins, x.device, trailing=1) * size
-    starts, stops = scaled // bins, (scaled + (size + bins - 1)) // bins
-    places = starts + positions((size + bins - 1) // bins + 1, x.device)
-    members = apply(primitives.gather, x, minimum(places, size - 1), axis=axis, wrap=False)
-    inside = reshape(places < stops, (*places.shape, *[1] * trailing))
-    return where(inside, members, 0).sum(axis + 1) / reshape(stops - starts, (bins, *[1] * trailing))
+    if sizes.provably_equal(size % count, 0):
+        return unflatten(x, axis, (count, size // count))
+    places, stops = _bins(size, count, x.device)
+    return apply(primitives.gather, x, minimum(places, stops - 1), axis=axis, wrap=False)
 
 
-def _adaptive_avg_pool(rank: int, x: Tensor, output_size: Size | Sequence[Size | None]) -> Tensor:
-    require_floating("an average pool", x)
+def _average_bins(x: Tensor, axis: int, count: Size) -> Tensor:
+    members = _bin_members(x, axis, count)
+    if sizes.provably_equal(x.shape[axis] % count, 0):
+        return mean(members, axis + 1)
+    places, stops = _bins(x.shape[axis], count, x.device)
+    inside = reshape(places < stops, (*places.shape, *[1] * (x.ndim - 1 - axis)))
+    return where(inside, members, 0).sum(axis + 1) / inside.sum(1)
+
+
+def _bin_counts(rank: int, x: Tensor, output_size: OutputSize) -> Shape:
+    require_floating("an adaptive pool", x)
     _check_rank(x, rank)
     wanted = list(output_size) if isinstance(output_size, Sequence) else [output_size] * rank
-    if len(wanted) != rank or any(bins is not None and bins < 1 for bins in wanted):
+    if len(wanted) != rank or any(count is not None and count < 1 for count in wanted):
         raise ShapeError(f"output_size must be one positive size or {rank} of them, got {output_size}")
-    if all(bins is not None and sizes.provably_equal(bins, 1) for bins in wanted):
-        return mean(x, range(-rank, 0), True)
+    return tuple(size if count is None else count for size, count in zip(x.shape[-rank:], wanted))
+
+
+@composition
+def _adaptive_average_pool(x: Tensor, *, counts: Shape) -> Tensor:
+    if all(sizes.provably_equal(count, 1) for count in counts):
+        return mean(x, range(-len(counts), 0), True)
     result = widen(x)
-    for axis, bins in enumerate(wanted, x.ndim - rank):
-        if bins is not None:
-            result = _average_bins(result, axis, bins)
-    return clone(x) if result is x else cast(result, x.dtype)
+    for axis, count in enumerate(counts, x.ndim - len(counts)):
+        result = _average_bins(result, axis, count)
+    return cast(result, x.dtype)
+
+
+def adaptive_average_pool(rank: int, x: Tensor, output_size: OutputSize) -> Tensor:
+    return _adaptive_average_pool(x, counts=_bin_counts(rank, x, output_size))
+
+
+@composition
+def _places_of_bin_peaks(x: Tensor, *, counts: Shape) -> Tensor:
+    rank, leading = len(counts), x.ndim - len(counts)
+    members, numbers = x, numbered(x, rank)
+    for axis, count in enumerate(counts):
+        members = _bin_members(members, leading + 2 * axis, count)
+        numbers = _bin_members(numbers, 2 * axis, count)
+    axes = tuple(range(leading + 1, members.ndim, 2))
+    return first_matches(members, numbers, amax(members, axes, True), axes)
+
+
+def _adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
+    places = _places_of_bin_peaks(x, counts=_bin_counts(rank, x, output_size))
+    peaks = reshape(gather(flatten(x, -rank), -1, flatten(places, -rank)), places.shape)
+    return (peaks, places) if return_indices else peaks
 
 
 def max_pool1d(
@@ -173,7 +148,7 @@ def max_pool1d(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Tensor:
+) -> Any:
     """The greatest element of each window of ([batch,] channels, length)."""
     geometry = _geometry(1, input, kernel_size, stride, padding, dilation)
     return _max_pool(input, geometry, ceil_mode, return_indices)
@@ -187,7 +162,7 @@ def max_pool2d(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Tensor:
+) -> Any:
     """The greatest element of each window of ([batch,] channels, height, width)."""
     geometry = _geometry(2, input, kernel_size, stride, padding, dilation)
     return _max_pool(input, geometry, ceil_mode, return_indices)
@@ -201,7 +176,7 @@ def max_pool3d(
     dilation: PerAxis = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Tensor:
+) -> Any:
     """The greatest element of each window of ([batch,] channels, depth, height, width)."""
     geometry = _geometry(3, input, kernel_size, stride, padding, dilation)
     return _max_pool(input, geometry, ceil_mode, return_indices)
@@ -248,16 +223,31 @@ def avg_pool3d(
     return _avg_pool(input, geometry, ceil_mode, count_include_pad, divisor_override)
 
 
-def adaptive_avg_pool1d(input: Tensor, output_size: Size | Sequence[Size | None]) -> Tensor:
+def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Average ([batch,] channels, length) over windows chosen to give `output_size`."""
-    return _adaptive_avg_pool(1, input, output_size)
+    return adaptive_average_pool(1, input, output_size)
 
 
-def adaptive_avg_pool2d(input: Tensor, output_size: Size | Sequence[Size | None]) -> Tensor:
+def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Average ([batch,] channels, height, width) over windows chosen to give `output_size`."""
-    return _adaptive_avg_pool(2, input, output_size)
+    return adaptive_average_pool(2, input, output_size)
 
 
-def adaptive_avg_pool3d(input: Tensor, output_size: Size | Sequence[Size | None]) -> Tensor:
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Average ([batch,] channels, depth, height, width) over windows chosen to give `output_size`."""
-    return _adaptive_avg_pool(3, input, output_size)
+    return adaptive_average_pool(3, input, output_size)
+
+
+def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The maxima of ([batch,] channels, length) over windows chosen to give `output_size`."""
+    return _adaptive_max_pool(1, input, output_size, return_indices)
+
+
+def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The maxima of ([batch,] channels, height, width) over windows chosen to give `output_size`."""
+    return _adaptive_max_pool(2, input, output_size, return_indices)
+
+
+def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The maxima of ([batch,] channels, depth, height, width) over windows chosen to give `output_size`."""
+    return _adaptive_max_pool(3, input, output_size, return_indices)

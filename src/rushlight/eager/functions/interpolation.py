@@ -1,0 +1,156 @@
+"""Resizing the spatial axes, one at a time: each output is a weighted sum of a few gathered elements."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from rushlight import primitives
+from rushlight.core import dtypes, sizes
+from rushlight.core.dtypes import DType
+from rushlight.core.errors import ShapeError, UnsupportedError
+from rushlight.core.sizes import Shape, Size
+from rushlight.eager.dispatch import apply, composition
+from rushlight.eager.functions.activations import widened
+from rushlight.eager.functions.arguments import Sizes
+from rushlight.eager.functions.arithmetic import floor
+from rushlight.eager.functions.comparison import clamp, where
+from rushlight.eager.functions.factories import positions
+from rushlight.eager.functions.pooling import adaptive_average_pool
+from rushlight.eager.functions.shapes import expand, reshape, unsqueeze
+from rushlight.eager.promotion import cast
+from rushlight.eager.tensor import Tensor
+
+Factors: TypeAlias = "float | Sequence[float]"
+
+#: The numbers of spatial axes that each mode takes.
+_RANKS = {
+    "nearest": (1, 2, 3),
+    "nearest-exact": (1, 2, 3),
+    "area": (1, 2, 3),
+    "linear": (1,),
+    "bilinear": (2,),
+    "bicubic": (2,),
+    "trilinear": (3,),
+}
+#: The slope of the cubic kernel one element from its centre.
+_CUBIC = -0.75
+
+
+def _step(size: Size, wanted: Size, factor: float | None, dtype: DType) -> Tensor:
+    """How far the input advances for each element of the output."""
+    return cast(size, dtype) / wanted if factor is None else cast(1 / factor, dtype)
+
+
+def _taken(x: Tensor, axis: int, places: Tensor) -> Tensor:
+    indices = clamp(cast(places, dtypes.int64), 0, x.shape[axis] - 1)
+    return apply(primitives.gather, x, indices, axis=axis, wrap=False)
+
+
+def _nearest(x: Tensor, axis: int, wanted: Size, factor: float | None, is_exact: bool) -> Tensor:
+    head, size, tail = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    times = wanted // size if factor is None else int(factor)
+    if isinstance(times, int) and factor in (None, times) and sizes.provably_equal(size * times, wanted):
+        # A repetition, whose gradient is a sum and needs no scatter.
+        repeated = expand(unsqueeze(x, axis + 1), (*head, size, times, *tail))
+        return reshape(repeated, (*head, wanted, *tail))
+    places = cast(positions(wanted, x.device), dtypes.float32)
+    return _taken(x, axis, floor((places + 0.5 * is_exact) * _step(size, wanted, factor, dtypes.float32)))
+
+
+def _cubic_weights(fraction: Tensor) -> list[Tensor]:
+    def near(distance: Tensor) -> Tensor:
+        return (distance * (_CUBIC + 2) - (_CUBIC + 3)) * distance * distance + 1
+
+    def far(distance: Tensor) -> Tensor:
+        return (((distance - 5) * distance + 8) * distance - 4) * _CUBIC
+
+    return [far(fraction + 1), near(fraction), near(1 - fraction), far(2 - fraction)]
+
+
+def _blended(
+    x: Tensor, axis: int, wanted: Size, factor: float | None, is_cubic: bool, is_aligned: bool
+) -> Tensor:
+    size, own = x.shape[axis], cast(positions(wanted, x.device), x.dtype)
+    if is_aligned:
+        places = own * _step(size - 1, sizes.maximum(wanted - 1, 1), None, x.dtype)
+    else:
+        places = (own + 0.5) * _step(size, wanted, factor, x.dtype) - 0.5
+    if not is_cubic:
+        # As in PyTorch, an axis that keeps its size is copied, whatever the factor.
+        places = where(cast(size, dtypes.int64) == wanted, own, clamp(places, min=0))
+    below = floor(places)
+    fraction = reshape(places - below, (wanted, *[1] * (x.ndim - 1 - axis)))
+    taps = enumerate(_cubic_weights(fraction), -1) if is_cubic else enumerate([1 - fraction, fraction])
+    return functools.reduce(
+        operator.add, (_taken(x, axis, below + offset) * weight for offset, weight in taps)
+    )
+
+
+@composition
+def _interpolate(
+    x: Tensor, *, extents: Shape, factors: tuple[float | None, ...], mode: str, align_corners: bool
+) -> Tensor:
+    is_nearest = mode.startswith("nearest")
+    result = x if is_nearest else widened(f"{mode} interpolation", x)
+    # The last axis needs a gather of single elements, so it goes first, before the others have grown.
+    for axis, wanted, factor in reversed(list(zip(range(2, x.ndim), extents, factors))):
+        if is_nearest:
+            result = _nearest(result, axis, wanted, factor, mode == "nearest-exact")
+        else:
+            result = _blended(result, axis, wanted, factor, mode == "bicubic", align_corners)
+    return cast(result, x.dtype)
+
+
+def _for_each_axis(name: str, given: Any, rank: int) -> list[Any]:
+    if isinstance(given, Sequence) and len(given) != rank:
+        raise ValueError(f"{name} must be one number, or one for each of {rank} spatial axes, got {given}")
+    return list(given) if isinstance(given, Sequence) else [given] * rank
+
+
+def _scaled(size: Size, factor: float) -> Size:
+    """`floor(size * factor)`. A symbolic size stays so if that product is exact."""
+    numerator, denominator = factor.as_integer_ratio()
+    return size * numerator // denominator if numerator < 2**16 else math.floor(size * factor)
+
+
+def interpolate(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: Factors | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resize the last one to three axes of (batch, channels, ...), to `size` or by `scale_factor`.
+
+    The modes are `"nearest"`, `"nearest-exact"`, `"area"`, `"linear"`, `"bilinear"`, `"trilinear"` and
+    `"bicubic"`. With `align_corners`, the last four map the centres of the corner elements onto each other.
+    """
+    rank = input.ndim - 2
+    if antialias:
+        raise UnsupportedError("interpolate supports only antialias=False")
+    if rank not in _RANKS.get(mode, ()):
+        raise UnsupportedError(f"interpolate has no mode {mode!r} for an input of shape {input.shape}")
+    if align_corners is not None and mode in ("nearest", "nearest-exact", "area"):
+        raise ValueError(f"align_corners has no meaning in mode {mode!r}")
+    if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
+        raise ValueError("interpolate needs either size, or scale_factor and perhaps recompute_scale_factor")
+    factors: tuple[float | None, ...] = (None,) * rank
+    if size is not None:
+        extents = tuple(map(sizes.as_size, _for_each_axis("size", size, rank)))
+    else:
+        given = tuple(map(float, _for_each_axis("scale_factor", scale_factor, rank)))
+        extents, factors = (
+            tuple(map(_scaled, input.shape[2:], given)),
+            factors if recompute_scale_factor else given,
+        )
+    if any(extent < 1 for extent in (*input.shape[2:], *extents)):
+        raise ShapeError(f"interpolate needs positive sizes, got {input.shape[2:]} to {extents}")
+    if mode == "area":
+        return adaptive_average_pool(rank, input, extents)
+    return _interpolate(input, extents=extents, factors=factors, mode=mode, align_corners=bool(align_corners))

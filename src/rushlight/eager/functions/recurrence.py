@@ -1,0 +1,91 @@
+"""Recurrent networks: one step of each kind of cell, and a run of steps along a sequence."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, TypeAlias
+
+from rushlight.core.errors import ShapeError
+from rushlight.eager.dispatch import composition
+from rushlight.eager.functions.activations import relu, sigmoid
+from rushlight.eager.functions.arithmetic import tanh
+from rushlight.eager.functions.dense import linear
+from rushlight.eager.functions.joining import stack
+from rushlight.eager.functions.slicing import chunk, split, unbind
+from rushlight.eager.promotion import cast, widen
+from rushlight.eager.tensor import Tensor
+
+#: The hidden state, and after it an LSTM's cell state.
+State: TypeAlias = tuple[Tensor, ...]
+
+#: For each kind of cell, how many times the hidden size its matrices have rows.
+GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
+
+
+class Weights(NamedTuple):
+    """One cell's parameters, under PyTorch's names. `weight_hr` projects an LSTM's output."""
+
+    weight_ih: Tensor
+    weight_hh: Tensor
+    bias_ih: Tensor | None
+    bias_hh: Tensor | None
+    weight_hr: Tensor | None
+
+
+@composition
+def _lstm_cell_state(from_input: Tensor, from_hidden: Tensor, cell: Tensor) -> Tensor:
+    admit, keep, candidate, _ = chunk(widen(from_input) + widen(from_hidden), 4, -1)
+    return cast(sigmoid(keep) * widen(cell) + sigmoid(admit) * tanh(candidate), cell.dtype)
+
+
+@composition
+def _lstm_output(from_input: Tensor, from_hidden: Tensor, cell: Tensor) -> Tensor:
+    reveal = widen(chunk(from_input, 4, -1)[3]) + widen(chunk(from_hidden, 4, -1)[3])
+    return cast(sigmoid(reveal) * tanh(widen(cell)), cell.dtype)
+
+
+@composition
+def _gru_output(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
+    fresh, recalled = chunk(widen(from_input), 3, -1), chunk(widen(from_hidden), 3, -1)
+    reset, keep = sigmoid(fresh[0] + recalled[0]), sigmoid(fresh[1] + recalled[1])
+    candidate = tanh(fresh[2] + reset * recalled[2])
+    return cast(candidate + keep * (widen(hidden) - candidate), hidden.dtype)
+
+
+def _advance(mode: str, from_input: Tensor, state: State, weights: Weights) -> State:
+    from_hidden = linear(state[0], weights.weight_hh, weights.bias_hh)
+    if mode == "GRU":
+        return (_gru_output(from_input, from_hidden, state[0]),)
+    if mode != "LSTM":
+        return ((tanh if mode == "RNN_TANH" else relu)(from_input + from_hidden),)
+    cell = _lstm_cell_state(from_input, from_hidden, state[1])
+    hidden = _lstm_output(from_input, from_hidden, cell)
+    return hidden if weights.weight_hr is None else linear(hidden, weights.weight_hr), cell
+
+
+def run_step(mode: str, x: Tensor, state: State, weights: Weights) -> State:
+    """The state after one more input."""
+    return _advance(mode, linear(x, weights.weight_ih, weights.bias_ih), state, weights)
+
+
+def _steps(x: Tensor) -> tuple[Tensor, ...]:
+    """`unbind`, by halves: each part's gradient is as large as what it was cut from."""
+    length = len(x)
+    if length < 4:
+        return unbind(x)
+    early, late = split(x, (length // 2, length - length // 2))
+    return _steps(early) + _steps(late)
+
+
+def run_sequence(
+    mode: str, x: Tensor, state: State, weights: Weights, is_reversed: bool
+) -> tuple[Tensor, State]:
+    """The hidden state at each place along axis 0, and the state after the last step."""
+    if len(x) == 0:
+        raise ShapeError(f"a recurrent layer needs at least one step, got shape {x.shape}")
+    order = slice(None, None, -1 if is_reversed else 1)
+    outputs = []
+    # What the inputs contribute waits on no state, so it is one matmul for all steps.
+    for from_input in _steps(linear(x, weights.weight_ih, weights.bias_ih))[order]:
+        state = _advance(mode, from_input, state, weights)
+        outputs.append(state[0])
+    return stack(outputs[order]), state

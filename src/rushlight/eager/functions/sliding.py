@@ -1,0 +1,208 @@
+"""Reductions over sliding windows on the last axes, with any padding at each end of each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from rushlight import primitives
+from rushlight.core import dtypes, sizes
+from rushlight.core.errors import ShapeError
+from rushlight.core.sizes import Shape, Size
+from rushlight.eager.dispatch import apply, composition
+from rushlight.eager.functions.arithmetic import abs
+from rushlight.eager.functions.comparison import isnan, where
+from rushlight.eager.functions.factories import ones, positions
+from rushlight.eager.functions.padding import is_unpadded, surround
+from rushlight.eager.functions.reductions import reduce_axes
+from rushlight.eager.functions.shapes import expand, reshape
+from rushlight.eager.functions.slicing import Span, take_spans
+from rushlight.eager.promotion import cast, require_floating, widen
+from rushlight.eager.tensor import Tensor
+from rushlight.primitives import Primitive
+
+Steps = tuple[int, ...]
+
+#: Beyond every place in a tensor.
+_NOWHERE = 2**62
+
+
+def reach(
+    after: Sequence[Size], window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> Shape:
+    """The padding at the end that rounds the number of windows up, yet starts none inside itself."""
+    return tuple(
+        sizes.minimum(amount + stride - 1, (size - 1) * dilation)
+        for amount, size, stride, dilation in zip(after, window, strides, dilations)
+    )
+
+
+def _check_geometry(x: Tensor, window: Sequence[int], *others: Sequence[Size]) -> None:
+    if not 0 < len(window) <= x.ndim or any(len(other) != len(window) for other in others):
+        raise ShapeError(
+            f"a window of {window} on shape {x.shape} needs a stride, padding and a dilation for each axis"
+        )
+
+
+def windows(x: Tensor, window: Steps, strides: Steps, dilations: Steps) -> Tensor:
+    """A view in which (..., *extents) has become (..., *places, *window)."""
+    return apply(primitives.windows, x, window=window, strides=strides, dilations=dilations)
+
+
+def _over_windows(primitive: Primitive, x: Tensor, window: Steps, strides: Steps, dilations: Steps) -> Tensor:
+    patches = windows(x, window, strides, dilations)
+    return reduce_axes(primitive, patches, range(x.ndim, patches.ndim), False)
+
+
+def numbered(x: Tensor, rank: int) -> Tensor:
+    """The row-major number of each place along the last `rank` axes."""
+    extents = x.shape[-rank:]
+    return reshape(positions(sizes.product(extents), x.device), extents)
+
+
+def first_matches(members: Tensor, numbers: Tensor, peaks: Tensor, axes: Steps) -> Tensor:
+    """Along `axes`, the least number of a member that equals its peak. As in PyTorch, the last NaN's."""
+    others = where(isnan(members), -numbers, _NOWHERE)
+    return abs(reduce_axes(primitives.reduce_min, where(members == peaks, numbers, others), axes, False))
+
+
+@composition
+def places_of_peaks(
+    x: Tensor, peaks: Tensor, *, window: Steps, strides: Steps, before: Shape, after: Shape, dilations: Steps
+) -> Tensor:
+    """The number of the place in `x` that each element of its max pool came from."""
+    members, numbers = (
+        windows(surround(source, before, after, fill), window, strides, dilations)
+        for source, fill in ((x, dtypes.extremes(x.dtype)[0]), (numbered(x, len(window)), _NOWHERE))
+    )
+    peaks = reshape(peaks, (*peaks.shape, *[1] * len(window)))
+    return first_matches(members, numbers, peaks, tuple(range(x.ndim, members.ndim)))
+
+
+def _covering(pooled: Tensor, extents: Shape, depths: Steps, strides: Steps, before: Shape) -> Tensor:
+    """For each place of a pool's input, the `depths` windows that start last at or before it.
+
+    This is a view, in which (..., *places) has become (..., *extents, *depths). Missing windows are zeros.
+    """
+    leading, counts = pooled.shape[: -len(extents)], pooled.shape[-len(extents) :]
+    spaced = reshape(pooled, (*leading, *[size for count in counts for size in (count, 1)]))
+    spaced = expand(spaced, (*leading, *[size for pair in zip(counts, strides) for size in pair]))
+    lengths = [count * stride for count, stride in zip(counts, strides)]
+    margins = tuple((depth - 1) * stride for depth, stride in zip(depths, strides))
+    missing = tuple(sizes.maximum(low + size - held, 0) for low, size, held in zip(before, extents, lengths))
+    padded = surround(reshape(spaced, (*leading, *lengths)), margins, missing, 0)
+    spans = [Span(low, size + margin) for low, size, margin in zip(before, extents, margins)]
+    wanted = take_spans(padded, dict(enumerate(spans, len(leading))))
+    return windows(wanted, depths, (1,) * len(depths), strides)
+
+
+@composition
+def _max_pool(
+    x: Tensor, *, window: Steps, strides: Steps, before: Shape, after: Shape, dilations: Steps
+) -> Tensor:
+    padded = surround(x, before, after, dtypes.extremes(x.dtype)[0])
+    return _over_windows(primitives.reduce_max, padded, window, strides, dilations)
+
+
+@_max_pool.gradient
+def _(
+    grad: Tensor,
+    result: Tensor,
+    x: Tensor,
+    *,
+    window: Steps,
+    strides: Steps,
+    before: Shape,
+    after: Shape,
+    dilations: Steps,
+) -> tuple[Tensor]:
+    # Each place collects from the few windows over it, so nothing is scattered.
+    rank = len(window)
+    extents = x.shape[-rank:]
+    chosen = places_of_peaks(
+        x, result, window=window, strides=strides, before=before, after=after, dilations=dilations
+    )
+    depths = tuple((size - 1) * step // stride + 1 for size, step, stride in zip(window, dilations, strides))
+    chosen, grad = (_covering(pooled, extents, depths, strides, before) for pooled in (chosen, grad))
+    shares = where(chosen == reshape(numbered(x, rank), (*extents, *[1] * rank)), grad, 0)
+    if set(depths) == {1}:
+        return (reshape(shares, x.shape),)
+    return (reduce_axes(primitives.reduce_sum, shares, range(x.ndim, shares.ndim), False),)
+
+
+def max_pool(
+    x: Tensor,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    before: Sequence[Size],
+    after: Sequence[Size],
+    dilations: Sequence[int],
+    ceil_mode: bool,
+) -> Tensor:
+    """The greatest element of each window over the last axes. Padding never wins."""
+    _check_geometry(x, window, strides, before, after, dilations)
+    return _max_pool(
+        x,
+        window=tuple(window),
+        strides=tuple(strides),
+        before=tuple(before),
+        after=reach(after, window, strides, dilations) if ceil_mode else tuple(after),
+        dilations=tuple(dilations),
+    )
+
+
+@composition
+def _average_pool(
+    x: Tensor,
+    *,
+    window: Steps,
+    strides: Steps,
+    before: Shape,
+    after: Shape,
+    dilations: Steps,
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None,
+) -> Tensor:
+    end = reach(after, window, strides, dilations) if ceil_mode else after
+    totals = _over_windows(
+        primitives.reduce_sum, surround(widen(x), before, end, 0), window, strides, dilations
+    )
+    extents = x.shape[-len(window) :]
+    if count_include_pad:
+        counted = tuple(map(sizes.minimum, after, end))
+        extents = tuple(low + size + high for low, size, high in zip(before, extents, counted))
+        before, end = (0,) * len(window), tuple(whole - part for whole, part in zip(end, counted))
+    if divisor is not None or is_unpadded(*before, *end):
+        return cast(totals / (divisor or math.prod(window)), x.dtype)
+    present = surround(ones(extents, dtype=totals.dtype, device=x.device), before, end, 0)
+    return cast(totals / _over_windows(primitives.reduce_sum, present, window, strides, dilations), x.dtype)
+
+
+def average_pool(
+    x: Tensor,
+    *,
+    window: Sequence[int],
+    strides: Sequence[int],
+    before: Sequence[Size],
+    after: Sequence[Size],
+    dilations: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None = None,
+) -> Tensor:
+    """The mean of each window over the last axes. What `ceil_mode` adds to the padding never counts."""
+    require_floating("an average pool", x)
+    _check_geometry(x, window, strides, before, after, dilations)
+    return _average_pool(
+        x,
+        window=tuple(window),
+        strides=tuple(strides),
+        before=tuple(before),
+        after=tuple(after),
+        dilations=tuple(dilations),
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        divisor=divisor,
+    )

@@ -1,0 +1,52 @@
+"""Dropout layers. In eval mode they do nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from rushlight.eager.functions.dropouts import check_probability
+from rushlight.eager.tensor import Tensor
+from rushlight.nn import functional
+from rushlight.nn.layers.common import settings
+from rushlight.nn.module import Module
+
+
+class _Dropout(Module):
+    _function: ClassVar[Callable[..., Tensor]]
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        check_probability(p)
+        self.p = p
+        self.inplace = inplace
+
+    def forward(self, input: Tensor) -> Tensor:
+        return type(self)._function(input, self.p, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "p", "inplace")
+
+
+class Dropout(_Dropout):
+    """When training, zero each element with probability `p`, and scale the others by `1 / (1 - p)`."""
+
+    _function = functional.dropout
+
+
+class Dropout1d(_Dropout):
+    """`Dropout` of whole channels of (batch, channels, length)."""
+
+    _function = functional.dropout1d
+
+
+class Dropout2d(_Dropout):
+    """`Dropout` of whole channels of (batch, channels, height, width)."""
+
+    _function = functional.dropout2d
+
+
+class Dropout3d(_Dropout):
+    """`Dropout` of whole channels of (batch, channels, depth, height, width)."""
+
+    _function = functional.dropout3d
