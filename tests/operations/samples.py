@@ -193,7 +193,6 @@ def check_each(check, cases):
         try:
             check(case)
         except Exception as error:
-            error.add_note(f"in {case}")
             failures.append((case, error))
     if failures:
         lines = [f"{case}: {type(error).__name__}: {error}" for case, error in failures]

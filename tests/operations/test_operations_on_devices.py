@@ -34,9 +34,21 @@ def size_names(tensor, prefix=""):
     return {axis: f"{prefix}size{size}" for axis, size in enumerate(tensor.shape) if size > 1}
 
 
+@functools.cache
+def compiled_samples(record):
+    """Generated code has no complex or storage-only dtypes: the host would run such a call's definition."""
+
+    def is_generated(sample):
+        tensors = sample.tensors() + on_device(sample, "cpu")
+        kinds = [tensor.dtype for tensor in tensors if isinstance(tensor, rl.Tensor)]
+        return not any(kind.is_complex or kind.bits < (16 if kind.is_floating_point else 8) for kind in kinds)
+
+    return [sample for sample in first_samples(record, record.calls) if record.host or is_generated(sample)]
+
+
 def compile_together(records):
     """Each record's outcomes, from one program. Its first call has symbolic sizes."""
-    chosen = [sample for record in records for sample in first_samples(record, record.calls)]
+    chosen = [sample for record in records for sample in compiled_samples(record)]
     tensors = [sample.tensors() for sample in chosen]
     names = [
         size_names(tensor, f"sample{number}_")
@@ -86,7 +98,7 @@ def test_cpu(record):
 
 @pytest.mark.parametrize("record", TRACED, ids=repr)
 def test_compiled(record):
-    chosen, actual = first_samples(record, record.calls), iter(compiled_outcomes(record))
+    chosen, actual = compiled_samples(record), iter(compiled_outcomes(record))
     rl.manual_seed(0)
     expected = iter([outcome(sample, sample.tensors("reference")) for sample in chosen])
     check_each(lambda sample: sample.assert_same(next(actual), next(expected)), chosen)
