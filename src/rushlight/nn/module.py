@@ -381,7 +381,7 @@ def _table_for(value: object) -> str | None:
     if isinstance(value, Tensor):
         if isinstance(value, Parameter):
             return "_parameters"
-        return "_buffers" if isinstance(value, Buffer) or getattr(value, "persistable", False) else None
+        return "_buffers" if isinstance(value, Buffer) or value.persistable else None
     return "_modules" if isinstance(value, Module) else None
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self, TypeVar
 
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.tensor import Tensor
 
 _Subclass = TypeVar("_Subclass", bound=Tensor)
 
@@ -15,9 +15,8 @@ def _leaf_over(data: Tensor | None, kind: type[_Subclass]) -> _Subclass:
         data = Tensor()
     if not isinstance(data, Tensor):
         raise TypeError(f"a {kind.__name__} is made from a Tensor, not from {type(data).__name__}")
-    leaf: Any = wrap(data._data, data._device, data.dtype)
-    leaf._version = data._version
-    leaf.__class__ = kind
+    leaf: Any = data.detach()
+    leaf.__class__, leaf._name = kind, data._name
     return leaf
 
 
@@ -29,6 +28,12 @@ class Parameter(Tensor):
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         self.requires_grad = requires_grad
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        """Unlike another tensor's, a parameter's copy starts with no gradient."""
+        result = super().__deepcopy__(memo)  # type: ignore[misc]
+        result.grad = None
+        return result
 
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"

@@ -115,7 +115,7 @@ class LinearLR(_Scaling):
     ) -> None:
         if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
             raise ValueError(
-                f"start_factor must be in (0, 1] and end_factor in [0, 1], got {start_factor} and {end_factor}"
+                f"start_factor must be in (0, 1] and end_factor in [0, 1], got {start_factor}, {end_factor}"
             )
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
         super().__init__(optimizer, last_epoch)

@@ -1,0 +1,70 @@
+"""How `copy` and `pickle` treat a tensor.
+
+A copy has the tensor's class, values, device, `requires_grad`, name and attributes. It has none of
+its history or hooks, and only a shallow copy shares its memory.
+"""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import devices
+from rushlight.core.dtypes import Array
+from rushlight.core.errors import AutogradError
+from rushlight.eager.tensor import Tensor, wrap
+
+#: What Rushlight itself keeps on a tensor, apart from the attributes that a copy inherits.
+_INTERNAL = vars(Tensor)["__annotations__"].keys() | vars(Tensor).keys()
+_INHERITED = ("persistable", "_name")
+
+
+def _attributes(tensor: Tensor) -> dict[str, Any]:
+    return {
+        name: value for name, value in vars(tensor).items() if name in _INHERITED or name not in _INTERNAL
+    }
+
+
+def _leaf(values: Tensor, kind: type[Tensor], requires_grad: bool) -> Tensor:
+    values.__class__ = kind
+    return values.requires_grad_(requires_grad)
+
+
+def _unpickle(array: Array, device: str, kind: type[Tensor], requires_grad: bool) -> Tensor:
+    return _leaf(wrap(np.require(array, requirements="AW"), devices.resolve(device)), kind, requires_grad)
+
+
+def _reduce(self: Tensor) -> tuple[Any, ...]:
+    # Through a new view, or pickle would give two tensors one array without their knowing it.
+    return (
+        _unpickle,
+        (self._values().view(), self.device.type, type(self), self.requires_grad),
+        _attributes(self),
+    )
+
+
+def _shallow_copy(self: Tensor) -> Tensor:
+    result = _leaf(self.detach(), type(self), self.requires_grad)
+    vars(result).update(_attributes(self))
+    return result
+
+
+def _deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise AutogradError("only a leaf tensor can be deep-copied: use clone(), or detach() it first")
+    result = memo[id(self)] = _leaf(self.detach().clone(), type(self), self.requires_grad)
+    vars(result).update(copy.deepcopy(_attributes(self), memo))
+    if self.grad is not None:
+        result.grad = self.grad.detach().clone()
+    return result
+
+
+def attach() -> None:
+    for name, method in {
+        "__reduce__": _reduce,
+        "__copy__": _shallow_copy,
+        "__deepcopy__": _deep_copy,
+    }.items():
+        setattr(Tensor, name, method)
