@@ -135,6 +135,7 @@ class Loading:
                 module._buffers[name] = value
             else:
                 parameter = value if isinstance(value, Parameter) else Parameter(value, requires_grad=False)
-                module._parameters[name] = parameter.requires_grad_(tensor.requires_grad)
+                parameter.requires_grad = tensor.requires_grad
+                module._parameters[name] = parameter
         for module, extra in self._extras:
             module.set_extra_state(extra)

@@ -15,13 +15,17 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU
 from rushlight.core.errors import UnsupportedError
-from rushlight.eager.acceleration import fused
+from rushlight.eager import acceleration
 from rushlight.eager.functions.factories import zeros, zeros_like
 from rushlight.eager.grad_mode import enable_grad, set_grad_enabled
 from rushlight.eager.mutation import write
 from rushlight.eager.promotion import cast, widen
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.optim.optimizer import Group, Optimizer
+
+#: An update is dozens of operations, so one native call is quicker at any size. Only toy problems,
+#: whose operands have fewer elements than this, are spared the wait for the compiler.
+_WORTH_COMPILING = 128
 
 
 def read_number(group: Group, name: str, index: int | None = None) -> Tensor:
@@ -55,7 +59,7 @@ class UpdateRule:
             assign(tensors, tensors, switches)
 
         self._assign = assign
-        self._fused = fused(in_place)
+        self._in_place = in_place
 
     def __call__(self, *tensors: Tensor | None, differentiable: bool, **switches: bool) -> None:
         if differentiable:
@@ -64,7 +68,7 @@ class UpdateRule:
                 tensors, [None if tensor is None else tensor.clone() for tensor in tensors], switches
             )
         else:
-            self._fused(*tensors, **switches)
+            acceleration.run(self._in_place, tensors, switches, _WORTH_COMPILING)
 
 
 class RuleOptimizer(Optimizer):

@@ -54,7 +54,7 @@ class DataLoader(Generic[_Sample_co]):
             raise ValueError(f"num_workers and timeout must be 0 or more, got {num_workers} and {timeout}")
         if not num_workers and (prefetch_factor or persistent_workers or multiprocessing_context or timeout):
             raise ValueError(
-                "prefetch_factor, persistent_workers, multiprocessing_context and timeout need num_workers > 0"
+                "prefetch_factor, persistent_workers, multiprocessing_context and timeout need workers"
             )
         if prefetch_factor is not None and prefetch_factor < 1:
             raise ValueError(f"prefetch_factor must be 1 or more, got {prefetch_factor}")

@@ -82,9 +82,10 @@ class Pool:
             raise
         self.pending.remove(worker)
         try:
-            return worker, *pickle.loads(reply)
+            outcome, value = pickle.loads(reply)
         except Exception as error:
             return worker, "error", error
+        return worker, outcome, value
 
     def rewind(self, timeout: float) -> None:
         """Discard what an unfinished epoch asked for."""
