@@ -95,6 +95,8 @@ def viewed(view: Node, position: Sizes) -> Position:
             start + index * step
             for start, index, step in zip(attributes["starts"], position, attributes["steps"])
         )
+    if view.primitive is primitives.diagonal:
+        return (*position, position[-1])
     assert view.primitive is primitives.windows
     leading = source.rank - len(attributes["window"])
     slides = zip(position[leading:], attributes["strides"], position[source.rank :], attributes["dilations"])

@@ -11,18 +11,38 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.eager.functions import (
     activations,
+    aliases,
     arithmetic,
+    blending,
+    closeness,
     comparison,
+    complex_numbers,
+    diagonals,
     factories,
+    floats,
     indexing,
     joining,
     logic,
+    norms,
     probabilities,
     products,
+    queries,
+    rearranging,
     reductions,
+    scans,
+    scattering,
+    sets,
     shapes,
     slicing,
+    sorting,
+    special,
+    statistics,
+    subscripts,
+    trigonometry,
 )
+from rushlight.eager.functions.arguments import Sizes
+from rushlight.eager.functions.keywords import with_axis
+from rushlight.eager.in_place import InPlaceMethods
 from rushlight.eager.promotion import SCALAR_TYPES, TensorOrScalar, cast
 from rushlight.eager.tensor import Tensor
 
@@ -52,7 +72,7 @@ def _conversion(dtype: DType) -> Callable[[Any], Tensor]:
     return convert
 
 
-class TensorMethods:
+class TensorMethods(InPlaceMethods):
     """Type checkers see this as the base of `Tensor`; at run time its entries are copied over."""
 
     log_softmax = probabilities.log_softmax
@@ -60,7 +80,33 @@ class TensorMethods:
     sigmoid = activations.sigmoid
     softmax = probabilities.softmax
 
-    abs = arithmetic.abs
+    clone = factories.clone
+    contiguous = factories.contiguous
+    to = factories.to
+    type_as = factories.type_as
+
+    absolute = aliases.absolute
+    arccos = aliases.arccos
+    arccosh = aliases.arccosh
+    arcsin = aliases.arcsin
+    arcsinh = aliases.arcsinh
+    arctan = aliases.arctan
+    arctan2 = aliases.arctan2
+    arctanh = aliases.arctanh
+    clip = aliases.clip
+    divide = aliases.divide
+    fix = aliases.fix
+    greater = aliases.greater
+    greater_equal = aliases.greater_equal
+    less = aliases.less
+    less_equal = aliases.less_equal
+    moveaxis = aliases.moveaxis
+    multiply = aliases.multiply
+    negative = aliases.negative
+    not_equal = aliases.not_equal
+    subtract = aliases.subtract
+    swapdims = aliases.swapdims
+
     add = arithmetic.add
     atan2 = arithmetic.atan2
     ceil = arithmetic.ceil
@@ -76,6 +122,7 @@ class TensorMethods:
     log1p = arithmetic.log1p
     mul = arithmetic.mul
     neg = arithmetic.neg
+    positive = arithmetic.positive
     pow = arithmetic.pow
     reciprocal = arithmetic.reciprocal
     remainder = arithmetic.remainder
@@ -87,15 +134,30 @@ class TensorMethods:
     square = arithmetic.square
     sub = arithmetic.sub
     tanh = arithmetic.tanh
+    true_divide = arithmetic.true_divide
     trunc = arithmetic.trunc
 
+    addcdiv = blending.addcdiv
+    addcmul = blending.addcmul
+    lerp = blending.lerp
+
+    allclose = closeness.allclose
+    equal = closeness.equal
+    isclose = closeness.isclose
+
     clamp = comparison.clamp
+    clamp_max = comparison.clamp_max
+    clamp_min = comparison.clamp_min
     eq = comparison.eq
+    fmax = comparison.fmax
+    fmin = comparison.fmin
     ge = comparison.ge
     gt = comparison.gt
     isfinite = comparison.isfinite
     isinf = comparison.isinf
     isnan = comparison.isnan
+    isneginf = comparison.isneginf
+    isposinf = comparison.isposinf
     le = comparison.le
     lt = comparison.lt
     masked_fill = comparison.masked_fill
@@ -103,16 +165,33 @@ class TensorMethods:
     minimum = comparison.minimum
     ne = comparison.ne
 
-    clone = factories.clone
-    contiguous = factories.contiguous
-    to = factories.to
-    type_as = factories.type_as
+    abs = complex_numbers.abs
+    angle = complex_numbers.angle
+    conj = complex_numbers.conj
+    isreal = complex_numbers.isreal
+    sgn = complex_numbers.sgn
 
+    diag = diagonals.diag
+    diag_embed = diagonals.diag_embed
+    diagflat = diagonals.diagflat
+    diagonal = diagonals.diagonal
+    trace = diagonals.trace
+    tril = diagonals.tril
+    triu = diagonals.triu
+
+    copysign = floats.copysign
+    frac = floats.frac
+    ldexp = floats.ldexp
+    nan_to_num = floats.nan_to_num
+    signbit = floats.signbit
+
+    argwhere = indexing.argwhere
     gather = indexing.gather
     index_select = indexing.index_select
+    masked_select = indexing.masked_select
     nonzero = indexing.nonzero
-    tril = indexing.tril
-    triu = indexing.triu
+    take = indexing.take
+    take_along_dim = indexing.take_along_dim
 
     repeat = joining.repeat
     tile = joining.tile
@@ -128,45 +207,130 @@ class TensorMethods:
     logical_or = logic.logical_or
     logical_xor = logic.logical_xor
 
+    dist = norms.dist
+    norm = norms.norm
+
+    addmm = products.addmm
+    addmv = products.addmv
+    baddbmm = products.baddbmm
     bmm = products.bmm
+    cross = products.cross
+    dot = products.dot
+    inner = products.inner
+    kron = products.kron
     matmul = products.matmul
     mm = products.mm
+    mv = products.mv
+    outer = products.outer
+
+    is_complex = queries.is_complex
+    is_floating_point = queries.is_floating_point
+
+    fliplr = rearranging.fliplr
+    flipud = rearranging.flipud
+    repeat_interleave = rearranging.repeat_interleave
+    roll = rearranging.roll
+    rot90 = rearranging.rot90
 
     all = reductions.all
     amax = reductions.amax
     amin = reductions.amin
+    aminmax = reductions.aminmax
     any = reductions.any
     argmax = reductions.argmax
     argmin = reductions.argmin
-    cumsum = reductions.cumsum
+    count_nonzero = reductions.count_nonzero
     logsumexp = reductions.logsumexp
     max = reductions.max
     mean = reductions.mean
     min = reductions.min
     prod = reductions.prod
-    std = reductions.std
     sum = reductions.sum
-    var = reductions.var
+
+    cummax = scans.cummax
+    cummin = scans.cummin
+    cumprod = scans.cumprod
+    cumsum = scans.cumsum
+    diff = scans.diff
+    logcumsumexp = scans.logcumsumexp
+
+    index_add = scattering.index_add
+    index_copy = scattering.index_copy
+    index_fill = scattering.index_fill
+    index_put = scattering.index_put
+    masked_scatter = scattering.masked_scatter
+    scatter = scattering.scatter
+    scatter_add = scattering.scatter_add
+    scatter_reduce = scattering.scatter_reduce
+
+    bincount = sets.bincount
+    unique = sets.unique
+    unique_consecutive = sets.unique_consecutive
 
     broadcast_to = shapes.broadcast_to
     expand = shapes.expand
     expand_as = shapes.expand_as
     flatten = shapes.flatten
+    movedim = shapes.movedim
     permute = shapes.permute
+    ravel = shapes.ravel
     reshape = shapes.reshape
+    reshape_as = shapes.reshape_as
     squeeze = shapes.squeeze
+    swapaxes = shapes.swapaxes
     t = shapes.t
     transpose = shapes.transpose
     unflatten = shapes.unflatten
     unsqueeze = shapes.unsqueeze
     view = shapes.view
+    view_as = shapes.view_as
 
     chunk = slicing.chunk
     flip = slicing.flip
     narrow = slicing.narrow
     select = slicing.select
-    split = slicing.split
+    tensor_split = slicing.tensor_split
     unbind = slicing.unbind
+    unfold = slicing.unfold
+
+    argsort = sorting.argsort
+    kthvalue = sorting.kthvalue
+    msort = sorting.msort
+    sort = sorting.sort
+    topk = sorting.topk
+
+    erfc = special.erfc
+    erfinv = special.erfinv
+    exp2 = special.exp2
+    float_power = special.float_power
+    log10 = special.log10
+    log2 = special.log2
+    logaddexp = special.logaddexp
+    logaddexp2 = special.logaddexp2
+    logit = special.logit
+    xlogy = special.xlogy
+
+    median = statistics.median
+    nanmean = statistics.nanmean
+    nanmedian = statistics.nanmedian
+    nansum = statistics.nansum
+    quantile = statistics.quantile
+    std = statistics.std
+    var = statistics.var
+
+    acos = trigonometry.acos
+    acosh = trigonometry.acosh
+    asin = trigonometry.asin
+    asinh = trigonometry.asinh
+    atan = trigonometry.atan
+    atanh = trigonometry.atanh
+    cosh = trigonometry.cosh
+    deg2rad = trigonometry.deg2rad
+    hypot = trigonometry.hypot
+    rad2deg = trigonometry.rad2deg
+    sinc = trigonometry.sinc
+    sinh = trigonometry.sinh
+    tan = trigonometry.tan
 
     __add__ = _operator(arithmetic.add)
     __radd__ = _reflected(arithmetic.add)
@@ -200,12 +364,27 @@ class TensorMethods:
     __ge__ = _operator(comparison.ge)
     __matmul__ = products.matmul
     __neg__ = arithmetic.neg
-    __abs__ = arithmetic.abs
+    __pos__ = arithmetic.positive
+    __abs__ = complex_numbers.abs
     __invert__ = logic.bitwise_not
-    __getitem__ = indexing.getitem
+    __getitem__ = subscripts.getitem
+    __setitem__ = subscripts.setitem
 
-    def __pos__(self: Any) -> Tensor:
-        return self
+    __iadd__ = _operator(InPlaceMethods.add_)
+    __isub__ = _operator(InPlaceMethods.sub_)
+    __imul__ = _operator(InPlaceMethods.mul_)
+    __itruediv__ = _operator(InPlaceMethods.div_)
+    __ifloordiv__ = _operator(InPlaceMethods.floor_divide_)
+    __imod__ = _operator(InPlaceMethods.remainder_)
+    __ipow__ = _operator(InPlaceMethods.pow_)
+    __ilshift__ = _operator(InPlaceMethods.bitwise_left_shift_)
+    __irshift__ = _operator(InPlaceMethods.bitwise_right_shift_)
+    __ixor__ = _operator(InPlaceMethods.bitwise_xor_)
+    __iand__ = _operator(InPlaceMethods.bitwise_and_)
+    __ior__ = _operator(InPlaceMethods.bitwise_or_)
+
+    def __contains__(self: Any, element: TensorOrScalar) -> Any:
+        return bool(reductions.any(comparison.eq(self, element)))
 
     def __iter__(self: Any) -> Iterator[Tensor]:
         return (slicing.select(self, 0, index) for index in range(len(self)))
@@ -217,6 +396,29 @@ class TensorMethods:
     def cpu(self: Any) -> Tensor:
         """This tensor on the CPU."""
         return factories.to(self, "cpu")
+
+    @with_axis
+    def split(self: Any, split_size: Sizes, dim: Any = 0) -> tuple[Tensor, ...]:
+        """Views of consecutive parts: of the listed sizes, or of one size with a shorter last part."""
+        return slicing.split(self, split_size, dim)
+
+    @property
+    def real(self: Any) -> Tensor:
+        """A view of the real parts."""
+        return complex_numbers.real(self)
+
+    @real.setter
+    def real(self: Any, value: TensorOrScalar) -> None:
+        self.real.copy_(value)
+
+    @property
+    def imag(self: Any) -> Tensor:
+        """A view of the imaginary parts of a complex tensor."""
+        return complex_numbers.imag(self)
+
+    @imag.setter
+    def imag(self: Any, value: TensorOrScalar) -> None:
+        self.imag.copy_(value)
 
     @property
     def T(self: Any) -> Tensor:
@@ -241,6 +443,6 @@ class TensorMethods:
 
 
 def attach() -> None:
-    for name, method in vars(TensorMethods).items():
+    for name, method in (vars(InPlaceMethods) | vars(TensorMethods)).items():
         if callable(method) or isinstance(method, property):
             setattr(Tensor, name, method)

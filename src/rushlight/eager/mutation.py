@@ -99,7 +99,7 @@ def _store_traced(target: Tensor, value: Tensor) -> None:
     with recording(False):
         if not sizes.same_shape(value.shape, target.shape):
             value = primitives.expand(value, shape=tuple(target.shape))
-        whole = wrap(version.value, target._device, target.dtype)
+        whole = wrap(version.value, target._device, version.value.node.dtype)
         version.value = views.embed(whole, views.steps_of(target), value)._data
     version.updates += 1
     target._data, target._seen = value._data, version.updates

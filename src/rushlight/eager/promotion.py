@@ -142,6 +142,25 @@ def cast_stored(value: TensorOrScalar, dtype: DType) -> Tensor:
     return cast(value, dtype)
 
 
+def can_cast(from_: DType, to: DType) -> bool:
+    """Whether a result may be stored in place: not from complex to real, fraction to integer, or to bool."""
+    return _CATEGORIES[from_.kind] <= _CATEGORIES[to.kind]
+
+
+def cast_result(name: str, result: Tensor, dtype: DType) -> Tensor:
+    """`cast`, for a result that is to be written to a tensor of this dtype."""
+    if not can_cast(result.dtype, dtype):
+        raise DTypeError(
+            f"the result of {name} is {result.dtype.name}, which cannot be stored as {dtype.name}"
+        )
+    return cast(result, dtype)
+
+
+def fractional(x: Tensor) -> Tensor:
+    """The tensor in its `floating` dtype."""
+    return x if x.dtype.is_floating_point else cast(x, floating(x.dtype))
+
+
 def widen(x: Tensor) -> Tensor:
     """The tensor in its `working_dtype`."""
     return cast(x, working_dtype(x.dtype))

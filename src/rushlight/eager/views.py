@@ -52,7 +52,14 @@ def replay(whole: Tensor, steps: Sequence[Step]) -> Tensor:
 
 def embed(whole: Tensor, steps: Sequence[Step], part: Tensor) -> Tensor:
     """A value like `whole`, but whose view by these steps is `part`."""
-    if any(primitive in (primitives.expand, primitives.windows) for primitive, _ in steps):
+    for place, (primitive, attributes) in enumerate(steps):
+        if primitive is primitives.reinterpret:
+            before = replay(whole, steps[:place])
+            changed = embed(primitive(before, **attributes), steps[place + 1 :], part)
+            return embed(whole, steps[:place], primitive(changed, dtype=before.dtype))
+    if any(
+        primitive in (primitives.expand, primitives.windows, primitives.diagonal) for primitive, _ in steps
+    ):
         # These steps have no inverse, so find where each element lies.
         flat = adjoints.reshaped(whole, whole.numel())
         places = replay(adjoints.reshaped(whole._positions(whole.numel()), *whole.shape), steps)
@@ -92,7 +99,7 @@ def refresh(tensor: Tensor) -> None:
         if fresh._requires_grad:
             tensor._set_history(fresh._node)
     if version.value is not None:
-        whole = wrap(version.value, tensor._device, tensor.dtype)
+        whole = wrap(version.value, tensor._device, version.value.node.dtype)
         tensor._data = replay(whole, steps_of(tensor))._data
 
 
@@ -119,8 +126,9 @@ def layout_of(tensor: Tensor) -> Array:
     if tensor._version.value is None:
         return tensor._data
     shape = tuple(map(sizes.hint_of, tensor._version.value.shape))
-    strides = [math.prod(shape[axis + 1 :]) * tensor.dtype.itemsize for axis in range(len(shape))]
-    array = np.lib.stride_tricks.as_strided(np.empty(1, f"V{tensor.dtype.itemsize}"), shape, strides)
+    itemsize = tensor._version.value.node.dtype.itemsize
+    strides = [math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape))]
+    array = np.lib.stride_tricks.as_strided(np.empty(1, f"V{itemsize}"), shape, strides)
     for primitive, attributes in steps_of(tensor):
         array = primitive.reference(array, **map_sizes(attributes, sizes.hint_of, SymbolicSize))
     return array

@@ -43,7 +43,15 @@ from rushlight.primitives.elementwise import (
     where,
 )
 from rushlight.primitives.primitive import Family, Primitive, Reads
-from rushlight.primitives.reductions import argsort, reduce_max, reduce_min, reduce_product, reduce_sum, scan
+from rushlight.primitives.reductions import (
+    argsort,
+    log_sum_scan,
+    reduce_max,
+    reduce_min,
+    reduce_product,
+    reduce_sum,
+    scan,
+)
 from rushlight.primitives.selection import concatenate, gather, nonzero, pad, scatter
 from rushlight.primitives.sources import (
     assign,
@@ -54,7 +62,7 @@ from rushlight.primitives.sources import (
     placeholder,
     read_size,
 )
-from rushlight.primitives.views import expand, permute, reshape, slice, windows
+from rushlight.primitives.views import diagonal, expand, permute, reinterpret, reshape, slice, windows
 
 __all__ = [
     "Family",
@@ -77,6 +85,7 @@ __all__ = [
     "convolution",
     "copy",
     "cos",
+    "diagonal",
     "divide",
     "equal",
     "erf",
@@ -92,6 +101,7 @@ __all__ = [
     "less_equal",
     "log",
     "log1p",
+    "log_sum_scan",
     "matmul",
     "maximum",
     "minimum",
@@ -108,6 +118,7 @@ __all__ = [
     "reduce_min",
     "reduce_product",
     "reduce_sum",
+    "reinterpret",
     "remainder",
     "reshape",
     "rint",

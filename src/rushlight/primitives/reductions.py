@@ -121,6 +121,14 @@ scan = Primitive(
     Reads.OPERANDS_AND_RESULT,
 )
 
+#: The running `log(sum(exp(x)))`. No composition is safe from both overflow and underflow.
+log_sum_scan = Primitive(
+    "log_sum_scan",
+    Family.OTHER,
+    lambda x, *, axis: (x.shape, x.dtype),
+    lambda x, *, axis: np.logaddexp.accumulate(x, axis, np.float64).astype(x.dtype, copy=False),
+)
+
 
 def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
     if x.dtype.kind == "V":  # NumPy does not order the NaNs of ml_dtypes' types.

@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from rushlight.core import sizes
-from rushlight.core.dtypes import Array
-from rushlight.core.errors import ShapeError
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Shape
-from rushlight.primitives.adjoints import overlap_added, reshaped, unpermuted, unsliced
+from rushlight.primitives.adjoints import overlap_added, reshaped, select, unpermuted, unsliced
 from rushlight.primitives.primitive import Family, Operand, Primitive, Reads, TensorType, Value, unchanged
 
 
@@ -152,3 +152,41 @@ windows = _view(
         grad, x.shape[-len(window) :], strides, dilations
     ),
 )
+
+
+def _diagonal(x: Array) -> Array:
+    return np.lib.stride_tricks.as_strided(x, x.shape[:-1], (*x.strides[:-2], x.strides[-2] + x.strides[-1]))
+
+
+def _diagonal_gradient(grad: Value, result: Value, x: Value) -> Value:
+    size = x.shape[-1]
+    places = grad._positions(size)
+    return select(places == reshaped(places, size, 1), reshaped(grad, *grad.shape, 1), 0)
+
+
+#: The main diagonal of the last two axes, which the caller has made equally long.
+diagonal = _view("diagonal", lambda x: (tuple(x.shape[:-1]), x.dtype), _diagonal, _diagonal_gradient)
+
+
+def _infer_reinterpret(x: Operand, *, dtype: DType) -> TensorType:
+    old, new = x.dtype.itemsize, dtype.itemsize
+    if any(each.kind == "string" or each.bits < 8 for each in (x.dtype, dtype)):
+        raise DTypeError(f"the bytes of {x.dtype.name} cannot be read as {dtype.name}")
+    if old == new:
+        return tuple(x.shape), dtype
+    if not len(x.shape) or x.shape[-1] * old % new != 0:
+        raise ShapeError(
+            f"the last axis of {x.dtype.name} {tuple(x.shape)} holds no whole number of {dtype.name}"
+        )
+    return (*x.shape[:-1], x.shape[-1] * old // new), dtype
+
+
+def _reinterpret(x: Array, *, dtype: DType) -> Array:
+    # Compiled code may hand over any layout.
+    in_place = x.itemsize == dtype.itemsize or x.shape[-1] == 1 or x.strides[-1] == x.itemsize
+    return (x if in_place else np.ascontiguousarray(x)).view(dtype.numpy)
+
+
+#: The same bytes as another dtype, with the last axis resized to fit. It is not of the view family, whose
+#: members keep the dtype.
+reinterpret = Primitive("reinterpret", Family.OTHER, _infer_reinterpret, _reinterpret)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from rushlight.core import sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape, Size
+from rushlight.eager.tensor import Tensor
 
 Axes: TypeAlias = "int | Sequence[int] | None"
 Sizes: TypeAlias = "Size | Sequence[Size]"
@@ -24,6 +25,11 @@ def sizes_of(arguments: Sequence[Any], named: Sizes | None = None) -> Shape:
     if len(arguments) == 1 and isinstance(arguments[0], tuple | list):
         arguments = arguments[0]
     return tuple(map(sizes.as_size, arguments))
+
+
+def tensors_of(arguments: Sequence[Any]) -> Sequence[Tensor]:
+    """The tensors of `f(a, b)` or of `f([a, b])`."""
+    return arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments
 
 
 def axis_of(dim: int, rank: int) -> int:

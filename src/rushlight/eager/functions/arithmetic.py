@@ -8,18 +8,54 @@ from rushlight.core.errors import DTypeError
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.factories import clone
+from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.promotion import (
     Scalar,
     TensorOrScalar,
     cast,
     floating,
+    fractional,
     promote,
+    require_floating,
     result_type,
     widen,
     working_dtype,
 )
 from rushlight.eager.tensor import Tensor
 from rushlight.primitives import Primitive
+
+__all__ = [
+    "add",
+    "atan2",
+    "ceil",
+    "cos",
+    "div",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "log",
+    "log1p",
+    "mul",
+    "neg",
+    "positive",
+    "pow",
+    "reciprocal",
+    "remainder",
+    "round",
+    "rsqrt",
+    "rsub",
+    "sign",
+    "sin",
+    "sqrt",
+    "square",
+    "sub",
+    "tanh",
+    "true_divide",
+    "trunc",
+]
 
 
 def _scaled(x: Tensor, alpha: Scalar) -> Tensor:
@@ -30,6 +66,7 @@ def _scaled(x: Tensor, alpha: Scalar) -> Tensor:
     return mul(x, cast(alpha, x.dtype))
 
 
+@with_out
 def add(input: TensorOrScalar, other: TensorOrScalar, *, alpha: Scalar = 1) -> Tensor:
     """`input + alpha * other`."""
     left, right = promote(input, other)
@@ -37,6 +74,7 @@ def add(input: TensorOrScalar, other: TensorOrScalar, *, alpha: Scalar = 1) -> T
     return apply(primitive, left, _scaled(right, alpha))
 
 
+@with_out
 def sub(input: TensorOrScalar, other: TensorOrScalar, *, alpha: Scalar = 1) -> Tensor:
     """`input - alpha * other`."""
     left, right = promote(input, other)
@@ -46,6 +84,11 @@ def sub(input: TensorOrScalar, other: TensorOrScalar, *, alpha: Scalar = 1) -> T
     return apply(primitives.subtract, left, _scaled(right, alpha))
 
 
+def rsub(input: Tensor, other: TensorOrScalar, *, alpha: Scalar = 1) -> Tensor:
+    """`other - alpha * input`."""
+    return sub(other, input, alpha=alpha)
+
+
 def _rounded_once(primitive: Primitive, left: TensorOrScalar, right: TensorOrScalar) -> Tensor:
     """A number beside a narrow float keeps its precision and its range."""
     dtype = floating(result_type(left, right))
@@ -53,6 +96,7 @@ def _rounded_once(primitive: Primitive, left: TensorOrScalar, right: TensorOrSca
     return cast(apply(primitive, *operands), dtype)
 
 
+@with_out
 def mul(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
     """`input * other`."""
     left, right = promote(input, other)
@@ -61,6 +105,7 @@ def mul(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
     return apply(primitives.bitwise_and if left.dtype is dtypes.bool else primitives.multiply, left, right)
 
 
+@with_out
 def div(input: TensorOrScalar, other: TensorOrScalar, *, rounding_mode: str | None = None) -> Tensor:
     """`input / other`, as a fraction, or rounded by the mode `"trunc"` or `"floor"`."""
     if rounding_mode == "floor":
@@ -79,11 +124,18 @@ def div(input: TensorOrScalar, other: TensorOrScalar, *, rounding_mode: str | No
     return _rounded_once(primitives.divide, input, other)
 
 
+@with_out
+def true_divide(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
+    """`input / other`, always as a fraction."""
+    return div(input, other)
+
+
 def _opposes(rest: Tensor, divisor: Tensor) -> Tensor:
     """Where truncating and flooring a quotient differ, given the remainder of truncating."""
     return (rest != 0) & ((rest < 0) ^ (divisor < 0))
 
 
+@with_out
 def floor_divide(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
     """Python's `input // other`."""
     left, right = promote(input, other)
@@ -97,11 +149,13 @@ def floor_divide(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
     return cast(where(right == 0, plain, where(whole == 0, plain * 0, whole)), dtype)
 
 
+@with_out
 def fmod(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
     """The remainder with the sign of `input`, as in C."""
     return apply(primitives.remainder, *promote(input, other))
 
 
+@with_out
 def remainder(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
     """The remainder with the sign of `other`, as in Python."""
     left, right = promote(input, other)
@@ -109,6 +163,7 @@ def remainder(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
     return where(_opposes(rest, right), rest + right, rest)
 
 
+@with_out
 def pow(input: TensorOrScalar, exponent: TensorOrScalar) -> Tensor:
     """`input ** exponent`."""
     base, power = promote(input, exponent)
@@ -117,26 +172,39 @@ def pow(input: TensorOrScalar, exponent: TensorOrScalar) -> Tensor:
             raise DTypeError("integers cannot be raised to a negative integer power")
         if exponent == 2:
             return base * base
-        if exponent in (0.5, -0.5):
+        if exponent == 3 and working_dtype(base.dtype) is base.dtype:
+            return base * base * base
+        # A root differs from the power at -inf and -0. PyTorch takes it in every dtype but this one.
+        if exponent in (0.5, -0.5) and base.dtype is not dtypes.float16:
             return sqrt(base) if exponent > 0 else rsqrt(base)
     return apply(primitives.power, base, power)
 
 
+@with_out
 def square(input: Tensor) -> Tensor:
     """`input ** 2`."""
     return pow(input, 2)
 
 
+@with_out
 def neg(input: Tensor) -> Tensor:
     """`-input`."""
     return apply(primitives.negative, input)
 
 
+def positive(input: Tensor) -> Tensor:
+    """`+input`, which is the tensor itself."""
+    if input.dtype is dtypes.bool:
+        raise DTypeError("positive is not defined for bool")
+    return input
+
+
 def abs(input: Tensor) -> Tensor:
-    """The absolute value."""
+    """The absolute value of a real number. The public `abs` also takes complex ones."""
     return apply(primitives.absolute, input)
 
 
+@with_out
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
     if input.dtype is dtypes.bool:
@@ -144,89 +212,105 @@ def sign(input: Tensor) -> Tensor:
     return cast(input > 0, input.dtype) - cast(input < 0, input.dtype)
 
 
-def _fractional(x: Tensor) -> Tensor:
-    return cast(x, floating(x.dtype))
-
-
+@with_out
 def reciprocal(input: Tensor) -> Tensor:
     """`1 / input`."""
     return div(1, input)
 
 
+@with_out
 def sqrt(input: Tensor) -> Tensor:
     """The square root."""
-    return apply(primitives.sqrt, _fractional(input))
+    return apply(primitives.sqrt, fractional(input))
 
 
+@with_out
 def rsqrt(input: Tensor) -> Tensor:
     """`1 / sqrt(input)`."""
     return cast(reciprocal(sqrt(widen(input))), floating(input.dtype))
 
 
+@with_out
 def exp(input: Tensor) -> Tensor:
     """e to the power of `input`."""
-    return apply(primitives.exp, _fractional(input))
+    return apply(primitives.exp, fractional(input))
 
 
+@with_out
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, accurate near 0."""
-    return apply(primitives.expm1, _fractional(input))
+    return apply(primitives.expm1, fractional(input))
 
 
+@with_out
 def log(input: Tensor) -> Tensor:
     """The natural logarithm."""
-    return apply(primitives.log, _fractional(input))
+    return apply(primitives.log, fractional(input))
 
 
+@with_out
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, accurate near 0."""
-    return apply(primitives.log1p, _fractional(input))
+    return apply(primitives.log1p, fractional(input))
 
 
+@with_out
 def tanh(input: Tensor) -> Tensor:
     """The hyperbolic tangent."""
-    return apply(primitives.tanh, _fractional(input))
+    return apply(primitives.tanh, fractional(input))
 
 
+@with_out
 def erf(input: Tensor) -> Tensor:
     """The error function."""
-    return apply(primitives.erf, _fractional(input))
+    return apply(primitives.erf, fractional(input))
 
 
+@with_out
 def sin(input: Tensor) -> Tensor:
     """The sine of an angle in radians."""
-    return apply(primitives.sin, _fractional(input))
+    return apply(primitives.sin, fractional(input))
 
 
+@with_out
 def cos(input: Tensor) -> Tensor:
     """The cosine of an angle in radians."""
-    return apply(primitives.cos, _fractional(input))
+    return apply(primitives.cos, fractional(input))
 
 
+@with_out
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The angle of the point (`other`, `input`), in radians."""
-    return apply(primitives.atan2, *map(_fractional, promote(input, other)))
+    return apply(primitives.atan2, *map(fractional, promote(input, other)))
 
 
 def _whole(primitive: Primitive, x: Tensor) -> Tensor:
     return clone(x) if x.dtype.is_integer else apply(primitive, x)
 
 
+@with_out
 def floor(input: Tensor) -> Tensor:
     """Round down."""
     return _whole(primitives.floor, input)
 
 
+@with_out
 def ceil(input: Tensor) -> Tensor:
     """Round up."""
     return _whole(primitives.ceil, input)
 
 
+@with_out
 def trunc(input: Tensor) -> Tensor:
     """Round towards zero."""
     return _whole(primitives.trunc, input)
 
 
-def round(input: Tensor) -> Tensor:
-    """Round to the nearest whole number, and a tie to the even one."""
-    return _whole(primitives.rint, input)
+@with_out
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Round to so many decimal places, and a tie to the even neighbour."""
+    if not decimals:
+        return _whole(primitives.rint, input)
+    require_floating("round with decimals", input)
+    x, scale = widen(input), 10.0 ** max(decimals, -decimals)
+    return cast(round(x * scale) / scale if decimals > 0 else round(x / scale) * scale, input.dtype)

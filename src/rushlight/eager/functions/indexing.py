@@ -1,23 +1,23 @@
-"""Reading elements at indices that are tensors, and Python's `tensor[key]`."""
+"""Reading elements at indices that are tensors."""
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from rushlight import primitives
 from rushlight.core import dtypes, sizes
-from rushlight.core.errors import DTypeError, IndexRangeError, ShapeError, UnsupportedError
-from rushlight.core.sizes import Size
-from rushlight.eager.dispatch import apply, composition, read_sizes
+from rushlight.core.errors import DTypeError, IndexRangeError, ShapeError
+from rushlight.eager.dispatch import apply, read_sizes
 from rushlight.eager.functions.arguments import axis_of
-from rushlight.eager.functions.comparison import where
-from rushlight.eager.functions.factories import positions, tensor
-from rushlight.eager.functions.shapes import permute, reshape
-from rushlight.eager.functions.slicing import Span, span_at, span_of, take_spans, unbind
+from rushlight.eager.functions.factories import positions
+from rushlight.eager.functions.keywords import with_out
+from rushlight.eager.functions.shapes import atleast_1d, broadcast_tensors, expand, flatten, reshape
+from rushlight.eager.functions.slicing import unbind
 from rushlight.eager.promotion import cast
 from rushlight.eager.tensor import Tensor
+from rushlight.primitives.primitive import replace_axis
+
+__all__ = ["argwhere", "gather", "index_select", "masked_select", "nonzero", "take", "take_along_dim"]
 
 
 def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -25,31 +25,69 @@ def take_along(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return apply(primitives.gather, x, indices, axis=sizes.normalise_axis(axis, x.ndim), wrap=True)
 
 
+def index_vector(index: Tensor) -> Tensor:
+    """One index, or a vector of them, as a vector."""
+    if index.ndim > 1:
+        raise IndexRangeError(f"expected a vector of indices, got shape {index.shape}")
+    return index if index.ndim else reshape(index, 1)
+
+
+@with_out
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The positions along an axis that the vector `index` lists."""
-    if index.ndim > 1:
-        raise IndexRangeError(f"index_select needs a vector of indices, got shape {index.shape}")
-    axis, vector = axis_of(dim, input.ndim), reshape(index, index.numel())
+    axis, vector = axis_of(dim, input.ndim), index_vector(index)
     if not input.ndim:
         return reshape(index_select(reshape(input, 1), 0, vector), ())
     return apply(primitives.gather, input, vector, axis=axis, wrap=False)
 
 
+def element_indices(x: Tensor, axis: int, index: Tensor) -> list[Tensor]:
+    """An index for each axis of `x`: `index` along `axis`, and along the others its elements' own places."""
+    if index.ndim != x.ndim or any(
+        other != axis and wanted > held for other, (wanted, held) in enumerate(zip(index.shape, x.shape))
+    ):
+        raise ShapeError(f"an index of shape {index.shape} does not fit in {x.shape} beside axis {axis}")
+    return [
+        index if other == axis else positions(size, x.device, trailing=index.ndim - 1 - other)
+        for other, size in enumerate(index.shape)
+    ]
+
+
+@with_out
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """For each element of `index`, the element of `input` at its place, but at its value along `dim`."""
     axis = axis_of(dim, input.ndim)
     if not input.ndim or not index.ndim:
-        picked = gather(reshape(input, input.shape or 1), axis, reshape(index, index.shape or 1))
-        return reshape(picked, index.shape)
-    if index.ndim != input.ndim or any(
-        other != axis and wanted > held for other, (wanted, held) in enumerate(zip(index.shape, input.shape))
-    ):
-        raise ShapeError(f"an index of shape {index.shape} does not fit in {input.shape} beside axis {axis}")
-    indices = [
-        index if other == axis else positions(size, input.device, trailing=index.ndim - 1 - other)
-        for other, size in enumerate(index.shape)
-    ]
-    return apply(primitives.gather, input, *indices, axis=0, wrap=False)
+        return reshape(gather(atleast_1d(input), axis, atleast_1d(index)), index.shape)
+    return apply(primitives.gather, input, *element_indices(input, axis, index), axis=0, wrap=False)
+
+
+@with_out
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements of the flattened tensor at these indices, in the shape of `index`."""
+    return take_along(flatten(input), index, 0)
+
+
+@with_out
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather`, but the other axes broadcast. Without an axis, both tensors are flattened."""
+    if dim is None:
+        return take(input, flatten(indices))
+    if input.ndim != indices.ndim:
+        raise ShapeError(f"take_along_dim needs tensors of one rank, got {input.shape} and {indices.shape}")
+    axis = sizes.normalise_axis(dim, input.ndim)
+    common = sizes.broadcast_shapes(*(replace_axis(x.shape, axis, 1) for x in (input, indices)))
+    x, index = (expand(each, replace_axis(common, axis, each.shape[axis])) for each in (input, indices))
+    return apply(primitives.gather, x, *element_indices(x, axis, index), axis=0, wrap=True)
+
+
+@with_out
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where the bool `mask` holds. The two broadcast."""
+    if mask.dtype is not dtypes.bool:
+        raise DTypeError(f"masked_select needs a bool mask, got {mask.dtype.name}")
+    x, chosen = atleast_1d(broadcast_tensors(input, mask))
+    return apply(primitives.gather, x, *nonzero(chosen, as_tuple=True), axis=0, wrap=False)
 
 
 def embedding(input: Tensor, weight: Tensor) -> Tensor:
@@ -59,6 +97,7 @@ def embedding(input: Tensor, weight: Tensor) -> Tensor:
     return apply(primitives.gather, weight, input, axis=0, wrap=False)
 
 
+@with_out
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: a row for each, or a vector for each axis."""
     mask = cast(input if input.ndim or not as_tuple else reshape(input, 1), dtypes.bool)
@@ -67,102 +106,6 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return unbind(rows, 1) if as_tuple else rows
 
 
-def _diagonals(x: Tensor) -> Tensor:
-    """For each element of the last two axes, how far above the main diagonal it lies."""
-    if x.ndim < 2:
-        raise ShapeError(f"a triangle needs at least 2 axes, got shape {x.shape}")
-    return positions(x.shape[-1], x.device) - positions(x.shape[-2], x.device, trailing=1)
-
-
-@composition
-def _triangle(x: Tensor, *, diagonal: Size, upper: bool) -> Tensor:
-    kept = _diagonals(x) >= diagonal if upper else _diagonals(x) <= diagonal
-    return where(kept, x, cast(0, x.dtype))
-
-
-def tril(input: Tensor, diagonal: Size = 0) -> Tensor:
-    """Zero the elements of each matrix that lie above a diagonal."""
-    return _triangle(input, diagonal=diagonal, upper=False)
-
-
-def triu(input: Tensor, diagonal: Size = 0) -> Tensor:
-    """Zero the elements of each matrix that lie below a diagonal."""
-    return _triangle(input, diagonal=diagonal, upper=True)
-
-
-def _index_item(item: Any, x: Tensor) -> Any:
-    """One item of a key as None, an ellipsis, a slice, a size or a tensor."""
-    if item is None or item is ... or isinstance(item, slice):
-        return item
-    if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
-        empty = isinstance(item, list | tuple | range) and not item
-        item = tensor(item, dtype=dtypes.int64 if empty else None, device=x.device)
-    if not isinstance(item, Tensor):
-        if not sizes.is_size(item):
-            raise IndexError(f"a tensor cannot be indexed with {type(item).__name__}")
-        return sizes.as_size(item)
-    if item.dtype is dtypes.uint8:
-        raise UnsupportedError("a uint8 index is ambiguous: convert it to bool for a mask, or to int64")
-    if not (item.dtype.is_integer or item.dtype is dtypes.bool):
-        raise DTypeError(f"indices must be integers or bool, got {item.dtype.name}")
-    return item
-
-
-def _axes_read(item: Any) -> int:
-    if isinstance(item, Tensor) and item.dtype is dtypes.bool:
-        return item.ndim
-    return int(item is not None and item is not ...)
-
-
-def getitem(x: Tensor, key: Any) -> Tensor:
-    """`x[key]`. Integers and slices give a view; lists, masks and tensors of indices give a copy."""
-    items = [_index_item(item, x) for item in (key if isinstance(key, tuple) else (key,))]
-    old = x.shape
-    skipped = len(old) - sum(map(_axes_read, items))
-    if skipped < 0:
-        raise IndexRangeError(f"too many indices for a tensor of shape {old}")
-    spans: dict[int, Span] = {}
-    indices: dict[int, Tensor] = {}  # By axis of `shape`, which is the view that they then read.
-    shape: list[Size] = []
-    axis = 0
-    for item in items:
-        read = _axes_read(item)
-        if item is None:
-            shape.append(1)
-        elif item is ...:
-            read, skipped = skipped, 0
-            shape += old[axis : axis + read]
-        elif isinstance(item, slice):
-            spans[axis] = span_of(old[axis], item.start, item.stop, item.step)
-            if item.step is not None and item.step < 0:
-                raise ValueError("a slice's step must be greater than zero: use flip to reverse an axis")
-            shape.append(spans[axis].length)
-        elif isinstance(item, Tensor):
-            covered = old[axis : axis + read]
-            is_mask = item.dtype is dtypes.bool
-            if is_mask and item.shape != covered:
-                raise IndexRangeError(f"a mask of shape {item.shape} does not match {old} at axis {axis}")
-            indices.update(enumerate(nonzero(item, as_tuple=True) if is_mask else [item], len(shape)))
-            shape += covered or [1]
-        else:
-            spans[axis] = span_at(old[axis], item)
-        axis += read
-    shape += old[axis:]
-    result = take_spans(x, spans) if spans else x
-    if not spans or not sizes.same_shape(result.shape, shape):
-        result = apply(primitives.reshape, result, shape=tuple(shape))
-    return _read_indices(result, indices)
-
-
-def _read_indices(x: Tensor, indices: dict[int, Tensor]) -> Tensor:
-    """The axes of the broadcast indices replace the indexed axes if those are adjacent, else come first."""
-    for axis, index in indices.items():
-        if not index.ndim:  # It acts as an integer does, and has no say in where the others go.
-            rest = {other - (other > axis): kept for other, kept in indices.items() if other != axis}
-            return _read_indices(take_along(x, index, axis), rest)
-    if not indices:
-        return x
-    first = min(indices)
-    if max(indices) - first >= len(indices):
-        x, first = permute(x, [*indices, *(axis for axis in range(x.ndim) if axis not in indices)]), 0
-    return apply(primitives.gather, x, *indices.values(), axis=first, wrap=True)
+def argwhere(input: Tensor) -> Tensor:
+    """The indices of the elements that are not zero, a row for each."""
+    return nonzero(input)

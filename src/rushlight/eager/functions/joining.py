@@ -11,13 +11,19 @@ from rushlight.core.errors import ShapeError
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.arguments import Sizes, sizes_of
 from rushlight.eager.functions.factories import clone
-from rushlight.eager.functions.shapes import expand, reshape, unsqueeze
+from rushlight.eager.functions.keywords import with_out
+from rushlight.eager.functions.shapes import atleast_1d, atleast_2d, atleast_3d, expand, reshape, unsqueeze
 from rushlight.eager.promotion import cast, promote_types
 from rushlight.eager.tensor import Tensor
 
+__all__ = ["cat", "column_stack", "dstack", "hstack", "stack", "tile", "vstack"]
 
+
+@with_out
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors along an axis that they have. One of shape (0,) may stand beside any others."""
+    if isinstance(tensors, Tensor):
+        raise TypeError("tensors to be joined must come in a list or a tuple")
     if not len(tensors):
         raise ShapeError("there must be at least one tensor to join")
     dtype = functools.reduce(promote_types, [part.dtype for part in tensors])
@@ -29,9 +35,35 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return apply(primitives.concatenate, *parts, axis=sizes.normalise_axis(dim, parts[0].ndim))
 
 
+@with_out
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     return cat([unsqueeze(part, dim) for part in tensors], dim)
+
+
+@with_out
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join vectors end to end, and other tensors along their second axis."""
+    parts = atleast_1d(tensors)
+    return cat(parts, int(bool(parts) and parts[0].ndim > 1))
+
+
+@with_out
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the first axis, with vectors as rows."""
+    return cat(atleast_2d(tensors))
+
+
+@with_out
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the third axis, after `atleast_3d`."""
+    return cat(atleast_3d(tensors), 2)
+
+
+@with_out
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the second axis, with vectors as columns."""
+    return cat([part if part.ndim > 1 else reshape(part, part.numel(), 1) for part in tensors], 1)
 
 
 def repeat(input: Tensor, *each: Sizes, repeats: Sizes | None = None) -> Tensor:
@@ -42,7 +74,7 @@ def repeat(input: Tensor, *each: Sizes, repeats: Sizes | None = None) -> Tensor:
     shape = (*[1] * (len(counts) - input.ndim), *input.shape)
     spaced = reshape(input, [part for size in shape for part in (1, size)])
     copies = clone(expand(spaced, [part for pair in zip(counts, shape) for part in pair]))
-    return reshape(copies, [count * size for count, size in zip(counts, shape)])
+    return reshape(copies, [count * size for count, size in zip(counts, shape)]).contiguous()
 
 
 def tile(input: Tensor, *each: Sizes, dims: Sizes | None = None) -> Tensor:

@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
-import numpy as np
+from typing import Any
 
 from rushlight import primitives
-from rushlight.core import sizes
+from rushlight.core import dtypes, sizes
+from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape
+from rushlight.eager import views
 from rushlight.eager.dispatch import apply
-from rushlight.eager.functions.arguments import Axes, PerAxis, Sizes, axes_of, axis_of, sizes_of
+from rushlight.eager.functions.arguments import Axes, PerAxis, Sizes, axes_of, axis_of, sizes_of, tensors_of
+from rushlight.eager.functions.keywords import with_axis
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
+
+__all__ = [
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_shapes",
+    "broadcast_tensors",
+    "broadcast_to",
+    "flatten",
+    "movedim",
+    "permute",
+    "ravel",
+    "reshape",
+    "squeeze",
+    "swapaxes",
+    "t",
+    "transpose",
+    "unflatten",
+    "unsqueeze",
+]
 
 
 def _completed(shape: Shape, whole: Shape) -> Shape:
@@ -35,12 +58,50 @@ def reshape(input: Tensor, *sizes: Sizes, shape: Sizes | None = None) -> Tensor:
     return apply(primitives.reshape, input, shape=_completed(sizes_of(sizes, shape), input.shape))
 
 
-def view(input: Tensor, *sizes: Sizes, size: Sizes | None = None) -> Tensor:
-    """`reshape`, but an error where that would have to copy."""
-    result = reshape(input, *sizes, shape=size)
-    if state.trace is None and input._data.size and not np.may_share_memory(input._data, result._data):
+def reshape_as(input: Tensor, other: Tensor) -> Tensor:
+    """`reshape` to the shape of `other`."""
+    return reshape(input, other.shape)
+
+
+def view(
+    input: Tensor, *sizes: Sizes | DType, size: Sizes | None = None, dtype: DType | None = None
+) -> Tensor:
+    """`reshape`, but an error where that would have to copy. Given a dtype, the same bytes read as that."""
+    if len(sizes) == 1 and isinstance(sizes[0], DType):
+        sizes, dtype = (), sizes[0]
+    if dtype is not None:
+        if sizes or size is not None:
+            raise TypeError("view takes a shape or a dtype, not both")
+        return reinterpret(input.detach(), dtype)
+    result = apply(primitives.reshape, input, shape=_completed(sizes_of(sizes, size), input.shape))
+    # The strides of a traced tensor are the compiler's choice, so there a view is never refused.
+    if result._version is not input._version and state.trace is None and input._data.size:
         raise ShapeError(f"this tensor's strides allow no view of shape {result.shape}: use reshape")
     return result
+
+
+def view_as(input: Tensor, other: Tensor) -> Tensor:
+    """`view` with the shape of `other`."""
+    return view(input, other.shape)
+
+
+def reinterpret(x: Tensor, dtype: DType) -> Tensor:
+    """A view of the same bytes as another dtype. The last axis grows or shrinks to fit."""
+    layout = views.layout_of(x)
+    spaced = x.ndim and layout.size and layout.shape[-1] > 1 and layout.strides[-1] != layout.itemsize
+    if spaced and dtype.itemsize != x.dtype.itemsize:
+        raise ShapeError(f"to be read as {dtype.name}, the last axis must be contiguous")
+    # Generated code can compute the first of these, and only the second shares memory.
+    same_bits = x.dtype.itemsize == dtype.itemsize and dtypes.bool not in (x.dtype, dtype)
+    primitive = primitives.bitcast if state.trace is not None and same_bits else primitives.reinterpret
+    result = apply(primitive, x, dtype=dtype)
+    views.attach(result, views.current(x), primitives.reinterpret, {"dtype": dtype})
+    return result
+
+
+def ravel(input: Tensor) -> Tensor:
+    """The elements as a contiguous vector, which is a view if it can be."""
+    return flatten(input.contiguous())
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -51,6 +112,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return reshape(input, (*shape[:first], sizes.product(shape[first : last + 1]), *shape[last + 1 :]))
 
 
+@with_axis
 def unflatten(input: Tensor, dim: int, sizes: Sizes) -> Tensor:
     """Split one axis into several, of which one size may be -1."""
     shape, axis = input.shape, axis_of(dim, input.ndim)
@@ -58,6 +120,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sizes) -> Tensor:
     return reshape(input, (*shape[:axis], *parts, *shape[axis + 1 :]))
 
 
+@with_axis
 def squeeze(input: Tensor, dim: Axes = None) -> Tensor:
     """Remove the axes of size 1: all of them, or those among `dim`."""
     axes = () if dim in ((), []) else axes_of(dim, input.ndim)
@@ -65,6 +128,7 @@ def squeeze(input: Tensor, dim: Axes = None) -> Tensor:
     return apply(primitives.reshape, input, shape=tuple(kept))
 
 
+@with_axis
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert an axis of size 1."""
     shape, axis = input.shape, axis_of(dim, input.ndim + 1)
@@ -86,6 +150,24 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     swapped = {first: second, second: first}
     return apply(
         primitives.permute, input, axes=tuple([swapped.get(axis, axis) for axis in range(input.ndim)])
+    )
+
+
+def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
+    """Swap two axes."""
+    return transpose(input, axis0, axis1)
+
+
+def movedim(input: Tensor, source: PerAxis, destination: PerAxis) -> Tensor:
+    """Move some axes to new places. The others keep their order."""
+    moved, places = (
+        [axis_of(int(dim), input.ndim) for dim in sizes_of((dims,))] for dims in (source, destination)
+    )
+    if not len(moved) == len(places) == len(set(moved)) == len(set(places)):
+        raise ShapeError(f"axes {source} and {destination} must be distinct and equal in number")
+    arrivals, rest = dict(zip(places, moved)), (axis for axis in range(input.ndim) if axis not in moved)
+    return permute(
+        input, [arrivals[place] if place in arrivals else next(rest) for place in range(input.ndim)]
     )
 
 
@@ -112,3 +194,43 @@ def expand_as(input: Tensor, other: Tensor) -> Tensor:
 def broadcast_to(input: Tensor, size: Sizes) -> Tensor:
     """Broadcast to a shape, without copying."""
     return expand(input, size)
+
+
+def broadcast_shapes(*shapes: Sizes) -> Shape:
+    """The shape that tensors of these shapes broadcast to."""
+    listed = [sizes_of((shape,)) for shape in shapes]
+    if any(size < 0 for shape in listed for size in shape):
+        raise ShapeError(f"a shape cannot have a negative size, got {listed}")
+    return sizes.broadcast_shapes(*listed)
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors, all of their common shape."""
+    shape = sizes.broadcast_shapes(*(x.shape for x in tensors))
+    return tuple(apply(primitives.expand, x, shape=shape) for x in tensors)
+
+
+def _at_least(rank: int, arguments: tuple[Any, ...]) -> Any:
+    def raised(x: Tensor) -> Tensor:
+        while x.ndim < rank:
+            x = unsqueeze(x, 0 if x.ndim < 2 else -1)
+        return x
+
+    if len(arguments) == 1 and isinstance(arguments[0], Tensor):
+        return raised(arguments[0])
+    return tuple(map(raised, tensors_of(arguments)))
+
+
+def atleast_1d(*tensors: Any) -> Any:
+    """The tensor, or each of several, with at least one axis."""
+    return _at_least(1, tensors)
+
+
+def atleast_2d(*tensors: Any) -> Any:
+    """The tensor, or each of several, with at least two axes. A vector becomes a row."""
+    return _at_least(2, tensors)
+
+
+def atleast_3d(*tensors: Any) -> Any:
+    """The tensor, or each of several, with at least three axes. A matrix gains a last axis."""
+    return _at_least(3, tensors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,9 +12,13 @@ from rushlight.core import sizes
 from rushlight.core.errors import IndexRangeError, ShapeError, index_out_of_range
 from rushlight.core.sizes import Size
 from rushlight.eager.dispatch import apply, read_sizes
-from rushlight.eager.functions.arguments import PerAxis, Sizes, axes_of, sizes_of
+from rushlight.eager.functions.arguments import PerAxis, Sizes, axes_of, axis_of, sizes_of
 from rushlight.eager.functions.factories import clone
+from rushlight.eager.functions.keywords import with_axis
+from rushlight.eager.functions.shapes import atleast_1d, movedim, reshape
 from rushlight.eager.tensor import Tensor
+
+__all__ = ["chunk", "flip", "narrow", "select", "split", "tensor_split", "unbind"]
 
 # No axis is this long, so a bound beyond it needs no clamping.
 _ENDLESS = 2**62
@@ -77,6 +82,7 @@ def slice_axis(x: Tensor, axis: int, start: Size | None, stop: Size | None, step
     return take_spans(x, {axis: span_of(x.shape[axis], start, stop, step)})
 
 
+@with_axis
 def narrow(input: Tensor, dim: int, start: Size, length: Size) -> Tensor:
     """A view of `length` elements along an axis, from `start`."""
     axis, (start, length) = sizes.normalise_axis(dim, input.ndim), sizes_of((start, length))
@@ -87,6 +93,7 @@ def narrow(input: Tensor, dim: int, start: Size, length: Size) -> Tensor:
     return take_spans(input, {axis: Span(first, length)})
 
 
+@with_axis
 def select(input: Tensor, dim: int, index: Size) -> Tensor:
     """A view of one position along an axis, without that axis."""
     shape, axis = input.shape, sizes.normalise_axis(dim, input.ndim)
@@ -94,6 +101,7 @@ def select(input: Tensor, dim: int, index: Size) -> Tensor:
     return apply(primitives.reshape, part, shape=(*shape[:axis], *shape[axis + 1 :]))
 
 
+@with_axis
 def split(tensor: Tensor, split_size_or_sections: Sizes, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of consecutive parts: of the listed sizes, or of one size with a shorter last part."""
     axis = sizes.normalise_axis(dim, tensor.ndim)
@@ -117,6 +125,7 @@ def split(tensor: Tensor, split_size_or_sections: Sizes, dim: int = 0) -> tuple[
     return tuple(parts)
 
 
+@with_axis
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """Split into at most `chunks` views of equal size, of which the last may be shorter."""
     if chunks < 1:
@@ -127,6 +136,39 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, [each] * chunks if even else each, dim)
 
 
+@with_axis
+def tensor_split(input: Tensor, indices_or_sections: Sizes | Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of so many nearly equal parts, or of the parts between these indices."""
+    size, cuts = input.size(dim), indices_or_sections
+    if isinstance(cuts, Tensor):
+        if not cuts.dtype.is_integer or cuts.ndim > 1:
+            raise ShapeError(f"tensor_split needs an integer or a vector of them, got shape {cuts.shape}")
+        cuts = read_sizes(cuts) if cuts.ndim else int(cuts)
+    if isinstance(cuts, Sequence):
+        return tuple(slice_axis(input, dim, *bounds) for bounds in itertools.pairwise([None, *cuts, None]))
+    if cuts < 1:
+        raise ShapeError(f"tensor_split needs at least one section, got {cuts}")
+    edges = [part * (size // cuts) + sizes.minimum(part, size % cuts) for part in range(cuts + 1)]
+    axis = sizes.normalise_axis(dim, input.ndim)
+    return tuple(
+        take_spans(input, {axis: Span(start, stop - start)}) for start, stop in itertools.pairwise(edges)
+    )
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of the windows of `size` elements, `step` apart along an axis, with their elements last."""
+    axis, rows = axis_of(dimension, input.ndim), movedim(atleast_1d(input), dimension, -1)
+    windows = apply(
+        primitives.windows,
+        rows,
+        window=(operator.index(size),),
+        strides=(operator.index(step),),
+        dilations=(1,),
+    )
+    return movedim(windows, -2, axis) if input.ndim else reshape(windows, size)
+
+
+@with_axis
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of every position along an axis, each without that axis."""
     return tuple(select(input, dim, index) for index in range(input.size(dim)))

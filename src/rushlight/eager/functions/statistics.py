@@ -1,0 +1,193 @@
+"""Spread, order statistics, and reductions that skip NaN."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from rushlight.core import dtypes, sizes
+from rushlight.core.dtypes import DType
+from rushlight.core.errors import DTypeError, IndexRangeError, ShapeError
+from rushlight.eager.dispatch import known_values
+from rushlight.eager.functions.arguments import Axes, axes_of, axis_of
+from rushlight.eager.functions.arithmetic import ceil, floor, round
+from rushlight.eager.functions.blending import lerp
+from rushlight.eager.functions.comparison import isnan, maximum, where
+from rushlight.eager.functions.complex_numbers import view_as_real
+from rushlight.eager.functions.factories import full
+from rushlight.eager.functions.indexing import gather, take_along
+from rushlight.eager.functions.keywords import with_axis, with_out
+from rushlight.eager.functions.norms import flat_at_zero
+from rushlight.eager.functions.reductions import any, argmax, mean, picked, sum
+from rushlight.eager.functions.shapes import flatten, movedim, reshape
+from rushlight.eager.functions.sorting import argsort, sort
+from rushlight.eager.promotion import cast, require_floating, widen
+from rushlight.eager.tensor import Tensor
+
+__all__ = ["median", "nanmean", "nanmedian", "nansum", "quantile", "std", "std_mean", "var", "var_mean"]
+
+
+def _moments(
+    x: Tensor, dim: Axes, unbiased: bool | None, keepdim: bool, correction: float | None, *, root: bool
+) -> tuple[Tensor, Tensor]:
+    """The variance or its root, and the mean."""
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    if correction is None:
+        correction = int(unbiased is None or unbiased)
+    elif unbiased is not None:
+        raise TypeError("give either unbiased or correction, not both")
+    axes = axes_of(dim, x.ndim)
+    centre = mean(widen(x), axes, True)
+    deviations = widen(x) - centre
+    squares = sum(view_as_real(deviations) ** 2, -1) if x.dtype.is_complex else deviations * deviations
+    freedom = maximum(cast(sizes.product(x.shape[axis] for axis in axes), squares.dtype) - correction, 0)
+    spread = sum(squares, axes, keepdim) / freedom
+    if root:
+        spread = flat_at_zero(spread, 0.5)
+    return spread if x.dtype.is_complex else cast(spread, x.dtype), cast(
+        reshape(centre, spread.shape), x.dtype
+    )
+
+
+@with_out
+def var(
+    input: Tensor,
+    dim: Axes = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The variance: the sum of squared deviations over the count less `correction`, by default 1."""
+    return _moments(input, dim, unbiased, keepdim, correction, root=False)[0]
+
+
+@with_out
+def std(
+    input: Tensor,
+    dim: Axes = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Tensor:
+    """The standard deviation, which is the square root of `var`."""
+    return _moments(input, dim, unbiased, keepdim, correction, root=True)[0]
+
+
+@with_axis
+def var_mean(
+    input: Tensor,
+    dim: Axes = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`var` and `mean` together."""
+    return _moments(input, dim, unbiased, keepdim, correction, root=False)
+
+
+@with_axis
+def std_mean(
+    input: Tensor,
+    dim: Axes = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`std` and `mean` together."""
+    return _moments(input, dim, unbiased, keepdim, correction, root=True)
+
+
+@with_out
+def nansum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """`sum`, with NaN counted as 0."""
+    return sum(where(isnan(input), cast(0, input.dtype), input), dim, keepdim, dtype=dtype)
+
+
+@with_out
+def nanmean(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
+    """The mean of the elements that are not NaN."""
+    x = cast(input, dtype or input.dtype)
+    require_floating("nanmean", x)
+    return cast(nansum(widen(x), dim, keepdim) / sum(~isnan(x), dim, keepdim), x.dtype)
+
+
+def _median(x: Tensor, dim: int | None, keepdim: bool, *, skip_nan: bool) -> Any:
+    if dim is None:
+        if x.numel() == 0 and x.dtype.is_floating_point:
+            return full((), math.nan, dtype=x.dtype, device=x.device)
+        value = _median(flatten(x.detach()), 0, False, skip_nan=skip_nan).values
+        if not x.requires_grad:
+            return value
+        # The value is unchanged, and the elements that equal it share its gradient evenly.
+        ties = (x == value) | (isnan(x) & isnan(value))
+        return where(ties, x, -math.inf).amax()
+    axis = axis_of(dim, x.ndim)
+    if x.ndim and x.shape[axis] == 0:
+        raise IndexRangeError(f"axis {axis} of shape {x.shape} has no median")
+    missing = isnan(x)
+    middle = maximum(sum(~missing, axis, True) - 1, 0) >> 1
+    indices = gather(argsort(x, axis), axis, middle)
+    if not skip_nan:
+        indices = where(any(missing, axis, True), argmax(x, axis, True), indices)
+    return picked(x, axis, indices, keepdim)
+
+
+@with_out
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element, or the lesser of the two; with an axis, `(values, indices)`. NaN wins."""
+    return _median(input, dim, keepdim, skip_nan=False)
+
+
+@with_out
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """`median` of the elements that are not NaN."""
+    return _median(input, dim, keepdim, skip_nan=True)
+
+
+_NEIGHBOURS = {
+    "linear": (floor, ceil),
+    "midpoint": (floor, ceil),
+    "lower": (floor, floor),
+    "higher": (ceil, ceil),
+    "nearest": (round, round),
+}
+
+
+@with_out
+def quantile(
+    input: Tensor,
+    q: float | Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Tensor:
+    """The value below which a share `q` of the elements lie. A vector `q` gives a new first axis."""
+    if input.dtype not in (dtypes.float32, dtypes.float64):
+        raise DTypeError(f"quantile needs float32 or float64, got {input.dtype.name}")
+    if interpolation not in _NEIGHBOURS:
+        raise RuntimeError(f"interpolation must be one of {', '.join(_NEIGHBOURS)}, got {interpolation!r}")
+    shares = cast(q, input.dtype)
+    if shares.ndim > 1 or input.numel() == 0:
+        raise ShapeError(
+            f"quantile needs elements and at most a vector q, got {input.shape} and {shares.shape}"
+        )
+    known = known_values(shares)
+    if known is not None and not ((known >= 0) & (known <= 1)).all():
+        raise RuntimeError(f"q must lie in [0, 1], got {known}")
+    rows = sort(flatten(input) if dim is None or not input.ndim else movedim(input, dim, 0), 0).values
+    ranks = shares * (rows.shape[0] - 1)
+    below, above = (take_along(rows, cast(to(ranks), dtypes.int64), 0) for to in _NEIGHBOURS[interpolation])
+    weight = reshape(ranks - floor(ranks), (*shares.shape, *[1] * (rows.ndim - 1)))
+    result = below
+    if interpolation in ("linear", "midpoint"):
+        result = lerp(below, above, weight if interpolation == "linear" else 0.5)
+    result = where(isnan(rows[-1]), rows[-1], result)
+    axes = axes_of(dim, input.ndim)
+    kept = [1 if axis in axes else size for axis, size in enumerate(input.shape)]
+    return reshape(result, (*shares.shape, *kept)) if keepdim else result
