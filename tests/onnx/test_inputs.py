@@ -26,7 +26,7 @@ def session():
 @pytest.fixture(params=["module", "session"])
 def first_output(request):
     if request.param == "module":
-        return lambda **inputs: rl.onnx.load(MODEL)(**inputs)[0].numpy()
+        return lambda **inputs: rl.onnx.load(MODEL)(**inputs)[0].detach().numpy()
     return lambda **inputs: request.getfixturevalue("session").run(None, inputs)[0]
 
 
@@ -84,7 +84,7 @@ def test_inputs_may_disagree_where_the_nodes_allow(first_output):
 
 def test_inputs_by_position():
     module = rl.onnx.load(MODEL)
-    np.testing.assert_array_equal(module(IDS, shift=SHIFT)[1].numpy(), TABLE[IDS])
+    np.testing.assert_array_equal(module(IDS, shift=SHIFT)[1].detach().numpy(), TABLE[IDS])
     with pytest.raises(rl.InputError, match='"ids" is given twice'):
         module(IDS, ids=IDS)
     with pytest.raises(rl.InputError, match="got 3 inputs by position"):

@@ -28,9 +28,9 @@ def test_every_kind_of_source_gives_writable_weights(kind, tmp_path):
         model.graph.initializer[0].CopyFrom(onnx.helper.make_tensor("w", 1, WEIGHT.shape, WEIGHT))
     path.write_bytes(model.SerializeToString())
     module = rl.onnx.load({"path": path, "text": str(path), "proto": model}.get(kind, path.read_bytes()))
-    np.testing.assert_array_equal(module(X).numpy(), X @ WEIGHT)
-    module.state_dict()["w"].numpy()[...] = 0
-    assert not module(X).numpy().any()
+    np.testing.assert_array_equal(module(X).detach().numpy(), X @ WEIGHT)
+    module.state_dict()["w"].detach().numpy()[...] = 0
+    assert not module(X).detach().numpy().any()
 
 
 def test_raw_and_typed_initializers_keep_their_own_data():
@@ -61,14 +61,14 @@ def test_weights_are_parameters_and_statistics_are_buffers():
     assert list(module.state_dict()) == ["bn.weight", "/bn/bias", "mean", "training"]
     result = module.to("reference")(X)
     assert result.device.type == "reference"
-    np.testing.assert_allclose(result.numpy(), [[0.5], [-0.5]], rtol=1e-4)
+    np.testing.assert_allclose(result.detach().numpy(), [[0.5], [-0.5]], rtol=1e-4)
 
 
 def test_an_output_cannot_be_used_to_change_a_constant():
     module = rl.onnx.load(
         parse("() => (int64[2] y, int64[1] k) { y = Constant<value = int64[2] {1, 2}>() }", k=[3])
     )
-    assert not any(result.numpy().flags.writeable for result in module())
+    assert not any(result.detach().numpy().flags.writeable for result in module())
 
 
 def test_sparse_initializers():
@@ -80,11 +80,11 @@ def test_sparse_initializers():
 
 def test_external_data_also_through_a_cache_of_links(tmp_path):
     model = save_with_external_data(tmp_path / "blobs")
-    np.testing.assert_array_equal(rl.onnx.load(model)(X).numpy(), X @ WEIGHT)
+    np.testing.assert_array_equal(rl.onnx.load(model)(X).detach().numpy(), X @ WEIGHT)
     (snapshot := tmp_path / "snapshot").mkdir()
     for name in ("model.onnx", "data"):
         (snapshot / name).symlink_to((model.parent / name).rename(model.parent / f"hash-of-{name}"))
-    np.testing.assert_array_equal(rl.onnx.load(snapshot / "model.onnx")(X).numpy(), X @ WEIGHT)
+    np.testing.assert_array_equal(rl.onnx.load(snapshot / "model.onnx")(X).detach().numpy(), X @ WEIGHT)
 
 
 @pytest.mark.parametrize(

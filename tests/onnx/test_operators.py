@@ -13,7 +13,7 @@ F = np.float32
 
 def run(body, x, opset=13, **constants):
     module = rl.onnx.load(parse(f"(float[] x) => (y) {{ {body} }}", opset, **constants))
-    return module(x).numpy()
+    return module(x).detach().numpy()
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_one_trace_at_size_one_agrees_with_onnxruntime_at_every_size(opset, body
     for sizes in [(1, 1, 1), (3, 4, 7), (2, 5, 2)]:
         x = images(*sizes)
         (expected,) = peer.run(None, {"x": x})
-        for result in (module(x).numpy(), *evaluate(traced, [x])):
+        for result in (module(x).detach().numpy(), *evaluate(traced, [x])):
             np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5, strict=True)
 
 

@@ -14,6 +14,8 @@ import numpy as np
 from rushlight.core import devices
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import AutogradError
+from rushlight.eager import views
+from rushlight.eager.mutation import base_of
 from rushlight.eager.tensor import Tensor, wrap
 
 #: What Rushlight itself keeps on a tensor, apart from the attributes that a copy inherits.
@@ -51,10 +53,20 @@ def _shallow_copy(self: Tensor) -> Tensor:
     return result
 
 
+def _copied_memory(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
+    """Within one deep copy, tensors that shared memory share one copy of it."""
+    base = base_of(tensor)
+    key = "memory", id(base._data)
+    if key not in memo:
+        memo[key] = base._data, base.detach().clone()
+    whole = memo[key][1]
+    return whole.detach() if base is tensor else views.replay(whole, views.steps_of(tensor, since=base))
+
+
 def _deep_copy(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if not self.is_leaf:
         raise AutogradError("only a leaf tensor can be deep-copied: use clone(), or detach() it first")
-    result = memo[id(self)] = _leaf(self.detach().clone(), type(self), self.requires_grad)
+    result = memo[id(self)] = _leaf(_copied_memory(self, memo), type(self), self.requires_grad)
     vars(result).update(copy.deepcopy(_attributes(self), memo))
     if self.grad is not None:
         result.grad = self.grad.detach().clone()

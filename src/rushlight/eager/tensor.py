@@ -9,15 +9,17 @@ from rushlight.core.devices import Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import AutogradError, ShapeError
 from rushlight.core.sizes import Shape, Size
+from rushlight.eager.shape import Size as _Size
 from rushlight.eager.state import state
 
 if TYPE_CHECKING:
     from rushlight.core.hooks import Hooks
     from rushlight.eager.autograd.methods import AutogradMethods
     from rushlight.eager.creation_methods import CreationMethods
+    from rushlight.eager.memory_methods import MemoryMethods
     from rushlight.eager.methods import TensorMethods
 
-    class _Methods(TensorMethods, AutogradMethods, CreationMethods): ...
+    class _Methods(TensorMethods, AutogradMethods, CreationMethods, MemoryMethods): ...
 
 else:
     # The functions that serve as methods need this class first; their modules attach them.
@@ -58,7 +60,7 @@ class Tensor(_Methods):
     _name: str | None = None
 
     _requires_grad = False
-    #: The node that made this tensor. A tensor saved for a backward pass holds here the leaf that it stands for.
+    #: The node that made this tensor. One that was saved for a backward pass may hold the leaf it stands for.
     _node: Any = None
     _grad: Tensor | None = None
     _hooks: Hooks | None = None
@@ -75,28 +77,39 @@ class Tensor(_Methods):
 
     @property
     def shape(self) -> Shape:
-        return self._data.shape
+        """The size of each axis."""
+        return _Size(self._data.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._data.shape)
 
     @property
     def device(self) -> Device:
+        """Where the tensor lives."""
         return self._device
 
     def dim(self) -> int:
-        return self.ndim
+        """The number of axes."""
+        return len(self._data.shape)
+
+    ndimension = dim
 
     def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[sizes.normalise_axis(dim, self.ndim)]
+        """The shape, or the size of one axis."""
+        shape = self._data.shape
+        return _Size(shape) if dim is None else shape[sizes.normalise_axis(dim, len(shape))]
 
     def numel(self) -> Size:
-        return sizes.product(self.shape)
+        """The number of elements."""
+        return sizes.product(self._data.shape)
 
-    def numpy(self) -> Array:
-        """The values as a NumPy array that shares this tensor's memory."""
-        if self.requires_grad and state.grad_enabled and state.trace is None:
+    nelement = numel
+
+    def numpy(self, *, force: bool = False) -> Array:
+        """The values as a NumPy array that shares this tensor's memory. `force` implies `detach()`."""
+        if state.trace is None and state.grad_enabled and not force and self.requires_grad:
             raise AutogradError("can't call numpy() on a tensor that requires grad: use detach().numpy()")
         return self._values()
 
@@ -113,9 +126,11 @@ class Tensor(_Methods):
         return self.numpy().__array__(dtype, copy=copy)
 
     def tolist(self) -> Any:
+        """The values as nested lists of Python's numbers."""
         return self._values().tolist()
 
     def item(self) -> Any:
+        """The only element, as a Python number."""
         if self.numel() != 1:
             raise ShapeError(f"a tensor of shape {self.shape} is not one number")
         return self._values().item()
@@ -129,6 +144,9 @@ class Tensor(_Methods):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __index__(self) -> int:
         if not self.dtype.is_integer or self.numel() != 1:
             raise TypeError(f"a tensor of {self.dtype.name} and shape {self.shape} is not one integer")
@@ -137,7 +155,7 @@ class Tensor(_Methods):
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("len() of a 0-d tensor")
-        return int(self.shape[0])
+        return int(self._data.shape[0])
 
     def __hash__(self) -> int:
         return id(self)

@@ -95,7 +95,17 @@ class Trace:
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         nodes = [self.node_of(output) for output in outputs]
         self._graph.guards = self.environment.guards
-        return self._graph.with_outputs(nodes).map_sizes(self.environment.resolve)
+        graph = self._graph.with_outputs(nodes).map_sizes(self.environment.resolve)
+        # An input keeps its symbols, which the call binds. But only an axis of a constant 1 broadcasts, so
+        # one that has been fixed at 1 is read through a reshape that says so.
+        fixed = {}
+        for node in graph.inputs:
+            shape = tuple(map(self.environment.resolve, node.shape))
+            if shape.count(1) > node.shape.count(1):
+                fixed[node] = Node(primitives.reshape, (node,), {"shape": shape}, shape, node.dtype)
+        if not fixed:
+            return graph
+        return graph.rewrite(lambda _, node: node.with_operands(fixed.get(x, x) for x in node.operands))
 
     def writes(self) -> list[tuple[Tensor, Tensor]]:
         """Each input's example and each captured tensor that was written, with its final value."""
