@@ -10,6 +10,7 @@ from typing import Any
 
 from rushlight.compiler.explanation import explain
 from rushlight.core import sizes
+from rushlight.core.dtypes import get_default_dtype
 from rushlight.core.errors import InputError, UnsupportedError
 from rushlight.eager import structures
 from rushlight.eager.state import state
@@ -83,7 +84,8 @@ class Compiled:
         types = tuple(
             [(tensor.dtype, tensor._data.ndim, tensor._device, tensor._requires_grad) for tensor in tensors]
         )
-        return (structure, types, state.grad_enabled, getattr(self._function, "training", None)), tensors
+        modes = state.grad_enabled, getattr(self._function, "training", None), get_default_dtype()
+        return (structure, types, *modes), tensors
 
     def _run(self, variants: list[Variant], tensors: list[Tensor]) -> tuple[Any] | None:
         arrays, pool = [tensor._data for tensor in tensors], threads.pool(self._threads)

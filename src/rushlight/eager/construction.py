@@ -13,6 +13,7 @@ from rushlight.core.dtypes import DType
 from rushlight.core.errors import ArgumentError, DTypeError
 from rushlight.eager.functions import conversion, exchange, factories
 from rushlight.eager.functions.options import Place, leaf
+from rushlight.eager.shape import Size
 from rushlight.eager.tensor import Tensor
 
 #: The order of the arguments by position, in each form.
@@ -53,7 +54,9 @@ def _by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Every argument that is given, by its name. None counts as not given, except as the value."""
     if unknown := kwargs.keys() - _KEYWORDS:
         raise TypeError(f"Tensor() got an unexpected keyword argument {min(unknown)!r}")
-    if args and all(map(_is_extent, args)):
+    if len(args) == 1 and isinstance(args[0], Size):
+        given: dict[str, Any] = {"dims": args[0]}
+    elif args and all(map(_is_extent, args)):
         given = {"dims": args}
     else:
         order = _FROM_DIMS if args and isinstance(args[0], DType) else _FROM_VALUE
@@ -146,8 +149,8 @@ def new(input: Tensor, *args: Any, device: Place = None) -> Tensor:
 
 def typed(args: tuple[Any, ...], dtype: DType, device: Place) -> Tensor:
     """What PyTorch's constructors for one dtype make of their arguments."""
-    if all(map(_is_extent, args)):
-        return factories.empty(args or (0,), dtype=dtype, device=device)
+    if all(map(_is_extent, args)) or (len(args) == 1 and isinstance(args[0], Size)):
+        return factories.empty(*args or (0,), dtype=dtype, device=device)
     if len(args) == 1 and isinstance(args[0], Tensor):
         if args[0].dtype is not dtype:
             raise DTypeError(f"expected a tensor of {dtype.name}, got one of {args[0].dtype.name}")

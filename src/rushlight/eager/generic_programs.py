@@ -9,7 +9,7 @@ from typing import Any
 
 from rushlight import primitives
 from rushlight.compiler.building import inverse
-from rushlight.core.dtypes import DType
+from rushlight.core.dtypes import DType, get_default_dtype
 from rushlight.core.errors import RushlightError
 from rushlight.eager.dispatch import apply
 from rushlight.eager.tensor import Tensor, wrap
@@ -45,13 +45,14 @@ def _layout(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...]) -> _
 
 
 class _Program:
-    """A function, with its attributes, on operands of these layouts."""
+    """A function, with its attributes, on operands of these layouts, traced under this default dtype."""
 
     def __init__(
         self,
         function: Callable[..., Any],
         attributes: tuple[tuple[str, Any], ...],
         layouts: tuple[_Layout | None, ...],
+        default: DType,
     ) -> None:
         self._function, self._attributes, self._layouts = function, dict(attributes), layouts
         self._given = [layout for layout in layouts if layout is not None]
@@ -93,17 +94,19 @@ _program = functools.lru_cache(_MOST_PROGRAMS)(_Program)
 
 @functools.lru_cache(_MOST_LAYOUTS)
 def _program_for(
-    function: Callable[..., Any], attributes: tuple[Any, ...], operands: tuple[Any, ...]
+    function: Callable[..., Any], attributes: tuple[Any, ...], operands: tuple[Any, ...], default: DType
 ) -> _Program:
     """One look-up from exact shapes and strides, so that a repeated call analyses nothing."""
-    return _program(function, attributes, tuple(operand and _layout(*operand) for operand in operands))
+    return _program(
+        function, attributes, tuple(operand and _layout(*operand) for operand in operands), default
+    )
 
 
 def call(
     function: Callable[..., Any], tensors: Sequence[Tensor | None], attributes: Mapping[str, Any]
 ) -> Any:
     operands = [None if x is None else (x.dtype, x._data.shape, x._data.strides) for x in tensors]
-    program = _program_for(function, tuple(attributes.items()), tuple(operands))
+    program = _program_for(function, tuple(attributes.items()), tuple(operands), get_default_dtype())
     try:
         result = program.run([tensor for tensor in tensors if tensor is not None])
     except AliasError:

@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.core import dtypes
-from rushlight.core.dtypes import DType
 from rushlight.eager.functions import (
     activations,
     aliases,
@@ -18,7 +16,7 @@ from rushlight.eager.functions import (
     comparison,
     complex_numbers,
     diagonals,
-    factories,
+    exchange,
     floats,
     indexing,
     joining,
@@ -43,7 +41,7 @@ from rushlight.eager.functions import (
 from rushlight.eager.functions.arguments import Sizes
 from rushlight.eager.functions.keywords import with_axis
 from rushlight.eager.in_place import InPlaceMethods
-from rushlight.eager.promotion import SCALAR_TYPES, TensorOrScalar, cast
+from rushlight.eager.promotion import SCALAR_TYPES, TensorOrScalar
 from rushlight.eager.tensor import Tensor
 
 _OPERAND_TYPES = (Tensor, *SCALAR_TYPES)
@@ -54,7 +52,7 @@ def _operator(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Te
         if isinstance(other, _OPERAND_TYPES):
             return function(self, other)
         if isinstance(other, np.ndarray):
-            return function(self, factories.from_numpy(other))
+            return function(self, exchange.from_numpy(other))
         return NotImplemented  # Python decides, so that `tensor == None` is False.
 
     return method
@@ -64,14 +62,6 @@ def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], T
     return _operator(lambda self, other: function(other, self))
 
 
-def _conversion(dtype: DType) -> Callable[[Any], Tensor]:
-    def convert(self: Tensor) -> Tensor:
-        return cast(self, dtype)
-
-    convert.__doc__ = f"Convert to {dtype.name}."
-    return convert
-
-
 class TensorMethods(InPlaceMethods):
     """Type checkers see this as the base of `Tensor`; at run time its entries are copied over."""
 
@@ -79,11 +69,6 @@ class TensorMethods(InPlaceMethods):
     relu = activations.relu
     sigmoid = activations.sigmoid
     softmax = probabilities.softmax
-
-    clone = factories.clone
-    contiguous = factories.contiguous
-    to = factories.to
-    type_as = factories.type_as
 
     absolute = aliases.absolute
     arccos = aliases.arccos
@@ -393,10 +378,6 @@ class TensorMethods(InPlaceMethods):
         """This tensor where the bool `condition` holds, and `other` elsewhere."""
         return comparison.where(condition, self, other)
 
-    def cpu(self: Any) -> Tensor:
-        """This tensor on the CPU."""
-        return factories.to(self, "cpu")
-
     @with_axis
     def split(self: Any, split_size: Sizes, dim: Any = 0) -> tuple[Tensor, ...]:
         """Views of consecutive parts: of the listed sizes, or of one size with a shorter last part."""
@@ -429,17 +410,6 @@ class TensorMethods(InPlaceMethods):
     def mT(self: Any) -> Tensor:
         """A view with the last two axes swapped."""
         return shapes.transpose(self, -2, -1)
-
-    bool = _conversion(dtypes.bool)
-    byte = _conversion(dtypes.uint8)
-    char = _conversion(dtypes.int8)
-    short = _conversion(dtypes.int16)
-    int = _conversion(dtypes.int32)
-    long = _conversion(dtypes.int64)
-    half = _conversion(dtypes.float16)
-    bfloat16 = _conversion(dtypes.bfloat16)
-    float = _conversion(dtypes.float32)
-    double = _conversion(dtypes.float64)
 
 
 def attach() -> None:

@@ -151,7 +151,7 @@ def _float_format(array: Array, options: _Options) -> tuple[Callable[[float], st
     values = [value for value in array.ravel().tolist() if value and math.isfinite(value)]
     whole = all(value.is_integer() for value in values)
     least, greatest = min(map(abs, values), default=1), max(map(abs, values), default=1)
-    scientific = options.sci_mode
+    scientific = options.sci_mode if values else False
     if scientific is None:
         scientific = greatest / least > 1000 or greatest > 1e8 or least < 1e-4
     notation = f".{options.precision}e" if scientific else "#.0f" if whole else f".{options.precision}f"

@@ -47,7 +47,10 @@ def _dtype_of_class(kind: type) -> DType:
 def scalar_dtype(value: Scalar) -> DType:
     """The dtype that a number has when nothing else decides."""
     kind: type = type(value)
-    return _dtype_of_class(kind)
+    dtype = _dtype_of_class(kind)
+    if dtype.is_floating_point:
+        return dtypes.get_default_dtype()
+    return dtypes.default_complex_dtype() if dtype.is_complex else dtype
 
 
 @functools.cache
@@ -55,6 +58,8 @@ def promote_types(type1: DType, type2: DType) -> DType:
     """The narrowest dtype that PyTorch computes in, given tensors of both."""
     if type1 is type2:
         return type1
+    for dtype in (type1, type2):
+        dtypes.refuse_storage("type promotion", dtype)
     low, high = sorted((type1, type2), key=lambda dtype: (_CATEGORIES[dtype.kind], dtype.bits))
     wide_unsigned = any(dtype.kind == "unsigned" and dtype.bits > 8 for dtype in (low, high))
     if high is dtypes.string or (wide_unsigned and not high.is_floating_point):
@@ -93,12 +98,13 @@ def result_type(*operands: TensorOrScalar) -> DType:
 
 def floating(dtype: DType) -> DType:
     """The dtype of a function, such as `exp`, that takes integers to fractions."""
-    return dtypes.float32 if _CATEGORIES[dtype.kind] < _CATEGORIES["float"] else dtype
+    is_whole = _CATEGORIES[dtype.kind] < _CATEGORIES["float"] and not dtype.storage_only
+    return dtypes.get_default_dtype() if is_whole else dtype
 
 
 def working_dtype(dtype: DType) -> DType:
     """The dtype for intermediate results, so that a narrow float is rounded only once."""
-    return dtypes.float32 if dtype.is_floating_point and dtype.bits < 32 else dtype
+    return dtypes.float32 if dtype.is_floating_point and dtype.bits == 16 else dtype
 
 
 def scalar_array(value: Any, dtype: DType) -> Array:

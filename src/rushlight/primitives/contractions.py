@@ -27,6 +27,7 @@ from rushlight.primitives.views import window_counts, windows
 
 def _number_dtype(name: str, *operands: Operand) -> DType:
     dtype = common_dtype(name, *operands)
+    dtypes.refuse_storage(name, dtype)
     if dtype.kind in ("bool", "string"):
         raise DTypeError(f"{name} is not defined for {dtype.name}")
     return dtype
@@ -149,6 +150,8 @@ def _weight_gradient(
     x = padded(x, (0, 0, *before), (0, 0, *after))
     x = reshaped(x, batch, groups, channels, *x.shape[2:])
     patches = windows(x, window=window, strides=strides, dilations=dilations)
+    # Under tracing, this tells the compiler that the two have the same sizes, axis by axis.
+    broadcast_shapes((grad.shape[0], *places), (batch, *patches.shape[3 : 3 + rank]))
     patches = permuted(patches, 1, *window_axes, 2, 0, *place_axes)
     grad = permuted(reshaped(grad, batch, groups, filters, *places), 1, 0, *place_axes, 2)
     sums = matmul(

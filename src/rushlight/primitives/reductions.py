@@ -27,6 +27,7 @@ def _reduction(
     name: str, combine: np.ufunc, gradient: Callable[..., Value], reads: Reads, *, arithmetic: bool
 ) -> Primitive:
     def infer(x: Operand, *, axes: tuple[int, ...]) -> TensorType:
+        dtypes.refuse_storage(name, x.dtype)
         if x.dtype.kind in ("string", "bool" if arithmetic else "complex"):
             raise DTypeError(f"{name} is not defined for {x.dtype.name}")
         return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype
@@ -111,11 +112,16 @@ def _scan_gradient(grad: Value, result: Value, x: Value, *, axis: int, combine: 
     return scatter(filled(grad, x.shape), grad, *indices, axis=0, wrap=False, combine="add")
 
 
+def _infer_scan(x: Operand, *, axis: int, combine: str) -> TensorType:
+    dtypes.refuse_storage("a running total", x.dtype)
+    return tuple(x.shape), x.dtype
+
+
 #: The running total along `axis`, each element included.
 scan = Primitive(
     "scan",
     Family.OTHER,
-    lambda x, *, axis, combine: (x.shape, x.dtype),
+    _infer_scan,
     _scan,
     _scan_gradient,
     Reads.OPERANDS_AND_RESULT,

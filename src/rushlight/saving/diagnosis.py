@@ -26,7 +26,7 @@ _KINDS = {
 
 def foreign_file(opening: bytes) -> CheckpointError:
     """The error for a file whose first nine bytes, or all that it has, do not begin a safetensors file."""
-    if len(opening) < 9 and not opening.startswith(b"\x80"):
+    if len(opening) < 9:
         size = f"has only {len(opening)} bytes" if opening else "is empty"
         return CheckpointError(f"the file {size}, so it is truncated. Download or save it again.")
     for beginnings, kind in _KINDS.items():

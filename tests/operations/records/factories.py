@@ -188,7 +188,7 @@ RECORDS = [
         call(x(3), x(1, dtype="int64")),
         call(x(3), dtype=dtype("bool"), non_blocking=True),
         call(x(3), copy=True),
-        bad(TypeError, x(3), 1.5),
+        bad(TypeError, x(3), [1]),
         dtypes=ALL,
     ),
     Record("Tensor.type", converted, call(x(3), dtype("int64")), call(x(3), dtype("float64")), dtypes=ALL),
@@ -215,7 +215,7 @@ RECORDS = [
         }.items()
     ),
     *(
-        Record(f"Tensor.{method}", lambda a: a, call(values([0, 1.5])), host=True)
+        Record(f"Tensor.{method}", lambda a: a, call(values([0, 1.5])), host=True, differentiable=False)
         for method in ("cfloat", "cdouble")
     ),
 ]

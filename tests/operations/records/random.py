@@ -101,7 +101,7 @@ RECORDS = [
     drawn("Tensor.exponential_", within(0, 100), call(x(2, 3), 2), bad(RuntimeError, x(2), 0)),
     drawn(
         "Tensor.random_",
-        within(0, 2**63),
+        within(0, 2.0**63),
         call(x(2, 3)),
         call(x(3), 2),
         call(x(3), 1, 2),

@@ -11,25 +11,22 @@ from rushlight.eager.functions.activations import (
     silu,
     softplus,
 )
+from rushlight.eager.functions.conversion import clone, contiguous, to, type_as
 from rushlight.eager.functions.convolutions import conv1d, conv2d, conv3d, convolve
 from rushlight.eager.functions.dense import embedding, linear
 from rushlight.eager.functions.everyday import *  # noqa: F403
+from rushlight.eager.functions.exchange import from_numpy
 from rushlight.eager.functions.factories import (
     arange,
     as_tensor,
-    clone,
-    contiguous,
     empty,
     empty_like,
-    from_numpy,
     full,
     full_like,
     ones,
     ones_like,
     tensor,
     tensor_of_sizes,
-    to,
-    type_as,
     zeros,
     zeros_like,
 )

@@ -7,7 +7,7 @@ from rushlight.core import dtypes
 from rushlight.core.errors import DTypeError
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.comparison import where
-from rushlight.eager.functions.factories import clone
+from rushlight.eager.functions.conversion import clone
 from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.promotion import (
     Scalar,

@@ -16,13 +16,10 @@ from rushlight.core.errors import ArgumentError, DTypeError, ShapeError
 from rushlight.core.sizes import Shape, Size, SymbolicSize
 from rushlight.eager.dispatch import apply, create, read_sizes
 from rushlight.eager.functions.arguments import Sizes, sizes_of
-from rushlight.eager.functions.conversion import clone as clone
-from rushlight.eager.functions.conversion import contiguous as contiguous
-from rushlight.eager.functions.conversion import to as to
-from rushlight.eager.functions.conversion import type_as as type_as
-from rushlight.eager.functions.exchange import from_numpy as from_numpy
+from rushlight.eager.functions.conversion import clone, to
+from rushlight.eager.functions.exchange import from_numpy
 from rushlight.eager.functions.layouts import MemoryFormat, contiguous_format, preserve_format
-from rushlight.eager.functions.options import Place, dtype_or, inherited, leaf, leaf_like
+from rushlight.eager.functions.options import Place, dtype_or, filling_out, inherited, leaf, leaf_like
 from rushlight.eager.promotion import Scalar, cast, check_fits, promote_types, scalar_array, scalar_dtype
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, literal, wrap
@@ -145,6 +142,7 @@ def _checked(shape: Shape) -> Shape:
     return shape
 
 
+@filling_out
 def full(
     size: Sizes,
     fill_value: Scalar | Tensor,
@@ -170,6 +168,7 @@ def full(
     return leaf(clone(apply(primitives.expand, value, shape=shape)), requires_grad)
 
 
+@filling_out
 def zeros(
     *sizes: Sizes,
     size: Sizes | None = None,
@@ -187,6 +186,7 @@ def zeros(
     return leaf(wrap(array, devices.resolve(device), dtype), requires_grad)
 
 
+@filling_out
 def ones(
     *sizes: Sizes,
     size: Sizes | None = None,
@@ -199,6 +199,7 @@ def ones(
     return full(sizes_of(sizes, size), 1, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
+@filling_out
 def empty(
     *sizes: Sizes,
     size: Sizes | None = None,
@@ -299,6 +300,7 @@ def _number(value: Any) -> Any:
     return read_sizes(value)[0] if value.dtype.is_integer and not value.ndim else value.item()
 
 
+@filling_out
 def arange(
     start: Any = 0,
     end: Any = None,
@@ -332,6 +334,7 @@ def arange(
     return leaf(cast(values, dtype_or(dtype, default)), requires_grad)
 
 
+@filling_out
 def linspace(
     start: Scalar | Tensor,
     end: Scalar | Tensor,
@@ -346,6 +349,7 @@ def linspace(
     return leaf(cast(values, dtype), requires_grad)
 
 
+@filling_out
 def logspace(
     start: Scalar | Tensor,
     end: Scalar | Tensor,
@@ -380,6 +384,7 @@ def _spaced(start: Any, end: Any, steps: Size, dtype: DType | None, device: Plac
     return apply(primitives.where, index < sizes.maximum(steps // 2, 1), rising, falling), dtype
 
 
+@filling_out
 def eye(
     n: Size,
     m: Size | None = None,

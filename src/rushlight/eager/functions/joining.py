@@ -10,7 +10,7 @@ from rushlight.core import sizes
 from rushlight.core.errors import ShapeError
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.arguments import Sizes, sizes_of
-from rushlight.eager.functions.factories import clone
+from rushlight.eager.functions.conversion import clone
 from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.functions.shapes import atleast_1d, atleast_2d, atleast_3d, expand, reshape, unsqueeze
 from rushlight.eager.promotion import cast, promote_types

@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias, TypedDict
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 
 from rushlight.core import devices
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
+from rushlight.core.errors import DTypeError
+from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.functions.layouts import MemoryFormat, axis_order, in_order
 from rushlight.eager.tensor import Tensor
 
 Place: TypeAlias = "str | Device | None"
+_Factory = TypeVar("_Factory", bound=Callable[..., Tensor])
 
 
 class _Inherited(TypedDict):
     dtype: DType
     device: Device
+
+
+def filling_out(factory: _Factory) -> _Factory:
+    """Also accept `out=`: a tensor to fill, which gives the dtype and the device."""
+    delivering = with_out(factory)
+
+    @functools.wraps(factory)
+    def extended(*arguments: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
+        if out is None:
+            return factory(*arguments, **keywords)
+        options = inherited(out, keywords.get("dtype"), keywords.get("device"))
+        if options["dtype"] is not out.dtype:
+            raise DTypeError(f"dtype is {options['dtype'].name}, but out has the dtype {out.dtype.name}")
+        return delivering(*arguments, **{**keywords, **options}, out=out)
+
+    return cast(_Factory, extended)
 
 
 def dtype_or(dtype: DType | None, default: DType) -> DType:

@@ -12,7 +12,8 @@ from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.arguments import sizes_of
 from rushlight.eager.functions.arithmetic import abs, fmod
 from rushlight.eager.functions.comparison import clamp
-from rushlight.eager.functions.factories import clone, positions
+from rushlight.eager.functions.conversion import clone
+from rushlight.eager.functions.factories import positions
 from rushlight.eager.functions.slicing import Span, take_spans
 from rushlight.eager.promotion import Scalar, TensorOrScalar, cast, cast_stored
 from rushlight.eager.tensor import Tensor

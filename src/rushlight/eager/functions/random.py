@@ -15,8 +15,9 @@ from rushlight.core.errors import ArgumentError, DTypeError
 from rushlight.core.sizes import Shape, Size
 from rushlight.eager.dispatch import apply, known_values
 from rushlight.eager.functions.arguments import Sizes, sizes_of
+from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.functions.layouts import MemoryFormat, preserve_format
-from rushlight.eager.functions.options import Place, dtype_or, inherited, leaf, leaf_like
+from rushlight.eager.functions.options import Place, dtype_or, filling_out, inherited, leaf, leaf_like
 from rushlight.eager.mutation import write
 from rushlight.eager.promotion import cast, cast_stored, check_fits, result_type, working_dtype
 from rushlight.eager.randomness import distributions
@@ -25,6 +26,7 @@ from rushlight.eager.randomness.generator import Generator
 from rushlight.eager.tensor import Tensor
 
 
+@filling_out
 def rand(
     *sizes: Sizes,
     size: Sizes | None = None,
@@ -39,6 +41,7 @@ def rand(
     return leaf(_floats("rand", distributions.unit, shape, (), dtype, target, generator), requires_grad)
 
 
+@filling_out
 def randn(
     *sizes: Sizes,
     size: Sizes | None = None,
@@ -54,6 +57,7 @@ def randn(
     return leaf(result * math.sqrt(0.5) if dtype.is_complex else result, requires_grad)
 
 
+@filling_out
 def randint(
     low: Any = None,
     high: Any = None,
@@ -118,6 +122,7 @@ def randint_like(
     return leaf_like(input, result, requires_grad, memory_format)
 
 
+@filling_out
 def randperm(
     n: Size,
     *,
@@ -134,11 +139,13 @@ def randperm(
     return leaf(cast(apply(primitives.argsort, keys, axis=0, descending=False), dtype), requires_grad)
 
 
+@with_out
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
     """1 with the probability that each element gives, and otherwise 0. With `p`, only the shape counts."""
     return _trials(input, input if p is None else p, generator)
 
 
+@with_out
 def normal(
     mean: Tensor | float,
     std: Tensor | float = 1.0,
@@ -292,6 +299,9 @@ def _integers(
     if sizes.provably_equal(high - low, 2**64):
         return draw(distributions.bits, shape, dtype=dtype, device=device, generator=generator)
     first, span = cast(low, dtypes.int64), cast(high - low, dtypes.uint64)
+    if high - low > 2**32:
+        pairs = draw(distributions.bits, (*shape, 2), dtype=dtypes.uint64, device=device, generator=generator)
+        return cast(distributions.wide_integers(pairs[..., 0], pairs[..., 1], first, span), dtype)
     return draw(distributions.integers, shape, first, span, dtype=dtype, device=device, generator=generator)
 
 

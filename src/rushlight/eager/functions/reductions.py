@@ -12,7 +12,8 @@ from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.arguments import Axes, axes_of, axis_of
 from rushlight.eager.functions.arithmetic import exp, log
 from rushlight.eager.functions.comparison import isinf, isnan, maximum, minimum, where
-from rushlight.eager.functions.factories import clone, positions
+from rushlight.eager.functions.conversion import clone
+from rushlight.eager.functions.factories import positions
 from rushlight.eager.functions.indexing import gather
 from rushlight.eager.functions.keywords import with_axis, with_out
 from rushlight.eager.functions.shapes import flatten, reshape
@@ -68,6 +69,7 @@ def reduce_axes(primitive: Primitive, x: Tensor, dim: Axes, keepdim: bool) -> Te
 
 def accumulated(x: Tensor, dtype: DType | None) -> Tensor:
     """Integers and bool add up in int64, unless told otherwise."""
+    dtypes.refuse_storage("a total", dtype or x.dtype)
     return cast(x, dtype or (dtypes.int64 if x.dtype.is_integer or x.dtype is dtypes.bool else x.dtype))
 
 

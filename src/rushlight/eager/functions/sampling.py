@@ -12,12 +12,14 @@ from rushlight.eager.dispatch import apply, known_values
 from rushlight.eager.functions import random
 from rushlight.eager.functions.conversion import clone
 from rushlight.eager.functions.factories import empty_like, zeros_like
+from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.functions.layouts import contiguous_format
 from rushlight.eager.promotion import cast, require_floating
 from rushlight.eager.randomness.generator import Generator
 from rushlight.eager.tensor import Tensor
 
 
+@with_out
 def multinomial(
     input: Tensor, num_samples: Size, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:

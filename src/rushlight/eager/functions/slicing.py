@@ -13,7 +13,7 @@ from rushlight.core.errors import IndexRangeError, ShapeError, index_out_of_rang
 from rushlight.core.sizes import Size
 from rushlight.eager.dispatch import apply, read_sizes
 from rushlight.eager.functions.arguments import PerAxis, Sizes, axes_of, axis_of, sizes_of
-from rushlight.eager.functions.factories import clone
+from rushlight.eager.functions.conversion import clone
 from rushlight.eager.functions.keywords import with_axis
 from rushlight.eager.functions.shapes import atleast_1d, movedim, reshape
 from rushlight.eager.tensor import Tensor

@@ -18,9 +18,24 @@ def bits(first: Tensor, second: Tensor, *, dtype: DType) -> Tensor:
 
 
 def integers(first: Tensor, second: Tensor, low: Tensor, span: Tensor, *, dtype: DType) -> Tensor:
-    """`span` integers from `low` on. No value is likelier than another by more than 1 in 2^64."""
+    """`span` integers from `low` on. Their odds differ by under `span / 2^64` of themselves."""
     offsets = apply(primitives.remainder, bits(first, second, dtype=dtypes.uint64), span)
     return cast(cast(offsets, dtypes.int64) + low, dtype)
+
+
+def wide_integers(upper: Tensor, lower: Tensor, low: Tensor, span: Tensor) -> Tensor:
+    """`integers` from two uint64, for a span that would show in the odds: their fraction times the span."""
+    middle = upper * span
+    carry = cast(middle + _high_product(lower, span) < middle, dtypes.uint64)
+    return cast(_high_product(upper, span) + carry, dtypes.int64) + low
+
+
+def _high_product(left: Tensor, right: Tensor) -> Tensor:
+    """The upper half of the 128-bit product."""
+    (left_high, left_low), (right_high, right_low) = ((x >> 32, x & 0xFFFFFFFF) for x in (left, right))
+    across = left_high * right_low + (left_low * right_low >> 32)
+    back = left_low * right_high + (across & 0xFFFFFFFF)
+    return left_high * right_high + (across >> 32) + (back >> 32)
 
 
 def unit(first: Tensor, second: Tensor, *, dtype: DType) -> Tensor:
