@@ -14,6 +14,7 @@ from rushlight.compiler.passes.fold_scales import fold_scales
 from rushlight.compiler.passes.merge_siblings import merge_siblings
 from rushlight.compiler.passes.pack import pack
 from rushlight.compiler.passes.simplify import share, simplify
+from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.widen import widen
 from rushlight.compiler.stages import Section, split_stages, with_own_outputs
 from rushlight.core.errors import UnsupportedError
@@ -30,7 +31,7 @@ def compile_graph(graph: Graph, target: Target, *, strict: bool = False) -> Prog
     dump = Dump()
     dump("traced.txt", graph.__str__)
     current_observer().step("Simplifying")
-    for step in (simplify, widen, fold_scales, merge_siblings, with_own_outputs):
+    for step in (simplify, widen, transpose_products, fold_scales, merge_siblings, with_own_outputs):
         graph = step(graph)
         dump(f"{step.__name__}.txt", graph.__str__)
     steps = split_stages(graph)
@@ -60,13 +61,16 @@ def _refuse_host_work(nodes: Sequence[Node]) -> None:
 class _Assembler:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._input_shapes = [node.attributes.get("declared", node).shape for node in graph.inputs]
         self._registers = {node: number for number, node in enumerate((*graph.inputs, *graph.weights))}
         #: Those made in the preparation are numbered apart: a node may be both there and in a stage.
         self._static = {node: self._registers[node] for node in graph.weights}
         self._count = len(self._registers)
         self._prepared: dict[Node, None] = {}
         self._stages: list[NativeStage | HostStage] = []
-        self._bound = {symbol for node in graph.inputs for symbol in node.symbols}
+        self._bound = {
+            symbol for shape in self._input_shapes for size in shape for symbol in symbols_of(size)
+        }
         self._unchecked = list(graph.guards)
         self._entry_guards = self._checkable_guards()
 
@@ -125,7 +129,7 @@ class _Assembler:
         prepared = {self._static[node]: (node.shape, node.dtype) for node in self._prepared}
         outputs = tuple(self._registers[node] for node in graph.outputs)
         return Program(
-            tuple((node.shape, node.dtype) for node in graph.inputs),
+            tuple(zip(self._input_shapes, (node.dtype for node in graph.inputs))),
             self._entry_guards,
             self._count,
             _with_frees(preparation, kept=prepared),

@@ -108,13 +108,22 @@ class Graph:
         return Graph(self.inputs, self.weights, kept[::-1], outputs, self.guards)
 
     def map_sizes(self, function: Callable[[Index], Index]) -> Graph:
-        """Apply `function` to every symbolic size of every node but the inputs."""
+        """Apply `function` to every symbolic size.
 
-        def rule(_: Node, node: Node) -> Node:
+        An input remembers its first form as the attribute "declared": that is what binds the symbols.
+        """
+        mapped: dict[Node, Node] = {}
+        given = set(self.inputs)
+        for node in (*self.inputs, *self.nodes):
             attributes, shape = map_sizes((node.attributes, node.shape), function)
-            return Node(node.primitive, node.operands, attributes, shape, node.dtype, node.origin)
-
-        return self.rewrite(rule)
+            if node in given:
+                attributes = {"declared": node, **attributes}
+            operands = tuple(mapped.get(operand, operand) for operand in node.operands)
+            mapped[node] = Node(node.primitive, operands, attributes, shape, node.dtype, node.origin)
+        inputs, nodes, outputs = (
+            [mapped.get(node, node) for node in part] for part in (self.inputs, self.nodes, self.outputs)
+        )
+        return Graph(inputs, self.weights, nodes, outputs, self.guards)
 
     def __str__(self) -> str:
         everything = (*self.inputs, *self.weights, *self.nodes)

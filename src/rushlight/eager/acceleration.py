@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 from rushlight.core.devices import CPU
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
+from rushlight.primitives import Primitive
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -22,6 +23,12 @@ _Result = TypeVar("_Result")
 LARGE = 1 << 13
 #: And this many if NumPy takes one pass.
 LARGE_FOR_ONE_PASS = 1 << 17
+#: And this many if it takes dozens of calls.
+LARGE_FOR_MANY_STEPS = 1 << 9
+
+
+def large_for(primitive: Primitive) -> int:
+    return LARGE if primitive.is_costly else LARGE_FOR_ONE_PASS
 
 
 def run(

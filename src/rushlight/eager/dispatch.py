@@ -62,7 +62,7 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
                 views.attach(result, operands[0], primitive, attributes)
         elif elements >= acceleration.LARGE and primitive.family in _ARITHMETIC and primitive is not _copy:
             primitive.infer(*operands, **attributes)
-            large = acceleration.LARGE if primitive.is_costly else acceleration.LARGE_FOR_ONE_PASS
+            large = acceleration.large_for(primitive)
             result = acceleration.run(_unrecorded, operands, {"primitive": primitive, **attributes}, large)
         else:
             result = wrap(_asarray(QUIET.copy().run(primitive.reference, *arrays, **attributes)), device)

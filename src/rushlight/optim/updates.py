@@ -25,7 +25,7 @@ from rushlight.optim.optimizer import Group, Optimizer
 
 #: An update is dozens of operations, so one native call is quicker at any size. Only toy problems,
 #: whose operands have fewer elements than this, are spared the wait for the compiler.
-_WORTH_COMPILING = 128
+_WORTH_COMPILING = 32
 
 
 def read_number(group: Group, name: str, index: int | None = None) -> Tensor:

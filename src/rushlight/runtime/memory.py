@@ -1,8 +1,10 @@
-"""Aligned memory, and the arenas that calls borrow."""
+"""Aligned memory, the arenas that calls borrow, and the memory of their results."""
 
 from __future__ import annotations
 
+import ctypes
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -32,7 +34,7 @@ def aligned_arrays(types: Sequence[tuple[tuple[int, ...], np.dtype[np.generic]]]
 
 
 class Arena:
-    """Working memory for one call at a time. All programs share the idle ones, which are warm."""
+    """A block of working memory. All programs share the idle ones, which are warm."""
 
     __slots__ = ("_memory", "address", "size")
 
@@ -57,3 +59,71 @@ def borrow_arena(size: int) -> Arena:
 
 
 give_back_arena = _idle.append
+
+
+# From this size up, the C library tends to give freed memory back to the system, and each page of the
+# next result then costs a fault. So such results reuse each other's memory, up to a limit.
+_LEAST_RECYCLED_BYTES = 1 << 17
+_MOST_SPARE_BYTES = 128 << 20
+
+
+class _Spares:
+    """Idle blocks by size. A race between threads can only miscount them, until they are next dropped."""
+
+    def __init__(self) -> None:
+        self._blocks: defaultdict[int, list[Arena]] = defaultdict(list)
+        self._bytes = 0
+
+    def take(self, size: int) -> Arena:
+        step = 1 << (size.bit_length() - 4)  # Sizes within an eighth of each other share blocks.
+        size = -(-size // step) * step
+        try:
+            block = self._blocks[size].pop()
+        except IndexError:
+            return Arena(size)
+        self._bytes -= size
+        return block
+
+    def keep(self, block: Arena) -> None:
+        if self._bytes + block.size > _MOST_SPARE_BYTES:
+            self._blocks, self._bytes = defaultdict(list), 0
+        if block.size <= _MOST_SPARE_BYTES:
+            self._blocks[block.size].append(block)
+            self._bytes += block.size
+
+
+class _Lease:
+    """The base of a result's array. It goes when the last view of that does."""
+
+    __slots__ = ("__array_interface__", "_block", "_spares")
+
+    def __init__(self, spares: _Spares, size: int) -> None:
+        self._block = spares.take(size)
+        self._spares = spares
+        self.__array_interface__ = {
+            "data": (self._block.address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+    def __del__(self) -> None:
+        if hasattr(self, "_spares"):  # Not if there was no memory to be had.
+            self._spares.keep(self._block)
+
+
+_spares = _Spares()
+
+
+def result_array(shape: tuple[int, ...], dtype: np.dtype[np.generic], size: int) -> Array:
+    """An empty array of `size` bytes."""
+    if size < _LEAST_RECYCLED_BYTES:
+        return np.empty(shape, dtype)
+    return np.asarray(_Lease(_spares, size)).view(dtype).reshape(shape)
+
+
+def address_of(array: Array) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # A third of the cost of `array.ctypes`.
+    except (TypeError, ValueError):  # Read-only, empty, or of a dtype that buffers have no name for.
+        return array.ctypes.data

@@ -13,7 +13,7 @@ from rushlight.core import errors, expressions
 from rushlight.core.dtypes import Array
 from rushlight.kernels.context import ENTRY_POINT, HEADER_SLOTS, Slot, Status
 from rushlight.runtime.linking import Library
-from rushlight.runtime.memory import borrow_arena, give_back_arena
+from rushlight.runtime.memory import address_of, borrow_arena, give_back_arena, result_array
 from rushlight.runtime.program import NativeCode
 from rushlight.runtime.threads import Pool
 
@@ -28,10 +28,13 @@ def dense(array: Array) -> Array:
     return array if flags.c_contiguous and flags.aligned else np.array(array, order="C")
 
 
-def _lay_out(code: NativeCode, sizes: tuple[int, ...]) -> tuple[list[tuple[tuple[int, ...], Any]], int, int]:
-    """The outputs' shapes and dtypes, the bytes of the blocks, and those of one thread's scratch."""
+def _lay_out(code: NativeCode, sizes: tuple[int, ...]) -> tuple[list[tuple[Any, ...]], int, int]:
+    """Each output's shape, dtype and bytes; the bytes of the blocks; and those of one thread's scratch."""
     size_of = functools.partial(expressions.evaluate, bindings=dict(zip(code.symbols, sizes)))
-    outputs = [(tuple(map(size_of, shape)), dtype.numpy) for shape, dtype in code.outputs]
+    outputs = [
+        (tuple(map(size_of, shape)), dtype.numpy, size_of(expressions.product(shape)) * dtype.itemsize)
+        for shape, dtype in code.outputs
+    ]
     return outputs, sum(map(size_of, code.block_bytes)), size_of(code.scratch_bytes)
 
 
@@ -58,14 +61,12 @@ class NativeFunction:
     ) -> list[Array]:
         layouts, block_bytes, scratch_bytes = self._layout(sizes)
         inputs = [dense(array) for array in inputs]
-        outputs = [np.empty(shape, dtype) for shape, dtype in layouts]
+        outputs = [result_array(*layout) for layout in layouts]
         arena = borrow_arena(block_bytes + pool.threads * scratch_bytes)
         context = self._context_type.from_buffer_copy(blank)
         context[: Slot.CANCEL] = [arena.address, pool.threads, pool.parallel_for, pool.address]
-        context[HEADER_SLOTS : self._first_prepared] = [*sizes, *[array.ctypes.data for array in inputs]]
-        context[self._first_output : self._first_output + len(outputs)] = [
-            array.ctypes.data for array in outputs
-        ]
+        context[HEADER_SLOTS : self._first_prepared] = [*sizes, *map(address_of, inputs)]
+        context[self._first_output : self._first_output + len(outputs)] = [*map(address_of, outputs)]
         self._run(context, 0, len(self.code.descriptions))
         give_back_arena(arena)
         if context[Slot.STATUS]:

@@ -21,7 +21,8 @@ _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 class _Operation:
     """What autograd asks of a composition, as it would of a primitive."""
 
-    is_costly = True
+    #: From how many elements on it runs as a compiled program.
+    large = acceleration.LARGE
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         self.function = function
@@ -82,12 +83,14 @@ class composition(Generic[_Parameters]):
                 if x._requires_grad:
                     tracked = state.grad_enabled
         if not tracked:
-            return _fresh(acceleration.run(operation.function, tensors, attributes), tensors)
+            return _fresh(acceleration.run(operation.function, tensors, attributes, operation.large), tensors)
         if state.inlining and operation.reads is Reads.OPERANDS:
             return _fresh(operation.function(*tensors, **attributes), tensors)
         state.grad_enabled = False
         try:
-            result = _fresh(acceleration.run(operation.function, tensors, attributes), tensors)
+            result = _fresh(
+                acceleration.run(operation.function, tensors, attributes, operation.large), tensors
+            )
         finally:
             state.grad_enabled = True
         if result.dtype.is_floating_point:
@@ -108,6 +111,13 @@ class composition(Generic[_Parameters]):
             if any(x._requires_grad for x in tensors):
                 OperationNode(operation, result, inputs, attributes)
         return result
+
+
+def long_composition(function: Callable[_Parameters, Tensor]) -> composition[_Parameters]:
+    """A composition of so many steps that compiled code is quicker even on quite small tensors."""
+    composed = composition(function)
+    composed._operation.large = acceleration.LARGE_FOR_MANY_STEPS
+    return composed
 
 
 def _fresh(result: Tensor, inputs: tuple[Tensor | None, ...]) -> Tensor:

@@ -20,7 +20,7 @@ from rushlight.core.sizes import Shape
 from rushlight.eager import acceleration, views
 from rushlight.eager.state import recording, state
 from rushlight.eager.tensor import Tensor, wrap
-from rushlight.primitives import Reads, adjoints
+from rushlight.primitives import Primitive, Reads, adjoints
 
 #: Where a gradient goes: to the node that made a tensor, to a leaf, or nowhere.
 Edge: TypeAlias = "Node | Tensor | None"
@@ -180,7 +180,7 @@ class OperationNode(Node):
         if recorded or operation.reads is _SHAPES or any(map(_is_missing, (result, *tensors))):
             return _pull_back(operation, grad, result, tensors, self.attributes)
         keys = {"operation": operation, "wanted": tuple(wanted), "attributes": tuple(self.attributes.items())}
-        large = acceleration.LARGE if operation.is_costly else acceleration.LARGE_FOR_ONE_PASS
+        large = acceleration.large_for(operation) if isinstance(operation, Primitive) else operation.large
         return acceleration.run(_pure_pull_back, (grad, result, *tensors), keys, large)
 
 

@@ -6,6 +6,7 @@ from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import DTypeError, ShapeError, UnsupportedError
 from rushlight.core.sizes import Shape
+from rushlight.eager.autograd.compositions import long_composition
 from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.factories import positions
@@ -106,7 +107,7 @@ def _(
     return cast(where(targets.marks(x), slope, 0), x.dtype), None, None
 
 
-@composition
+@long_composition
 def _cross_entropy(
     x: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str, smoothing: float
 ) -> Tensor:
