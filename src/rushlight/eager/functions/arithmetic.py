@@ -111,7 +111,7 @@ def div(input: TensorOrScalar, other: TensorOrScalar, *, rounding_mode: str | No
     if rounding_mode == "floor":
         return floor_divide(input, other)
     if rounding_mode not in (None, "trunc"):
-        raise ValueError(f"rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}")
+        raise RuntimeError(f"rounding_mode must be None, 'trunc' or 'floor', got {rounding_mode!r}")
     left, right = promote(input, other)
     if rounding_mode == "trunc":
         return (
