@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: help demo test test-peers lint bench
+.PHONY: help demo test test-peers lint docs bench
 # Two installs into one environment would collide, and two benchmarks would share the cores.
 .NOTPARALLEL:
 
@@ -13,6 +13,7 @@ help:
 	@echo "make test        the tests that need no PyTorch and no model"
 	@echo "make test-peers  the tests on real models and beside PyTorch"
 	@echo "make lint        style, types and layers"
+	@echo "make docs        rewrite the API reference from the docstrings"
 	@echo "make bench       speed and start-up beside ONNX Runtime"
 
 demo: $(VENV)/installed-demo
@@ -21,7 +22,7 @@ demo: $(VENV)/installed-demo
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest
 
-test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-peers
+test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(VENV)/installed-peers
 	$(BIN)/python -m pytest tests/peers
 
 lint: $(VENV)/installed-lint
@@ -29,6 +30,9 @@ lint: $(VENV)/installed-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed-testing
+	$(BIN)/python tools/write_reference.py
 
 bench: $(VENV)/installed-peers
 	$(BIN)/python -m benchmarks.inference

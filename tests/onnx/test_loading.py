@@ -1,9 +1,12 @@
 """Opening models: weights, external data, and files that are not what they should be."""
 
+import copy
+import pickle
+
 import numpy as np
 import onnx
 import pytest
-from onnx_models import parse
+from onnx_models import parse, trace
 
 import rushlight as rl
 
@@ -62,6 +65,20 @@ def test_weights_are_parameters_and_statistics_are_buffers():
     result = module.to("reference")(X)
     assert result.device.type == "reference"
     np.testing.assert_allclose(result.detach().numpy(), [[0.5], [-0.5]], rtol=1e-4)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
+def test_a_copy_trains_by_itself_and_keeps_its_constants(duplicate):
+    graph = "(float[n, 2] x) => (float[m] y) { a = MatMul(x, w) b = Add(a, a) y = Reshape(b, shape) }"
+    module = rl.onnx.load(parse(graph, w=WEIGHT, shape=np.array([-1])))
+    twin = duplicate(module)
+    twin(X).sum().backward()
+    rl.optim.SGD(twin.parameters(), lr=1).step()
+    assert (module(X).tolist(), twin(X).tolist()) == ([-6] * 3, [-14] * 3)
+    with rl.no_grad():
+        assert trace(twin, [X]).stages == 1
+    with pytest.raises(rl.UnsupportedError, match="fixes its dtypes"):
+        twin.double()
 
 
 def test_an_output_cannot_be_used_to_change_a_constant():

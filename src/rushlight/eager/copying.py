@@ -35,7 +35,9 @@ def _leaf(values: Tensor, kind: type[Tensor], requires_grad: bool) -> Tensor:
 
 
 def _unpickle(array: Array, device: str, kind: type[Tensor], requires_grad: bool) -> Tensor:
-    return _leaf(wrap(np.require(array, requirements=["A", "W"]), devices.resolve(device)), kind, requires_grad)
+    return _leaf(
+        wrap(np.require(array, requirements=["A", "W"]), devices.resolve(device)), kind, requires_grad
+    )
 
 
 def _reduce(self: Tensor) -> tuple[Any, ...]:

@@ -307,6 +307,15 @@ class ParameterDict(Module):
         del self[key]
         return value
 
+    def popitem(self) -> tuple[str, Any]:
+        """Remove the last parameter, and return it with its name."""
+        key, _ = dict(self._keys).popitem()
+        return key, self.pop(key)
+
+    def copy(self) -> ParameterDict:
+        """Another dictionary of the same parameters."""
+        return ParameterDict(self.items())
+
     def clear(self) -> None:
         """Remove every parameter."""
         for key in list(self._keys):

@@ -11,6 +11,7 @@ from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import DTypeError
 from rushlight.core.hooks import Hooks, RemovableHandle
+from rushlight.eager.functions.layouts import MemoryFormat
 from rushlight.eager.grad_mode import no_grad
 from rushlight.eager.tensor import Tensor
 from rushlight.nn import state
@@ -195,6 +196,13 @@ class Module:
         """The buffer with this dotted name."""
         return self._find("buffer", target, self.named_buffers(remove_duplicate=False))
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module under this dotted name. If `strict`, one must be there already."""
+        path, _, name = target.rpartition(".")
+        if strict:
+            self.get_submodule(target)
+        self.get_submodule(path).add_module(name, module)
+
     def _find(self, kind: str, target: str, members: Iterable[tuple[str, Any]]) -> Any:
         for name, member in members:
             if name == target:
@@ -257,17 +265,18 @@ class Module:
 
     # Conversion
 
-    def to(self, *args: Any, **kwargs: Any) -> Self:
+    def to(self, *args: Any, memory_format: MemoryFormat | None = None, **kwargs: Any) -> Self:
         """Move to a device, or convert the floating tensors to a dtype, with `Tensor.to`'s arguments.
 
-        The parameters stay the same objects, and their gradients follow them.
+        The parameters stay the same objects, and their gradients follow them. A `memory_format`
+        applies to the tensors of 4 or 5 axes.
         """
         device = _given(args, kwargs, "device", str | Device)
         dtype = _given(args, kwargs, "dtype", DType)
         probe = Tensor().to(*args, **kwargs)  # Refuses bad arguments before anything changes.
         if dtype and not _is_inexact(probe.dtype):
             raise DTypeError(f"Module.to takes a floating or complex dtype, got {probe.dtype.name}")
-        return self._convert(probe.device if device else None, probe.dtype if dtype else None)
+        return self._convert(probe.device if device else None, probe.dtype if dtype else None, memory_format)
 
     def cpu(self) -> Self:
         """Move to the CPU."""
@@ -289,10 +298,21 @@ class Module:
         """Convert the floating tensors to bfloat16."""
         return self._convert(None, dtypes.bfloat16, keep_complex=True)
 
-    def _convert(self, device: Device | None, dtype: DType | None, *, keep_complex: bool = False) -> Self:
+    def _convert(
+        self,
+        device: Device | None,
+        dtype: DType | None,
+        layout: MemoryFormat | None = None,
+        *,
+        keep_complex: bool = False,
+    ) -> Self:
         def converted(tensor: Tensor) -> Tensor:
             changes = tensor.dtype.is_floating_point or (tensor.dtype.is_complex and not keep_complex)
-            return tensor.to(device=device, dtype=dtype if changes else None)
+            return tensor.to(
+                device=device,
+                dtype=dtype if changes else None,
+                memory_format=layout if tensor.ndim in (4, 5) else None,
+            )
 
         modules = list(self.modules())
         for module in modules:

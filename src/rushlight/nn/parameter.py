@@ -31,7 +31,7 @@ class Parameter(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         """Unlike another tensor's, a parameter's copy starts with no gradient."""
-        result = super().__deepcopy__(memo)
+        result = super().__deepcopy__(memo)  # type: ignore[misc]
         result.grad = None
         return result
 

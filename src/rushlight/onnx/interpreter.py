@@ -40,6 +40,17 @@ class _Step:
             )
         values.update(zip(node.outputs, results))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An operator's function may have no name to pickle it by, so a copy looks it up again."""
+        return _restored_step, (self.node, self.operator.since, self.origin, self.last_uses)
+
+
+def _restored_step(node: NodeDefinition, opset: int, origin: str, last_uses: list[str]) -> _Step:
+    operator = find_operator(node.domain, node.operator, opset)
+    if operator is None:
+        raise UnsupportedError(f"{node.operator} at opset {opset} is not supported")
+    return _Step(node, operator, origin, last_uses)
+
 
 def _as_sizes(tensor: Tensor, name: str) -> tuple[Size, ...]:
     if not (tensor.dtype.is_integer or tensor.dtype is dtypes.bool):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rushlight.core import dtypes
+from rushlight.core import devices, dtypes
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import IndexRangeError, ShapeError, UnsupportedError
@@ -80,8 +80,19 @@ class OnnxModule(Module):
         if dtype and any(weight.dtype is not dtype for weight in (*self.parameters(), *self.buffers())):
             raise UnsupportedError(f"an ONNX graph fixes its dtypes, so it cannot become {dtype.name}")
         if device:
-            self._device = device
-            self._literals = {name: literal(tensor._data, device) for name, tensor in self._literals.items()}
+            self._place_literals(device)
+
+    def _place_literals(self, device: Device) -> None:
+        self._device = device
+        for name, tensor in self._literals.items():
+            tensor._data.flags.writeable = False
+            self._literals[name] = literal(tensor._data, device)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """Copies of tensors may be written to, so a copy of the module marks its constants again."""
+        vars(self).update(attributes)
+        self._literals = dict(self._literals)
+        self._place_literals(devices.resolve(self._device))
 
     def __repr__(self) -> str:
         inputs, outputs = (

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from rushlight.core.errors import ShapeError
+from rushlight.eager.functions import as_tensor
 from rushlight.eager.functions.random import randperm
 from rushlight.eager.randomness.generator import Generator
 from rushlight.eager.tensor import Tensor
@@ -83,6 +84,16 @@ def samples_at(dataset: Any, indices: Sequence[Any]) -> list[Any]:
     if fetch_all := getattr(dataset, "__getitems__", None):
         return fetch_all(indices)
     return [dataset[index] for index in indices]
+
+
+def stacked_rows(dataset: Any, indices: Sequence[Any]) -> list[Tensor] | None:
+    """What collating these samples would give, in one gather for each tensor. None if that is not sure."""
+    while type(dataset) is Subset:
+        dataset, indices = dataset.dataset, [dataset.indices[index] for index in indices]
+    if type(dataset) is not TensorDataset or set(map(type, indices)) != {int}:
+        return None
+    rows = as_tensor(indices)
+    return [tensor[rows.to(tensor.device)].contiguous() for tensor in dataset.tensors]
 
 
 class ConcatDataset(Dataset[_Sample_co]):

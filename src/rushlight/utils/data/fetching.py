@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rushlight.utils.data.datasets import IterableDataset, samples_at
+from rushlight.utils.data.collation import default_collate
+from rushlight.utils.data.datasets import IterableDataset, samples_at, stacked_rows
 from rushlight.utils.data.samplers import BatchSampler
 
 
@@ -26,6 +27,9 @@ class Fetcher:
     def fetch(self, indices: Any) -> Any:
         """The batch at these indices, or a stream's next. Only a stream's end raises StopIteration."""
         is_stream = isinstance(self.dataset, IterableDataset)
+        is_plain = self.is_batched and self.collate is default_collate and not is_stream
+        if is_plain and (rows := stacked_rows(self.dataset, indices)):
+            return rows
         samples = self._next_samples() if is_stream else None
         try:
             if not is_stream:
