@@ -11,11 +11,11 @@ import numpy as np
 from rushlight import primitives
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array
-from rushlight.core.errors import DeviceError, RushlightError, UnsupportedError
+from rushlight.core.errors import AutogradError, DeviceError, RushlightError, UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.eager import acceleration, views
 from rushlight.eager.autograd.compositions import composition
-from rushlight.eager.autograd.nodes import OperationNode
+from rushlight.eager.autograd.nodes import Missing, OperationNode
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.primitives import Family, Primitive
@@ -49,7 +49,12 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
             dtype = operand.dtype
             signature += len(arrays), dtype
         arrays.append(operand._data)
-        elements += operand._data.size
+        try:
+            elements += operand._data.size
+        except AutogradError:
+            if not state.inlining:
+                raise
+            return _apply_to_missing(primitive, operands, attributes, operand._data)
     if signature not in _accepted:
         primitive.infer(*operands, **attributes)
         if primitive.checks_itself:
@@ -85,6 +90,17 @@ def _unrecorded(*operands: Tensor, primitive: Primitive, **attributes: Any) -> T
         return apply(primitive, *operands, **attributes)
     array = quietly(primitive.reference, *[operand._data for operand in operands], **attributes)
     return wrap(array, _common_device(operands))
+
+
+def _apply_to_missing(
+    primitive: Primitive, operands: Sequence[Tensor], attributes: dict[str, Any], missing: Missing
+) -> Tensor:
+    """A composition whose input has changed is run again on shapes alone: its gradient may need no more."""
+    shape, dtype = primitive.infer(*operands, **attributes)
+    result = wrap(Missing(tuple(shape), missing.node), _common_device(operands), dtype)
+    if state.grad_enabled and any(operand.requires_grad for operand in operands):
+        _record(primitive, result, operands, attributes)
+    return result
 
 
 def _apply_traced(primitive: Primitive, operands: list[Tensor], attributes: dict[str, Any]) -> Tensor:

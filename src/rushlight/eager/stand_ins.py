@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from rushlight.core.errors import TracingError
+from rushlight.eager import views
 from rushlight.eager.mutation import base_of
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.tensor import Tensor, Version, wrap
 
 
 class StandIns:
@@ -22,9 +23,11 @@ class StandIns:
         self._capture = capture
         self._by_real: dict[int, Tensor] = {}
         self._by_stand_in: dict[int, Tensor] = {}
-        #: Each piece of memory: its real tensor and stand-in. Those of captured tensors are also kept by array.
+        #: Each piece of memory: its real tensor and stand-in. Captured ones are also kept by array.
         self._wholes: list[tuple[Tensor, Tensor]] = []
         self._by_array: dict[int, Tensor] = {}
+        self._initial: dict[Version, Any] = {}
+        self._aliases: list[tuple[Version, Any, Any]] = []
 
     def add_input(self, example: Tensor, traced: Any) -> Tensor:
         stand_in = self._new(example, traced)
@@ -34,7 +37,7 @@ class StandIns:
     def stand_in(self, real: Tensor) -> Tensor:
         if id(real) in self._by_real:
             return self._by_real[id(real)]
-        # A view is captured itself, and is only replayed from its base once that is written or has a gradient.
+        # An alias is captured itself, so that it is seen to change alone. `replacements` may undo that.
         stand_in = self._by_real[id(real)] = self._new(real, self._capture(real))
         if (base := base_of(real)) is not real:
             whole = self.stand_in(base)
@@ -42,16 +45,27 @@ class StandIns:
             stand_in._requires_grad = False
             if real._requires_grad and whole._requires_grad:
                 stand_in._seen = -1
+            self._add_alias(stand_in)
         elif id(real._data) in self._by_array:
             stand_in._version = self._by_array[id(real._data)]._version
+            self._add_alias(stand_in)
         else:
             self._by_array[id(real._data)] = stand_in
             self._wholes.append((real, stand_in))
         return stand_in
 
+    def _add_alias(self, stand_in: Tensor) -> None:
+        whole = wrap(self._initial[stand_in._version], stand_in._device, stand_in.dtype)
+        replayed = views.replay(whole, views.steps_of(stand_in))
+        self._aliases.append((stand_in._version, stand_in._data, replayed._data))
+
+    def replacements(self) -> list[tuple[Any, Any]]:
+        """For each captured alias of memory that is written: its value, and the same read from the whole."""
+        return [(own, replayed) for version, own, replayed in self._aliases if version.updates]
+
     def _new(self, real: Tensor, traced: Any) -> Tensor:
         stand_in = wrap(traced, real._device, real.dtype)
-        stand_in._version.value = traced
+        stand_in._version.value = self._initial[stand_in._version] = traced
         stand_in._requires_grad, stand_in._hooks, stand_in._grad = (
             real._requires_grad,
             real._hooks,

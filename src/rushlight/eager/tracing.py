@@ -45,7 +45,8 @@ class Traced:
     def shape(self) -> Shape:
         return tuple(sizes.wrap(size, self.trace.environment) for size in self.node.shape)
 
-    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+    def __getattr__(self, name: str) -> NoReturn:
+        """Whatever takes this for an array."""
         raise TracingError("a tensor made while compiling a function was kept and used outside it")
 
 
@@ -95,17 +96,25 @@ class Trace:
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         nodes = [self.node_of(output) for output in outputs]
         self._graph.guards = self.environment.guards
-        graph = self._graph.with_outputs(nodes).map_sizes(self.environment.resolve)
+        graph = self._graph.with_outputs(nodes)
+        # Memory that the program writes is read through one tensor only.
+        replaced = {own.node: replayed.node for own, replayed in self._outside.replacements()}
+        self.captured = [tensor for tensor, node in zip(self.captured, graph.weights) if node not in replaced]
+        weights = [node for node in graph.weights if node not in replaced]
         # An input keeps its symbols, which the call binds. But only an axis of a constant 1 broadcasts, so
         # one that has been fixed at 1 is read through a reshape that says so.
-        fixed = {}
         for node in graph.inputs:
             shape = tuple(map(self.environment.resolve, node.shape))
             if shape.count(1) > node.shape.count(1):
-                fixed[node] = Node(primitives.reshape, (node,), {"shape": shape}, shape, node.dtype)
-        if not fixed:
-            return graph
-        return graph.rewrite(lambda _, node: node.with_operands(fixed.get(x, x) for x in node.operands))
+                replaced[node] = Node(primitives.reshape, (node,), {"shape": shape}, shape, node.dtype)
+        if replaced:
+            graph = graph.rewrite(
+                lambda _, node: node.with_operands(replaced.get(x, x) for x in node.operands)
+            )
+            graph = Graph(graph.inputs, weights, graph.nodes, [], graph.guards).with_outputs(
+                [replaced.get(node, node) for node in graph.outputs]
+            )
+        return graph.map_sizes(self.environment.resolve)
 
     def writes(self) -> list[tuple[Tensor, Tensor]]:
         """Each input's example and each captured tensor that was written, with its final value."""
@@ -116,7 +125,7 @@ class Trace:
         return list(self._outside.gradients_set.values())
 
     def gradients_read(self) -> list[tuple[Tensor, Tensor | None]]:
-        """Those whose `grad` was read before it was set, with what it was. The graph holds only while it is."""
+        """Those whose `grad` was read before it was set, with what it was: the graph depends on that."""
         return list(self._outside.gradients_read.values())
 
     def read_gradient(self, tensor: Tensor) -> Tensor | None:

@@ -81,7 +81,7 @@ def embed(whole: Tensor, steps: Sequence[Step], part: Tensor) -> Tensor:
 
 
 def current(tensor: Tensor) -> Tensor:
-    """The tensor as it is now: its stand-in if it is from outside the trace, and past all writes to its base."""
+    """The tensor past all writes to its base, or its stand-in if it is from outside the trace."""
     if state.trace is not None:
         tensor = state.trace.stand_in(tensor)
     if tensor._seen != tensor._version.updates:
@@ -121,7 +121,7 @@ def become_base(tensor: Tensor) -> None:
 
 
 def layout_of(tensor: Tensor) -> Array:
-    """An array with the tensor's strides. For a traced one it is at the sizes at hand, and must not be read."""
+    """An array with the tensor's strides. A traced one's is at the sizes at hand, and must not be read."""
     tensor = current(tensor)
     if tensor._version.value is None:
         return tensor._data

@@ -149,8 +149,8 @@ def transposed_convolution(
     `weight` is that convolution's, (filters, channels / groups, *window). `before` and `after` are cut from
     the result, and `output_padding` is added to its end.
 
-    The output at `m * stride + r` is the sum over `j` of `x[m - j] * weight[j * stride + r]`. So each phase `r`
-    is a convolution of stride 1, and one convolution computes them all without multiplying inserted zeros.
+    The output at `m * stride + r` is the sum over `j` of `x[m - j] * weight[j * stride + r]`. So each
+    phase `r` is a convolution of stride 1, and one convolution computes them all with no inserted zeros.
     """
     rank = len(strides)
     shapes = f"input {tuple(x.shape)} and weight {tuple(weight.shape)}"
@@ -206,7 +206,7 @@ def _pairs(firsts: Sequence[Any], seconds: Sequence[Any]) -> list[Any]:
 
 
 def _phase_filters(weight: Value, taps: list[int], phases: list[int], groups: int) -> Value:
-    """(filters, channels / groups, *window) as (groups * phases * channels / groups, filters / groups, *taps)."""
+    """(filters, channels / groups, *window) as (phases * channels, filters / groups, *taps), by group."""
     rank, (filters, channels) = len(taps), weight.shape[:2]
     window = [count * phase for count, phase in zip(taps, phases)]
     weight = placed(weight, (0,) * (rank + 2), (filters, channels, *window))

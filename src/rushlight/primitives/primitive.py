@@ -78,7 +78,7 @@ class Primitive:
     #: Whether `reference` raises a ValueError for all the shapes that `infer` refuses. Eager calls then ask
     #: the rule only about new dtypes, and to word that error.
     checks_itself: bool = False
-    #: Whether it, or its gradient, costs NumPy much more than a pass over memory, so that compiling pays sooner.
+    #: Whether it, or its gradient, costs NumPy much more than a pass over memory: compiling pays sooner.
     is_costly: bool = False
     #: Whether a node must run, in its place, even though nothing reads its result.
     has_effect: bool = False

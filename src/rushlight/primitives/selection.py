@@ -63,7 +63,8 @@ def _infer_concatenate(*parts: Operand, axis: int) -> TensorType:
     for part in parts:
         if len(part.shape) != len(first) or replace_axis(part.shape, axis, 0) != replace_axis(first, axis, 0):
             raise ShapeError(
-                f"shapes {tuple(first)} and {tuple(part.shape)} must be equal except at axis {axis} to be joined"
+                f"shapes {tuple(first)} and {tuple(part.shape)} must be equal "
+                f"except at axis {axis} to be joined"
             )
         total = total + part.shape[axis]
     return replace_axis(first, axis, total), common_dtype("concatenate", *parts)

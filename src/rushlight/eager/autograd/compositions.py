@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from rushlight import primitives
@@ -63,7 +63,7 @@ class composition(Generic[_Parameters]):
         self._operation = _Operation(function)
 
     def gradient(self, rule: _Rule) -> _Rule:
-        """Decorates `rule(grad, result, *inputs, **attributes)`, which gives a gradient or None for each input.
+        """Decorates `rule(grad, result, *inputs, **attributes)`, which gives each input's gradient or None.
 
         It may skip an input whose `requires_grad` is false, and need not undo broadcasting or casts.
         """
@@ -82,15 +82,12 @@ class composition(Generic[_Parameters]):
                     views.refresh(x)
                 if x._requires_grad:
                     tracked = state.grad_enabled
-        if not tracked:
-            return _fresh(acceleration.run(operation.function, tensors, attributes, operation.large), tensors)
-        if state.inlining and operation.reads is Reads.OPERANDS:
-            return _fresh(operation.function(*tensors, **attributes), tensors)
+        run = _call if state.inlining else acceleration.run
+        if not tracked or (state.inlining and operation.reads is Reads.OPERANDS):
+            return _fresh(run(operation.function, tensors, attributes), tensors)
         state.grad_enabled = False
         try:
-            result = _fresh(
-                acceleration.run(operation.function, tensors, attributes, operation.large), tensors
-            )
+            result = _fresh(run(operation.function, tensors, attributes), tensors)
         finally:
             state.grad_enabled = True
         if result.dtype.is_floating_point:
@@ -107,9 +104,9 @@ class composition(Generic[_Parameters]):
             result = primitives.composition(
                 result, *map(views.detached, tensors), name=operation.name, attributes=named
             )
-        if not inlined and state.grad_enabled and result.dtype.is_floating_point:
-            if any(x._requires_grad for x in tensors):
-                OperationNode(operation, result, inputs, attributes)
+        tracked = state.grad_enabled and any(x._requires_grad for x in tensors)
+        if tracked and not inlined and result.dtype.is_floating_point:
+            OperationNode(operation, result, inputs, attributes)
         return result
 
 
@@ -118,6 +115,10 @@ def long_composition(function: Callable[_Parameters, Tensor]) -> composition[_Pa
     composed = composition(function)
     composed._operation.large = acceleration.LARGE_FOR_MANY_STEPS
     return composed
+
+
+def _call(function: Callable[..., Tensor], tensors: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
+    return function(*tensors, **attributes)
 
 
 def _fresh(result: Tensor, inputs: tuple[Tensor | None, ...]) -> Tensor:

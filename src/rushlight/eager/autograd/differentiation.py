@@ -65,7 +65,7 @@ def grad(
             gradients[place] = _full_like(tensor, 0).requires_grad_(create_graph)
         elif gradients[place] is None and not allow_unused:
             raise AutogradError(
-                f"input {place} appears to not have been used in the graph: pass allow_unused=True to get None"
+                f"input {place} appears to not have been used in the graph: allow_unused=True gives None"
             )
     return tuple(gradients)
 

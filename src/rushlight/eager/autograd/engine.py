@@ -126,10 +126,10 @@ class Pass:
                 strides = tensor._data.strides
                 order = tuple(sorted(order, key=lambda axis: -abs(strides[axis]) or -float("inf")))
             flags = grad._data.transpose(order).flags
-            if flags.c_contiguous and flags.writeable and not self._create_graph:
-                if grad._version not in self._shared and not grad._literal:
-                    self._shared.add(grad._version)
-                    return views.detached(grad)
+            is_ours = grad._version not in self._shared and not grad._literal
+            if is_ours and flags.c_contiguous and flags.writeable and not self._create_graph:
+                self._shared.add(grad._version)
+                return views.detached(grad)
         return primitives.copy(grad, order=order)
 
 

@@ -62,8 +62,9 @@ class FunctionCtx:
 class Function:
     """An operation with a gradient of your own. Subclass it, and call it with `apply`.
 
-    Define the static methods `forward(ctx, *args)`, or `forward(*args)` and `setup_context(ctx, inputs, output)`;
-    and `backward(ctx, *grads)`, which takes a gradient for each output and gives one, or None, for each argument.
+    Define the static method `forward(ctx, *args)`, or else `forward(*args)` and
+    `setup_context(ctx, inputs, output)`. Then `backward(ctx, *grads)` takes a gradient for each output, and
+    gives one, or None, for each argument.
     """
 
     @staticmethod
@@ -234,7 +235,8 @@ class _FunctionNode(Node):
         count = len(self.edges)
         if len(gradients) < count or any(extra is not None for extra in gradients[count:]):
             raise AutogradError(
-                f"{self.name()} returned an incorrect number of gradients: expected {count}, got {len(gradients)}"
+                f"{self.name()} returned an incorrect number of gradients: "
+                f"expected {count}, got {len(gradients)}"
             )
         return list(map(self._checked, range(count), gradients, wanted))
 

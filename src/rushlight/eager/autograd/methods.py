@@ -141,7 +141,7 @@ class AutogradMethods:
         create_graph: bool = False,
         inputs: differentiation.Tensors | None = None,
     ) -> None:
-        """Add this tensor's gradient to the `grad` of the leaves that it depends on: see `autograd.backward`."""
+        """Add this tensor's gradient to the `grad` of its leaves: see `autograd.backward`."""
         differentiation.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
     def retain_grad(self: Any) -> None:

@@ -83,12 +83,12 @@ class Missing:
     def __init__(self, shape: Shape, node: Node) -> None:
         self.shape = shape
         self.ndim = len(shape)
-        self._node = node
+        self.node = node
 
     def refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise AutogradError(
-            f"a tensor of shape {self.shape} that {self._node.name()} needs for its gradient has been "
-            "modified by an inplace operation: clone() it first, or write the operation out of place"
+            f"a tensor that {self.node.name()} needs for its gradient has been modified by an inplace "
+            "operation: clone() it first, or write the operation out of place"
         )
 
     __array__ = __getattr__ = __getitem__ = refuse

@@ -1,0 +1,81 @@
+"""The cost of one eager operation on small tensors, and of the import, beside PyTorch's."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import timeit
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+
+import rushlight
+from benchmarks import workloads
+from rushlight.cli.printing import format_duration, print_table, progress
+from rushlight.measurement.timing import median_duration, take_turns
+
+LIBRARIES = (rushlight, torch)
+COMMON = {
+    "add": "x + y",
+    "mul by a scalar": "x * 2.5",
+    "matmul": "x @ y",
+    "sum": "x.sum()",
+    "relu": "x.relu()",
+    "exp": "x.exp()",
+    "reshape": "x.reshape(4, 16)",
+    "transpose": "x.transpose(0, 1)",
+    "indexing": "x[1]",
+    "cat": "cat([x, y])",
+}
+COMPOSED = {"softmax": "x.softmax(-1)", "linear": "linear(x, y, bias)"}
+CALLS = 2000
+
+
+def operands(library: ModuleType, requires_grad: bool) -> dict[str, Any]:
+    shapes = {"x": (8, 8), "y": (8, 8), "bias": (8,)}
+    tensors = {name: library.randn(shape, requires_grad=requires_grad) for name, shape in shapes.items()}
+    return {**tensors, "cat": library.cat, "linear": library.nn.functional.linear}
+
+
+def time_call(statement: str, names: dict[str, Any]) -> float:
+    return timeit.timeit(statement, globals=names, number=CALLS) / CALLS
+
+
+def time_import(library: ModuleType) -> float:
+    command = [sys.executable, "-c", f"import {library.__name__}"]
+    return median_duration(lambda: subprocess.run(command, check=True), seconds=0)
+
+
+def compare(name: str, contenders: list[Any], rounds: int) -> tuple[tuple[str, ...], float]:
+    """A row of the table, and how many times as long ours takes."""
+    with progress() as show_step:
+        timings = take_turns(dict(zip(("ours", "theirs"), contenders)), rounds, show_step)
+    ours, theirs = timings["ours"].median, timings["theirs"].median
+    return (name, format_duration(ours), format_duration(theirs), f"{ours / theirs:.2f}"), ours / theirs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    rounds = parser.parse_args().rounds
+    header = ("", "rushlight", "torch", "times as long")
+    for requires_grad in (False, True):
+        names = [operands(library, requires_grad) for library in LIBRARIES]
+        rows, ratios = {}, {}
+        for name, statement in (COMMON | COMPOSED).items():
+            rows[name], ratios[name] = compare(
+                name, [partial(time_call, statement, n) for n in names], rounds
+            )
+        mean = ("geometric mean", "", "", f"{statistics.geometric_mean(map(ratios.__getitem__, COMMON)):.2f}")
+        print_table(
+            f"8x8 float32 tensors, requires_grad={requires_grad} ({workloads.describe_processor()})",
+            [header, *map(rows.__getitem__, COMMON), mean, *map(rows.__getitem__, COMPOSED)],
+        )
+    row, _ = compare("import", [partial(time_import, library) for library in LIBRARIES], min(rounds, 5))
+    print_table("A process that only imports the library", [header, row])
+
+
+if __name__ == "__main__":
+    main()
