@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.core.errors import UnsupportedError
 
 
 def accumulate(a, b):
@@ -65,9 +64,11 @@ def test_arguments_and_outside_tensors_are_updated(function, layout):
 
 
 def test_writing_to_one_of_two_overlapping_arguments_is_refused():
-    x = rl.ones(5)
-    with pytest.raises(UnsupportedError, match="overlaps"):
-        rl.compile(accumulate)(x[1:], x[:-1])
+    fast, x = rl.compile(accumulate), rl.ones(5)
+    for _ in range(2):  # While tracing, and then with a program in hand.
+        with pytest.raises(RuntimeError, match="shares memory"):
+            fast(x[1:], x[:-1])
+        fast(rl.ones(4), rl.ones(4))
     assert x.tolist() == [1] * 5
 
 

@@ -8,7 +8,7 @@ from rushlight import primitives
 from rushlight.compiler.building import scalar_value, typical
 from rushlight.core.graph import Graph, Node
 from rushlight.kernels import operations
-from rushlight.primitives import Family
+from rushlight.primitives import Family, Primitive, control
 
 # Work on weights is done ahead of time unless that makes far more data than it reads. Packing one
 # column for the widest vector takes 16 times the room.
@@ -24,7 +24,12 @@ def static_nodes(graph: Graph) -> set[Node]:
     read |= {node: typical(node.count) for node in graph.nodes if node.primitive is primitives.constant}
     everything, outputs = sum(read.values()), set(graph.outputs)
     for node in graph.nodes:
-        if node in read or node.primitive.has_effect or not all(operand in read for operand in node.operands):
+        if (
+            node in read
+            or node.primitive.has_effect
+            or node.primitive is control.loop
+            or not all(operand in read for operand in node.operands)
+        ):
             continue
         is_fill = node.primitive is primitives.expand and scalar_value(node.operands[0]) is not None
         # Each call gets its own copy of an output.
@@ -63,6 +68,11 @@ def is_native(node: Node) -> bool:
     if node.primitive.family is Family.ELEMENTWISE:
         return node.primitive.name in operations.NAMES
     return node.primitive.family is not Family.OTHER or node.primitive in _OTHER_KERNELS
+
+
+def is_host_work(primitive: Primitive) -> bool:
+    """For one that has no kernel: whether it computes, rather than passing values between stages."""
+    return primitive not in (primitives.read_size, control.loop, control.unbundle, control.bundled_shape)
 
 
 def is_view(node: Node) -> bool:

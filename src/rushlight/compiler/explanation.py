@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from rushlight import primitives
 from rushlight.core import expressions
 from rushlight.core.expressions import Index, Symbol
-from rushlight.primitives import Family
-from rushlight.runtime.program import HostStage, NativeStage, Program
+from rushlight.primitives import Family, control
+from rushlight.runtime.program import HostStage, LoopStage, NativeStage, Program
 
 
 def explain(program: Program, sizes: Mapping[Symbol, int]) -> str:
@@ -19,10 +19,24 @@ def explain(program: Program, sizes: Mapping[Symbol, int]) -> str:
     )
     lines = [f"inputs: {inputs or 'none'}", f"weights: {_amount(weight_bytes, sizes)}"]
     lines += [f"guard: {guard}" for guard in program.guards]
-    for number, stage in enumerate(program.stages, 1):
-        first, *rest = _native(stage, sizes) if isinstance(stage, NativeStage) else _host(stage)
-        lines += [f"stage {number}: {first}", *(f"  {line}" for line in rest)]
-    return "\n".join(lines)
+    return "\n".join([*lines, *_stages(program, sizes)])
+
+
+def _stages(program: Program, sizes: Mapping[Symbol, int]) -> Iterator[str]:
+    unseen = (control.unbundle, control.bundled_shape)
+    stages = (
+        stage for stage in program.stages if not (isinstance(stage, HostStage) and stage.primitive in unseen)
+    )
+    for number, stage in enumerate(stages, 1):
+        if isinstance(stage, LoopStage):
+            first = (
+                "a loop, while its condition holds" if stage.conditional else f"a loop of {stage.count} steps"
+            )
+            rest = list(_stages(stage.body, sizes))
+        else:
+            first, *rest = _native(stage, sizes) if isinstance(stage, NativeStage) else _host(stage)
+        yield f"stage {number}: {first}"
+        yield from (f"  {line}" for line in rest)
 
 
 def _amount(count: Index, sizes: Mapping[Symbol, int]) -> str:
@@ -48,4 +62,4 @@ def _host(stage: HostStage) -> list[str]:
         guards = (f"guard: {guard}" for guard in stage.guards)
         return [f"{stage.attributes['symbol']} is read, since it depends on data", *guards]
     reason = "it has no kernel" if stage.primitive.family is Family.OTHER else "no kernel takes its dtype"
-    return [f"{stage.primitive.name} runs on the host, since {reason}{where}"]
+    return [f"{stage.attributes.get('name', stage.primitive.name)} runs on the host, since {reason}{where}"]

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.analysis import is_host_work
 from rushlight.compiler.emission import native_code
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.passes.extract_weights import extract_weights
@@ -22,9 +24,10 @@ from rushlight.core.expressions import Symbol, symbols_of
 from rushlight.core.graph import Graph, Node
 from rushlight.core.guards import Guard
 from rushlight.kernels.target import Target
-from rushlight.runtime.program import HostStage, NativeStage, Program
+from rushlight.primitives import control
+from rushlight.runtime.program import HostStage, LoopStage, NativeStage, Program, Stage
 
-_Stage = TypeVar("_Stage", HostStage, NativeStage | HostStage)
+_Stage = TypeVar("_Stage", HostStage, Stage)
 
 
 def compile_graph(graph: Graph, target: Target, *, strict: bool = False) -> Program:
@@ -39,18 +42,21 @@ def compile_graph(graph: Graph, target: Target, *, strict: bool = False) -> Prog
         _refuse_host_work([step for step in steps if isinstance(step, Node)])
     assembler = _Assembler(graph)
     for stage in steps:
-        if isinstance(stage, Node):
-            assembler.add_host(stage)
-        else:
+        if isinstance(stage, Section):
             assembler.add_native(stage, target, dump)
+        elif stage.primitive is control.loop:
+            assembler.add_loop(stage, target, strict=strict)
+        else:
+            assembler.add_host(stage)
     return assembler.finish()
 
 
 def _refuse_host_work(nodes: Sequence[Node]) -> None:
     lines = [
-        f"\n  {node.primitive.name} giving {node.type_text}" + (f" in {node.origin}" if node.origin else "")
+        f"\n  {node.attributes.get('name', node.primitive.name)}"
+        + (f" in {node.origin}" if node.origin else "")
         for node in nodes
-        if node.primitive is not primitives.read_size
+        if is_host_work(node.primitive)
     ]
     if lines:
         raise UnsupportedError(
@@ -67,7 +73,7 @@ class _Assembler:
         self._static = {node: self._registers[node] for node in graph.weights}
         self._count = len(self._registers)
         self._prepared: dict[Node, None] = {}
-        self._stages: list[NativeStage | HostStage] = []
+        self._stages: list[Stage] = []
         self._bound = {
             symbol for shape in self._input_shapes for size in shape for symbol in symbols_of(size)
         }
@@ -104,6 +110,34 @@ class _Assembler:
         )
         inputs, output = self._read(node.operands), self._new_register(self._registers, node)
         self._stages.append(HostStage(node.primitive, node.attributes, inputs, output, node.origin, guards))
+
+    def add_loop(self, node: Node, target: Target, *, strict: bool) -> None:
+        body, carried = node.attributes["body"], node.attributes["state_count"]
+        pairs = list(zip(node.operands, body.inputs))
+        # What is constant outside is a weight inside, and so is packed once.
+        weights = [
+            (x, inner) for x, inner in pairs[carried:] if x in self._static or x not in self._registers
+        ]
+        inputs = [*pairs[:carried], *(pair for pair in pairs[carried:] if pair not in weights)]
+        updates = [
+            building.derive(primitives.assign, [state, value], state.shape)
+            for state, value in zip(body.inputs, body.outputs[:carried])
+        ]
+        stacked = body.outputs[carried:]
+        graph = Graph(
+            [inner for _, inner in inputs], [inner for _, inner in weights], [*body.nodes, *updates], stacked
+        )
+        stage = LoopStage(
+            compile_graph(graph, target, strict=strict),
+            node.attributes["count"],
+            carried,
+            node.attributes["conditional"],
+            tuple((output.shape, output.dtype) for output in stacked),
+            self._read(x for x, _ in inputs),
+            self._read(x for x, _ in weights),
+            self._new_register(self._registers, node),
+        )
+        self._stages.append(stage)
 
     def add_native(self, section: Section, target: Target, dump: Dump) -> None:
         graph = share(pack(section.graph, target))

@@ -364,6 +364,8 @@ def map_sizes(attribute: Any, function: Callable[[Any], Any], kind: type = Expre
     """Apply `function` to every symbolic size in an attribute: a size, or nested tuples and dicts."""
     if isinstance(attribute, kind):
         return function(attribute)
+    if kind is Expression and hasattr(attribute, "map_sizes"):  # The body of a loop.
+        return attribute.map_sizes(function)
     if isinstance(attribute, tuple):
         return tuple(map_sizes(item, function, kind) for item in attribute)
     if isinstance(attribute, dict):

@@ -38,7 +38,12 @@ class Node:
     @property
     def symbols(self) -> set[Symbol]:
         found: set[Symbol] = set()
-        map_sizes((self.shape, self.attributes), lambda size: found.update(symbols_of(size)))
+
+        def note(size: Index) -> Index:
+            found.update(symbols_of(size))
+            return size
+
+        map_sizes((self.shape, self.attributes), note)
         return found
 
     @property
@@ -154,4 +159,4 @@ def _place(root: Node, placed: set[Node], ordered: list[Node]) -> None:
 def _brief(value: object) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= 8 else "..."
-    return repr(value)
+    return f"<{len(value.nodes)} nodes>" if isinstance(value, Graph) else repr(value)

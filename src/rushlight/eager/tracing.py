@@ -26,7 +26,7 @@ from rushlight.eager.autograd.nodes import Missing
 from rushlight.eager.stand_ins import StandIns
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, wrap
-from rushlight.primitives import Primitive
+from rushlight.primitives import Primitive, control
 from rushlight.primitives.evaluation import quietly, run_reference
 
 # Tensors up to this many elements are worked out while tracing, since they may be used as sizes.
@@ -115,6 +115,14 @@ class Trace:
                 [replaced.get(node, node) for node in graph.outputs]
             )
         return graph.map_sizes(self.environment.resolve)
+
+    @contextmanager
+    def collecting(self, first: list[Node]) -> Iterator[list[Node]]:
+        """Add these nodes. The list that the block gets holds, afterwards, those that were added in it."""
+        self._graph.nodes.extend(first)
+        start, collected = len(self._graph.nodes), list[Node]()
+        yield collected
+        collected.extend(self._graph.nodes[start:])
 
     def writes(self) -> list[tuple[Tensor, Tensor]]:
         """Each input's example and each captured tensor that was written, with its final value."""
@@ -205,7 +213,7 @@ class Trace:
     def _worked_out(self, node: Node) -> Node | None:
         """The node as a constant or as sizes, if it is small and that takes no guard."""
         known = (primitives.constant, primitives.from_sizes)
-        if node.primitive is primitives.constant or not self._is_small(node):
+        if node.primitive in (primitives.constant, control.loop) or not self._is_small(node):
             return None
         if not all(operand.primitive in known for operand in node.operands):
             return None

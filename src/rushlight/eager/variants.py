@@ -12,7 +12,7 @@ from rushlight.compiler import building
 from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.dtypes import Array
-from rushlight.core.errors import UnsupportedError
+from rushlight.core.errors import TracingError
 from rushlight.core.graph import Graph
 from rushlight.eager import structures
 from rushlight.eager.tensor import Tensor, wrap
@@ -23,7 +23,7 @@ from rushlight.runtime.native import dense
 from rushlight.runtime.threads import Pool
 
 
-class AliasError(UnsupportedError):
+class AliasError(TracingError):
     """A tensor that the program writes is read-only, or shares memory with another that it uses."""
 
 
@@ -141,7 +141,7 @@ class Variant:
             ):
                 raise AliasError(
                     "a compiled function writes to a tensor that is read-only, "
-                    "or that overlaps another of its tensors: pass a clone()"
+                    "or that shares memory with another of its tensors: clone() it"
                 )
             working[place] = dense(array)
         return working

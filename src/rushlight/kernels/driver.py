@@ -79,3 +79,18 @@ class StageWriter:
                 with k.when(context[Slot.STATUS].differs(Status.OK)):
                     context[Slot.LAUNCH] = launch
                     k.finish()
+
+
+def write_repeat(module: Module) -> None:
+    """`repeat` runs a stage as the body of a loop, and moves its outputs on by a row after each step."""
+    parameters = [POINTER] * 4 + [dtypes.int64] * 4
+    with module.function("repeat", parameters, dtypes.int64, exported=True) as (k, arguments):
+        run, address, condition, row_bytes, launches, count, first_output, output_count = arguments
+        context = address.to(dtypes.int64)
+        with k.loop(count) as step:
+            with k.when(condition[0].equals(0) | context[Slot.STATUS].differs(Status.OK)):
+                k.finish(step)
+            k.call(run, context, 0, launches)
+            with k.loop(output_count) as output:
+                context[first_output + output] += row_bytes.to(dtypes.int64)[output]
+        k.finish(count)

@@ -20,7 +20,7 @@ QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
 
-def quietly(function: Callable[..., Any], *arrays: Any, **attributes: Any) -> Array:
+def quietly(function: Callable[..., Any], /, *arrays: Any, **attributes: Any) -> Array:
     """Call a NumPy definition without its floating-point warnings."""
     return np.asarray(QUIET.copy().run(function, *arrays, **attributes))
 

@@ -13,10 +13,12 @@ from rushlight import primitives
 from rushlight.core import dtypes, expressions
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
+from rushlight.primitives.control import bundled
 from rushlight.primitives.evaluation import run_reference
+from rushlight.runtime.loops import run_loop
 from rushlight.runtime.memory import aligned_arrays
 from rushlight.runtime.native import REMEMBERED_SHAPES, NativeFunction, dense
-from rushlight.runtime.program import HostStage, NativeStage, Program
+from rushlight.runtime.program import HostStage, LoopStage, NativeStage, Program
 from rushlight.runtime.threads import Pool
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -29,6 +31,7 @@ class Prepared:
     registers: list[Any]
     #: By the number of the stage.
     contexts: dict[int, bytes]
+    bodies: dict[int, Prepared]
 
 
 def _bind(program: Program, shapes: Shapes) -> dict[Symbol, int] | None:
@@ -61,6 +64,11 @@ class Executable:
             for number, stage in enumerate(program.stages)
             if isinstance(stage, NativeStage)
         }
+        self._bodies = {
+            number: Executable(stage.body)
+            for number, stage in enumerate(program.stages)
+            if isinstance(stage, LoopStage)
+        }
 
     def prepare(self, weights: Sequence[Array]) -> Prepared:
         program = self.program
@@ -87,7 +95,12 @@ class Executable:
             for number, stage in enumerate(program.stages)
             if isinstance(stage, NativeStage)
         }
-        return Prepared(registers, contexts)
+        bodies = {
+            number: self._bodies[number].prepare([registers[register] for register in stage.prepared])
+            for number, stage in enumerate(program.stages)
+            if isinstance(stage, LoopStage)
+        }
+        return Prepared(registers, contexts, bodies)
 
     def run(
         self, prepared: Prepared, bindings: dict[Symbol, int], inputs: Sequence[Array], pool: Pool
@@ -102,6 +115,12 @@ class Executable:
                 results = self._functions[number](prepared.contexts[number], sizes, operands, pool)
                 for register, result in zip(stage.outputs, results):
                     registers[register] = result
+            elif isinstance(stage, LoopStage):
+                steps = functools.partial(
+                    self._bodies[number]._steps, prepared.bodies[number], bindings, pool
+                )
+                operands = [registers[register] for register in stage.inputs]
+                registers[stage.output] = bundled(run_loop(stage, operands, bindings, steps))
             elif stage.primitive is primitives.read_size:
                 size = int(registers[stage.inputs[0]])
                 bindings = {**bindings, stage.attributes["symbol"]: size}
@@ -112,3 +131,29 @@ class Executable:
             for register in stage.frees:
                 registers[register] = None
         return [registers[register] for register in self.program.outputs]
+
+    def _steps(
+        self,
+        prepared: Prepared,
+        bindings: dict[Symbol, int],
+        pool: Pool,
+        inputs: Sequence[Array],
+        stacks: Sequence[Array],
+        count: int,
+        condition: Array | None,
+    ) -> int:
+        """Run as the body of a loop: in one native call, if the body is all generated code."""
+        stage, *others = self.program.stages
+        if isinstance(stage, NativeStage) and not others:
+            sizes = tuple(bindings[symbol] for symbol in stage.code.symbols)
+            operands = [inputs[register] for register in stage.inputs]
+            outputs = [stacks[self.program.outputs.index(register)] for register in stage.outputs]
+            return self._functions[0].repeat(
+                prepared.contexts[0], sizes, operands, outputs, count, condition, pool
+            )
+        for step in range(count):
+            if condition is not None and not condition:
+                return step
+            for stack, result in zip(stacks, self.run(prepared, bindings, inputs, pool) or ()):
+                stack[step] = result
+        return count

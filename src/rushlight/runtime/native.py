@@ -13,9 +13,9 @@ from rushlight.core import errors, expressions
 from rushlight.core.dtypes import Array
 from rushlight.kernels.context import ENTRY_POINT, HEADER_SLOTS, Slot, Status
 from rushlight.runtime.linking import Library
-from rushlight.runtime.memory import address_of, borrow_arena, give_back_arena, result_array
+from rushlight.runtime.memory import Arena, address_of, borrow_arena, give_back_arena, result_array
 from rushlight.runtime.program import NativeCode
-from rushlight.runtime.threads import Pool
+from rushlight.runtime.threads import Pool, repeater
 
 # CFUNCTYPE releases the GIL for the call.
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
@@ -59,19 +59,55 @@ class NativeFunction:
     def __call__(
         self, blank: bytes, sizes: tuple[int, ...], inputs: Sequence[Array], pool: Pool
     ) -> list[Array]:
-        layouts, block_bytes, scratch_bytes = self._layout(sizes)
+        outputs = [result_array(*layout) for layout in self._layout(sizes)[0]]
         inputs = [dense(array) for array in inputs]
-        outputs = [result_array(*layout) for layout in layouts]
+        context, arena = self._begin(blank, sizes, inputs, outputs, pool)
+        self._run(context, 0, len(self.code.descriptions))
+        self._end(context, arena)
+        return outputs
+
+    def repeat(
+        self,
+        blank: bytes,
+        sizes: tuple[int, ...],
+        inputs: Sequence[Array],
+        stacks: Sequence[Array],
+        count: int,
+        condition: Array | None,
+        pool: Pool,
+    ) -> int:
+        """Run up to `count` times, while `condition` holds, each time into the next row of the stacks."""
+        inputs = [dense(array) for array in inputs]
+        context, arena = self._begin(blank, sizes, inputs, stacks, pool)
+        row_bytes = (ctypes.c_int64 * len(stacks))(*(layout[2] for layout in self._layout(sizes)[0]))
+        flag = np.ones((), bool) if condition is None else condition
+        launches, first = len(self.code.descriptions), self._first_output
+        taken = repeater()(
+            self._run, context, address_of(flag), row_bytes, launches, count, first, len(stacks)
+        )
+        self._end(context, arena)
+        return taken
+
+    def _begin(
+        self,
+        blank: bytes,
+        sizes: tuple[int, ...],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        pool: Pool,
+    ) -> tuple[Any, Arena]:
+        _, block_bytes, scratch_bytes = self._layout(sizes)
         arena = borrow_arena(block_bytes + pool.threads * scratch_bytes)
         context = self._context_type.from_buffer_copy(blank)
         context[: Slot.CANCEL] = [arena.address, pool.threads, pool.parallel_for, pool.address]
         context[HEADER_SLOTS : self._first_prepared] = [*sizes, *map(address_of, inputs)]
         context[self._first_output : self._first_output + len(outputs)] = [*map(address_of, outputs)]
-        self._run(context, 0, len(self.code.descriptions))
+        return context, arena
+
+    def _end(self, context: Any, arena: Arena) -> None:
         give_back_arena(arena)
         if context[Slot.STATUS]:
             raise self._error(context)
-        return outputs
 
     def _error(self, context: Any) -> errors.RushlightError:
         error: errors.RushlightError

@@ -99,6 +99,25 @@ class HostStage:
 
 
 @dataclass(frozen=True)
+class LoopStage:
+    """The primitive `loop`. Its body's inputs begin with the states, and its outputs are what is stacked."""
+
+    body: Program
+    count: Index
+    state_count: int
+    conditional: bool
+    stacked: tuple[TensorLayout, ...]
+    inputs: tuple[int, ...]
+    #: The body's weights.
+    prepared: tuple[int, ...]
+    output: int
+    frees: tuple[int, ...] = ()
+
+
+Stage = NativeStage | HostStage | LoopStage
+
+
+@dataclass(frozen=True)
 class Program:
     #: Each size is an integer or a lone symbol.
     inputs: tuple[TensorLayout, ...]
@@ -108,5 +127,5 @@ class Program:
     preparation: tuple[HostStage, ...]
     #: The registers that the stages need from it, with their layouts.
     prepared: dict[int, TensorLayout]
-    stages: tuple[NativeStage | HostStage, ...]
+    stages: tuple[Stage, ...]
     outputs: tuple[int, ...]

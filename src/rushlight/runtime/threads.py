@@ -7,11 +7,13 @@ import functools
 import operator
 import os
 import threading
+from collections.abc import Callable
 
 import numpy as np
 
 from rushlight.core.errors import InputError
 from rushlight.kernels import machine_code
+from rushlight.kernels.driver import write_repeat
 from rushlight.kernels.pool import GROUP, PoolSlot, WorkerSlot, pool_module
 from rushlight.kernels.target import host_target
 from rushlight.runtime import cache
@@ -62,11 +64,21 @@ def _library() -> Library:
     key = cache.key_for("pool", repr(target))
     code = cache.read(key)
     if code is None:
-        code = machine_code.object_code(str(pool_module(target)), target)
+        module = pool_module(target)
+        write_repeat(module)
+        code = machine_code.object_code(str(module), target)
         cache.write(key, code)
-    library = Library(code, ["parallel_for", "work"])
+    library = Library(code, ["parallel_for", "work", "repeat"])
     _keep_for_ever(library)
     return library
+
+
+@functools.cache
+def repeater() -> Callable[..., int]:
+    """The native function that runs the steps of a loop."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 4)(
+        _library().address("repeat")
+    )
 
 
 def _python_function(name: str) -> int:

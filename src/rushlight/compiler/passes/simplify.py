@@ -17,7 +17,7 @@ from rushlight.compiler.analysis import exact_nodes
 from rushlight.compiler.building import scalar_value
 from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
-from rushlight.primitives import Family, Primitive
+from rushlight.primitives import Family, Primitive, control
 from rushlight.primitives.evaluation import run_reference
 from rushlight.primitives.reductions import identity
 
@@ -55,7 +55,7 @@ def _key(attribute: Hashable) -> Hashable:
 
 
 def _simplified(node: Node, *, exact: bool) -> Node:
-    if node.primitive.has_effect:
+    if node.primitive.has_effect or node.primitive is control.loop:
         return node
     if 0 in node.shape:
         return building.expand(building.scalar(0, node.dtype), node.shape)

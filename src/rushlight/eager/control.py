@@ -1,0 +1,147 @@
+"""Loops that stay loops when traced, and operations that run as NumPy code between compiled stages."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import dtypes, sizes
+from rushlight.core.devices import CPU, Device
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import UnsupportedError
+from rushlight.core.graph import Graph, Node
+from rushlight.core.sizes import Size
+from rushlight.eager.dispatch import read_sizes
+from rushlight.eager.functions.joining import stack
+from rushlight.eager.state import state
+from rushlight.eager.tensor import Tensor, literal, wrap
+from rushlight.eager.tracing import Trace, Traced
+from rushlight.primitives import control
+from rushlight.primitives.evaluation import quietly
+
+#: `body(step, states)` gives the next states, and values to be stacked. `step` is a 0-d int64 tensor.
+Body = Callable[[Tensor, list[Any]], tuple[Sequence[Any], Sequence[Tensor]]]
+#: A result's shape and dtype. None stands for a size that depends on data.
+ResultType = tuple[Sequence["Size | None"], DType]
+
+#: The count of a loop that only its condition ends.
+ENDLESS = 1 << 62
+_MOST_UNROLLED_STEPS = 2000
+
+
+def call_on_host(
+    name: str,
+    function: Callable[..., Sequence[Array]],
+    tensors: Sequence[Tensor],
+    types: Sequence[ResultType],
+) -> list[Tensor]:
+    """Apply a pure function of NumPy arrays. It has no gradient, and `explain` lists it by this name."""
+    device = next((tensor._device for tensor in tensors if tensor._device is not CPU), CPU)
+    if state.trace is None:
+        bundle = quietly(
+            control.host_call.reference, *(x._data for x in tensors), name=name, function=function
+        )
+        return [wrap(np.array(array, dtype.numpy), device) for array, (_, dtype) in zip(bundle[()], types)]
+    traced = state.trace.record(control.host_call, tensors, {"name": name, "function": function}, device)
+    return [_unbundled(state.trace, traced, position, *kind) for position, kind in enumerate(types)]
+
+
+def _unbundled(
+    trace: Trace, bundle: Tensor, position: int, shape: Sequence[Size | None], dtype: DType
+) -> Tensor:
+    known = list(shape)
+    for axis in (axis for axis, size in enumerate(shape) if size is None):
+        found = trace.record(control.bundled_shape, [bundle], {"position": position, "rank": len(shape)}, CPU)
+        (known[axis],) = read_sizes(found[axis])
+    attributes = {"position": position, "shape": tuple(known), "dtype": dtype}
+    return trace.record(control.unbundle, [bundle], attributes, bundle._device)
+
+
+def is_true(condition: Tensor) -> bool:
+    """The value of a tensor of one element. Under tracing, each answer gets a program of its own."""
+    (value,) = read_sizes(condition != 0 if condition.dtype is not dtypes.bool else condition)
+    return bool(value)
+
+
+def repeat(
+    body: Body, states: Sequence[Any], count: Size, device: Device, *, conditional: bool = False
+) -> tuple[list[Any], list[Tensor] | None]:
+    """Run `body` `count` times, or if `conditional` only while the first state, a 0-d bool, is true.
+
+    Gives the last states, and the stacks, which may be None if no step was taken. Under tracing the body
+    is traced once if it can be: if the states are tensors that keep their types, no size in it depends on
+    them, and no gradient flows through it. Otherwise the steps are traced one by one.
+    """
+    if state.trace is not None and all(isinstance(value, Tensor) for value in states):
+        first_step = literal(np.zeros((), np.int64), device)
+        try:
+            if results := _traced_once(state.trace, body, [first_step, *states], count, conditional):
+                return results
+        except control.DependsOnStepError:
+            pass
+    states, steps = list(states), []
+    while len(steps) < count and (not conditional or is_true(states[0])):
+        if state.trace is not None and len(steps) == _MOST_UNROLLED_STEPS:
+            raise UnsupportedError(
+                f"a loop that changes shapes or needs gradients is compiled step by step, "
+                f"and this one takes more than {_MOST_UNROLLED_STEPS} steps"
+            )
+        following, outputs = body(literal(np.array(len(steps), np.int64), device), states)
+        states = list(following)
+        steps.append(outputs)
+    return states, [stack(list(parts)) for parts in zip(*steps)] if steps else None
+
+
+def _traced_once(
+    trace: Trace, body: Body, initial: list[Tensor], count: Size, conditional: bool
+) -> tuple[list[Any], list[Tensor]] | None:
+    starts = [trace.node_of(tensor) for tensor in initial]
+    carried = [Node(control.loop_state, (), {}, start.shape, start.dtype) for start in starts]
+    step, *states = (wrap(Traced(trace, node), x._device, x.dtype) for node, x in zip(carried, initial))
+    written = [trace.node_of(value) for _, value in trace.writes()]
+    with trace.collecting(carried) as nodes:
+        following, outputs = body(step, states)
+        if not all(isinstance(value, Tensor) for value in following):
+            return None
+        results = [trace.node_of(tensor) for tensor in (step + 1, *following, *outputs)]
+    if written != [trace.node_of(value) for _, value in trace.writes()]:
+        raise UnsupportedError(
+            "the body of a compiled loop may not draw random numbers or write to outside tensors"
+        )
+    if state.grad_enabled and any(tensor._requires_grad for tensor in (*initial, *following, *outputs)):
+        return None
+    for old, new in zip(initial[1:], following, strict=True):
+        if old.dtype is not new.dtype or not sizes.same_shape(old.shape, new.shape):
+            return None
+
+    graph, captured = _body_graph(carried, nodes, results)
+    operands = [wrap(Traced(trace, node), CPU, node.dtype) for node in (*starts, *captured)]
+    count = sizes.maximum(count, 0)
+    attributes = {"body": graph, "count": count, "state_count": len(starts), "conditional": conditional}
+    bundle = trace.record(control.loop, operands, attributes, step._device)
+    taken, *finals = (_unbundled(trace, bundle, place, x.shape, x.dtype) for place, x in enumerate(initial))
+    if conditional and outputs:
+        (count,) = read_sizes(taken)
+    stacks = enumerate(outputs, len(starts))
+    return finals, [_unbundled(trace, bundle, place, (count, *x.shape), x.dtype) for place, x in stacks]
+
+
+def _body_graph(carried: list[Node], nodes: list[Node], results: list[Node]) -> tuple[Graph, list[Node]]:
+    """The nodes that depend on the states, as a graph. The rest is done once, before the loop."""
+    inside = {node: Node(primitives.placeholder, (), {}, node.shape, node.dtype) for node in carried}
+    captured: dict[Node, Node] = {}
+
+    def within(node: Node) -> Node:
+        if node in inside or node.primitive is primitives.constant:
+            return inside.get(node, node)
+        return captured.setdefault(node, Node(primitives.placeholder, (), {}, node.shape, node.dtype))
+
+    for node in nodes:
+        if any(operand in inside for operand in node.operands):
+            inside[node] = node.with_operands(map(within, node.operands))
+    outputs = [within(node) for node in results]
+    inputs = [*(inside[node] for node in carried), *captured.values()]
+    return Graph(inputs, [], [], []).with_outputs(outputs), list(captured)
