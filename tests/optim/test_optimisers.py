@@ -92,6 +92,25 @@ def test_steps_can_be_differentiated(kind, options):
     rl.testing.assert_gradients(trained, [np.float64([1.0, -2.0])])
 
 
+def test_state_made_in_a_compiled_step_lasts():
+    def trained(wrap):
+        rate, parameter = rl.tensor(0.5), nn.Parameter(rl.arange(1.0, 4.0))
+        optimizer = optim.AdamW([parameter], lr=rate)
+
+        @wrap
+        def step():
+            optimizer.zero_grad()
+            parameter.square().sum().backward()
+            optimizer.step()
+
+        for _ in range(4):
+            step()
+            rate *= 0.9
+        return [*parameter.tolist(), optimizer.state[parameter]["step"].item()]
+
+    np.testing.assert_allclose(trained(rl.compile), trained(lambda step: step), rtol=1e-5)
+
+
 def test_loaded_state_is_a_copy_and_must_fit():
     first, second, other = (optim.Adam([nn.Parameter(rl.ones(size))]) for size in (2, 2, 3))
     descend(first)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from rushlight.core.errors import TracingError
+from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 from rushlight.optim.optimizer import Group, Parameters
 from rushlight.optim.updates import RuleOptimizer, UpdateRule, read_number, read_switch
@@ -80,5 +82,7 @@ class SGD(RuleOptimizer):
             if has_momentum:
                 # The first gradient enters the running sum undamped.
                 damped = None if self.state[parameter].get("momentum_buffer") is None else dampening
+                if damped is not dampening and state.trace is not None:
+                    raise TracingError("with dampening, SGD's first step differs: take it before compiling")
                 (velocity,) = self._state_of(parameter, {"momentum_buffer": True})
             _sgd(parameter, velocity, parameter.grad, lr, momentum, damped, weight_decay, **switches)

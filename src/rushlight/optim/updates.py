@@ -15,8 +15,7 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU
 from rushlight.core.errors import UnsupportedError
-from rushlight.eager import acceleration
-from rushlight.eager.functions.factories import zeros, zeros_like
+from rushlight.eager import acceleration, views
 from rushlight.eager.grad_mode import enable_grad, set_grad_enabled
 from rushlight.eager.mutation import write
 from rushlight.eager.promotion import cast, widen
@@ -39,6 +38,14 @@ def read_number(group: Group, name: str, index: int | None = None) -> Tensor:
 def read_switch(group: Group, name: str) -> bool:
     """Whether a flag is on, or a setting whose 0 turns a term off is in use. This shapes the program."""
     return isinstance(group[name], Tensor) or bool(group[name])
+
+
+def _new_state(name: str, parameter: Tensor) -> Tensor:
+    """Zeros in real memory even under tracing, since state outlives the call that made it."""
+    if name == "step":
+        return wrap(np.zeros((), np.float32), CPU, dtypes.float32)
+    zeros = np.zeros_like(views.layout_of(parameter), parameter.dtype.numpy)
+    return wrap(zeros, parameter.device, parameter.dtype)
 
 
 class UpdateRule:
@@ -94,7 +101,7 @@ class RuleOptimizer(Optimizer):
         state = self.state[parameter]
         for name, is_wanted in wanted.items():
             if is_wanted and state.get(name) is None:
-                state[name] = zeros(()) if name == "step" else zeros_like(parameter)
+                state[name] = _new_state(name, parameter)
         return [state[name] if is_wanted else None for name, is_wanted in wanted.items()]
 
     def _check_settings(self, group: Group) -> None:
