@@ -26,7 +26,7 @@ class RushlightError(Exception):
 
         Looking only when the message is read covers every operation, at no cost to any.
         """
-        names = {}
+        names: dict[str, None] = {}
         for frame, _ in traceback.walk_tb(self.__traceback__):
             if frame.f_globals.get("__name__", "").startswith("rushlight.eager."):
                 for local in list(frame.f_locals.values()):

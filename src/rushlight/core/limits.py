@@ -35,7 +35,7 @@ class finfo(_Limits):
             raise DTypeError(f"finfo needs a floating-point dtype, got {dtype.name}: use iinfo")
         describe: Any = np.finfo
         if dtype.storage_only or dtype is dtypes.bfloat16:
-            from ml_dtypes import finfo as describe  # type: ignore[no-redef]
+            from ml_dtypes import finfo as describe
         limits = describe(dtype.numpy)
         self.dtype = limits.dtype.name
         self.bits = int(limits.bits)

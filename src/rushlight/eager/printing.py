@@ -111,7 +111,8 @@ class _Layout:
         self._shortened = [array.size > options.threshold and size > 2 * edge for size in array.shape]
         for axis in np.flatnonzero(self._shortened):
             size = array.shape[axis]
-            array = array[(*[slice(None)] * axis, [*range(edge), *range(size - edge, size)])]
+            index: Any = (*[slice(None)] * axis, [*range(edge), *range(size - edge, size)])
+            array = array[index]
         dtype = dtypes.from_numpy(array.dtype)
         self._format: Callable[[Any], str]
         if dtype.is_complex:

@@ -70,6 +70,6 @@ def tensor_type(
         if dtype not in _BY_NAME:
             raise ArgumentError(f"{dtype!r} is not a tensor type's name, as 'rushlight.FloatTensor' is")
         dtype = _BY_NAME[dtype]
-    elif dtype is Tensor:  # type: ignore[comparison-overlap]
+    elif dtype is Tensor:
         dtype = dtypes.get_default_dtype()
     return to(input, dtype=dtype.dtype if isinstance(dtype, TensorType) else dtype)

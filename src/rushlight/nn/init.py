@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -222,7 +223,8 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     weight = np.zeros((outputs, inputs, *window), bool)
     if weight.size:
         identities = np.tile(np.eye(outputs // groups, inputs, dtype=bool), (groups, 1))
-        weight[(..., *(size // 2 for size in window))] = identities
+        centre: Any = (..., *(size // 2 for size in window))
+        weight[centre] = identities
     return _assign(tensor, weight)
 
 

@@ -27,17 +27,18 @@ def converted(a, *targets, dtype=None, **_):
     return a if dtype is None or dtype.kind not in "biu" else a.astype(dtype)
 
 
-SIZES = (call(2, 3, dtype=dtype()), call(size=(0, 2)), call(()), bad(RuntimeError, 2, -1))
+SIZES = (call(2, 3, dtype=dtype()), call(size=(0, 2)), call(()), bad(RuntimeError, 2, -1), bad(TypeError))
 LIKE = (call(x(2, 3)), call(x(), dtype=dtype("int32")), bad(TypeError, [1, 2]))
 NEW = (call(x(2), 3, 1), call(x(), (2,), dtype=dtype("int32")), bad(RuntimeError, x(2), (-1,)))
 
 RECORDS = [
     Record(
         "tensor",
-        lambda data, dtype=None: np.array(data),
+        lambda data, dtype=None: np.array(data, dtype),
         call([[1, 0], [1, 1]], dtype=dtype()),
         call([0.5, 1, True]).only("float32"),
         call([2**63 - 1, -(2**63)]).only("int64"),
+        call([2**53 + 1, 1.5], dtype=dtype()).only("int64"),
         call([[], []]).only("float32"),
         call(True).only("bool"),
         call([1j, 2]).only("complex64"),

@@ -35,7 +35,9 @@ def to(
 
     `non_blocking` permits a copy to finish later. Copies between these devices finish at once.
     """
-    flags = []
+    if len(targets) == 1 and type(targets[0]) is DType and not (device or dtype or copy or memory_format):
+        return cast(input, targets[0])
+    flags: list[bool] = []
     for position, target in enumerate(targets):
         if isinstance(target, Tensor) and not position and device is None and dtype is None:
             device, dtype = target.device, target.dtype

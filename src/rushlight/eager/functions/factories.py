@@ -19,7 +19,15 @@ from rushlight.eager.functions.arguments import Sizes, sizes_of
 from rushlight.eager.functions.conversion import clone, to
 from rushlight.eager.functions.exchange import from_numpy
 from rushlight.eager.functions.layouts import MemoryFormat, contiguous_format, preserve_format
-from rushlight.eager.functions.options import Place, dtype_or, filling_out, inherited, leaf, leaf_like
+from rushlight.eager.functions.options import (
+    Place,
+    dtype_or,
+    filling_out,
+    given_sizes,
+    inherited,
+    leaf,
+    leaf_like,
+)
 from rushlight.eager.promotion import Scalar, cast, check_fits, promote_types, scalar_array, scalar_dtype
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, literal, wrap
@@ -63,14 +71,8 @@ def _element_types(data: Any) -> set[type]:
 
 def _array(data: Any, kinds: set[type], dtype: DType | None) -> Array:
     array = np.array(data, order="C")
-    if kinds and kinds <= {bool, int, float} and array.dtype.kind in "Ou" + "f" * (float not in kinds):
-        # Some integer is beyond int64.
-        if dtype is dtypes.uint64 or float in kinds or (dtype and dtype.is_floating_point):
-            array = np.array(data, np.uint64 if dtype is dtypes.uint64 else np.float64)
-        else:
-            raise DTypeError(
-                f"an integer cannot be converted to {(dtype or dtypes.int64).name} without overflow"
-            )
+    if int in kinds and kinds <= {bool, int, float} and array.dtype.kind != "i":
+        array = _with_large_integers(data, array, dtype, has_floats=float in kinds)
     if array.dtype.kind in "OUST":
         raise DTypeError(f"a tensor holds numbers, which this {type(data).__name__} does not")
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -87,6 +89,17 @@ def _array(data: Any, kinds: set[type], dtype: DType | None) -> Array:
         check_fits(array.min().item(), dtype)
         check_fits(array.max().item(), dtype)
     return quietly(primitives.cast.reference, array, dtype=dtype)
+
+
+def _with_large_integers(data: Any, array: Array, dtype: DType | None, *, has_floats: bool) -> Array:
+    """Python's integers, where NumPy did not choose int64: they are beyond it, or are among floats."""
+    if dtype.is_integer if dtype else not has_floats:
+        dtype = dtype or dtypes.int64
+        try:
+            return np.array(data, np.uint64 if dtype is dtypes.uint64 else np.int64)
+        except (OverflowError, ValueError):
+            raise DTypeError(f"a number cannot be converted to {dtype.name} without overflow") from None
+    return array.astype(np.float64) if array.dtype.kind == "O" else array
 
 
 def _holds_double(data: Any, kinds: set[type]) -> bool:
@@ -177,12 +190,12 @@ def zeros(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of zeros."""
-    shape: Any = sizes_of(sizes, size)
+    shape: Any = given_sizes(sizes, size)
     dtype = dtype_or(dtype, get_default_dtype())
     if state.trace is not None or dtype.storage_only:
         return full(shape, 0, dtype=dtype, device=device, requires_grad=requires_grad)
     # The system hands out zeroed memory, and only when it is first used.
-    array = np.zeros(_checked(shape), dtype.numpy)  # type: ignore[arg-type]
+    array = np.zeros(_checked(shape), dtype.numpy)
     return leaf(wrap(array, devices.resolve(device), dtype), requires_grad)
 
 
@@ -195,8 +208,11 @@ def ones(
     requires_grad: bool = False,
 ) -> Tensor:
     """A tensor of ones."""
+    shape: Any = given_sizes(sizes, size)
     dtype = dtype_or(dtype, get_default_dtype())
-    return full(sizes_of(sizes, size), 1, dtype=dtype, device=device, requires_grad=requires_grad)
+    if state.trace is not None or dtype.storage_only:
+        return full(shape, 1, dtype=dtype, device=device, requires_grad=requires_grad)
+    return leaf(wrap(np.ones(_checked(shape), dtype.numpy), devices.resolve(device), dtype), requires_grad)
 
 
 @filling_out
@@ -302,7 +318,7 @@ def _number(value: Any) -> Any:
 
 @filling_out
 def arange(
-    start: Any = 0,
+    start: Any = None,
     end: Any = None,
     step: Any = 1,
     *,
@@ -312,7 +328,10 @@ def arange(
 ) -> Tensor:
     """The numbers from `start` up to but not including `end`, `step` apart. `arange(n)` starts at 0."""
     if end is None:
-        start, end = 0, start
+        start, end = None, start
+    if end is None:
+        raise TypeError("arange() needs an end")
+    start = 0 if start is None else start
     start, end, step = map(_number, (start, end, step))
     if step == 0 or not (end >= start if step > 0 else end <= start):
         raise ShapeError(f"arange cannot go from {start} to {end} in steps of {step}")

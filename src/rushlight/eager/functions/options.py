@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 
 from rushlight.core import devices
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import DTypeError
+from rushlight.core.sizes import Shape
+from rushlight.eager.functions.arguments import Sizes, sizes_of
 from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.functions.layouts import MemoryFormat, axis_order, in_order
 from rushlight.eager.tensor import Tensor
@@ -37,6 +39,13 @@ def filling_out(factory: _Factory) -> _Factory:
         return delivering(*arguments, **{**keywords, **options}, out=out)
 
     return cast(_Factory, extended)
+
+
+def given_sizes(arguments: Sequence[Any], named: Sizes | None) -> Shape:
+    """`sizes_of`, but no argument at all is a mistake rather than the shape of a scalar."""
+    if not arguments and named is None:
+        raise TypeError("the size is missing: for a 0-d tensor, pass ()")
+    return sizes_of(arguments, named)
 
 
 def dtype_or(dtype: DType | None, default: DType) -> DType:

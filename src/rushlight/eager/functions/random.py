@@ -17,7 +17,15 @@ from rushlight.eager.dispatch import apply, known_values
 from rushlight.eager.functions.arguments import Sizes, sizes_of
 from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.functions.layouts import MemoryFormat, preserve_format
-from rushlight.eager.functions.options import Place, dtype_or, filling_out, inherited, leaf, leaf_like
+from rushlight.eager.functions.options import (
+    Place,
+    dtype_or,
+    filling_out,
+    given_sizes,
+    inherited,
+    leaf,
+    leaf_like,
+)
 from rushlight.eager.mutation import write
 from rushlight.eager.promotion import cast, cast_stored, check_fits, result_type, working_dtype
 from rushlight.eager.randomness import distributions
@@ -36,7 +44,7 @@ def rand(
     requires_grad: bool = False,
 ) -> Tensor:
     """Numbers drawn evenly from [0, 1)."""
-    shape, dtype = sizes_of(sizes, size), dtype_or(dtype, get_default_dtype())
+    shape, dtype = given_sizes(sizes, size), dtype_or(dtype, get_default_dtype())
     target = devices.resolve(device)
     return leaf(_floats("rand", distributions.unit, shape, (), dtype, target, generator), requires_grad)
 
@@ -51,7 +59,7 @@ def randn(
     requires_grad: bool = False,
 ) -> Tensor:
     """Numbers drawn from the normal distribution of mean 0 and variance 1."""
-    shape, dtype = sizes_of(sizes, size), dtype_or(dtype, get_default_dtype())
+    shape, dtype = given_sizes(sizes, size), dtype_or(dtype, get_default_dtype())
     target = devices.resolve(device)
     result = _floats("randn", distributions.standard_normal, shape, (), dtype, target, generator)
     return leaf(result * math.sqrt(0.5) if dtype.is_complex else result, requires_grad)

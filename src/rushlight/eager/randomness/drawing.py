@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from rushlight import primitives
 from rushlight.core import dtypes, sizes
-from rushlight.core.devices import Device
+from rushlight.core.devices import REFERENCE, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape, Size
-from rushlight.eager.acceleration import fused
+from rushlight.eager.acceleration import LARGE, fused
 from rushlight.eager.dispatch import apply, create
 from rushlight.eager.promotion import cast
 from rushlight.eager.randomness.generator import Generator, default_generator
@@ -24,10 +25,8 @@ from rushlight.eager.tensor import Tensor, wrap
 Distribution = Callable[..., Tensor]
 
 # The cipher is a hundred operations however few numbers are wanted, so small draws share pages of
-# its output. A page is small enough to stay in the processor's cache while it is computed.
+# its output, and of the samples that follow from it with no parameter.
 _PAGE = 8192
-#: From this many numbers on, a compiled program is worth its start.
-_LARGE = 1 << 17
 
 
 def draw(
@@ -51,12 +50,14 @@ def draw(
         shaped = apply(primitives.reshape, samples, shape=shape)
         return apply(primitives.copy, shaped, order=tuple(range(len(shape))))
     count, extents = int(count), tuple(map(int, shape))
-    if count < _LARGE:
+    if count < LARGE:
         seed, counter = start._data.view(np.uint64).tolist()
-        words = _paged_words(seed, counter, count)
-        first = wrap(words[0].reshape(extents), device, dtypes.uint32)
-        second = wrap(words[1].reshape(extents), device, dtypes.uint32)
-        return distribution(first, second, *parameters, dtype=dtype)
+        if not parameters:
+            drawn = _from_pages(counter, count, _sample_page, seed, distribution, dtype)
+            return wrap(drawn.reshape(extents), device, dtype)
+        pair = _from_pages(counter, count, _word_page, seed)
+        words = (wrap(word.reshape(extents), device, dtypes.uint32) for word in pair)
+        return distribution(*words, *parameters, dtype=dtype)
     # Only its length is read, so its memory is never touched.
     extent = wrap(np.empty(count, np.uint8), device)
     samples = _draw_many(extent, start, *parameters, distribution=distribution, dtype=dtype)
@@ -79,17 +80,24 @@ def _halves(whole: Tensor) -> tuple[Tensor, Tensor]:
     return cast(whole, dtypes.uint32), cast(whole >> 32, dtypes.uint32)
 
 
-def _paged_words(seed: int, counter: int, count: int) -> Array:
-    number, offset = divmod(counter, _PAGE)
+def _from_pages(counter: int, count: int, page: Callable[..., Array], *arguments: Any) -> Array:
+    """A copy of `count` places from `counter` on, along the last axis of successive pages."""
+    first, offset = divmod(counter, _PAGE)
     if offset + count <= _PAGE:
-        return _page(seed, number)[:, offset : offset + count]
-    pages = [_page(seed, page) for page in range(number, (counter + count - 1) // _PAGE + 1)]
-    return np.concatenate(pages, axis=1)[:, offset : offset + count]
+        return page(first, *arguments)[..., offset : offset + count].copy()
+    pages = [page(number, *arguments) for number in range(first, (counter + count - 1) // _PAGE + 1)]
+    return np.concatenate(pages, axis=-1)[..., offset : offset + count].copy()
 
 
 @functools.lru_cache(maxsize=8)
-def _page(seed: int, number: int) -> Array:
+def _word_page(number: int, seed: int) -> Array:
     """Both words for each counter of a page, of shape (2, `_PAGE`)."""
     counters = np.arange(_PAGE, dtype=np.uint64) + np.uint64(number * _PAGE % 2**64)
     key = np.array([seed & 0xFFFFFFFF], np.uint32), np.array([seed >> 32], np.uint32)
     return np.stack(threefry(key, (counters.astype(np.uint32), (counters >> 32).astype(np.uint32))))
+
+
+@functools.lru_cache(maxsize=8)
+def _sample_page(number: int, seed: int, distribution: Distribution, dtype: DType) -> Array:
+    words = (wrap(word, REFERENCE) for word in _word_page(number, seed))
+    return distribution(*words, dtype=dtype)._data

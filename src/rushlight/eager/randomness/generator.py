@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import threading
 from typing import Any
@@ -41,7 +40,7 @@ class Generator:
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream of this seed from its beginning."""
-        seed = operator.index(seed)
+        seed = int(seed)
         if not -(2**63) <= seed < 2**64:
             raise ValueError(f"a seed must fit in 64 bits, got {seed}")
         write(self._state, literal(np.array([seed % 2**64, 0], np.uint64).view(np.int64), CPU))
