@@ -105,11 +105,12 @@ def test_first_and_second_order(name):
 def test_a_compiled_backward_pass_agrees(name):
     function, *shapes = CASES[name]
     inputs = [rl.tensor(array, requires_grad=True) for array in inputs_for(shapes)]
+    grad = function(*inputs).detach().cos()
 
-    def gradients(*inputs):
-        return rl.autograd.grad(weighted_sum(function(*inputs)), inputs)
+    def gradients(grad, *inputs):
+        return rl.autograd.grad(function(*inputs), inputs, grad)
 
-    for actual, expected in zip(rl.compile(gradients)(*inputs), gradients(*inputs), strict=True):
+    for actual, expected in zip(rl.compile(gradients)(grad, *inputs), gradients(grad, *inputs), strict=True):
         np.testing.assert_allclose(actual.numpy(), expected.numpy(), atol=1e-12, strict=True)
 
 

@@ -120,6 +120,8 @@ def hint_of(size: Size) -> int:
 
 def provably_equal(left: Size, right: Size) -> bool:
     """Whether the two are equal for every value of the symbols. Adds no guard."""
+    if type(left) is int and type(right) is int:
+        return left == right
     return expression_of(left) == expression_of(right)
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from rushlight import primitives
 from rushlight.core.devices import CPU, Device
-from rushlight.core.dtypes import Array
+from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import AutogradError, DeviceError, RushlightError, UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.eager import acceleration, views
 from rushlight.eager.autograd.compositions import composition
 from rushlight.eager.autograd.nodes import Missing, OperationNode
 from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.tensor import Tensor, Version, wrap
 from rushlight.primitives import Family, Primitive
 from rushlight.primitives.evaluation import QUIET, quietly
 
@@ -26,14 +26,17 @@ __all__ = ["apply", "composition", "create", "known_values", "located", "read_si
 _VIEW = Family.VIEW
 #: NumPy moves memory as fast as generated code would, so only arithmetic is worth compiling.
 _ARITHMETIC = (Family.ELEMENTWISE, Family.REDUCTION, Family.CONTRACTION)
-#: The primitives that check shapes themselves, each with dtypes that its rule has accepted.
-_accepted: set[tuple[Any, ...]] = set()
+#: For a primitive that checks shapes itself, and dtypes that its rule has accepted, the result's dtype.
+_accepted: dict[tuple[Any, ...], DType] = {}
+
+_new, _asarray, _overlap = object.__new__, np.asarray, np.may_share_memory
+_reshape, _copy = primitives.reshape, primitives.copy
 
 
 def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
     """Apply a primitive to operands that are already promoted, with attributes in normal form."""
     if state.trace is not None:
-        return _apply_traced(primitive, [views.current(operand) for operand in operands], attributes)
+        return _apply_traced(primitive, list(map(views.current, operands)), attributes)
     # On small tensors this function is most of the cost of an operation, so it makes one pass and few calls.
     arrays: list[Array] = []
     device, dtype, tracked, elements = CPU, operands[0].dtype, False, 0
@@ -48,29 +51,37 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
         if operand.dtype is not dtype:
             dtype = operand.dtype
             signature += len(arrays), dtype
-        arrays.append(operand._data)
+        array = operand._data
+        arrays.append(array)
         try:
-            elements += operand._data.size
+            elements += array.size
         except AutogradError:
             if not state.inlining:
                 raise
-            return _apply_to_missing(primitive, operands, attributes, operand._data)
-    if signature not in _accepted:
-        primitive.infer(*operands, **attributes)
-        if primitive.checks_itself:
-            _accepted.add(signature)
+            return _apply_to_missing(primitive, operands, attributes, array)
+    accepted = _accepted.get(signature)
+    if accepted is None:
+        accepted = primitive.infer(*operands, **attributes)[1]
+        if primitive.checks_itself and "dtype" not in attributes:
+            _accepted[signature] = accepted
+    result = _new(Tensor)
+    result._device = device
+    result.dtype = accepted
     try:
         if primitive.family is _VIEW:
-            result = wrap(primitive.reference(arrays[0], **attributes), device, dtype)
+            result._data = primitive.reference(array, **attributes)
             # Where the strides allow no view, a reshape copies.
-            if primitive is not _reshape or arrays[0].flags.c_contiguous or _overlap(result._data, arrays[0]):
-                views.attach(result, operands[0], primitive, attributes)
-        elif elements >= acceleration.LARGE and primitive.family in _ARITHMETIC and primitive is not _copy:
-            primitive.infer(*operands, **attributes)
-            large = acceleration.large_for(primitive)
-            result = acceleration.run(_unrecorded, operands, {"primitive": primitive, **attributes}, large)
+            if primitive is not _reshape or array.flags.c_contiguous or _overlap(result._data, array):
+                views.attach(result, operand, primitive, attributes)
+            else:
+                result._version = Version()
+        elif elements < acceleration.LARGE or primitive.family not in _ARITHMETIC or primitive is _copy:
+            result._data = _asarray(QUIET.copy().run(primitive.reference, *arrays, **attributes))
+            result._version = Version()
         else:
-            result = wrap(_asarray(QUIET.copy().run(primitive.reference, *arrays, **attributes)), device)
+            primitive.infer(*operands, **attributes)
+            large = acceleration.LARGE if primitive.is_costly else acceleration.LARGE_FOR_ONE_PASS
+            result = acceleration.run(_unrecorded, operands, {"primitive": primitive, **attributes}, large)
     except ValueError:
         try:
             primitive.infer(*operands, **attributes)
@@ -80,9 +91,6 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
     if tracked:
         _record(primitive, result, operands, attributes)
     return result
-
-
-_reshape, _copy, _asarray, _overlap = primitives.reshape, primitives.copy, np.asarray, np.may_share_memory
 
 
 def _unrecorded(*operands: Tensor, primitive: Primitive, **attributes: Any) -> Tensor:

@@ -34,6 +34,7 @@ _SCALAR_DTYPES: dict[Any, DType] = {
     numbers.Complex: dtypes.complex64,
 }
 SCALAR_TYPES = tuple(_SCALAR_DTYPES)
+_WIDE_FLOATS = (dtypes.float32, dtypes.float64)
 
 
 @functools.cache
@@ -109,8 +110,11 @@ def working_dtype(dtype: DType) -> DType:
 
 def scalar_array(value: Any, dtype: DType) -> Array:
     """A number as a 0-d array. An integer stays exact, and wraps if the dtype is too narrow."""
-    if type(value) is float and dtype is dtypes.float32 and -1e38 < value < 1e38:
-        return np.array(value, np.float32)
+    # The commonest cases, in which NumPy's own conversion is exact or rounds once, and cannot overflow.
+    if type(value) is float and dtype in _WIDE_FLOATS and -1e38 < value < 1e38:
+        return np.array(value, dtype.numpy)
+    if type(value) is int and (dtype in _WIDE_FLOATS or dtype is dtypes.int64) and -(2**53) < value < 2**53:
+        return np.array(value, dtype.numpy)
     scalar_dtype(value)
     array = np.array(value)
     if array.dtype.kind == "O":
@@ -120,10 +124,10 @@ def scalar_array(value: Any, dtype: DType) -> Array:
 
 def cast(value: TensorOrScalar, dtype: DType) -> Tensor:
     """A tensor or a number as a tensor of this dtype. A tensor that has it already is not copied."""
-    if isinstance(value, SymbolicSize):
-        value = create(primitives.from_sizes, CPU, values=(value,), shape=(), dtype=dtypes.int64)
     if isinstance(value, Tensor):
         return value if value.dtype is dtype else apply(primitives.cast, value, dtype=dtype)
+    if isinstance(value, SymbolicSize):
+        return cast(create(primitives.from_sizes, CPU, values=(value,), shape=(), dtype=dtypes.int64), dtype)
     return literal(scalar_array(value, dtype), CPU)
 
 
@@ -169,7 +173,7 @@ def fractional(x: Tensor) -> Tensor:
 
 def widen(x: Tensor) -> Tensor:
     """The tensor in its `working_dtype`."""
-    return cast(x, working_dtype(x.dtype))
+    return cast(x, working_dtype(x.dtype)) if x.dtype.bits == 16 else x
 
 
 def promote(left: TensorOrScalar, right: TensorOrScalar) -> tuple[Tensor, Tensor]:
@@ -179,7 +183,9 @@ def promote(left: TensorOrScalar, right: TensorOrScalar) -> tuple[Tensor, Tensor
             if left.dtype is right.dtype:
                 return left, right
         elif type(right) in (int, float) and left.dtype.is_floating_point:
-            return left, cast(right, left.dtype)
+            return left, literal(scalar_array(right, left.dtype), CPU, left.dtype)
+    elif type(left) in (int, float) and isinstance(right, Tensor) and right.dtype.is_floating_point:
+        return literal(scalar_array(left, right.dtype), CPU, right.dtype), right
     dtype = result_type(left, right)
     return cast(left, dtype), cast(right, dtype)
 

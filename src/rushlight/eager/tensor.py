@@ -161,9 +161,12 @@ class Tensor(_Methods):
         return id(self)
 
 
+_new = object.__new__
+
+
 def wrap(data: Any, device: Device, dtype: DType | None = None) -> Tensor:
     """A tensor over this very array, or over a `Traced`."""
-    tensor = object.__new__(Tensor)
+    tensor = _new(Tensor)
     tensor._data = data
     tensor._device = device
     tensor._version = Version()
@@ -171,8 +174,8 @@ def wrap(data: Any, device: Device, dtype: DType | None = None) -> Tensor:
     return tensor
 
 
-def literal(array: Array, device: Device) -> Tensor:
+def literal(array: Array, device: Device, dtype: DType | None = None) -> Tensor:
     """A tensor over an array that nobody will change."""
-    tensor = wrap(array, device)
+    tensor = wrap(array, device, dtype)
     tensor._literal = True
     return tensor

@@ -44,10 +44,9 @@ def _infer_matmul(left: Operand, right: Operand) -> TensorType:
 def _matmul(left: Array, right: Array) -> Array:
     if left.ndim < 2 or right.ndim < 2:
         raise ValueError("matmul takes no vectors")
-    dtype = dtypes.from_numpy(left.dtype)
-    if dtype.is_floating_point and dtype.bits < 32:
-        return np.matmul(left.astype(np.float32), right.astype(np.float32)).astype(left.dtype)
-    return np.matmul(left, right)
+    if left.itemsize < 4 and dtypes.from_numpy(left.dtype).is_floating_point:
+        return np.matmul(left.astype(np.float32), right.astype(np.float32)).astype(left.dtype, "C")
+    return np.matmul(left, right, order="C")
 
 
 def _transposed(x: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -32,12 +33,17 @@ def _reduction(
             raise DTypeError(f"{name} is not defined for {x.dtype.name}")
         return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape)), x.dtype
 
-    def reference(x: Array, *, axes: tuple[int, ...]) -> Array:
-        dtype = dtypes.from_numpy(x.dtype)
+    @functools.cache
+    def accumulator(element: np.dtype[Any]) -> tuple[np.dtype[Any], Any]:
+        dtype = dtypes.from_numpy(element)
         # NumPy sums pairwise only along a contiguous axis; a wide total is accurate along any.
-        total = np.float64 if arithmetic and dtype.is_floating_point else x.dtype
-        result = combine.reduce(x, axes, total, keepdims=True, initial=identity(name, dtype))
-        return result.astype(x.dtype, copy=False)
+        return np.dtype(np.float64) if arithmetic and dtype.is_floating_point else element, identity(
+            name, dtype
+        )
+
+    def reference(x: Array, *, axes: tuple[int, ...]) -> Array:
+        total, initial = accumulator(x.dtype)
+        return combine.reduce(x, axes, total, None, True, initial).astype(x.dtype, "C", copy=False)
 
     return Primitive(
         name, Family.REDUCTION, infer, reference, gradient, reads, checks_itself=True, is_costly=True
@@ -85,7 +91,7 @@ _SCANS = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimu
 
 def _scan(x: Array, *, axis: int, combine: str) -> Array:
     total = np.float64 if dtypes.from_numpy(x.dtype).is_floating_point else x.dtype
-    return _SCANS[combine].accumulate(x, axis, total).astype(x.dtype, copy=False)
+    return _SCANS[combine].accumulate(x, axis, total).astype(x.dtype, "C", copy=False)
 
 
 def _sums_from_the_end(x: Value, axis: int) -> Value:
@@ -132,7 +138,7 @@ log_sum_scan = Primitive(
     "log_sum_scan",
     Family.OTHER,
     lambda x, *, axis: (x.shape, x.dtype),
-    lambda x, *, axis: np.logaddexp.accumulate(x, axis, np.float64).astype(x.dtype, copy=False),
+    lambda x, *, axis: np.logaddexp.accumulate(x, axis, np.float64).astype(x.dtype, "C", copy=False),
 )
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -92,11 +94,17 @@ expand = _view("expand", _infer_expand, _expand, unchanged, checks_itself=True)
 
 
 def _slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
+    # Hashing would fix the symbolic sizes that come with an array of sizes.
+    return x[(_key.__wrapped__ if x.dtype.hasobject else _key)(starts, shape, steps)]
+
+
+@functools.lru_cache(1024)
+def _key(starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> tuple[Any, ...]:
     ranges = []
     for start, size, step in zip(starts, shape, steps):
         stop = start + size * step
         ranges.append(builtins.slice(start, stop if stop >= 0 else None, step) if size else builtins.slice(0))
-    return x[(*ranges, ...)]
+    return (*ranges, ...)
 
 
 #: Element `i` of each axis is `start + i * step`. The caller has clamped the range to the operand.

@@ -15,6 +15,8 @@ Axes: TypeAlias = "int | Sequence[int] | None"
 Sizes: TypeAlias = "Size | Sequence[Size]"
 PerAxis: TypeAlias = "int | Sequence[int]"
 
+_LISTS = (tuple, list)
+
 
 def sizes_of(arguments: Sequence[Any], named: Sizes | None = None) -> Shape:
     """The sizes of `f(2, 3)`, of `f((2, 3))` or of `f(size=(2, 3))`."""
@@ -22,9 +24,12 @@ def sizes_of(arguments: Sequence[Any], named: Sizes | None = None) -> Shape:
         if arguments:
             raise TypeError("give the sizes by position or by name, not both")
         arguments = (named,)
-    if len(arguments) == 1 and isinstance(arguments[0], tuple | list):
+    if len(arguments) == 1 and isinstance(arguments[0], _LISTS):
         arguments = arguments[0]
-    return tuple(map(sizes.as_size, arguments))
+    for size in arguments:
+        if type(size) is not int:
+            return tuple(map(sizes.as_size, arguments))
+    return tuple(arguments)
 
 
 def tensors_of(arguments: Sequence[Any]) -> Sequence[Tensor]:
@@ -39,8 +44,13 @@ def axis_of(dim: int, rank: int) -> int:
 
 def axes_of(dim: Axes, rank: int) -> tuple[int, ...]:
     """Distinct axes, in order. None and the empty sequence mean all of them."""
-    listed = () if dim is None else dim if isinstance(dim, Sequence) else (dim,)
-    axes = sorted(axis_of(axis, rank) for axis in listed)
+    if dim is None:
+        return tuple(range(rank))
+    if type(dim) is tuple and len(dim) == 1:
+        (dim,) = dim
+    if type(dim) is int and rank:
+        return (sizes.normalise_axis(dim, rank),)
+    axes = sorted([axis_of(axis, rank) for axis in (dim if isinstance(dim, Sequence) else (dim,))])
     if len(set(axes)) < len(axes):
         raise ShapeError(f"an axis appears twice in {dim}")
     return tuple(axes if axes and rank else range(rank))

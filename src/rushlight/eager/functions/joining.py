@@ -26,6 +26,12 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         raise TypeError("tensors to be joined must come in a list or a tuple")
     if not len(tensors):
         raise ShapeError("there must be at least one tensor to join")
+    first = tensors[0]
+    for part in tensors:
+        if part.dtype is not first.dtype or len(part._data.shape) < 2:
+            break
+    else:
+        return apply(primitives.concatenate, *tensors, axis=sizes.normalise_axis(dim, first.ndim))
     dtype = functools.reduce(promote_types, [part.dtype for part in tensors])
     parts = [cast(part, dtype) for part in tensors if not sizes.same_shape(part.shape, (0,))]
     if not parts:

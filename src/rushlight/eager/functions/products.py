@@ -27,13 +27,13 @@ __all__ = ["addmm", "addmv", "baddbmm", "bmm", "cross", "dot", "inner", "kron", 
 @with_out
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """`input @ other`. Leading axes broadcast; a vector is a row on the left and a column on the right."""
+    if len(input._data.shape) > 1 and len(other._data.shape) > 1:
+        return apply(primitives.matmul, input, other)
     if not (input.ndim and other.ndim):
         raise ShapeError(f"matmul needs at least one axis on each side, got {input.shape} and {other.shape}")
     if other.ndim == 1:
         return squeeze(matmul(input, unsqueeze(other, 1)), -1)
-    if input.ndim == 1:
-        return squeeze(matmul(unsqueeze(input, 0), other), -2)
-    return apply(primitives.matmul, input, other)
+    return squeeze(matmul(unsqueeze(input, 0), other), -2)
 
 
 @with_out

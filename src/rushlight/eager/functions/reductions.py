@@ -57,7 +57,8 @@ def finished(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
     """Drop the reduced axes, which have size 1, unless they are to be kept."""
     if keepdim:
         return x
-    kept = [size for axis, size in enumerate(x.shape) if axis not in axes]
+    shape = x._data.shape
+    kept = [size for axis, size in enumerate(shape) if axis not in axes] if len(axes) < len(shape) else ()
     return apply(primitives.reshape, x, shape=tuple(kept))
 
 
@@ -69,6 +70,8 @@ def reduce_axes(primitive: Primitive, x: Tensor, dim: Axes, keepdim: bool) -> Te
 
 def accumulated(x: Tensor, dtype: DType | None) -> Tensor:
     """Integers and bool add up in int64, unless told otherwise."""
+    if dtype is None and x.dtype.is_floating_point and not x.dtype.storage_only:
+        return x
     dtypes.refuse_storage("a total", dtype or x.dtype)
     return cast(x, dtype or (dtypes.int64 if x.dtype.is_integer or x.dtype is dtypes.bool else x.dtype))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from rushlight import primitives
@@ -13,6 +14,7 @@ from rushlight.eager import views
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.arguments import Axes, PerAxis, Sizes, axes_of, axis_of, sizes_of, tensors_of
 from rushlight.eager.functions.keywords import with_axis
+from rushlight.eager.promotion import TensorOrScalar, cast_stored
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 
@@ -39,9 +41,9 @@ __all__ = [
 
 def _completed(shape: Shape, whole: Shape) -> Shape:
     """`shape`, with a -1 replaced so that it holds as many elements as `whole`."""
-    free = [axis for axis, size in enumerate(shape) if size == -1]
-    if not free:
+    if -1 not in shape:
         return shape
+    free = [axis for axis, size in enumerate(shape) if size == -1]
     axis = free[0]
     known = sizes.product((*shape[:axis], *shape[axis + 1 :]))
     # A symbol that cancels needs no guard: the same quotient also serves when it is 0.
@@ -55,7 +57,7 @@ def _completed(shape: Shape, whole: Shape) -> Shape:
 
 def reshape(input: Tensor, *sizes: Sizes, shape: Sizes | None = None) -> Tensor:
     """The same elements in row-major order under another shape, of which one size may be -1."""
-    return apply(primitives.reshape, input, shape=_completed(sizes_of(sizes, shape), input.shape))
+    return apply(primitives.reshape, input, shape=_completed(sizes_of(sizes, shape), input._data.shape))
 
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
@@ -146,11 +148,13 @@ def permute(input: Tensor, *order: PerAxis, dims: PerAxis | None = None) -> Tens
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two axes."""
-    first, second = axis_of(dim0, input.ndim), axis_of(dim1, input.ndim)
-    swapped = {first: second, second: first}
-    return apply(
-        primitives.permute, input, axes=tuple([swapped.get(axis, axis) for axis in range(input.ndim)])
-    )
+    return apply(primitives.permute, input, axes=_swapped(input.ndim, dim0, dim1))
+
+
+@functools.lru_cache(typed=True)
+def _swapped(rank: int, dim0: int, dim1: int) -> tuple[int, ...]:
+    first, second = axis_of(dim0, rank), axis_of(dim1, rank)
+    return tuple(second if axis == first else first if axis == second else axis for axis in range(rank))
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
@@ -184,6 +188,11 @@ def expand(input: Tensor, *sizes: Sizes, size: Sizes | None = None) -> Tensor:
     added = len(new) - len(old)
     shape = [old[axis - added] if axis >= added >= 0 and to == -1 else to for axis, to in enumerate(new)]
     return apply(primitives.expand, input, shape=tuple(shape))
+
+
+def spread(value: TensorOrScalar, like: Tensor, shape: Shape) -> Tensor:
+    """A number or a tensor that is to be stored in `like`, in its dtype and on its device, broadcast."""
+    return apply(primitives.expand, cast_stored(value, like.dtype).to(like.device), shape=tuple(shape))
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:

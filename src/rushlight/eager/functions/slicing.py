@@ -34,7 +34,7 @@ class Span(NamedTuple):
 
 def take_spans(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
     """A view of these spans, each empty or inside its axis, and the whole of the other axes."""
-    every = [spans.get(axis) or (0, size, 1) for axis, size in enumerate(x.shape)]
+    every = [spans.get(axis) or (0, size, 1) for axis, size in enumerate(x._data.shape)]
     starts, shape, steps = zip(*every) if every else ((), (), ())
     return apply(primitives.slice, x, starts=starts, shape=shape, steps=steps)
 
@@ -70,10 +70,14 @@ def span_of(size: Size, start: Any, stop: Any, step: Any) -> Span:
 
 def span_at(size: Size, index: Size) -> Span:
     """The one element at `index`, which counts from the end if it is negative."""
+    return Span(_position(size, index), 1)
+
+
+def _position(size: Size, index: Size) -> Size:
     position = index + size if index < 0 else index
     if not 0 <= position < size:
         raise index_out_of_range(sizes.hint_of(index), sizes.hint_of(size))
-    return Span(position, 1)
+    return position
 
 
 def slice_axis(x: Tensor, axis: int, start: Size | None, stop: Size | None, step: Size | None = 1) -> Tensor:
@@ -96,9 +100,16 @@ def narrow(input: Tensor, dim: int, start: Size, length: Size) -> Tensor:
 @with_axis
 def select(input: Tensor, dim: int, index: Size) -> Tensor:
     """A view of one position along an axis, without that axis."""
-    shape, axis = input.shape, sizes.normalise_axis(dim, input.ndim)
-    part = take_spans(input, {axis: span_at(shape[axis], sizes.as_size(index))})
-    return apply(primitives.reshape, part, shape=(*shape[:axis], *shape[axis + 1 :]))
+    return take_position(input, sizes.normalise_axis(dim, input.ndim), sizes.as_size(index))
+
+
+def take_position(x: Tensor, axis: int, index: Size) -> Tensor:
+    """`select`, with its arguments in normal form."""
+    shape = x._data.shape
+    before, after = shape[:axis], shape[axis + 1 :]
+    starts = (0,) * axis + (_position(shape[axis], index),) + (0,) * len(after)
+    part = apply(primitives.slice, x, starts=starts, shape=(*before, 1, *after), steps=(1,) * len(shape))
+    return apply(primitives.reshape, part, shape=before + after)
 
 
 @with_axis

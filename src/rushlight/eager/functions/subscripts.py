@@ -14,8 +14,8 @@ from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.factories import tensor
 from rushlight.eager.functions.indexing import nonzero
-from rushlight.eager.functions.shapes import expand, permute, reshape
-from rushlight.eager.functions.slicing import Span, span_at, span_of, take_spans
+from rushlight.eager.functions.shapes import permute, reshape, spread
+from rushlight.eager.functions.slicing import Span, span_at, span_of, take_position, take_spans
 from rushlight.eager.mutation import write
 from rushlight.eager.promotion import SCALAR_TYPES, cast_stored
 from rushlight.eager.state import state
@@ -62,7 +62,7 @@ def _axes_read(item: Any) -> int:
 def _resolve(x: Tensor, key: Any) -> tuple[Tensor, Indices]:
     """The view that a key's integers and slices give, and the tensors that then index that view."""
     items = [_normal_item(item, x) for item in _items(key)]
-    old = x.shape
+    old = x._data.shape
     skipped = len(old) - sum(map(_axes_read, items))
     if skipped < 0:
         raise IndexRangeError(f"too many indices for a tensor of shape {old}")
@@ -93,7 +93,7 @@ def _resolve(x: Tensor, key: Any) -> tuple[Tensor, Indices]:
         axis += read
     shape += old[axis:]
     view = take_spans(x, spans) if spans else x
-    if not (spans or indices) or not sizes.same_shape(view.shape, shape):
+    if not (spans or indices) or not sizes.same_shape(view._data.shape, shape):
         view = apply(primitives.reshape, view, shape=tuple(shape))
     return view, indices
 
@@ -125,6 +125,8 @@ def _arrange(x: Tensor, indices: Indices) -> tuple[Tensor, list[Tensor], int, Sh
 
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`. Integers and slices give a view; lists, masks and tensors of indices give a copy."""
+    if type(key) is int and x._data.shape:
+        return take_position(x, 0, key)
     view, indices = _resolve(x, key)
     if not indices:
         return view
@@ -157,8 +159,8 @@ def setitem(x: Tensor, key: Any, value: Any, *, accumulate: bool = False) -> Non
     if mask.dtype is dtypes.bool and not others and not accumulate and source.ndim <= trailing:
         # Every chosen place gets the same, so no size depends on the mask's values.
         chosen = reshape(mask, (*mask.shape, *[1] * trailing))
-        write(view, where(chosen, expand(source, view.shape), view))
+        write(view, where(chosen, spread(source, x, view.shape), view))
         return
     view, integers, first, shape = _arrange(view, indices)
-    updates, combine = expand(_trimmed(source, len(shape)), shape), "add" if accumulate else None
+    updates, combine = spread(_trimmed(source, len(shape)), x, shape), "add" if accumulate else None
     write(view, apply(primitives.scatter, view, updates, *integers, axis=first, wrap=True, combine=combine))
