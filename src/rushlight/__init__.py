@@ -291,12 +291,18 @@ _DEFERRED = {
     "save": "saving",
     "set_num_threads": "runtime.threads",
 }
+_SUBPACKAGES = ("autograd", "linalg", "nn", "onnx", "optim", "testing", "utils")
 
 
 def __getattr__(name: str) -> Any:
     """Import the larger subpackages on first use, so that `import rushlight` stays quick."""
-    if name in ("autograd", "linalg", "nn", "onnx", "optim", "testing", "utils"):
+    if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _DEFERRED:
         return getattr(importlib.import_module(f"{__name__}.{_DEFERRED[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """The public names, those not yet imported included, and none of the layers behind them."""
+    return [*__all__, *_SUBPACKAGES]

@@ -37,6 +37,7 @@ class DType:
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
+        """NumPy's dtype for this one."""
         if self._builtin:
             return np.dtype(object if self.kind == "string" else self.name)
         import ml_dtypes  # Slow to import, and most programs never need it.

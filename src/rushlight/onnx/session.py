@@ -79,12 +79,15 @@ class InferenceSession:
             raise InputError(f'there is no output "{error.args[0]}": the model gives {known}') from None
 
     def get_inputs(self) -> list[NodeArg]:
+        """The inputs that a run must be given."""
         return _describe(self._module._inputs.required)
 
     def get_outputs(self) -> list[NodeArg]:
+        """The graph's outputs, in order."""
         return _describe(self._module._outputs)
 
     def get_providers(self) -> list[str]:
+        """The name of the one execution provider."""
         return [_PROVIDER]
 
     @property

@@ -65,6 +65,7 @@ class _Filters(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weights and biases again, uniformly."""
         fill_uniformly(math.prod(map(int, self.weight.shape[1:])), self.weight, self.bias)
 
     def extra_repr(self) -> str:

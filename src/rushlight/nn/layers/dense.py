@@ -35,6 +35,7 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weights and biases again, uniformly."""
         fill_uniformly(self.in_features, self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -67,6 +68,7 @@ class Bilinear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weights and biases again, uniformly."""
         fill_uniformly(self.in1_features, self.weight, self.bias)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
@@ -133,6 +135,7 @@ class Embedding(Module):
         )
 
     def reset_parameters(self) -> None:
+        """Draw the embeddings again from the standard normal, with zeros at `padding_idx`."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             init.zeros_(self.weight.detach()[self.padding_idx])

@@ -36,6 +36,7 @@ class _Affine(Module):
         add_optional_parameter(self, "bias", affine and bias, shape, device, dtype)
 
     def reset_parameters(self) -> None:
+        """Set the weight to 1 and the bias to 0."""
         if self.weight is not None:
             init.ones_(self.weight)
         if self.bias is not None:
@@ -90,6 +91,7 @@ class RMSNorm(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Set the weight to 1."""
         if self.weight is not None:
             init.ones_(self.weight)
 
@@ -166,11 +168,13 @@ class _ChannelNorm(_Affine):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
+        """Set the running mean to 0, the running variance to 1 and the count of batches to 0."""
         for buffer, start in (self.running_mean, 0), (self.running_var, 1), (self.num_batches_tracked, 0):
             if buffer is not None:
                 init.constant_(buffer, start)
 
     def reset_parameters(self) -> None:
+        """Set the weight to 1 and the bias to 0, and forget the running statistics."""
         self.reset_running_stats()
         super().reset_parameters()
 

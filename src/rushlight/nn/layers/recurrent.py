@@ -37,6 +37,7 @@ class _Recurrent(Module):
         self.bias = bias
 
     def reset_parameters(self) -> None:
+        """Draw the weights and biases again, uniformly."""
         fill_uniformly(self.hidden_size, *self.parameters())
 
     def _weights(self, suffix: str = "") -> Weights:

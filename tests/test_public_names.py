@@ -1,0 +1,125 @@
+"""No name is public by accident: each has a record or is listed here, and is in the API reference."""
+
+import collections
+import inspect
+
+import pytest
+
+import rushlight as rl
+from tests.operations.forms import TABLE, names
+from tools import write_reference
+from tools.write_reference import NAMESPACES, resolve
+
+#: The public names that are not operations on tensors, and so have no record.
+NOT_OPERATIONS = {
+    "": """
+        ArgumentError AutogradError BFloat16Tensor BoolTensor ByteTensor CharTensor CheckpointError DTypeError
+        DeviceError DivisionError DoubleTensor FloatTensor Generator HalfTensor IndexRangeError InputError
+        IntTensor LongTensor ModelError RushlightError ShapeError ShortTensor Size Tensor TracingError
+        UnsupportedError bfloat16 bool cdouble cfloat channels_last channels_last_3d compile complex128
+        complex64 contiguous_format default_generator device double dtype e enable_grad finfo float float16
+        float32 float4_e2m1fn float64 float6_e2m3fn float6_e3m2fn float8_e4m3fn float8_e4m3fnuz float8_e5m2
+        float8_e5m2fnuz float8_e8m0fnu get_default_dtype get_num_threads get_rng_state half iinfo inf
+        inference_mode initial_seed int int16 int2 int32 int4 int64 int8 is_grad_enabled
+        is_inference_mode_enabled load long manual_seed memory_format nan no_grad pi preserve_format
+        promote_types result_type save seed set_default_dtype set_grad_enabled set_num_threads
+        set_printoptions set_rng_state short uint16 uint2 uint32 uint4 uint64 uint8
+    """,
+    "autograd": "Function FunctionCtx backward grad once_differentiable",
+    "Tensor": """
+        backward data data_ptr detach detach_ device dim element_size grad grad_fn is_contiguous is_leaf item
+        itemsize name nbytes ndim ndimension nelement numpy persistable place register_hook
+        register_post_accumulate_grad_hook requires_grad requires_grad_ retain_grad retains_grad shape size
+        stop_gradient storage_offset stride tolist
+    """,
+    "nn": """
+        AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool1d AdaptiveMaxPool2d
+        AdaptiveMaxPool3d AvgPool1d AvgPool2d AvgPool3d BCELoss BCEWithLogitsLoss BatchNorm1d BatchNorm2d
+        BatchNorm3d Bilinear Buffer CELU CircularPad1d CircularPad2d CircularPad3d ConstantPad1d ConstantPad2d
+        ConstantPad3d Conv1d Conv2d Conv3d ConvTranspose1d ConvTranspose2d ConvTranspose3d CosineEmbeddingLoss
+        CosineSimilarity CrossEntropyLoss Dropout Dropout1d Dropout2d Dropout3d ELU Embedding Flatten Fold
+        GELU GLU GRU GRUCell GroupNorm Hardshrink Hardsigmoid Hardswish Hardtanh HingeEmbeddingLoss HuberLoss
+        Identity InstanceNorm1d InstanceNorm2d InstanceNorm3d KLDivLoss L1Loss LSTM LSTMCell LayerNorm
+        LeakyReLU Linear LogSigmoid LogSoftmax MSELoss MarginRankingLoss MaxPool1d MaxPool2d MaxPool3d Mish
+        Module ModuleDict ModuleList MultiheadAttention NLLLoss PReLU PairwiseDistance Parameter ParameterDict
+        ParameterList PixelShuffle PixelUnshuffle RMSNorm RNN RNNCell ReLU ReLU6 ReflectionPad1d
+        ReflectionPad2d ReflectionPad3d ReplicationPad1d ReplicationPad2d ReplicationPad3d SELU Sequential
+        SiLU Sigmoid SmoothL1Loss SoftMarginLoss Softmax Softmin Softplus Softshrink Softsign Tanh Tanhshrink
+        Threshold Transformer TransformerDecoder TransformerDecoderLayer TransformerEncoder
+        TransformerEncoderLayer TripletMarginLoss Unflatten Unfold Upsample ZeroPad1d ZeroPad2d ZeroPad3d
+    """,
+    "nn.init": "calculate_gain",
+    "nn.utils": """
+        clip_grad_norm_ clip_grad_value_ clip_grads_with_norm_ get_total_norm parameters_to_vector
+        vector_to_parameters
+    """,
+    "nn.utils.rnn": "pad_sequence",
+    "optim": "Adam AdamW Optimizer RMSprop SGD",
+    "optim.lr_scheduler": """
+        ChainedScheduler ConstantLR CosineAnnealingLR CosineAnnealingWarmRestarts ExponentialLR LRScheduler
+        LambdaLR LinearLR MultiStepLR OneCycleLR PolynomialLR ReduceLROnPlateau SequentialLR StepLR
+    """,
+    "utils.data": """
+        BatchSampler ChainDataset ConcatDataset DataLoader Dataset IterableDataset RandomSampler Sampler
+        SequentialSampler Subset SubsetRandomSampler TensorDataset WeightedRandomSampler default_collate
+        default_convert get_worker_info random_split
+    """,
+    "onnx": "InferenceSession NodeArg load",
+    "testing": "assert_close assert_devices assert_gradients assert_reference operator",
+    "testing.strategies": "broadcastable_shapes devices dtypes shapes tensors",
+}
+
+
+def qualified(namespace, name):
+    return f"{namespace}.{name}".lstrip(".")
+
+
+def names_in(namespace):
+    """The package and Tensor answer for all that `dir` shows; a submodule for its `__all__`."""
+    owner = resolve(namespace)
+    if owner is rl or owner is rl.Tensor:
+        return [name for name in dir(owner) if not name.startswith("_")]
+    return owner.__all__
+
+
+PUBLIC = {qualified(namespace, name) for namespace in NAMESPACES for name in names_in(namespace)}
+MODULES = {name for name in PUBLIC if inspect.ismodule(resolve(name))}
+RECORDED = {name for record in TABLE for name in names(record)}
+LISTED = {qualified(namespace, name) for namespace, text in NOT_OPERATIONS.items() for name in text.split()}
+
+
+def test_every_public_operation_has_a_record():
+    missing = sorted(PUBLIC - MODULES - RECORDED - LISTED)
+    assert not missing, f"add a record in tests/operations/records, or list as no operation: {missing}"
+
+
+def test_every_name_that_was_promised_is_public():
+    operators = {name for name in RECORDED if name.startswith("Tensor.__") and resolve(name)}
+    assert sorted((RECORDED | LISTED) - PUBLIC - operators) == []
+
+
+def test_no_name_is_described_twice():
+    counts = collections.Counter(record.name for record in TABLE)
+    assert [name for name, count in counts.items() if count > 1] == []
+    assert sorted(RECORDED & LISTED) == []
+
+
+@pytest.mark.parametrize("namespace", [namespace for namespace in NAMESPACES if namespace != "Tensor"])
+def test_a_module_lists_each_name_once(namespace):
+    listed = resolve(namespace).__all__
+    assert len(set(listed)) == len(listed)
+
+
+def test_every_public_module_is_in_the_reference():
+    assert sorted(MODULES - set(NAMESPACES)) == []
+
+
+def test_every_public_name_has_a_docstring():
+    assert write_reference.undocumented() == []
+
+
+def test_the_reference_is_current():
+    written = {path.name: path.read_text(encoding="utf-8") for path in write_reference.FOLDER.iterdir()}
+    current = write_reference.pages()
+    stale = sorted(name for name in written.keys() | current.keys() if written.get(name) != current.get(name))
+    assert not stale, f"run `make docs`: {stale} no longer match the code"
