@@ -24,7 +24,7 @@ from rushlight.primitives import Family
 # These keep each kernel, and the recursion that writes it, bounded.
 _MOST_MEMBERS = 48
 _MOST_OUTPUTS = 8
-_MOST_INLINED_DEPTH = 40
+_MOST_INLINED_DEPTH = 96
 _MOST_SITES = 64
 
 # In simple operations or loads for each element: what may be computed again by each reader, or for

@@ -23,13 +23,18 @@ _FEW_CHANNELS = 16
 
 
 def pack(graph: Graph, target: Target) -> Graph:
-    untouched = static_nodes(graph)
+    static = static_nodes(graph)
+    untouched = set(static)
     for attention in find_attention(graph):
         untouched |= {attention.scores, attention.mixed}
 
     def rule(original: Node, node: Node) -> Node:
         if node.primitive is primitives.matmul and original not in untouched:
-            return _matmul(node, target)
+            # Packing what changes with each call takes longer than multiplying it by one vector.
+            is_by_vector = (
+                1 in (product(node.shape[:-1]), node.shape[-1]) and original.operands[1] not in static
+            )
+            return _sum_of_products(node) if is_by_vector else _matmul(node, target)
         if node.primitive is primitives.convolution and original not in untouched:
             return _convolution(node, target)
         return node
@@ -64,6 +69,18 @@ def _product(
     panels = building.copy(building.permute(strips, (*range(rank), rank + 1, rank, rank + 2)))
     attributes = {"batch_rank": rank, "tile": tile, "order": tuple(order)}
     return Node(packed_product, (left, panels), attributes, tuple(shape), node.dtype, node.origin)
+
+
+def _sum_of_products(node: Node) -> Node:
+    left, right = node.operands
+    left = building.reshape(left, (*left.shape, 1))
+    right = building.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
+    products = building.elementwise(primitives.multiply, left, right)
+    shape = (*products.shape[:-2], 1, products.shape[-1])
+    if products.shape != shape:
+        products = building.derive(primitives.reduce_sum, [products], shape, axes=(products.rank - 2,))
+    products.origin = node.origin
+    return building.reshape(products, node.shape)
 
 
 def _matmul(node: Node, target: Target) -> Node:
