@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -44,10 +44,11 @@ from rushlight.eager.in_place import InPlaceMethods
 from rushlight.eager.promotion import SCALAR_TYPES, TensorOrScalar
 from rushlight.eager.tensor import Tensor
 
+_Operator = Callable[[Any, Any], Tensor]
 _OPERAND_TYPES = (Tensor, *SCALAR_TYPES)
 
 
-def _operator(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
+def _operator(function: _Operator) -> _Operator:
     def method(self: Tensor, other: Any) -> Tensor:
         if isinstance(other, _OPERAND_TYPES):
             return function(self, other)
@@ -58,7 +59,7 @@ def _operator(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Te
     return method
 
 
-def _reflected(function: Callable[[Any, Any], Tensor]) -> Callable[[Any, Any], Tensor]:
+def _reflected(function: _Operator) -> _Operator:
     return _operator(lambda self, other: function(other, self))
 
 
@@ -317,56 +318,58 @@ class TensorMethods(InPlaceMethods):
     sinh = trigonometry.sinh
     tan = trigonometry.tan
 
-    __add__ = _operator(arithmetic.add)
-    __radd__ = _reflected(arithmetic.add)
-    __sub__ = _operator(arithmetic.sub)
-    __rsub__ = _reflected(arithmetic.sub)
-    __mul__ = _operator(arithmetic.mul)
-    __rmul__ = _reflected(arithmetic.mul)
-    __truediv__ = _operator(arithmetic.div)
-    __rtruediv__ = _reflected(arithmetic.div)
-    __floordiv__ = _operator(arithmetic.floor_divide)
-    __rfloordiv__ = _reflected(arithmetic.floor_divide)
-    __mod__ = _operator(arithmetic.remainder)
-    __rmod__ = _reflected(arithmetic.remainder)
-    __pow__ = _operator(arithmetic.pow)
-    __rpow__ = _reflected(arithmetic.pow)
-    __and__ = _operator(logic.bitwise_and)
-    __rand__ = _reflected(logic.bitwise_and)
-    __or__ = _operator(logic.bitwise_or)
-    __ror__ = _reflected(logic.bitwise_or)
-    __xor__ = _operator(logic.bitwise_xor)
-    __rxor__ = _reflected(logic.bitwise_xor)
-    __lshift__ = _operator(logic.bitwise_left_shift)
-    __rlshift__ = _reflected(logic.bitwise_left_shift)
-    __rshift__ = _operator(logic.bitwise_right_shift)
-    __rrshift__ = _reflected(logic.bitwise_right_shift)
-    __eq__ = _operator(comparison.eq)  # type: ignore[assignment]
-    __ne__ = _operator(comparison.ne)  # type: ignore[assignment]
-    __lt__ = _operator(comparison.lt)
-    __le__ = _operator(comparison.le)
-    __gt__ = _operator(comparison.gt)
-    __ge__ = _operator(comparison.ge)
-    __matmul__ = products.matmul
-    __neg__ = arithmetic.neg
+    __add__: ClassVar[_Operator] = _operator(arithmetic.add)
+    __radd__: ClassVar[_Operator] = _reflected(arithmetic.add)
+    __sub__: ClassVar[_Operator] = _operator(arithmetic.sub)
+    __rsub__: ClassVar[_Operator] = _reflected(arithmetic.sub)
+    __mul__: ClassVar[_Operator] = _operator(arithmetic.mul)
+    __rmul__: ClassVar[_Operator] = _reflected(arithmetic.mul)
+    __truediv__: ClassVar[_Operator] = _operator(arithmetic.div)
+    __rtruediv__: ClassVar[_Operator] = _reflected(arithmetic.div)
+    __floordiv__: ClassVar[_Operator] = _operator(arithmetic.floor_divide)
+    __rfloordiv__: ClassVar[_Operator] = _reflected(arithmetic.floor_divide)
+    __mod__: ClassVar[_Operator] = _operator(arithmetic.remainder)
+    __rmod__: ClassVar[_Operator] = _reflected(arithmetic.remainder)
+    __pow__: ClassVar[_Operator] = _operator(arithmetic.pow)
+    __rpow__: ClassVar[_Operator] = _reflected(arithmetic.pow)
+    __and__: ClassVar[_Operator] = _operator(logic.bitwise_and)
+    __rand__: ClassVar[_Operator] = _reflected(logic.bitwise_and)
+    __or__: ClassVar[_Operator] = _operator(logic.bitwise_or)
+    __ror__: ClassVar[_Operator] = _reflected(logic.bitwise_or)
+    __xor__: ClassVar[_Operator] = _operator(logic.bitwise_xor)
+    __rxor__: ClassVar[_Operator] = _reflected(logic.bitwise_xor)
+    __lshift__: ClassVar[_Operator] = _operator(logic.bitwise_left_shift)
+    __rlshift__: ClassVar[_Operator] = _reflected(logic.bitwise_left_shift)
+    __rshift__: ClassVar[_Operator] = _operator(logic.bitwise_right_shift)
+    __rrshift__: ClassVar[_Operator] = _reflected(logic.bitwise_right_shift)
+    __eq__: ClassVar[_Operator] = _operator(comparison.eq)  # type: ignore[assignment]
+    __ne__: ClassVar[_Operator] = _operator(comparison.ne)  # type: ignore[assignment]
+    __lt__: ClassVar[_Operator] = _operator(comparison.lt)
+    __le__: ClassVar[_Operator] = _operator(comparison.le)
+    __gt__: ClassVar[_Operator] = _operator(comparison.gt)
+    __ge__: ClassVar[_Operator] = _operator(comparison.ge)
+    __matmul__: ClassVar[_Operator] = _operator(products.matmul)
+    __rmatmul__: ClassVar[_Operator] = _reflected(products.matmul)
+    __reversed__ = rearranging.flipud
+    __neg__: ClassVar[Callable[[Any], Tensor]] = arithmetic.neg
     __pos__ = arithmetic.positive
     __abs__ = complex_numbers.abs
     __invert__ = logic.bitwise_not
     __getitem__ = subscripts.getitem
     __setitem__ = subscripts.setitem
 
-    __iadd__ = _operator(InPlaceMethods.add_)
-    __isub__ = _operator(InPlaceMethods.sub_)
-    __imul__ = _operator(InPlaceMethods.mul_)
-    __itruediv__ = _operator(InPlaceMethods.div_)
-    __ifloordiv__ = _operator(InPlaceMethods.floor_divide_)
-    __imod__ = _operator(InPlaceMethods.remainder_)
-    __ipow__ = _operator(InPlaceMethods.pow_)
-    __ilshift__ = _operator(InPlaceMethods.bitwise_left_shift_)
-    __irshift__ = _operator(InPlaceMethods.bitwise_right_shift_)
-    __ixor__ = _operator(InPlaceMethods.bitwise_xor_)
-    __iand__ = _operator(InPlaceMethods.bitwise_and_)
-    __ior__ = _operator(InPlaceMethods.bitwise_or_)
+    __iadd__: ClassVar[_Operator] = _operator(InPlaceMethods.add_)
+    __isub__: ClassVar[_Operator] = _operator(InPlaceMethods.sub_)
+    __imul__: ClassVar[_Operator] = _operator(InPlaceMethods.mul_)
+    __itruediv__: ClassVar[_Operator] = _operator(InPlaceMethods.div_)
+    __ifloordiv__: ClassVar[_Operator] = _operator(InPlaceMethods.floor_divide_)
+    __imod__: ClassVar[_Operator] = _operator(InPlaceMethods.remainder_)
+    __ipow__: ClassVar[_Operator] = _operator(InPlaceMethods.pow_)
+    __ilshift__: ClassVar[_Operator] = _operator(InPlaceMethods.bitwise_left_shift_)
+    __irshift__: ClassVar[_Operator] = _operator(InPlaceMethods.bitwise_right_shift_)
+    __ixor__: ClassVar[_Operator] = _operator(InPlaceMethods.bitwise_xor_)
+    __iand__: ClassVar[_Operator] = _operator(InPlaceMethods.bitwise_and_)
+    __ior__: ClassVar[_Operator] = _operator(InPlaceMethods.bitwise_or_)
 
     def __contains__(self: Any, element: TensorOrScalar) -> Any:
         return bool(reductions.any(comparison.eq(self, element)))

@@ -62,7 +62,7 @@ def _right_gradient(grad: Value, result: Value, left: Value, right: Value) -> Va
 
 
 #: (..., rows, depth) times (..., depth, columns). The leading axes broadcast.
-matmul = Primitive(
+matmul: Primitive = Primitive(
     "matmul",
     Family.CONTRACTION,
     _infer_matmul,

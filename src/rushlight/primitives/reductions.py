@@ -43,7 +43,7 @@ def _reduction(
 
     def reference(x: Array, *, axes: tuple[int, ...]) -> Array:
         total, initial = accumulator(x.dtype)
-        return combine.reduce(x, axes, total, None, True, initial).astype(x.dtype, "C", copy=False)
+        return combine.reduce(x, axes, total, keepdims=True, initial=initial).astype(x.dtype, "C", copy=False)
 
     return Primitive(
         name, Family.REDUCTION, infer, reference, gradient, reads, checks_itself=True, is_costly=True

@@ -71,7 +71,7 @@ def _infer_concatenate(*parts: Operand, axis: int) -> TensorType:
 
 
 def _concatenate(*parts: Array, axis: int) -> Array:
-    return np.concatenate(parts, axis)
+    return np.asarray(np.concatenate(parts, axis), order="C")
 
 
 def _concatenate_gradient(grad: Value, result: Value, *parts: Value, axis: int) -> list[Value]:

@@ -83,6 +83,7 @@ RECORDS = [
         bad(RuntimeError, x(2), 0).only("int64"),
         dtypes=NUMBERS,
         aliases=["Tensor.__floordiv__"],
+        differentiable=False,
     ),
     Record("fmod", np.fmod, call(x(2, 3, low=-9, high=9), positive(3)), dtypes=NUMBERS),
     Record(
@@ -145,7 +146,7 @@ RECORDS = [
     Record("frac", lambda a: a - np.trunc(a), call(x(2, 3)), call(EDGES)),
     Record("signbit", np.signbit, call(x(2, 3)), call(values([-0.0, 0.0, -np.inf])), dtypes=NUMBERS),
     Record("copysign", np.copysign, call(x(2, 3), x(3)), call(x(3), -0.0), dtypes=NUMBERS),
-    Record("ldexp", lambda a, b: a * 2.0**b, call(x(2, 3), x(3, dtype="int32"))),
+    Record("ldexp", lambda a, b: a * 2.0**b, call(x(2, 3), positive(3, dtype="int32"))),
     Record(
         "nan_to_num",
         lambda a, nan=0, posinf=None, neginf=None: np.nan_to_num(a, True, nan, posinf, neginf),

@@ -140,7 +140,8 @@ RECORDS = [
     record(
         "scatter",
         scatter,
-        call(x(3, 4), 1, DISTINCT, x(2, 3)),
+        call(x(3, 4), 1, DISTINCT, x(2, 2)),
+        call(x(3, 4), 1, DISTINCT, x(2, 3)).only("float32"),
         call(x(3, 4), 0, REPEATED, 1),
         call(x(3), 0, PAIR, value=0),
         bad(RuntimeError, x(2, 2), 1, DISTINCT, 1),
@@ -173,7 +174,8 @@ RECORDS = [
         "index_fill",
         lambda a, dim, at, value: assigned(a, slice_key(dim, at), value),
         call(x(4, 3), 1, PAIR, 1),
-        call(x(3), 0, values([-1], "int64"), x()),
+        call(x(3), 0, PAIR, x()),
+        call(x(3), 0, values([-1], "int64"), 0),
     ),
     record(
         "index_put",

@@ -196,6 +196,7 @@ RECORDS = [
     ),
     record("fliplr", np.fliplr, call(x(2, 3)), bad(RuntimeError, x(2))),
     record("flipud", np.flipud, call(x(2, 3)), bad(RuntimeError, x())),
+    record("Tensor.__reversed__", np.flipud, call(x(2, 3))),
     record(
         "roll",
         np.roll,

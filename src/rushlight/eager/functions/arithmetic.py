@@ -5,7 +5,7 @@ from __future__ import annotations
 from rushlight import primitives
 from rushlight.core import dtypes
 from rushlight.core.errors import DTypeError
-from rushlight.eager.dispatch import apply
+from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.conversion import clone
 from rushlight.eager.functions.keywords import with_out
@@ -204,12 +204,20 @@ def abs(input: Tensor) -> Tensor:
     return apply(primitives.absolute, input)
 
 
+@composition
+def _sign(x: Tensor) -> Tensor:
+    return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
+
+
+@_sign.gradient
+def _(grad: Tensor, result: Tensor, x: Tensor) -> tuple[Tensor]:
+    return (grad.new_zeros(grad.shape),)
+
+
 @with_out
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
-    if input.dtype is dtypes.bool:
-        return clone(input)
-    return cast(input > 0, input.dtype) - cast(input < 0, input.dtype)
+    return clone(input) if input.dtype is dtypes.bool else _sign(input)
 
 
 @with_out

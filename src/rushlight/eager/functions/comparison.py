@@ -12,6 +12,7 @@ from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.factories import full_like
 from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.promotion import TensorOrScalar, cast, cast_stored, promote, result_type
+from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 
 __all__ = [
@@ -189,4 +190,5 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorOrScalar) -> Tensor:
     """`value` where the bool `mask` holds, and `input` elsewhere, in the dtype of `input`."""
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"masked_fill needs a number or a 0-d tensor, got shape {value.shape}")
-    return where(mask, cast_stored(value, input.dtype), input)
+    result = where(mask, cast_stored(value, input.dtype), input)
+    return result.contiguous() if state.trace is None else result

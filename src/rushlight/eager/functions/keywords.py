@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -29,20 +30,34 @@ def with_out(function: _Function) -> _Function:
 def _accepting(function: _Function, extra: frozenset[str]) -> _Function:
     @functools.wraps(function)
     def extended(*arguments: Any, **keywords: Any) -> Any:
-        if not keywords:
-            return function(*arguments)
-        if extra.isdisjoint(keywords):
-            return function(*arguments, **keywords)
+        try:
+            if not keywords:
+                return function(*arguments)
+            if extra.isdisjoint(keywords):
+                return function(*arguments, **keywords)
+        except AttributeError:
+            # Types are looked at only after a failure, so that a good call pays nothing for it.
+            _require_tensors(function, arguments, keywords)
+            raise
         for alias, name in _NUMPY_NAMES.items():
             if alias in keywords:
                 if name in keywords:
                     raise TypeError(f"{function.__name__}() takes {name} or {alias}, not both")
                 keywords[name] = keywords.pop(alias)
         out = keywords.pop("out", None) if "out" in extra else None
-        result = function(*arguments, **keywords)
+        result = extended(*arguments, **keywords)
         return result if out is None else _deliver(function.__name__, result, out)
 
     return cast(_Function, extended)
+
+
+def _require_tensors(function: Callable[..., Any], arguments: Any, keywords: dict[str, Any]) -> None:
+    for name, value in inspect.signature(function).bind(*arguments, **keywords).arguments.items():
+        wanted = function.__annotations__.get(name)
+        for item in {"Tensor": [value], "Sequence[Tensor]": value}.get(wanted or "", ()):
+            if not isinstance(item, Tensor):
+                message = f"{function.__name__}() needs a tensor for {name}, got {type(item).__name__}"
+                raise TypeError(message) from None
 
 
 def _deliver(name: str, result: Any, out: Any) -> Any:

@@ -11,6 +11,7 @@ from rushlight.eager.functions.activations import widened
 from rushlight.eager.functions.arguments import axes_of
 from rushlight.eager.functions.arithmetic import exp, log1p, reciprocal
 from rushlight.eager.functions.comparison import maximum, where
+from rushlight.eager.functions.keywords import with_axis
 from rushlight.eager.promotion import cast, widen
 from rushlight.eager.tensor import Tensor
 
@@ -56,6 +57,7 @@ _softmax.gradient(_softmax_gradient)
 masked_softmax.gradient(_softmax_gradient)
 
 
+@with_axis
 def softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along an axis."""
     return _softmax(cast(input, dtype or input.dtype), axes=axes_of((dim,), input.ndim))
@@ -74,6 +76,7 @@ def _(grad: Tensor, result: Tensor, x: Tensor, *, axes: tuple[int, ...]) -> tupl
     return (cast(grad - exp(widen(result)) * total(grad, axes), x.dtype),)
 
 
+@with_axis
 def log_softmax(input: Tensor, dim: int, dtype: DType | None = None) -> Tensor:
     """The logarithm of `softmax`, accurate where that would underflow or round to 1."""
     return _log_softmax(cast(input, dtype or input.dtype), axes=axes_of((dim,), input.ndim))

@@ -15,10 +15,10 @@ from rushlight.eager.functions.conversion import clone
 from rushlight.eager.functions.factories import full_like
 from rushlight.eager.functions.indexing import element_indices, index_vector, nonzero
 from rushlight.eager.functions.keywords import with_axis, with_out
-from rushlight.eager.functions.shapes import atleast_1d, broadcast_tensors, expand, flatten, reshape
+from rushlight.eager.functions.shapes import atleast_1d, broadcast_tensors, flatten, reshape, spread
 from rushlight.eager.functions.slicing import Span, take_spans
 from rushlight.eager.functions.subscripts import setitem
-from rushlight.eager.promotion import Scalar, TensorOrScalar, cast, cast_stored
+from rushlight.eager.promotion import Scalar, TensorOrScalar, cast
 from rushlight.eager.tensor import Tensor
 from rushlight.primitives.primitive import common_dtype, replace_axis
 
@@ -44,7 +44,7 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: TensorOrScalar, combine
             raise ShapeError(f"an index of shape {index.shape} does not fit in a source of {source.shape}")
         updates = take_spans(source, {each: Span(0, size) for each, size in enumerate(index.shape)})
     else:
-        updates = expand(cast_stored(source, x.dtype), index.shape)
+        updates = spread(source, x, index.shape)
     indices = element_indices(base, axis, index)
     result = apply(primitives.scatter, base, updates, *indices, axis=0, wrap=False, combine=combine)
     return result if x.ndim else reshape(result, ())
@@ -124,7 +124,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: TensorOrScalar) ->
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"index_fill needs a number or a 0-d tensor, got shape {value.shape}")
     shape = replace_axis(input.shape, axis_of(dim, input.ndim), index.numel())
-    return _put_slices(input, dim, index, expand(cast_stored(value, input.dtype), shape), wrap=True)
+    return _put_slices(input, dim, index, spread(value, input, shape), wrap=True)
 
 
 def put_at(x: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> Tensor:

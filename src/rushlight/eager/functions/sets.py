@@ -38,6 +38,8 @@ def isin(
 ) -> Tensor:
     """True where an element is among `test_elements`. The result does not depend on `assume_unique`."""
     x, candidates = promote(elements, test_elements)
+    device = x.device if isinstance(elements, Tensor) else candidates.device
+    x, candidates = (side if side.ndim else side.to(device) for side in (x, candidates))
     candidates, count = flatten(candidates), candidates.numel()
     if isinstance(count, int) and count > _FEW:
         ordered, values = sort(candidates).values, flatten(x)

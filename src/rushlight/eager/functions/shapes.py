@@ -70,7 +70,8 @@ def view(
 ) -> Tensor:
     """`reshape`, but an error where that would have to copy. Given a dtype, the same bytes read as that."""
     if len(sizes) == 1 and isinstance(sizes[0], DType):
-        sizes, dtype = (), sizes[0]
+        dtype = sizes[0]
+        sizes = ()
     if dtype is not None:
         if sizes or size is not None:
             raise TypeError("view takes a shape or a dtype, not both")
@@ -103,7 +104,7 @@ def reinterpret(x: Tensor, dtype: DType) -> Tensor:
 
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector, which is a view if it can be."""
-    return flatten(input.contiguous())
+    return flatten(input.contiguous() if state.trace is None else input)
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:

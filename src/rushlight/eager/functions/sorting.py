@@ -103,6 +103,7 @@ def searchsorted(
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(f"side must be 'left' or 'right' and agree with right={right}, got {side!r}")
     sequence, values = promote(sorted_sequence, input)
+    values = values if values.ndim else values.to(sequence.device)
     if sequence.ndim != 1 and not (
         values.ndim and sequence.ndim and sequence.shape[:-1] == values.shape[:-1]
     ):

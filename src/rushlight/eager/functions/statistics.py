@@ -172,7 +172,7 @@ def quantile(
         raise DTypeError(f"quantile needs float32 or float64, got {input.dtype.name}")
     if interpolation not in _NEIGHBOURS:
         raise RuntimeError(f"interpolation must be one of {', '.join(_NEIGHBOURS)}, got {interpolation!r}")
-    shares = cast(q, input.dtype)
+    shares = cast(q, input.dtype).to(input.device)
     if shares.ndim > 1 or input.numel() == 0:
         raise ShapeError(
             f"quantile needs elements and at most a vector q, got {input.shape} and {shares.shape}"

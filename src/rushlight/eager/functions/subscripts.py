@@ -24,6 +24,7 @@ from rushlight.eager.tensor import Tensor
 #: The tensors of a key, by the first axis that each reads.
 Indices = dict[int, Tensor]
 
+_ASSIGNABLE: Any = (Tensor, *SCALAR_TYPES)
 _STRUCTURED = (Tensor, np.ndarray, list, tuple, range, slice, type(None), type(...))
 
 
@@ -144,7 +145,7 @@ def _trimmed(value: Tensor, rank: int) -> Tensor:
 
 def setitem(x: Tensor, key: Any, value: Any, *, accumulate: bool = False) -> None:
     """`x[key] = value`, for a number or for a tensor that broadcasts to `x[key]`."""
-    if not isinstance(value, (Tensor, *SCALAR_TYPES)):
+    if not isinstance(value, _ASSIGNABLE):
         raise TypeError(f"a tensor or a number can be assigned to a tensor, not {type(value).__name__}")
     view, indices = _resolve(x, key)
     advanced = any(index.ndim for index in indices.values())
