@@ -139,6 +139,21 @@ def test_a_second_pass_needs_retain_graph():
     assert x.grad.item() == 8
 
 
+def test_a_history_that_reads_no_values_runs_again():
+    x = leaf(1, 2)
+    y = (x + 1).mean()
+    y.backward()
+    y.backward()
+    assert x.grad.tolist() == [1, 1]
+
+
+def test_a_large_gradient_accumulates_in_place():
+    x = rl.ones(300, 400).t().requires_grad_()
+    for _ in range(2):
+        (x * 3).sum().backward()
+    assert (x.grad.stride(), x.grad.min().item(), x.grad.max().item()) == ((1, 400), 6, 6)
+
+
 @pytest.mark.parametrize(
     ("action", "error", "message"),
     [

@@ -117,6 +117,27 @@ def test_wrong_gradients_are_refused(backward, message):
         returning(backward)(leaf(1, 2)).sum().backward()
 
 
+def test_backward_may_differentiate_a_history_that_forward_made():
+    class Cube(Function):
+        @staticmethod
+        def forward(ctx, x):
+            with rl.enable_grad():
+                inner = x.detach().requires_grad_()
+                result = inner**3
+            ctx.save_for_backward(inner, result)
+            return result.detach()
+
+        @staticmethod
+        def backward(ctx, grad):
+            inner, result = ctx.saved_tensors
+            result.backward(grad)
+            return inner.grad
+
+    x = leaf(2)
+    Cube.apply(x).backward()
+    assert x.grad.item() == 12
+
+
 def test_once_differentiable():
     x = leaf(3)
     y = returning(once_differentiable(lambda ctx, grad: grad * 2))(x)

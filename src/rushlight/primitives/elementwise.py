@@ -188,7 +188,7 @@ erf = _transcendental(
     "erf", _FLOAT, _erf, lambda grad, result, x: grad * exp(-x * x) * (2 / math.sqrt(math.pi))
 )
 sin = _transcendental("sin", _INEXACT, np.sin, lambda grad, result, x: grad * cos(x))
-cos = _transcendental("cos", _INEXACT, np.cos, lambda grad, result, x: -grad * sin(x))
+cos: Primitive = _transcendental("cos", _INEXACT, np.cos, lambda grad, result, x: -grad * sin(x))
 #: Logical for bool.
 invert = elementwise("invert", _BITS, np.invert)
 
@@ -284,7 +284,7 @@ where = Primitive(
 
 def _cast_sizes(x: Array, *, dtype: DType) -> Array:
     if dtype is dtypes.bool:
-        return np.frompyfunc(bool, 1, 1)(x)
+        return np.asarray(np.frompyfunc(bool, 1, 1)(x), object)
     least, greatest = dtypes.extremes(dtype)
     # The comparison guards that a narrower type holds the size.
     fits = dtype is dtypes.int64 or all(least <= size <= greatest for size in x.flat)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from rushlight import primitives
@@ -82,7 +82,7 @@ def _full_like(tensor: Tensor, value: float) -> Tensor:
 
 def _listed(name: str, tensors: Tensors) -> list[Tensor]:
     """The tensors, each of which must require grad."""
-    listed = [tensors] if isinstance(tensors, Tensor | Mapping) else list(tensors)
+    listed = [tensors] if isinstance(tensors, Tensor) else list(tensors)
     for place, tensor in enumerate(listed):
         if not isinstance(tensor, Tensor):
             raise TypeError(f"the {name}s must be tensors, got {type(tensor).__name__}")

@@ -9,7 +9,7 @@ from typing import Any
 from rushlight import primitives
 from rushlight.core.errors import AutogradError
 from rushlight.core.hooks import Hooks
-from rushlight.eager import views
+from rushlight.eager import acceleration, views
 from rushlight.eager.autograd.nodes import Edge, Node, OperationNode, WriteNode
 from rushlight.eager.mutation import write
 from rushlight.eager.state import recording, state
@@ -116,7 +116,7 @@ class Pass:
         elif self._create_graph:
             tensor.grad = earlier + grad
         else:
-            write(earlier, earlier + grad)
+            acceleration.run(_add_in_place, (earlier, grad), {}, acceleration.LARGE_FOR_ONE_PASS)
 
     def _owned(self, grad: Tensor, tensor: Tensor) -> Tensor:
         """The gradient in memory of its own, with the tensor's strides."""
@@ -131,6 +131,10 @@ class Pass:
                 self._shared.add(grad._version)
                 return views.detached(grad)
         return primitives.copy(grad, order=order)
+
+
+def _add_in_place(total: Tensor, grad: Tensor) -> None:
+    write(total, total + grad)
 
 
 def _edge(tensor: Tensor) -> Edge:

@@ -43,7 +43,7 @@ class FunctionCtx:
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
         """What `save_for_backward` was given."""
-        node = self._node and self._node()
+        node = None if self._node is None else self._node()
         return tuple(self._to_save) if node is None else node.saved_tensors()
 
     def mark_dirty(self, *tensors: Tensor) -> None:
@@ -206,21 +206,17 @@ class _FunctionNode(Node):
         mutation.rewrite_history(base, WriteNode(old, value, views.steps_of(tensor, since=base)))
 
     def saved_tensors(self) -> tuple[Tensor | None, ...]:
-        if self.saved is None:
-            raise nodes.freed(self)
-        tensors = tuple(
-            None
-            if saved is None
-            else nodes.restore(saved, _Output(self, edge) if isinstance(edge, int) else edge, self)
-            for saved, edge in zip(self.saved, self._saved_edges)
+        return tuple(
+            saved and self._restored(saved, edge) for saved, edge in zip(self.saved, self._saved_edges)
         )
-        for tensor in tensors:
-            if tensor is not None and isinstance(tensor._data, Missing):
-                tensor._data.refuse()
-        return tensors
 
-    def release(self) -> None:
-        self.saved = None if self.saved else self.saved
+    def _restored(self, saved: Saved, edge: Edge | int) -> Tensor:
+        # With its history, which `backward` may differentiate on its own.
+        with recording(True):
+            tensor = nodes.restore(saved, _Output(self, edge) if isinstance(edge, int) else edge, self)
+        if isinstance(tensor._data, Missing):
+            tensor._data.refuse()
+        return edge if isinstance(edge, Tensor) and edge._data is tensor._data else tensor
 
     def backward(self, grad: _Gradients, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
         grads = [grad.get(place) for place in range(len(self._output_types))]

@@ -38,8 +38,9 @@ class Node:
     #: Later nodes have greater numbers, so descending order is an order for the backward pass.
     number: int
     edges: Sequence[Edge]
-    #: What `backward` reads. None once it has been freed.
-    saved: list[Saved | None] | None = None
+    #: What `backward` reads: for each tensor or None, a `Saved` or None.
+    saved: Sequence[Any] = ()
+    is_released = False
     hooks: Hooks | None = None
     #: The tensor that asked to `retain_grad`.
     retained: weakref.ref[Tensor] | None = None
@@ -56,8 +57,12 @@ class Node:
         raise NotImplementedError
 
     def release(self) -> None:
-        """Free what was saved for `backward`."""
-        self.saved = None
+        """Free the saved values. Their shapes stay, so a rule that reads no more can still run again."""
+        self.is_released = True
+        self.saved = [
+            (saved[0].shape, saved[1], saved[2], None, 0) if saved and saved[3] else saved
+            for saved in self.saved
+        ]
 
     def __repr__(self) -> str:
         return f"<{self.name()}>"
@@ -78,7 +83,7 @@ def save_type(tensor: Tensor) -> Saved:
 
 
 class Missing:
-    """Stands for values that were not saved, or have changed since. Only a rule that reads them fails."""
+    """Stands for values that were not saved, or are changed or freed. Only a rule that reads them fails."""
 
     def __init__(self, shape: Shape, node: Node) -> None:
         self.shape = shape
@@ -86,6 +91,11 @@ class Missing:
         self.node = node
 
     def refuse(self, *_: Any, **__: Any) -> NoReturn:
+        if self.node.is_released:
+            raise AutogradError(
+                f"trying to backward through the graph a second time, but what {self.node.name()} saved has "
+                "been freed: pass retain_graph=True the first time"
+            )
         raise AutogradError(
             f"a tensor that {self.node.name()} needs for its gradient has been modified by an inplace "
             "operation: clone() it first, or write the operation out of place"
@@ -125,13 +135,6 @@ def conform(grad: Tensor, like: Tensor) -> Tensor:
     return grad
 
 
-def freed(node: Node) -> AutogradError:
-    return AutogradError(
-        f"trying to backward through the graph a second time, but what {node.name()} saved has been freed: "
-        "pass retain_graph=True the first time"
-    )
-
-
 class OperationNode(Node):
     """A primitive or a composition: anything with a `name`, a `gradient` rule and what that `reads`."""
 
@@ -168,11 +171,9 @@ class OperationNode(Node):
 
     def release(self) -> None:
         if self.operation.reads is not _SHAPES:
-            self.saved = None
+            super().release()
 
     def backward(self, grad: Tensor, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
-        if self.saved is None:
-            raise freed(self)
         operation, recorded = self.operation, state.grad_enabled
         edges = self.edges if recorded else [edge if want else None for edge, want in zip(self.edges, wanted)]
         tensors = [saved and restore(saved, edge, self) for saved, edge in zip(self.saved, edges)]
@@ -256,7 +257,7 @@ def keep_old_values(value: Tensor, target: Tensor) -> bool:
         if not pending or -pending[0][0] <= oldest:
             break
         _, node = heapq.heappop(pending)
-        for place, saved in enumerate(node.saved or ()):
+        for place, saved in enumerate(node.saved):
             # A traced value is never overwritten.
             if saved and saved[3] is version and saved[4] == version.count and version.value is None:
                 if id(saved[0]) not in copies:
