@@ -28,6 +28,7 @@ class _Operation:
         self.function = function
         self.name = function.__name__.lstrip("_")
         self.gradient: Callable[..., Any] = self._recomputed
+        self.has_rule = False
         self.reads = Reads.OPERANDS
 
     def _recomputed(self, grad: Tensor, result: None, *inputs: Any, **attributes: Any) -> list[Tensor | None]:
@@ -68,6 +69,13 @@ class composition(Generic[_Parameters]):
         It may skip an input whose `requires_grad` is false, and need not undo broadcasting or casts.
         """
         self._operation.gradient, self._operation.reads = rule, Reads.OPERANDS_AND_RESULT
+        self._operation.has_rule = True
+        return rule
+
+    def gradient_from_inputs(self, rule: _Rule) -> _Rule:
+        """`gradient` for a `rule(grad, *inputs, **attributes)`. The result is not saved, so it may change."""
+        self._operation.gradient = lambda grad, _, *inputs, **attributes: rule(grad, *inputs, **attributes)
+        self._operation.has_rule = True
         return rule
 
     def __call__(self, *inputs: _Parameters.args, **attributes: _Parameters.kwargs) -> Tensor:
@@ -83,7 +91,7 @@ class composition(Generic[_Parameters]):
                 if x._requires_grad:
                     tracked = state.grad_enabled
         run = _call if state.inlining else acceleration.run
-        if not tracked or (state.inlining and operation.reads is Reads.OPERANDS):
+        if not tracked or (state.inlining and not operation.has_rule):
             return _fresh(run(operation.function, tensors, attributes), tensors)
         state.grad_enabled = False
         try:
@@ -97,7 +105,7 @@ class composition(Generic[_Parameters]):
     def _traced(self, inputs: list[Any], attributes: dict[str, Any]) -> Tensor:
         operation, tensors = self._operation, [x for x in inputs if x is not None]
         named = {"given": tuple(x is not None for x in inputs), **attributes}
-        inlined = operation.reads is Reads.OPERANDS
+        inlined = not operation.has_rule
         with recording(state.grad_enabled and inlined):
             result = operation.function(*inputs, **attributes)
             # The inputs only name what the result is made from, so no gradient passes through them here.

@@ -32,6 +32,7 @@ from rushlight.eager.functions.factories import (
 )
 from rushlight.eager.functions.indexing import take_along
 from rushlight.eager.functions.joining import repeat
+from rushlight.eager.functions.margin_losses import cosine_similarity
 from rushlight.eager.functions.normalisation import batch_norm, layer_norm, rms_norm
 from rushlight.eager.functions.padding import pad, pad_axes
 from rushlight.eager.functions.pooling import (
@@ -50,6 +51,11 @@ from rushlight.eager.functions.reductions import reduce_axes
 from rushlight.eager.functions.shapes import expand, expand_as, view
 from rushlight.eager.functions.slicing import slice_axis
 from rushlight.eager.functions.sliding import average_pool, max_pool
+from rushlight.eager.functions.transposed_convolutions import (
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+)
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -67,7 +73,11 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
     "convolve",
+    "cosine_similarity",
     "elu",
     "embedding",
     "empty",

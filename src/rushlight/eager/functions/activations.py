@@ -61,8 +61,8 @@ def _hardtanh(x: Tensor, *, low: float, high: float) -> Tensor:
     return clamp(x, cast_stored(low, x.dtype), cast_stored(high, x.dtype))
 
 
-@_hardtanh.gradient
-def _(grad: Tensor, result: Tensor, x: Tensor, *, low: float, high: float) -> tuple[Tensor]:
+@_hardtanh.gradient_from_inputs
+def _(grad: Tensor, x: Tensor, *, low: float, high: float) -> tuple[Tensor]:
     return (where((x <= low) | (x >= high), 0, grad),)
 
 
@@ -145,8 +145,8 @@ def _gelu(x: Tensor, *, approximate: str) -> Tensor:
     return cast(wide * 0.5 * (_gelu_curve(wide, approximate) + 1), x.dtype)
 
 
-@_gelu.gradient
-def _(grad: Tensor, result: Tensor, x: Tensor, *, approximate: str) -> tuple[Tensor]:
+@_gelu.gradient_from_inputs
+def _(grad: Tensor, x: Tensor, *, approximate: str) -> tuple[Tensor]:
     wide = widen(x)
     curve, square = _gelu_curve(wide, approximate), wide * wide
     if approximate == "tanh":
@@ -185,8 +185,8 @@ def _logsigmoid(x: Tensor) -> Tensor:
     return cast(minimum(wide, 0) - log1p(exp(-abs(wide))), x.dtype)
 
 
-@_logsigmoid.gradient
-def _(grad: Tensor, result: Tensor, x: Tensor) -> tuple[Tensor]:
+@_logsigmoid.gradient_from_inputs
+def _(grad: Tensor, x: Tensor) -> tuple[Tensor]:
     return (cast(widen(grad) * sigmoid(-widen(x)), x.dtype),)
 
 
@@ -248,8 +248,8 @@ def _softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
     return cast(where(scaled > threshold, wide, log1p(exp(scaled)) / beta), x.dtype)
 
 
-@_softplus.gradient
-def _(grad: Tensor, result: Tensor, x: Tensor, *, beta: float, threshold: float) -> tuple[Tensor]:
+@_softplus.gradient_from_inputs
+def _(grad: Tensor, x: Tensor, *, beta: float, threshold: float) -> tuple[Tensor]:
     scaled = widen(x) * beta
     return (cast(widen(grad) * where(scaled > threshold, 1, sigmoid(scaled)), x.dtype),)
 

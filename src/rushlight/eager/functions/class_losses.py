@@ -91,10 +91,9 @@ def _nll_loss(
     return cast(targets.reduced(-targets.picked(wide) * targets.weights, target.shape, reduction), x.dtype)
 
 
-@_nll_loss.gradient
+@_nll_loss.gradient_from_inputs
 def _(
     grad: Tensor,
-    result: Tensor,
     x: Tensor,
     target: Tensor,
     weight: Tensor | None,
@@ -124,10 +123,9 @@ def _cross_entropy(
     return cast(targets.reduced(losses, target.shape, reduction), x.dtype)
 
 
-@_cross_entropy.gradient
+@_cross_entropy.gradient_from_inputs
 def _(
     grad: Tensor,
-    result: Tensor,
     x: Tensor,
     target: Tensor,
     weight: Tensor | None,

@@ -54,10 +54,9 @@ def _embedding(indices: Tensor, weight: Tensor, *, padding_index: int | None, sc
     return apply(primitives.gather, weight, indices, axis=0, wrap=False)
 
 
-@_embedding.gradient
+@_embedding.gradient_from_inputs
 def _(
     grad: Tensor,
-    result: Tensor,
     indices: Tensor,
     weight: Tensor,
     *,

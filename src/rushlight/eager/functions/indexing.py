@@ -90,13 +90,6 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return apply(primitives.gather, x, *nonzero(chosen, as_tuple=True), axis=0, wrap=False)
 
 
-def embedding(input: Tensor, weight: Tensor) -> Tensor:
-    """The rows of the matrix `weight` at the indices `input`."""
-    if weight.ndim != 2:
-        raise ShapeError(f"embedding needs a matrix of weights, got shape {weight.shape}")
-    return apply(primitives.gather, weight, input, axis=0, wrap=False)
-
-
 @with_out
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: a row for each, or a vector for each axis."""

@@ -12,7 +12,7 @@ from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError, UnsupportedError
-from rushlight.core.sizes import Shape, Size
+from rushlight.core.sizes import Size
 from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.activations import widened
 from rushlight.eager.functions.arguments import Sizes
@@ -52,8 +52,8 @@ def _taken(x: Tensor, axis: int, places: Tensor) -> Tensor:
 
 def _nearest(x: Tensor, axis: int, wanted: Size, factor: float | None, is_exact: bool) -> Tensor:
     head, size, tail = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    times = wanted // size if factor is None else int(factor)
-    if isinstance(times, int) and factor in (None, times) and sizes.provably_equal(size * times, wanted):
+    if factor is not None and factor.is_integer():
+        times = int(factor)
         # A repetition, whose gradient is a sum and needs no scatter.
         repeated = expand(unsqueeze(x, axis + 1), (*head, size, times, *tail))
         return reshape(repeated, (*head, wanted, *tail))
@@ -90,18 +90,28 @@ def _blended(
     )
 
 
+def _resized(size: Size, extent: Size | None, factor: float) -> Size:
+    """`extent`, or else `floor(size * factor)`. A symbolic size stays so if that product is exact."""
+    if extent is not None:
+        return extent
+    numerator, denominator = factor.as_integer_ratio()
+    return size * numerator // denominator if numerator < 2**16 else math.floor(size * factor)
+
+
 @composition
 def _interpolate(
-    x: Tensor, *, extents: Shape, factors: tuple[float | None, ...], mode: str, align_corners: bool
+    x: Tensor, *, extents: tuple[Size | None, ...], factors: tuple[float, ...], mode: str, align_corners: bool
 ) -> Tensor:
+    """An axis with no extent goes by its factor, so that one program serves inputs of every size."""
     is_nearest = mode.startswith("nearest")
     result = x if is_nearest else widened(f"{mode} interpolation", x)
     # The last axis needs a gather of single elements, so it goes first, before the others have grown.
-    for axis, wanted, factor in reversed(list(zip(range(2, x.ndim), extents, factors))):
+    for axis, extent, factor in reversed(list(zip(range(2, x.ndim), extents, factors))):
+        wanted, given = _resized(x.shape[axis], extent, factor), factor if extent is None else None
         if is_nearest:
-            result = _nearest(result, axis, wanted, factor, mode == "nearest-exact")
+            result = _nearest(result, axis, wanted, given, mode == "nearest-exact")
         else:
-            result = _blended(result, axis, wanted, factor, mode == "bicubic", align_corners)
+            result = _blended(result, axis, wanted, given, mode == "bicubic", align_corners)
     return cast(result, x.dtype)
 
 
@@ -109,12 +119,6 @@ def _for_each_axis(name: str, given: Any, rank: int) -> list[Any]:
     if isinstance(given, Sequence) and len(given) != rank:
         raise ValueError(f"{name} must be one number, or one for each of {rank} spatial axes, got {given}")
     return list(given) if isinstance(given, Sequence) else [given] * rank
-
-
-def _scaled(size: Size, factor: float) -> Size:
-    """`floor(size * factor)`. A symbolic size stays so if that product is exact."""
-    numerator, denominator = factor.as_integer_ratio()
-    return size * numerator // denominator if numerator < 2**16 else math.floor(size * factor)
 
 
 def interpolate(
@@ -140,17 +144,14 @@ def interpolate(
         raise ValueError(f"align_corners has no meaning in mode {mode!r}")
     if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
         raise ValueError("interpolate needs either size, or scale_factor and perhaps recompute_scale_factor")
-    factors: tuple[float | None, ...] = (None,) * rank
-    if size is not None:
-        extents = tuple(map(sizes.as_size, _for_each_axis("size", size, rank)))
-    else:
-        given = tuple(map(float, _for_each_axis("scale_factor", scale_factor, rank)))
-        extents, factors = (
-            tuple(map(_scaled, input.shape[2:], given)),
-            factors if recompute_scale_factor else given,
-        )
-    if any(extent < 1 for extent in (*input.shape[2:], *extents)):
-        raise ShapeError(f"interpolate needs positive sizes, got {input.shape[2:]} to {extents}")
+    factors = tuple(
+        map(float, _for_each_axis("scale_factor", 1 if scale_factor is None else scale_factor, rank))
+    )
+    given = [None] * rank if size is None else list(map(sizes.as_size, _for_each_axis("size", size, rank)))
+    wanted = tuple(map(_resized, input.shape[2:], given, factors))
+    if any(extent < 1 for extent in (*input.shape[2:], *wanted)):
+        raise ShapeError(f"interpolate needs positive sizes, got {input.shape[2:]} to {wanted}")
     if mode == "area":
-        return adaptive_average_pool(rank, input, extents)
+        return adaptive_average_pool(rank, input, wanted)
+    extents = wanted if recompute_scale_factor else tuple(given)
     return _interpolate(input, extents=extents, factors=factors, mode=mode, align_corners=bool(align_corners))

@@ -129,9 +129,9 @@ def _binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, *, r
     return cast(reduced(_weighted(losses, weight), reduction), x.dtype)
 
 
-@_binary_cross_entropy.gradient
+@_binary_cross_entropy.gradient_from_inputs
 def _(
-    grad: Tensor, result: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str
+    grad: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str
 ) -> tuple[Tensor, Tensor, None]:
     chance = widen(x)
     share = _weighted(widen(grad) / x.numel() if reduction == "mean" else widen(grad), weight)

@@ -13,7 +13,7 @@ from rushlight.eager.functions.comparison import clamp, minimum, where
 from rushlight.eager.functions.normalisation import length
 from rushlight.eager.functions.reductions import sum
 from rushlight.eager.functions.shapes import expand, squeeze
-from rushlight.eager.promotion import cast, promote, result_type, widen
+from rushlight.eager.promotion import cast, floating, promote, result_type, widen
 from rushlight.eager.tensor import Tensor
 
 
@@ -41,7 +41,8 @@ def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last axis."""
-    distances = _pairwise_distance(*promote(x1, x2), p=p, eps=eps)
+    dtype = floating(result_type(x1, x2))
+    distances = _pairwise_distance(cast(x1, dtype), cast(x2, dtype), p=p, eps=eps)
     return distances if keepdim else squeeze(distances, -1)
 
 

@@ -79,10 +79,9 @@ def _layer_norm(
     return cast(_affine(centred * _inverse_root_power(centred, axes, eps), weight, bias), x.dtype)
 
 
-@_layer_norm.gradient
+@_layer_norm.gradient_from_inputs
 def _(
     grad: Tensor,
-    result: Tensor,
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
@@ -117,10 +116,8 @@ def _rms_norm(x: Tensor, weight: Tensor | None, *, axes: tuple[int, ...], eps: f
     return cast(_affine(wide * _inverse_root_power(wide, axes, eps), weight, None), x.dtype)
 
 
-@_rms_norm.gradient
-def _(
-    grad: Tensor, result: Tensor, x: Tensor, weight: Tensor | None, *, axes: tuple[int, ...], eps: float
-) -> Gradients:
+@_rms_norm.gradient_from_inputs
+def _(grad: Tensor, x: Tensor, weight: Tensor | None, *, axes: tuple[int, ...], eps: float) -> Gradients:
     wide, grad = widen(x), widen(grad)
     scale = _inverse_root_power(wide, axes, eps)
     unit, weighted = wide * scale, _affine(grad, weight, None)
@@ -209,10 +206,9 @@ def _batch_norm_training(
     return cast(_scaled_by_channel((widen(x) - centre) * rsqrt(variance + eps), weight, bias), x.dtype)
 
 
-@_batch_norm_training.gradient
+@_batch_norm_training.gradient_from_inputs
 def _(
     grad: Tensor,
-    result: Tensor,
     x: Tensor,
     centre: Tensor,
     variance: Tensor,

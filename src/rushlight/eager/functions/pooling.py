@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from rushlight import primitives
-from rushlight.core import sizes
+from rushlight.core import dtypes, sizes
 from rushlight.core.devices import Device
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape, Size
@@ -59,7 +59,7 @@ def _max_pool(x: Tensor, geometry: dict[str, Any], ceil_mode: bool, return_indic
     if ceil_mode:
         geometry["after"] = reach(*[geometry[name] for name in ("after", "window", "strides", "dilations")])
     peaks = max_pool(x, **geometry, ceil_mode=False)
-    return (peaks, places_of_peaks(x, peaks, **geometry)) if return_indices else peaks
+    return (peaks, cast(places_of_peaks(x, peaks, **geometry), dtypes.int64)) if return_indices else peaks
 
 
 def _avg_pool(
@@ -85,6 +85,8 @@ def _bins(size: Size, count: Size, device: Device) -> tuple[Tensor, Tensor]:
 def _bin_members(x: Tensor, axis: int, count: Size) -> Tensor:
     """Split an axis into bins and their members. A short bin repeats its last."""
     size = x.shape[axis]
+    if size == 0:
+        raise ShapeError(f"an adaptive pool cannot fill {count} bins from an axis with no elements")
     if sizes.provably_equal(size % count, 0):
         return unflatten(x, axis, (count, size // count))
     places, stops = _bins(size, count, x.device)
@@ -135,7 +137,7 @@ def _places_of_bin_peaks(x: Tensor, *, counts: Shape) -> Tensor:
 
 
 def _adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
-    places = _places_of_bin_peaks(x, counts=_bin_counts(rank, x, output_size))
+    places = cast(_places_of_bin_peaks(x, counts=_bin_counts(rank, x, output_size)), dtypes.int64)
     peaks = reshape(gather(flatten(x, -rank), -1, flatten(places, -rank)), places.shape)
     return (peaks, places) if return_indices else peaks
 

@@ -54,14 +54,6 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return matmul(input, mat2)
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias`."""
-    if bias is None:
-        return matmul(input, t(weight))
-    dtype = common_dtype("linear", input, weight, bias)
-    return cast(matmul(widen(input), t(widen(weight))) + widen(bias), dtype)
-
-
 @with_out
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""

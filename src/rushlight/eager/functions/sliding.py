@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -10,7 +12,7 @@ from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape, Size
 from rushlight.eager.dispatch import apply, composition
-from rushlight.eager.functions.arithmetic import abs
+from rushlight.eager.functions.arithmetic import abs, add
 from rushlight.eager.functions.comparison import isnan, where
 from rushlight.eager.functions.factories import ones, positions
 from rushlight.eager.functions.padding import is_unpadded, surround
@@ -23,8 +25,8 @@ from rushlight.primitives import Primitive
 
 Steps = tuple[int, ...]
 
-#: Beyond every place in a tensor.
-_NOWHERE = 2**62
+# A sum over so few windows is quicker written out than as a reduction.
+_MOST_UNROLLED = 9
 
 
 def reach(
@@ -55,14 +57,19 @@ def _over_windows(primitive: Primitive, x: Tensor, window: Steps, strides: Steps
 
 
 def numbered(x: Tensor, rank: int) -> Tensor:
-    """The row-major number of each place along the last `rank` axes."""
+    """The row-major number of each place along the last `rank` axes, in int32 if they all fit."""
     extents = x.shape[-rank:]
-    return reshape(positions(sizes.product(extents), x.device), extents)
+    count = sizes.product(extents)
+    return reshape(cast(positions(count, x.device), dtypes.int32 if count < 2**31 else dtypes.int64), extents)
+
+
+def _nowhere(numbers: Tensor) -> int:
+    return dtypes.extremes(numbers.dtype)[1]
 
 
 def first_matches(members: Tensor, numbers: Tensor, peaks: Tensor, axes: Steps) -> Tensor:
     """Along `axes`, the least number of a member that equals its peak. As in PyTorch, the last NaN's."""
-    others = where(isnan(members), -numbers, _NOWHERE)
+    others = where(isnan(members), -numbers, _nowhere(numbers))
     return abs(reduce_axes(primitives.reduce_min, where(members == peaks, numbers, others), axes, False))
 
 
@@ -71,9 +78,10 @@ def places_of_peaks(
     x: Tensor, peaks: Tensor, *, window: Steps, strides: Steps, before: Shape, after: Shape, dilations: Steps
 ) -> Tensor:
     """The number of the place in `x` that each element of its max pool came from."""
+    numbers = numbered(x, len(window))
     members, numbers = (
         windows(surround(source, before, after, fill), window, strides, dilations)
-        for source, fill in ((x, dtypes.extremes(x.dtype)[0]), (numbered(x, len(window)), _NOWHERE))
+        for source, fill in ((x, dtypes.extremes(x.dtype)[0]), (numbers, _nowhere(numbers)))
     )
     peaks = reshape(peaks, (*peaks.shape, *[1] * len(window)))
     return first_matches(members, numbers, peaks, tuple(range(x.ndim, members.ndim)))
@@ -123,11 +131,13 @@ def _(
         x, result, window=window, strides=strides, before=before, after=after, dilations=dilations
     )
     depths = tuple((size - 1) * step // stride + 1 for size, step, stride in zip(window, dilations, strides))
-    chosen, grad = (_covering(pooled, extents, depths, strides, before) for pooled in (chosen, grad))
-    shares = where(chosen == reshape(numbered(x, rank), (*extents, *[1] * rank)), grad, 0)
-    if set(depths) == {1}:
-        return (reshape(shares, x.shape),)
-    return (reduce_axes(primitives.reduce_sum, shares, range(x.ndim, shares.ndim), False),)
+    chosen, grad = (_covering(pooled, extents, depths, strides, before) for pooled in (chosen, widen(grad)))
+    numbers = numbered(x, rank)
+    if math.prod(depths) > _MOST_UNROLLED:
+        shares = where(chosen == reshape(numbers, (*extents, *[1] * rank)), grad, 0)
+        return (reduce_axes(primitives.reduce_sum, shares, range(x.ndim, shares.ndim), False),)
+    layers = [(..., *layer) for layer in itertools.product(*map(range, depths))]
+    return (functools.reduce(add, (where(chosen[layer] == numbers, grad[layer], 0) for layer in layers)),)
 
 
 def max_pool(

@@ -16,6 +16,11 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return _stored(activations.relu(input), input, inplace)
 
 
+def relu_(input: Tensor) -> Tensor:
+    """`relu`, in place."""
+    return relu(input, inplace=True)
+
+
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`min(max(input, 0), 6)`."""
     return _stored(activations.relu6(input), input, inplace)
