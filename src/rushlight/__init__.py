@@ -140,6 +140,7 @@ from rushlight.eager.tensor_types import (
 
 if TYPE_CHECKING:
     from rushlight.eager.compiled import compile
+    from rushlight.eager.control import cond, while_loop
     from rushlight.runtime.threads import get_num_threads, set_num_threads
     from rushlight.saving import load, save
 
@@ -188,6 +189,7 @@ __all__ = [
     "compile",
     "complex64",
     "complex128",
+    "cond",
     "contiguous_format",
     "conv1d",
     "conv2d",
@@ -286,6 +288,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]
@@ -294,6 +297,8 @@ __all__ += [name for name in vars(_everyday) if not name.startswith("_")]
 
 _DEFERRED = {
     "compile": "eager.compiled",
+    "cond": "eager.control",
+    "while_loop": "eager.control",
     "get_num_threads": "runtime.threads",
     "load": "saving",
     "save": "saving",

@@ -50,7 +50,7 @@ def evaluate(traced, arrays):
     bindings = {
         symbol: size
         for node in graph.inputs
-        for declared, size in zip(node.shape, values[node].shape)
+        for declared, size in zip(node.attributes["declared"].shape, values[node].shape)
         for symbol in expressions.symbols_of(declared)
     }
     for node in graph.nodes:

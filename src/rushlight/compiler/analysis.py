@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from rushlight import primitives
 from rushlight.compiler.building import scalar_value, typical
@@ -16,6 +17,11 @@ _ALWAYS_FOLDED_ELEMENTS = 1 << 16
 _MOST_GROWTH = 16
 
 _OTHER_KERNELS = (primitives.scatter, primitives.scan, primitives.assign)
+
+
+def only_compiled(*_: Any, **__: Any) -> NoReturn:
+    """The shape rule and the definition of a primitive that exists only inside the compiler."""
+    raise AssertionError("this primitive has no definition outside generated code")
 
 
 def static_nodes(graph: Graph) -> set[Node]:
@@ -33,7 +39,12 @@ def static_nodes(graph: Graph) -> set[Node]:
             continue
         is_fill = node.primitive is primitives.expand and scalar_value(node.operands[0]) is not None
         # Each call gets its own copy of an output.
-        if is_fill or node.symbols or (node.primitive is primitives.copy and node in outputs):
+        if (
+            is_fill
+            or node.primitive.reference is only_compiled
+            or node.symbols
+            or (node.primitive is primitives.copy and node in outputs)
+        ):
             continue
         sources = min(everything, sum(read[operand] for operand in node.operands))
         if typical(node.count) <= max(_ALWAYS_FOLDED_ELEMENTS, _MOST_GROWTH * sources):

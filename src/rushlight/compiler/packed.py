@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NoReturn
 
+from rushlight.compiler.analysis import only_compiled
 from rushlight.compiler.indexing import Position, unflatten, variable
 from rushlight.core.expressions import Symbol, product
 from rushlight.core.graph import Node
 from rushlight.primitives import Family, Primitive
 
-
-def _only_compiled(*_: Any, **__: Any) -> NoReturn:
-    raise AssertionError("this primitive has no definition outside generated code")
-
-
 #: (*batch, *rows, *taps, depth) times the panels (*batch, panels, taps * depth, width) gives
 #: (*batch, *rows, columns), stored in `order`. `batch_rank` says where the rows begin.
-packed_product = Primitive("packed_product", Family.CONTRACTION, _only_compiled, _only_compiled)
+packed_product = Primitive("packed_product", Family.CONTRACTION, only_compiled, only_compiled)
 
 #: The operand, copied into `order` unless that order's innermost axis is contiguous already.
-prefer_order = Primitive("prefer_order", Family.ELEMENTWISE, _only_compiled, _only_compiled)
+prefer_order = Primitive("prefer_order", Family.ELEMENTWISE, only_compiled, only_compiled)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import threading
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,9 @@ from rushlight.compiler.explanation import explain
 from rushlight.core import sizes
 from rushlight.core.dtypes import get_default_dtype
 from rushlight.core.errors import InputError, UnsupportedError
-from rushlight.eager import structures
+from rushlight.eager import structures, views
+from rushlight.eager.compiled_gradients import Backward
+from rushlight.eager.recordings import Recording
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.eager.variants import Variant
@@ -21,6 +24,10 @@ from rushlight.runtime import threads
 
 AxisNames = Mapping[int, str | None] | Sequence[str | None] | None
 DynamicShapes = Mapping[str, AxisNames] | Sequence[AxisNames] | None
+
+_TRACES_BEFORE_WARNING = 8
+# For one signature, and of signatures. The oldest go first.
+_MOST_PROGRAMS = 64
 
 
 @dataclass
@@ -43,6 +50,7 @@ class Compiled:
         self._variants: dict[Any, list[Variant]] = {}
         #: The sizes of the first call with each signature. None marks an axis since seen to change.
         self._seen: dict[Any, list[list[int | None]]] = {}
+        self._traces = 0
         self._compiling = threading.RLock()
         self._bind_inputs = getattr(function, "_bind_inputs", None)
 
@@ -51,29 +59,46 @@ class Compiled:
             return self._function(*args, **kwargs)  # The outer program takes it in.
         signature, tensors = self._signature(args, kwargs)
         known = self._variants.get(signature, [])
-        result = self._run(known, tensors)
-        if result is None:
-            with self._compiling:
-                # Another thread may have compiled it meanwhile.
-                result = self._run(self._variants.get(signature, [])[len(known) :], tensors)
-                result = result or self._run([self._compile(signature, tensors)], tensors)
-        if result is None:
+        for variant in known:
+            if variant.change(tensors) is None and (outputs := self._run(variant, tensors)) is not None:
+                return variant.results(outputs)
+        with self._compiling:
+            # Another thread may have compiled it meanwhile.
+            for variant in self._variants.get(signature, []):
+                is_new = variant not in known and variant.change(tensors) is None
+                if is_new and (outputs := self._run(variant, tensors)) is not None:
+                    return variant.results(outputs)
+            variant = self._compile(signature, tensors)
+        if (outputs := self._run(variant, tensors)) is None:
             raise UnsupportedError(
                 "a size that depends on data came out differently in compiled code and in the reference"
             )
-        return result[0]
+        return variant.results(outputs)
+
+    def __getattr__(self, name: str) -> Any:
+        """A compiled module still has its `parameters`, `train`, `state_dict` and the rest."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        member = getattr(self._function, name)
+        if name not in ("train", "eval", "to", "requires_grad_"):
+            return member
+        # These give the module back for chaining, which must not lose the compiled one.
+        return lambda *args, **kwargs: (member(*args, **kwargs), self)[1]
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for these inputs, if that has not been done, without running."""
         signature, tensors = self._signature(args, kwargs)
         with self._compiling:
-            if not any(variant.accepts(tensors) for variant in self._variants.get(signature, [])):
+            variants = self._variants.get(signature, [])
+            if not any(variant.change(tensors) is None and variant.accepts(tensors) for variant in variants):
                 self._compile(signature, tensors)
 
     def explain(self) -> str:
         """The programs so far: their guards and kernels, what runs on the host and why, and their memory."""
         variants = [variant for variants in self._variants.values() for variant in variants]
-        texts = [explain(variant.executable.program, variant.hints) for variant in variants]
+        texts = [
+            explain(variant.executable.program, variant.recording.hints) for variant in reversed(variants)
+        ]
         return "\n\n".join(texts) or "Nothing is compiled until the first call."
 
     def _signature(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, list[Tensor]]:
@@ -84,28 +109,60 @@ class Compiled:
         types = tuple(
             [(tensor.dtype, tensor._data.ndim, tensor._device, tensor._requires_grad) for tensor in tensors]
         )
-        modes = state.grad_enabled, getattr(self._function, "training", None), get_default_dtype()
+        modes = state.grad_enabled, get_default_dtype()
         return (structure, types, *modes), tensors
 
-    def _run(self, variants: list[Variant], tensors: list[Tensor]) -> tuple[Any] | None:
-        arrays, pool = [tensor._data for tensor in tensors], threads.pool(self._threads)
-        for variant in variants:
-            if result := variant.run(tensors, arrays, pool):
-                return result
-        return None
+    def _run(self, variant: Variant, tensors: list[Tensor]) -> list[Tensor] | None:
+        pool = threads.pool(self._threads)
+        if variant.backward is not None:
+            return variant.backward.run_forward(tensors, pool)
+        return variant.run(tensors, [tensor._data for tensor in tensors], pool)
+
+    def _build(self, recording: Recording) -> Variant:
+        variant = Variant(recording, self._target, strict=self._strict)
+        self.stats.compilations += 1
+        return variant
 
     def _compile(self, signature: Any, tensors: list[Tensor]) -> Variant:
         def function(inputs: list[Tensor]) -> Any:
+            assert state.trace is not None
+            state.trace.watches.function(self._function)
             args, kwargs = structures.unflatten(signature[0], iter(inputs))
             return self._function(*args, **kwargs)
 
-        variant = Variant(
-            function, tensors, self._size_names(signature, tensors), self._target, strict=self._strict
-        )
+        self._warn_if_restless(signature, tensors)
+        names = self._size_names(signature, tensors)
+        # A tensor that is passed twice takes two places, and must be told apart in them.
+        examples = [
+            views.detached(x).requires_grad_(x._requires_grad) if any(x is y for y in tensors[:n]) else x
+            for n, x in enumerate(tensors)
+        ]
+        variant = self._build(Recording(function, examples, names))
+        if variant.recording.differentiable:
+            variant.backward = Backward(variant, function, names, self._build)
         # Callers hold the old list without the lock, so it is replaced rather than changed.
-        self._variants[signature] = [*self._variants.get(signature, []), variant]
-        self.stats.compilations += 1
+        self._variants[signature] = [variant, *self._variants.pop(signature, [])][:_MOST_PROGRAMS]
+        for stale in list(self._variants)[:-_MOST_PROGRAMS]:
+            del self._variants[stale], self._seen[stale]
         return variant
+
+    def _warn_if_restless(self, signature: Any, tensors: list[Tensor]) -> None:
+        self._traces += 1
+        if self._traces != _TRACES_BEFORE_WARNING:
+            return
+        newest = next(iter(self._variants.get(signature, [])), None)
+        if newest is None:
+            reason = "an argument that is not a tensor has a new value, or a tensor has a new dtype or rank"
+        elif change := newest.change(tensors):
+            reason = change
+        elif newest.accepts(tensors):
+            reason = "a branch or a size that depends on data came out differently"
+        else:
+            guards = ", ".join(map(str, newest.executable.program.guards)) or "fixed sizes"
+            reason = f"the sizes {[tuple(x.shape) for x in tensors]} do not fit its guards ({guards})"
+        name = getattr(self._function, "__qualname__", type(self._function).__name__)
+        message = f"{name} keeps being compiled again, this time because {reason}"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
 
     def _size_names(self, signature: Any, tensors: list[Tensor]) -> list[dict[int, str]]:
         """For each tensor, the symbolic axes: those that the user named, and those seen to change."""

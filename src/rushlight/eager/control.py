@@ -11,7 +11,7 @@ from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array, DType
-from rushlight.core.errors import UnsupportedError
+from rushlight.core.errors import ShapeError, UnsupportedError
 from rushlight.core.graph import Graph, Node
 from rushlight.core.sizes import Size
 from rushlight.eager.dispatch import read_sizes
@@ -145,3 +145,43 @@ def _body_graph(carried: list[Node], nodes: list[Node], results: list[Node]) -> 
     outputs = [within(node) for node in results]
     inputs = [*(inside[node] for node in carried), *captured.values()]
     return Graph(inputs, [], [], []).with_outputs(outputs), list(captured)
+
+
+def cond(
+    pred: Tensor | bool,
+    true_fn: Callable[..., Any],
+    false_fn: Callable[..., Any],
+    operands: Sequence[Any] = (),
+) -> Any:
+    """`true_fn(*operands)` if `pred`, else `false_fn(*operands)`, in a form that `compile` can trace.
+
+    Each branch is compiled when it is first taken.
+    """
+    return (true_fn if (is_true(_one_flag(pred)) if isinstance(pred, Tensor) else pred) else false_fn)(
+        *operands
+    )
+
+
+def while_loop(
+    cond_fn: Callable[..., Tensor], body_fn: Callable[..., Sequence[Tensor]], carried_inputs: Sequence[Tensor]
+) -> tuple[Tensor, ...]:
+    """While `cond_fn(*values)`, replace the values with `body_fn(*values)`. `compile` keeps it a loop."""
+
+    def body(_: Tensor, states: list[Any]) -> tuple[list[Tensor], list[Tensor]]:
+        values = body_fn(*states[1:])
+        if not isinstance(values, tuple | list) or len(values) != len(carried_inputs):
+            raise TypeError(
+                f"body_fn must return a tuple of {len(carried_inputs)} tensor(s), like its arguments"
+            )
+        return [_one_flag(cond_fn(*values)), *values], []
+
+    first = _one_flag(cond_fn(*carried_inputs))
+    return tuple(repeat(body, [first, *carried_inputs], ENDLESS, first._device, conditional=True)[0][1:])
+
+
+def _one_flag(condition: Tensor | bool) -> Tensor:
+    if not isinstance(condition, Tensor):
+        return literal(np.array(bool(condition)), CPU)
+    if condition.numel() != 1:
+        raise ShapeError(f"a condition must have one element, got shape {tuple(condition.shape)}")
+    return condition.reshape(()) != 0

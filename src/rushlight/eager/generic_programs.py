@@ -12,6 +12,7 @@ from rushlight.compiler.building import inverse
 from rushlight.core.dtypes import DType, get_default_dtype
 from rushlight.core.errors import RushlightError
 from rushlight.eager.dispatch import apply
+from rushlight.eager.recordings import Recording
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.eager.variants import AliasError, Variant
 from rushlight.kernels import operations
@@ -73,8 +74,8 @@ class _Program:
         ]
         pool = threads.pool()
         for variant in self._variants:
-            if result := variant.run(tensors, arrays, pool):
-                return result
+            if (outputs := variant.run(tensors, arrays, pool)) is not None:
+                return (variant.results(outputs),)
         if not self._has_kernels:
             return None
         examples = [wrap(array, tensor._device) for array, tensor in zip(arrays, tensors)]
@@ -82,11 +83,12 @@ class _Program:
             {axis: f"size{n}_{axis}" for axis in layout.free_axes} for n, layout in enumerate(self._given)
         ]
         try:
-            variant = Variant(self._traced, examples, names, host_target())
+            variant = Variant(Recording(self._traced, examples, names), host_target())
         except RushlightError:
             return None  # The plain call raises it again, in terms of the user's own sizes.
         self._variants = [*self._variants, variant]
-        return variant.run(tensors, arrays, pool)
+        outputs = variant.run(tensors, arrays, pool)
+        return None if outputs is None else (variant.results(outputs),)
 
 
 _program = functools.lru_cache(_MOST_PROGRAMS)(_Program)

@@ -74,6 +74,12 @@ class StandIns:
         self._by_stand_in[id(stand_in)] = real
         return stand_in
 
+    def real_of(self, stand_in: Tensor) -> Tensor | None:
+        return self._by_stand_in.get(id(stand_in))
+
+    def rewrites_history(self) -> bool:
+        return any(stand_in._node is not None for _, stand_in in self._wholes)
+
     def read_gradient(self, stand_in: Tensor) -> Tensor | None:
         real = self._by_stand_in.get(id(stand_in))
         if real is not None and id(real) not in self.gradients_set:

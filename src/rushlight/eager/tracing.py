@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +26,7 @@ from rushlight.eager.autograd.nodes import Missing
 from rushlight.eager.stand_ins import StandIns
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.watches import Watches
 from rushlight.primitives import Primitive, control
 from rushlight.primitives.evaluation import quietly, run_reference
 
@@ -66,6 +67,9 @@ class Trace:
         self.origin: str | None = None
         #: The tensors from outside that the function read, in the order of the graph's weights.
         self.captured: list[Tensor] = []
+        self.watches = Watches()
+        #: 0-d float64 tensors, each with the function that gives its value before every run.
+        self.live_numbers: list[tuple[Tensor, Callable[[], float]]] = []
         self._graph = Graph([], [], [], [])
         self._outside = StandIns(self._capture)
         self._symbols: dict[tuple[str, int], Symbol] = {}
@@ -128,6 +132,14 @@ class Trace:
         """Each input's example and each captured tensor that was written, with its final value."""
         return self._outside.writes()
 
+    def real_of(self, stand_in: Tensor) -> Tensor | None:
+        """The input's example or the outside tensor that a traced one stands for, if there is one."""
+        return self._outside.real_of(stand_in)
+
+    def rewrites_history(self) -> bool:
+        """Whether a write to an input or to an outside tensor was recorded for its gradient."""
+        return self._outside.rewrites_history()
+
     def gradients(self) -> list[tuple[Tensor, Tensor | None]]:
         """Each input's example and each outside tensor whose `grad` was set, with its final `grad`."""
         return list(self._outside.gradients_set.values())
@@ -166,7 +178,8 @@ class Trace:
         if array is None:
             raise TracingError(
                 "a tensor's values cannot be read in Python while a function is being compiled: "
-                f"use tensor operations, such as where(), in their place\n  at {_users_line()}"
+                "use rl.cond, rl.while_loop or rl.where, or return the value and read it outside"
+                f"\n  at {_users_line()}"
             )
         return array
 

@@ -13,7 +13,9 @@ from rushlight.core.errors import DTypeError
 from rushlight.core.hooks import Hooks, RemovableHandle
 from rushlight.eager.functions.layouts import MemoryFormat
 from rushlight.eager.grad_mode import no_grad
+from rushlight.eager.state import state as thread_state
 from rushlight.eager.tensor import Tensor
+from rushlight.eager.watches import Watches
 from rushlight.nn import state
 from rushlight.nn.calling import call_with_hooks
 from rushlight.nn.parameter import Buffer, Parameter
@@ -49,9 +51,19 @@ class Module:
     forward: Callable[..., Any] = _undefined_forward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if thread_state.trace is not None:
+            self._watch(thread_state.trace.watches)
         if self._hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
+
+    def _watch(self, watches: Watches) -> None:
+        """Have a compiled function see changes to this module and to those under it."""
+        for module in () if watches.has(vars(self)) else self.modules():
+            attributes, hooks = vars(module), module._hooks
+            for table in (attributes, *(attributes[table] for table in _TABLES), hooks, *hooks.values()):
+                watches.container(table, type(module).__name__)
+            watches.function(module.forward)
 
     # Members
 

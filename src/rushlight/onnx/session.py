@@ -8,6 +8,7 @@ from typing import Any
 
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import InputError, UnsupportedError
+from rushlight.eager.state import recording
 from rushlight.onnx.definitions import Dimension, ValueDefinition
 from rushlight.onnx.module import Source, load
 
@@ -65,7 +66,8 @@ class InferenceSession:
         if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
             raise InputError(f"input_feed must map input names to arrays, got {type(input_feed).__name__}")
         positions = self._positions_of(output_names) if output_names else None
-        results = self._compiled(**input_feed)
+        with recording(False):
+            results = self._compiled(**input_feed)
         arrays = [result._data for result in results] if type(results) is tuple else [results._data]
         return arrays if positions is None else [arrays[position] for position in positions]
 

@@ -19,6 +19,7 @@ from rushlight.eager import acceleration, views
 from rushlight.eager.grad_mode import enable_grad, set_grad_enabled
 from rushlight.eager.mutation import write
 from rushlight.eager.promotion import cast, widen
+from rushlight.eager.state import state as thread_state
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.optim.optimizer import Group, Optimizer
 
@@ -29,15 +30,29 @@ _WORTH_COMPILING = 32
 
 def read_number(group: Group, name: str, index: int | None = None) -> Tensor:
     """A group's setting as a 0-d float64 tensor, so that no program has its value built in."""
-    value = group[name] if index is None else group[name][index]
+
+    def current() -> Any:
+        return group[name] if index is None else group[name][index]
+
+    value, trace = current(), thread_state.trace
+    if trace is not None:
+        trace.watches.value(lambda: isinstance(now := current(), Tensor) and now, f"the optimiser's {name}")
     if isinstance(value, Tensor):
         return cast(value.reshape(()), dtypes.float64)
-    return wrap(np.array(value, np.float64), CPU, dtypes.float64)
+    number = wrap(np.array(value, np.float64), CPU, dtypes.float64)
+    if trace is not None:
+        trace.live_numbers.append((number, current))
+    return number
 
 
 def read_switch(group: Group, name: str) -> bool:
     """Whether a flag is on, or a setting whose 0 turns a term off is in use. This shapes the program."""
-    return isinstance(group[name], Tensor) or bool(group[name])
+
+    def is_on() -> bool:
+        return isinstance(group[name], Tensor) or bool(group[name])
+
+    trace = thread_state.trace
+    return is_on() if trace is None else trace.watches.value(is_on, f"whether the optimiser uses {name}")
 
 
 def _new_state(name: str, parameter: Tensor) -> Tensor:
@@ -81,6 +96,7 @@ class UpdateRule:
 class RuleOptimizer(Optimizer):
     """An optimiser that applies an `UpdateRule` to each parameter by itself."""
 
+    _reads_settings_live = True
     #: The settings that must not be negative.
     _non_negative: tuple[str, ...] = ()
 

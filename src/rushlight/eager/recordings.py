@@ -1,0 +1,107 @@
+"""A traced call: its graph, and how that ties in with the tensors and the Python state around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.observation import current_observer
+from rushlight.core.errors import UnsupportedError
+from rushlight.core.graph import Graph
+from rushlight.eager import structures, views
+from rushlight.eager.autograd.nodes import Node, OperationNode, edge_of
+from rushlight.eager.state import state
+from rushlight.eager.tensor import Tensor
+from rushlight.eager.tracing import Trace
+
+#: An argument, by its place, since the next call brings another; or a tensor from outside.
+Owner = int | Tensor
+
+
+class Recording:
+    """The graph's inputs are the arguments and then `state`. Its outputs are results, then gradients."""
+
+    def __init__(
+        self,
+        function: Callable[[list[Tensor]], Any],
+        arguments: Sequence[Tensor],
+        size_names: Sequence[Mapping[int, str]],
+        *,
+        is_replay: bool = False,
+    ) -> None:
+        """A replay changes nothing, and takes every outside tensor as an input."""
+        current_observer().step("Tracing")
+        trace = Trace()
+        outputs: list[Tensor] = []
+        places = {id(tensor): place for place, tensor in enumerate(arguments)}
+        with trace.active():
+            self.results = structures.flatten(
+                function(list(map(trace.add_input, arguments, size_names))), outputs
+            )
+            #: The results that have a gradient, and the tensors that it reaches.
+            self.differentiable, leaves = _history(trace, outputs)
+            writes, gradients = ([], []) if is_replay else (trace.writes(), trace.gradients())
+            self.result_count = len(outputs)
+            self.gradients = structures.flatten([grad for _, grad in gradients], outputs)
+            graph = trace.finish([*outputs, *(value for _, value in writes)])
+        self.devices = [output._device for output in outputs]
+        self.hints, self.watches, self.live_numbers = (
+            trace.environment.hints,
+            trace.watches,
+            trace.live_numbers,
+        )
+        self.leaves: list[Owner] = [places.get(id(leaf), leaf) for leaf in leaves]
+        self.gradient_owners: list[Owner] = [places.get(id(tensor), tensor) for tensor, _ in gradients]
+        self.gradients_read = [
+            (places.get(id(tensor), tensor), grad) for tensor, grad in trace.gradients_read()
+        ]
+
+        changing = {id(tensor) for tensor, _ in (*writes, *trace.live_numbers)}
+
+        def is_state(tensor: Tensor) -> bool:
+            # In a training step a lone number, such as a learning rate, is likely to change too.
+            return is_replay or id(tensor) in changing or (bool(writes) and tensor._data.size == 1)
+
+        captured = list(zip(trace.captured, graph.weights))
+        #: The outside tensors that are read afresh in each call, and those that are prepared ahead.
+        self.state = [tensor for tensor, _ in captured if is_state(tensor)]
+        self.weights = [tensor for tensor, _ in captured if not is_state(tensor)]
+        inputs = [*graph.inputs, *(node for tensor, node in captured if is_state(tensor))]
+        places |= {id(tensor): place for place, tensor in enumerate(self.state, len(arguments))}
+        #: The inputs that the program overwrites.
+        self.written = [places[id(tensor)] for tensor, _ in writes]
+        assignments = [
+            building.derive(primitives.assign, [inputs[place], value], inputs[place].shape)
+            for place, value in zip(self.written, graph.outputs[len(outputs) :])
+        ]
+        weights = [node for tensor, node in captured if not is_state(tensor)]
+        self.graph = Graph(
+            inputs, weights, [*graph.nodes, *assignments], graph.outputs[: len(outputs)], graph.guards
+        )
+
+
+def _history(trace: Trace, outputs: list[Tensor]) -> tuple[list[int], list[Tensor]]:
+    """Nothing, if the function has already run its own backward pass."""
+    if not state.grad_enabled or trace.gradients():
+        return [], []
+    if trace.rewrites_history():
+        raise UnsupportedError(
+            "a compiled function cannot pass a gradient on through a write to one of its arguments, "
+            "or to a tensor from outside: return the new value instead"
+        )
+    edges = [edge_of(views.current(output)) for output in outputs]
+    pending, seen, leaves = list(edges), set(), []
+    while pending:
+        edge = pending.pop()
+        if edge is None or id(edge) in seen:
+            continue
+        seen.add(id(edge))
+        if isinstance(edge, OperationNode) and edge.saved is None:
+            return [], []
+        if isinstance(edge, Node):
+            pending.extend(edge.edges)
+        elif (real := trace.real_of(edge)) is not None:
+            leaves.append(real)
+    return [place for place, edge in enumerate(edges) if edge is not None and leaves], leaves
