@@ -22,6 +22,11 @@ def _transposed_convolution(x: Tensor, weight: Tensor, bias: Tensor | None, **ge
     return cast(result, dtype).contiguous()
 
 
+def convolve_transposed(x: Tensor, weight: Tensor, bias: Tensor | None, **geometry: Any) -> Tensor:
+    """The form for any number of axes, with the keywords of `adjoints.transposed_convolution`."""
+    return _transposed_convolution(x, weight, bias, **geometry)
+
+
 def _conv_transpose(
     rank: int,
     x: Tensor,

@@ -10,7 +10,11 @@ from rushlight.onnx.operators import (  # noqa: F401
     logic,
     normalisation,
     padding,
+    pools,
     products,
+    recurrence,
     reductions,
+    resizing,
     shapes,
+    signals,
 )

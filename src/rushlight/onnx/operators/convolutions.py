@@ -1,4 +1,4 @@
-"""Operators that slide a window over (batch, channels, *extents): convolution and pools."""
+"""Convolutions over (batch, channels, *extents), and their transposes."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from rushlight.core import sizes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Shape
 from rushlight.eager import functions
+from rushlight.eager.functions.transposed_convolutions import convolve_transposed
 from rushlight.eager.tensor import Tensor
-from rushlight.onnx.operators.arguments import choose, need_rank
+from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import operator
 
 _Integers = tuple[int, ...]
@@ -18,7 +19,7 @@ _Integers = tuple[int, ...]
 _AUTO_PADS = {"NOTSET": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
 
 
-def _geometry(
+def window_geometry(
     x: Tensor, window: Shape, auto_pad: str, pads: _Integers, strides: _Integers, dilations: _Integers
 ) -> dict[str, Any]:
     """The strides, dilations and padding of each axis, as the tensor functions take them."""
@@ -43,6 +44,13 @@ def _geometry(
     return {"strides": strides, "before": before, "after": after, "dilations": dilations}
 
 
+def window_of(weight: Tensor, kernel_shape: _Integers) -> _Integers:
+    window = tuple(map(int, weight.shape[2:]))
+    if kernel_shape and kernel_shape != window:
+        raise ShapeError(f"kernel_shape {kernel_shape} is not that of a weight of shape {weight.shape}")
+    return window
+
+
 @operator("Conv", since=1)
 def conv(
     x: Tensor,
@@ -56,63 +64,42 @@ def conv(
     pads: _Integers = (),
     strides: _Integers = (),
 ) -> Tensor:
-    window = weight.shape[2:]
-    if kernel_shape and kernel_shape != window:
-        raise ShapeError(f"kernel_shape {kernel_shape} is not that of a weight of shape {weight.shape}")
-    geometry = _geometry(x, window, auto_pad, pads, strides, dilations)
+    geometry = window_geometry(x, window_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
     return functions.convolve(x, weight, bias, groups=group, **geometry)
 
 
-@operator("MaxPool", since=1)
-def max_pool(
+@operator("ConvTranspose", since=1)
+def conv_transpose(
     x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
     *,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     dilations: _Integers = (),
-    kernel_shape: _Integers,
-    pads: _Integers = (),
-    storage_order: int = 0,
-    strides: _Integers = (),
-) -> Tensor:
-    """`storage_order` bears only on the second output, the indices, which is refused."""
-    geometry = _geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
-    return functions.max_pool(x, window=kernel_shape, ceil_mode=_rounds_up(ceil_mode, auto_pad), **geometry)
-
-
-@operator("AveragePool", since=7)
-def average_pool(
-    x: Tensor,
-    *,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: _Integers = (),
-    kernel_shape: _Integers,
+    group: int = 1,
+    kernel_shape: _Integers = (),
+    output_padding: _Integers = (),
+    output_shape: _Integers = (),
     pads: _Integers = (),
     strides: _Integers = (),
 ) -> Tensor:
-    return functions.average_pool(
-        x,
-        window=kernel_shape,
-        ceil_mode=_rounds_up(ceil_mode, auto_pad),
-        count_include_pad=bool(count_include_pad),
-        **_geometry(x, kernel_shape, auto_pad, pads, strides, dilations),
-    )
-
-
-def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
-    """With `auto_pad`, the specification's two formulas for the number of windows are equal."""
-    return bool(ceil_mode) and auto_pad == "NOTSET"
-
-
-@operator("GlobalAveragePool", since=1)
-def global_average_pool(x: Tensor) -> Tensor:
-    need_rank("GlobalAveragePool", x, 3)
-    return functions.mean(x, tuple(range(2, x.ndim)), keepdim=True)
-
-
-@operator("GlobalMaxPool", since=1)
-def global_max_pool(x: Tensor) -> Tensor:
-    need_rank("GlobalMaxPool", x, 3)
-    return functions.amax(x, tuple(range(2, x.ndim)), keepdim=True)
+    window = window_of(weight, kernel_shape)
+    geometry, rank = window_geometry(x, window, auto_pad, pads, strides, dilations), len(window)
+    extras: Shape = output_padding or (0,) * rank
+    if len(extras) != rank or len(output_shape) not in (0, rank, rank + 2):
+        raise ModelError(f"output_padding {extras} and output_shape {output_shape} do not fit {rank} axes")
+    if output_shape or _AUTO_PADS[auto_pad] is not None:
+        strides, extents = geometry["strides"], x.shape[2:]
+        wanted = output_shape[-rank:] or [extent * stride for extent, stride in zip(extents, strides)]
+        totals = [
+            (extent - 1) * stride + extra + (size - 1) * dilation + 1 - target
+            for extent, stride, extra, size, dilation, target in zip(
+                extents, strides, extras, window, geometry["dilations"], wanted
+            )
+        ]
+        # A result that is too short has nothing cut, and grows at its end.
+        cuts = [sizes.maximum(total, 0) for total in totals]
+        extras = tuple(extra + cut - total for extra, cut, total in zip(extras, cuts, totals))
+        geometry["before"] = tuple((cut + (auto_pad != "SAME_UPPER")) // 2 for cut in cuts)
+        geometry["after"] = tuple(cut - low for cut, low in zip(cuts, geometry["before"]))
+    return convolve_transposed(x, weight, bias, output_padding=extras, groups=group, **geometry)

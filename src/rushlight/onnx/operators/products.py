@@ -44,3 +44,8 @@ def gemm(
             raise ShapeError(f"Gemm cannot add shape {c.shape} to a product of shape {result.shape}")
         result = result + _scaled(c, beta)
     return result.to(a.dtype)
+
+
+@operator("Einsum", since=12)
+def einsum(*operands: Tensor, equation: str) -> Tensor:
+    return functions.einsum(equation, *operands).to(operands[0].dtype)
