@@ -145,6 +145,8 @@ def _scatter_start(group: Group, facts: StageFacts, target: Target) -> tuple[Nes
 def _scatter(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
     node, builder = group.anchor, TermBuilder(facts, group)
     (_, updates, *indices), axis, combine = node.operands, node.attributes["axis"], node.attributes["combine"]
+    if combine == "add" and node.dtype.kind == "bool":
+        combine = "maximum"  # Two true values make true, where a sum of one bit would wrap.
     axes, after = list(range(updates.rank)), updates.rank - (node.rank - axis - len(indices))
     variables, position = _place(
         updates.shape, {"row": axes[:axis], "step": axes[axis:after], "column": axes[after:]}

@@ -182,6 +182,7 @@ RECORDS = [
         lambda a, key, source, accumulate=False: (combined if accumulate else assigned)(a, key, source),
         call(x(3, 4), (PAIR,), x(4)),
         call(x(3, 3), (REPEATED, REPEATED), x(2, 2), accumulate=True),
+        call(values([1, 0, 1]), (PAIR,), values([1, 1]), accumulate=True).only("bool"),
     ),
     record(
         "masked_scatter",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.operations.records import WIDE_FLOATS, Record, bad, call, index, positive, values, x
+from tests.operations.records import FLOATS, WIDE_FLOATS, Record, bad, call, index, positive, values, x
 from tests.operations.records.activations import log_softmax, sigmoid
 
 SIGNS = values([1, -1, -1, 1])
@@ -194,5 +194,6 @@ RECORDS = [
         call(x(3, 4), x(3, 4), x(3, 4)),
         call(x(3, 2), x(3, 2), x(3, 2), 2, 1, swap=True, reduction="none"),
         bad(ValueError, x(3), x(3), x(3), 0),
+        dtypes=(*FLOATS, "int64"),
     ),
 ]

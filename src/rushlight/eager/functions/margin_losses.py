@@ -155,7 +155,7 @@ def _triplet_margin_loss(
     swap: bool,
     reduction: str,
 ) -> Tensor:
-    dtype = result_type(anchor, positive, negative)
+    dtype = floating(result_type(anchor, positive, negative))
     anchor, positive, negative = widen(anchor), widen(positive), widen(negative)
     near, far = pairwise_distance(anchor, positive, p, eps), pairwise_distance(anchor, negative, p, eps)
     if swap:
