@@ -17,13 +17,13 @@ NOT_OPERATIONS = {
         DeviceError DivisionError DoubleTensor FloatTensor Generator HalfTensor IndexRangeError InputError
         IntTensor LongTensor ModelError RushlightError ShapeError ShortTensor Size Tensor TracingError
         UnsupportedError bfloat16 bool cdouble cfloat channels_last channels_last_3d compile complex128
-        complex64 contiguous_format default_generator device double dtype e enable_grad finfo float float16
-        float32 float4_e2m1fn float64 float6_e2m3fn float6_e3m2fn float8_e4m3fn float8_e4m3fnuz float8_e5m2
-        float8_e5m2fnuz float8_e8m0fnu get_default_dtype get_num_threads get_rng_state half iinfo inf
-        inference_mode initial_seed int int16 int2 int32 int4 int64 int8 is_grad_enabled
+        complex64 cond contiguous_format default_generator device double dtype e enable_grad finfo float
+        float16 float32 float4_e2m1fn float64 float6_e2m3fn float6_e3m2fn float8_e4m3fn float8_e4m3fnuz
+        float8_e5m2 float8_e5m2fnuz float8_e8m0fnu get_default_dtype get_num_threads get_rng_state half iinfo
+        inf inference_mode initial_seed int int16 int2 int32 int4 int64 int8 is_grad_enabled
         is_inference_mode_enabled load long manual_seed memory_format nan no_grad pi preserve_format
         promote_types result_type save seed set_default_dtype set_grad_enabled set_num_threads
-        set_printoptions set_rng_state short uint16 uint2 uint32 uint4 uint64 uint8
+        set_printoptions set_rng_state short uint16 uint2 uint32 uint4 uint64 uint8 while_loop
     """,
     "autograd": "Function FunctionCtx backward grad once_differentiable",
     "Tensor": """

@@ -84,6 +84,17 @@ def test_forms(record):
     assert not untested, f"no call of the record fits {sorted(untested)}"
 
 
+def check_layout(sample):
+    strided = [rl.from_numpy(np.stack([array.T, array.T], -1)[..., 0].T) for array in sample.arrays]
+    contiguous = sample.tensors()
+    sample.assert_same([seeded(sample.run, strided), strided], [seeded(sample.run, contiguous), contiguous])
+
+
+@for_records(lambda record: not record.contiguous)
+def test_layouts(record):
+    check_each(check_layout, first_samples(record, record.calls))
+
+
 def differentiated(sample, run):
     """`run` as a function of the sample's differentiable tensors alone, and their values."""
     varied = [
@@ -118,6 +129,24 @@ def test_gradients(record):
         lambda case: check_gradients(case.sample, lambda tensors: case.form.run(case.sample, tensors)),
         first_in_place.values(),
     )
+
+
+def check_second_order(sample):
+    if not (found := differentiated(sample, sample.run)):
+        return
+    function, inputs = found
+
+    def gradients(*tensors):
+        # Squared, so that the gradient which flows back depends on the inputs too.
+        total = sum((output * output).sum() for output in function(*tensors)) + tensors[0].sum()
+        return rl.autograd.grad(total, tensors, create_graph=True, allow_unused=True)
+
+    assert_gradients(gradients, inputs, rtol=1e-4, atol=1e-4)
+
+
+@for_records(gradient_samples)
+def test_second_order_gradients(record):
+    check_each(check_second_order, gradient_samples(record)[:1])
 
 
 def check_error(sample):

@@ -61,6 +61,21 @@ def test_values(record):
     check_each(check_values, samples(record))
 
 
+def check_sharing(sample):
+    """Whether a result is a view decides what a later write to it does."""
+    theirs, ours = list(map(to_torch, sample.arrays)), sample.tensors()
+    storages = {tensor.untyped_storage().data_ptr() for tensor in theirs}
+    for expected, actual in zip(leaves(sample.run(theirs, torch)), leaves(sample.run(ours))):
+        if isinstance(expected, torch.Tensor) and expected.numel():
+            shares = any(np.shares_memory(actual.numpy(), tensor.numpy()) for tensor in ours)
+            assert shares == (expected.untyped_storage().data_ptr() in storages)
+
+
+@pytest.mark.parametrize("record", COMPARED, ids=repr)
+def test_views_and_copies(record):
+    check_each(check_sharing, first_samples(record, record.calls))
+
+
 def gradients(library, sample, tensors, varied):
     inputs = [tensors[position].requires_grad_() for position in varied]
     result = sample.run([tensor.clone() for tensor in tensors], library)

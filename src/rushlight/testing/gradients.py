@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def assert_gradients(
             )
 
 
-def _is_floating(array: Array | None) -> bool:
+def _is_floating(array: Array | None) -> TypeGuard[Array]:
     return array is not None and dtypes.from_numpy(array.dtype).is_floating_point
 
 
@@ -79,7 +80,7 @@ def _by_differences(
 ) -> Array:
     gradient = np.zeros(varied.shape)
     for place in np.ndindex(varied.shape):
-        centre = varied[place]
+        centre = float(varied[place])
         # Large values need a step that their own rounding does not swallow.
         reach = max(step, step * 1e-3 * abs(centre)) if np.isfinite(centre) else step
         sides = []

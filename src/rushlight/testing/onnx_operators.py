@@ -48,7 +48,7 @@ def operator(
         node = onnx.helper.make_node(name, names, results)
         node.attribute.extend(stored)
         ends = [list(map(onnx.helper.make_empty_tensor_value_info, end)) for end in (given, results)]
-        graph = onnx.helper.make_graph([node], name, *ends)
+        graph = onnx.helper.make_graph([node], name, ends[0], ends[1])
         model = read_model(
             onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", version)])
         )

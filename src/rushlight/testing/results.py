@@ -62,7 +62,8 @@ def assert_devices(
     tolerance = given_tolerance(rtol, atol)
     expected = _run(placed(op, REFERENCE), inputs, REFERENCE)
     runs = [(f"on {each}", placed(op, each), each) for each in devices.available() if each is not REFERENCE]
-    for where, function, device in [*runs, ("in compiled code", compile(placed(op, CPU)), CPU)]:
+    runs.append(("in compiled code", compile(placed(op, CPU)), CPU))
+    for where, function, device in runs:
         try:
             actual = _run(function, inputs, device)
         except Exception as error:

@@ -14,11 +14,12 @@ A form that takes other arguments, as `Tensor.where` does, has its own record, w
 |---|---|---|
 | reference | the result and `reference` | every call, every dtype |
 | forms | methods, in-place forms, aliases and operators, and the function | every call, the first dtype |
+| layouts | results from contiguous inputs, and from transposed ones with gaps | every call, the first dtype |
 | devices | cpu, compiled code and the reference device | every call, the first dtype |
-| symbolic | the same, traced with symbolic sizes | the first call |
-| gradients | autograd and central differences | every call, float64 |
+| symbolic | a graph traced with symbolic sizes, and eager code at other sizes | every call, the first dtype |
+| gradients | autograd and central differences | every call, float64; second order on the first |
 | errors | the exception and the one given to `bad` | the first dtype |
-| peers | dtypes, shapes, values, gradients and errors, and PyTorch's | every call, every dtype |
+| peers | dtypes, shapes, values, views, gradients and errors, and PyTorch's | every call, every dtype |
 
 Run one family with `pytest tests/operations -k FAMILY`, and beside PyTorch with
 `pytest tests/peers/test_operations_beside_pytorch.py -k FAMILY`. Keep tensors to a few dozen elements.
@@ -135,6 +136,7 @@ class Record:
     host: compiled code may run a part outside generated code; otherwise it is compiled with `strict=True`.
     traces: False for what reads values in Python, as `item` does, and so cannot be compiled.
     symbolic: False for what cannot be traced with symbolic sizes.
+    contiguous: it needs its inputs' axes in order in memory.
     mutates: it may write to its arguments, though its name does not end in "_".
     tolerance: a factor on the usual tolerances, for an ill-conditioned operation.
     differs: why it is not compared with PyTorch.
@@ -155,6 +157,7 @@ class Record:
         host: bool = False,
         traces: bool = True,
         symbolic: bool = True,
+        contiguous: bool = False,
         mutates: bool = False,
         tolerance: float = 1,
         differs: str | None = None,
@@ -173,6 +176,7 @@ class Record:
         self.host = host
         self.traces = traces
         self.symbolic = symbolic
+        self.contiguous = contiguous
         self.mutates = mutates
         self.tolerance = tolerance
         self.differs = differs

@@ -38,5 +38,6 @@ RECORDS = [
         call(x(3, 2)),
         bad(RuntimeError, x(2, 3)),
         dtypes=WIDE_FLOATS,
+        contiguous=True,
     ),
 ]
