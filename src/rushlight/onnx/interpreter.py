@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rushlight.core import dtypes
@@ -14,42 +15,89 @@ from rushlight.eager import dispatch
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx import operators  # noqa: F401  (fills the registry)
 from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDefinition
-from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Operator, find_operator
+from rushlight.onnx.flattening import flatten, with_attributes
+from rushlight.onnx.ordering import in_order
+from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Operator, Subgraph, find_operator
+
+_MOST_BODIES = 16
 
 
-@dataclass(slots=True)
 class _Step:
-    node: NodeDefinition
-    operator: Operator
-    origin: str
-    #: The values that no later step reads.
-    last_uses: list[str] = field(default_factory=list)
+    """One node. Nothing that it keeps holds a weight or a function, so it can be copied and pickled."""
 
-    def run(self, values: dict[str, Any], device: Device) -> None:
+    def __init__(self, node: NodeDefinition, opset: int, origin: str) -> None:
+        self.node, self.opset, self.origin = node, opset, origin
+        #: The values that no later step reads.
+        self.last_uses: list[str] = []
+
+    def apply(self, inputs: list[Any], values: Mapping[str, Any], device: Device) -> Sequence[Any]:
+        raise NotImplementedError
+
+
+class _OperatorStep(_Step):
+    """A node whose operator is registered."""
+
+    def __init__(self, node: NodeDefinition, opset: int, origin: str, model: ModelDefinition) -> None:
+        super().__init__(node, opset, origin)
+        self.operator.check(node)
+        self.subgraphs = {
+            name: Interpreter(graph, model, graph.captures()) for name, graph in node.subgraphs().items()
+        }
+
+    @functools.cached_property
+    def operator(self) -> Operator:
+        found = find_operator(self.node.domain, self.node.operator, self.opset)
+        assert found is not None
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        """An operator's function may have no name to pickle it by, so a copy looks it up again."""
+        return {name: value for name, value in vars(self).items() if name != "operator"}
+
+    def apply(self, inputs: list[Any], values: Mapping[str, Any], device: Device) -> Sequence[Any]:
         node, schema = self.node, self.operator.schema
-        inputs = [values[name] if name else None for name in node.inputs]
         for position in schema.size_inputs:
             if position < len(inputs) and (tensor := inputs[position]) is not None:
                 inputs[position] = _as_sizes(tensor, node.inputs[position])
-        context = {"context": Context(device, len(node.outputs))} if schema.takes_context else {}
-        results = self.operator.function(*inputs, **node.attributes, **context)
-        results = results if isinstance(results, tuple) else (results,)
-        if len(results) < len(node.outputs):
-            raise UnsupportedError(
-                f"{node.operator} supports {len(results)} output(s), and the node has {len(node.outputs)}"
-            )
-        values.update(zip(node.outputs, results))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """An operator's function may have no name to pickle it by, so a copy looks it up again."""
-        return _restored_step, (self.node, self.operator.since, self.origin, self.last_uses)
+        keywords = dict(node.attributes)
+        for name, inner in self.subgraphs.items():
+            keywords[name] = Subgraph(keywords[name], functools.partial(inner.call, values, device))
+        if schema.takes_context:
+            keywords["context"] = Context(device, len(node.outputs))
+        results = self.operator.function(*inputs, **keywords)
+        return results if type(results) is tuple else (results,)
 
 
-def _restored_step(node: NodeDefinition, opset: int, origin: str, last_uses: list[str]) -> _Step:
-    operator = find_operator(node.domain, node.operator, opset)
-    if operator is None:
-        raise UnsupportedError(f"{node.operator} at opset {opset} is not supported")
-    return _Step(node, operator, origin, last_uses)
+class _BodyStep(_Step):
+    """A node that runs the body which its schema gives. That may depend on the operands' types."""
+
+    def __init__(self, node: NodeDefinition, opset: int, origin: str) -> None:
+        from rushlight.onnx.schema_bodies import check_call  # Imports onnx, which is slow.
+
+        super().__init__(node, opset, origin)
+        check_call(node, opset)
+        self._bodies: dict[Any, Interpreter] = {}
+
+    def apply(self, inputs: list[Any], values: Mapping[str, Any], device: Device) -> Sequence[Any]:
+        types = tuple(
+            None if x is None else (x.dtype, tuple(n if isinstance(n, int) else None for n in x.shape))
+            for x in inputs
+        )
+        if (body := self._bodies.get(types)) is None:
+            body = self._expand(types)
+            self._bodies = dict([*self._bodies.items(), (types, body)][-_MOST_BODIES:])
+        return body.call({}, device, [*inputs, *[None] * (len(body.inputs) - len(inputs))])
+
+    def _expand(self, types: Sequence[Any]) -> Interpreter:
+        from rushlight.onnx.schema_bodies import body_of
+
+        function = body_of(self.node, self.opset, types)
+        graph = with_attributes(function, self.node.attributes)
+        # A body need not compute the outputs that the node leaves out.
+        wanted = [(value, name) for value, name in zip(graph.outputs, self.node.outputs)]
+        outputs = tuple(value if name else graph.inputs[0] for value, name in wanted)
+        model = flatten(ModelDefinition(self.origin, function.opsets, replace(graph, outputs=outputs)))
+        return Interpreter(model.graph, model)
 
 
 def _as_sizes(tensor: Tensor, name: str) -> tuple[Size, ...]:
@@ -59,89 +107,107 @@ def _as_sizes(tensor: Tensor, name: str) -> tuple[Size, ...]:
 
 
 class Interpreter:
-    """A graph whose nodes are checked and matched with their operators. It holds no weights."""
+    """A flattened graph whose nodes are checked and matched with their operators. It holds no weights."""
 
-    def __init__(self, graph: GraphDefinition, model: ModelDefinition) -> None:
-        self._outputs = [output.name for output in graph.outputs]
-        self._steps = [
-            _Step(node, _operator_for(node, model), f'node "{node.name or node.operator}" of {model.name}')
-            for node in graph.nodes
-        ]
-        self._check([*graph.initializers, *(value.name for value in graph.inputs)], model.name)
-        last_steps = {name: step for step in self._steps for name in (*step.node.inputs, *step.node.outputs)}
+    def __init__(self, graph: GraphDefinition, model: ModelDefinition, captures: Iterable[str] = ()) -> None:
+        """`captures` are the names that a subgraph reads from the graphs around it."""
+        self.inputs = [value.name for value in graph.inputs]
+        self._outputs = [value.name for value in graph.outputs]
+        self._captures = list(captures)
+        if not all(_is_supported(node, model) for node in graph.nodes):
+            raise _unsupported_operators(model)
+        given = [*graph.initializers, *self.inputs, *self._captures]
+        self._steps = [_step_for(node, model) for node in in_order(graph, given, model.name)]
+        last_steps = {name: step for step in self._steps for name in (*step.node.reads(), *step.node.outputs)}
         for name in last_steps.keys() - {"", *self._outputs}:
             last_steps[name].last_uses.append(name)
 
-    def _check(self, given: Iterable[str], model_name: str) -> None:
-        known = {"", *given}
-        for step in self._steps:
-            with dispatch.located(step.origin):
-                step.operator.check(step.node)
-                for name in step.node.inputs:
-                    if name not in known:
-                        raise ModelError(f'"{name}" is read, but {self._why_unknown(name)}')
-                for name in filter(None, step.node.outputs):
-                    if name in known:
-                        raise ModelError(f'"{name}" is defined twice')
-                    known.add(name)
-        for name in self._outputs:
-            if not name or name not in known:
-                raise ModelError(f'"{name}" is an output of {model_name}, but nothing defines it')
-
-    def _why_unknown(self, name: str) -> str:
-        if any(name in step.node.outputs for step in self._steps):
-            return "only computed later: the nodes are out of order, or form a cycle"
-        return "nothing defines it"
-
     def statistics(self) -> set[str]:
         """The names of the values that some node reads as a `Statistic`."""
+        return self._read_at("statistic_inputs")
+
+    def settings(self) -> set[str]:
+        """The names of the values that some node reads as a `Setting`."""
+        return self._read_at("setting_inputs")
+
+    def _read_at(self, positions: str) -> set[str]:
         return {
             name
-            for step in self._steps
+            for step in self._operator_steps()
             for position, name in enumerate(step.node.inputs)
-            if position in step.operator.schema.statistic_inputs
+            if position in getattr(step.operator.schema, positions)
         }
+
+    def _operator_steps(self) -> Iterator[_OperatorStep]:
+        for step in self._steps:
+            if isinstance(step, _OperatorStep):
+                yield step
+                for inner in step.subgraphs.values():
+                    yield from inner._operator_steps()
 
     def run(self, values: dict[str, Any], device: Device) -> list[Any]:
         """The outputs, from the inputs and initializers by name. `values` is used up."""
         for step in self._steps:
+            node = step.node
             with dispatch.located(step.origin):
-                step.run(values, device)
+                results = step.apply([values[name] if name else None for name in node.inputs], values, device)
+                if len(results) < len(node.outputs):
+                    raise UnsupportedError(
+                        f"{node.operator} gives {len(results)} output(s), and the node has {len(node.outputs)}"
+                    )
+            values.update(zip(node.outputs, results))
             for name in step.last_uses:
                 del values[name]
         return [values[name] for name in self._outputs]
 
+    def call(self, outer: Mapping[str, Any], device: Device, inputs: Sequence[Any]) -> list[Any]:
+        """The outputs of a subgraph, from the values around it and its inputs by position."""
+        if len(inputs) != len(self.inputs):
+            raise ModelError(f"a subgraph with {len(self.inputs)} input(s) is given {len(inputs)}")
+        return self.run(
+            {name: outer[name] for name in self._captures} | dict(zip(self.inputs, inputs)), device
+        )
 
-def _operator_for(node: NodeDefinition, model: ModelDefinition) -> Operator:
-    found = find_operator(node.domain, node.operator, model.opsets.get(node.domain, 0))
-    if found is None:
-        raise _unsupported_operators(model)
-    return found
+
+def _opset_of(node: NodeDefinition, model: ModelDefinition) -> int:
+    return node.opset or model.opsets.get(node.domain, 0)
+
+
+def _step_for(node: NodeDefinition, model: ModelDefinition) -> _Step:
+    opset, origin = _opset_of(node, model), f'node "{node.name or node.operator}" of {model.name}'
+    with dispatch.located(origin):
+        if find_operator(node.domain, node.operator, opset):
+            return _OperatorStep(node, opset, origin, model)
+        return _BodyStep(node, opset, origin)
+
+
+def _is_supported(node: NodeDefinition, model: ModelDefinition) -> bool:
+    opset = _opset_of(node, model)
+    if find_operator(node.domain, node.operator, opset):
+        return True
+    from rushlight.onnx.schema_bodies import has_body
+
+    return has_body(node.domain, node.operator, opset)
 
 
 def check_opsets(model: ModelDefinition) -> None:
     """A newer opset may have changed what any operator means."""
-    for domain, version in model.opsets.items():
-        if version > NEWEST_OPSETS.get(domain, version):
-            raise UnsupportedError(
-                f"{model.name} uses opset {version} of {domain or 'ai.onnx'}, "
-                f"and the newest that is supported is {NEWEST_OPSETS[domain]}"
-            )
+    for opsets in (model.opsets, *(function.opsets for function in model.functions.values())):
+        for domain, version in opsets.items():
+            if version > NEWEST_OPSETS.get(domain, version):
+                raise UnsupportedError(
+                    f"{model.name} uses opset {version} of {domain or 'ai.onnx'}, "
+                    f"and the newest that is supported is {NEWEST_OPSETS[domain]}"
+                )
 
 
 def _unsupported_operators(model: ModelDefinition) -> UnsupportedError:
-    names = set()
-    for node in _all_nodes(model.graph):
-        opset = model.opsets.get(node.domain, 0)
-        if find_operator(node.domain, node.operator, opset) is None:
-            name = f"{node.domain}.{node.operator}" if node.domain else node.operator
-            names.add(f"{name} at opset {opset}" if (node.domain, node.operator) in OPERATORS else name)
+    names = {
+        f"{node.full_operator} at opset {_opset_of(node, model)}"
+        if (node.domain, node.operator) in OPERATORS
+        else node.full_operator
+        for graph in model.graph.graphs()
+        for node in graph.nodes
+        if not _is_supported(node, model)
+    }
     return UnsupportedError(f"{model.name} uses operators that are not supported: {', '.join(sorted(names))}")
-
-
-def _all_nodes(graph: GraphDefinition) -> Iterator[NodeDefinition]:
-    for node in graph.nodes:
-        yield node
-        for attribute in node.attributes.values():
-            if isinstance(attribute, GraphDefinition):
-                yield from _all_nodes(attribute)

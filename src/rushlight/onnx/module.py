@@ -14,6 +14,7 @@ from rushlight.eager.tensor import Tensor, literal, wrap
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
 from rushlight.onnx.definitions import ModelDefinition
+from rushlight.onnx.flattening import flatten
 from rushlight.onnx.inputs import Inputs
 from rushlight.onnx.interpreter import Interpreter, check_opsets
 
@@ -44,7 +45,9 @@ class OnnxModule(Module):
     def __init__(self, model: ModelDefinition) -> None:
         super().__init__()
         check_opsets(model)
+        model = flatten(model)
         self._name = model.name
+        self._metadata = model.metadata
         self._interpreter = Interpreter(model.graph, model)
         self._inputs = Inputs(model.graph)
         self._outputs = model.graph.outputs
@@ -53,9 +56,9 @@ class OnnxModule(Module):
         self._literals: dict[str, Tensor] = {}
         self.eval()
         # The tables are filled directly, since the file's names need not be fit for attributes.
-        statistics = self._interpreter.statistics()
+        statistics, settings = self._interpreter.statistics(), self._interpreter.settings()
         for name, array in model.graph.initializers.items():
-            if not _is_weight(array):
+            if name in settings or not _is_weight(array):
                 array.flags.writeable = False
                 self._literals[name] = literal(array, CPU)
             elif name in statistics:

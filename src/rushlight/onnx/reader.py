@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,11 +15,15 @@ from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, RushlightError, UnsupportedError
 from rushlight.onnx import element_types
 from rushlight.onnx.definitions import (
+    AttributeReference,
     Dimension,
+    FunctionDefinition,
     GraphDefinition,
     ModelDefinition,
+    ModelMetadata,
     NodeDefinition,
     ValueDefinition,
+    without_trailing_gaps,
 )
 from rushlight.onnx.stored_tensors import read_sparse_tensor, read_tensor
 from rushlight.onnx.wire import WireError, separate_weights
@@ -51,8 +55,12 @@ def read_model(source: object) -> ModelDefinition:
         if not present:
             raise ModelError(f"{path or name} has no {part}: it is truncated, or is not an ONNX model")
     try:
-        opsets = {_domain(opset.domain): opset.version for opset in model.opset_import}
-        return ModelDefinition(name, opsets, _read_graph(model.graph, path, weights))
+        functions = {
+            (_domain(function.domain), function.name, function.overload): read_function(function, path)
+            for function in model.functions
+        }
+        graph = _read_graph(model.graph, path, weights)
+        return ModelDefinition(name, _read_opsets(model), graph, functions, _read_metadata(model))
     except RushlightError as error:
         error.locate(name)
         raise
@@ -78,6 +86,35 @@ def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
+def _read_opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {_domain(opset.domain): opset.version for opset in owner.opset_import}
+
+
+def _read_metadata(model: onnx.ModelProto) -> ModelMetadata:
+    return ModelMetadata(
+        producer_name=model.producer_name,
+        producer_version=model.producer_version,
+        graph_name=model.graph.name,
+        graph_description=model.graph.doc_string,
+        domain=model.domain,
+        description=model.doc_string,
+        version=model.model_version,
+        custom_metadata_map={entry.key: entry.value for entry in model.metadata_props},
+    )
+
+
+def read_function(function: onnx.FunctionProto, path: Path | None = None) -> FunctionDefinition:
+    attributes = dict.fromkeys(function.attribute) | {
+        attribute.name: read_attribute(attribute, path) for attribute in function.attribute_proto
+    }
+    inputs, outputs = (
+        tuple(ValueDefinition(name, "undefined", None, None) for name in names)
+        for names in (function.input, function.output)
+    )
+    nodes = tuple(_read_node(node, path) for node in function.node)
+    return FunctionDefinition(_read_opsets(function), attributes, GraphDefinition(inputs, outputs, {}, nodes))
+
+
 def _read_graph(graph: onnx.GraphProto, path: Path | None, weights: Mapping[int, Array]) -> GraphDefinition:
     initializers = {
         tensor.name: read_tensor(tensor, path, weights.get(place))
@@ -85,29 +122,27 @@ def _read_graph(graph: onnx.GraphProto, path: Path | None, weights: Mapping[int,
     }
     for sparse in graph.sparse_initializer:
         initializers[sparse.values.name] = read_sparse_tensor(sparse, path)
-    nodes = tuple(
-        NodeDefinition(
-            node.name,
-            _domain(node.domain),
-            node.op_type,
-            _without_trailing_gaps(node.input),
-            _without_trailing_gaps(node.output),
-            {attribute.name: _read_attribute(attribute, path) for attribute in node.attribute},
-        )
-        for node in graph.node
+    nodes = tuple(_read_node(node, path) for node in graph.node)
+    inputs, outputs = (
+        tuple(_read_value(value.name, value.type) for value in values)
+        for values in (graph.input, graph.output)
     )
-    inputs, outputs = (tuple(map(_read_value, values)) for values in (graph.input, graph.output))
     return GraphDefinition(inputs, outputs, initializers, nodes)
 
 
-def _without_trailing_gaps(names: Sequence[str]) -> tuple[str, ...]:
-    kept = list(names)
-    while kept and not kept[-1]:
-        kept.pop()
-    return tuple(kept)
+def _read_node(node: onnx.NodeProto, path: Path | None) -> NodeDefinition:
+    return NodeDefinition(
+        node.name,
+        _domain(node.domain),
+        node.op_type,
+        without_trailing_gaps(node.input),
+        without_trailing_gaps(node.output),
+        {attribute.name: read_attribute(attribute, path) for attribute in node.attribute},
+        node.overload,
+    )
 
 
-def _read_attribute(attribute: onnx.AttributeProto, path: Path | None) -> Any:
+def read_attribute(attribute: onnx.AttributeProto, path: Path | None) -> Any:
     def convert(value: Any) -> Any:
         match value:
             case list():
@@ -121,19 +156,43 @@ def _read_attribute(attribute: onnx.AttributeProto, path: Path | None) -> Any:
             case onnx.GraphProto():
                 return _read_graph(value, path, {})
             case onnx.TypeProto():
-                return _type_name(value)
+                return _read_value("", value).type
         return value
 
-    if attribute.ref_attr_name or attribute.type == onnx.AttributeProto.UNDEFINED:
+    if attribute.ref_attr_name:
+        return AttributeReference(attribute.ref_attr_name)
+    if attribute.type == onnx.AttributeProto.UNDEFINED:
         raise ModelError(f'attribute "{attribute.name}" has no value')
     return convert(onnx.helper.get_attribute_value(attribute))
 
 
-def _read_value(value: onnx.ValueInfoProto) -> ValueDefinition:
-    tensor = value.type.tensor_type
-    dtype = element_types.find_dtype(tensor.elem_type) if tensor.elem_type else None
-    shape = tuple(map(_read_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return ValueDefinition(value.name, _type_name(value.type), dtype, shape)
+def _read_value(name: str, declared: onnx.TypeProto) -> ValueDefinition:
+    match declared.WhichOneof("value"):
+        case None:
+            return ValueDefinition(name, "undefined", None, None)
+        case "tensor_type":
+            tensor = declared.tensor_type
+            shape = tuple(map(_read_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+            return _tensor_value(name, tensor.elem_type, shape)
+        case "sequence_type":
+            element = _read_value(name, declared.sequence_type.elem_type)
+            return ValueDefinition(name, f"seq({element.type})", None, None, (element,))
+        case "optional_type":
+            element = _read_value(name, declared.optional_type.elem_type)
+            return ValueDefinition(name, f"optional({element.type})", None, None, (element,))
+        case "map_type":
+            number, values = declared.map_type.key_type, _read_value(name, declared.map_type.value_type)
+            spelling = f"map({element_types.name_of(number)},{values.type})"
+            return ValueDefinition(name, spelling, None, None, (_tensor_value(name, number, None), values))
+        case other:
+            raise UnsupportedError(f"values of {other} are not supported")
+
+
+def _tensor_value(name: str, number: int, shape: tuple[Dimension, ...] | None) -> ValueDefinition:
+    if not number:
+        return ValueDefinition(name, "tensor(undefined)", None, shape)
+    dtype = element_types.dtype_of(number)
+    return ValueDefinition(name, f"tensor({element_types.name_of(number)})", dtype, shape)
 
 
 def _read_dimension(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:
@@ -141,21 +200,3 @@ def _read_dimension(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:
         # Some exporters write -1 for a size that varies.
         return dimension.dim_value if dimension.dim_value >= 0 else None
     return dimension.dim_param or None
-
-
-def _type_name(value: onnx.TypeProto) -> str:
-    match value.WhichOneof("value"):
-        case None:
-            return "undefined"
-        case "tensor_type":
-            number = value.tensor_type.elem_type
-            return f"tensor({element_types.name_of(number) if number else 'undefined'})"
-        case "sequence_type":
-            return f"seq({_type_name(value.sequence_type.elem_type)})"
-        case "optional_type":
-            return f"optional({_type_name(value.optional_type.elem_type)})"
-        case "map_type":
-            key = element_types.name_of(value.map_type.key_type)
-            return f"map({key},{_type_name(value.map_type.value_type)})"
-        case other:
-            raise UnsupportedError(f"values of {other} are not supported")

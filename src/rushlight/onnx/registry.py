@@ -5,7 +5,11 @@ defaults of the specification. Annotations say how an argument is passed:
 
 - `Sizes`: a small integer tensor arrives as a tuple of sizes, symbolic where it follows from shapes.
 - `Statistic`: a tensor that training does not change by gradients, so a stored one is a buffer.
+- `Setting`: a tensor that configures the operator, such as a scale, so a stored one is a constant.
+- `Subgraph`: an attribute that is a graph arrives as something to call.
 - a keyword named `context` receives the node's `Context`.
+
+A sequence is a list, an empty optional is None, and a map is a `Map`. Several outputs are a plain tuple.
 """
 
 from __future__ import annotations
@@ -16,9 +20,9 @@ import reprlib
 import types
 import typing
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -27,13 +31,20 @@ from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.eager.tensor import Tensor
-from rushlight.onnx.definitions import NodeDefinition
+from rushlight.onnx.definitions import GraphDefinition, NodeDefinition
 
 Sizes: TypeAlias = Annotated[tuple[Size, ...], "sizes"]
 Statistic: TypeAlias = Annotated[Tensor, "statistic"]
+Setting: TypeAlias = Annotated[Tensor, "setting"]
 
 #: The last version of each domain whose changes the operators follow.
-NEWEST_OPSETS = {"": 29}
+NEWEST_OPSETS = {
+    "": 29,
+    "ai.onnx.ml": 5,
+    "ai.onnx.preview": 1,
+    "ai.onnx.preview.training": 1,
+    "com.microsoft": 1,
+}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -46,15 +57,33 @@ class Context:
     output_count: int
 
 
+@dataclass(frozen=True, slots=True)
+class Subgraph:
+    """A graph inside a node, with the values of the graphs around it at hand."""
+
+    definition: GraphDefinition
+    #: From a value for each of its inputs to its outputs.
+    run: Callable[[Sequence[Any]], list[Any]]
+
+
+class Map(NamedTuple):
+    """Keys of shape [k] with values of shape [k]; or, with values of shape [n, k], a sequence of n maps."""
+
+    keys: Tensor
+    values: Tensor
+
+
 @dataclass(frozen=True)
 class Schema:
     """What an operator's signature says."""
 
     required_inputs: int
+    named_inputs: int
     #: None if there may be any number.
     most_inputs: int | None
     size_inputs: tuple[int, ...]
     statistic_inputs: tuple[int, ...]
+    setting_inputs: tuple[int, ...]
     #: The annotation of each attribute.
     attributes: dict[str, Any]
     required_attributes: frozenset[str]
@@ -84,9 +113,11 @@ class Operator:
 
         return Schema(
             required_inputs=sum(each.default is each.empty for each in inputs),
+            named_inputs=len(inputs),
             most_inputs=None if any(each.kind is each.VAR_POSITIONAL for each in parameters) else len(inputs),
             size_inputs=annotated(Sizes),
             statistic_inputs=annotated(Statistic),
+            setting_inputs=annotated(Setting),
             attributes={name: each.annotation for name, each in keywords.items()},
             required_attributes=frozenset(
                 name for name, each in keywords.items() if each.default is each.empty
@@ -101,7 +132,9 @@ class Operator:
             raise ModelError(
                 f"{node.operator} takes at most {schema.most_inputs} input(s), got {len(node.inputs)}"
             )
-        required = node.inputs if schema.most_inputs is None else node.inputs[: schema.required_inputs]
+        required = node.inputs[: schema.required_inputs]
+        if schema.most_inputs is None:
+            required += node.inputs[schema.named_inputs :]
         if len(node.inputs) < schema.required_inputs or not all(required):
             raise ModelError(f"{node.operator} needs {schema.required_inputs} input(s), got {node.inputs}")
         if unknown := node.attributes.keys() - schema.attributes.keys():
@@ -120,6 +153,8 @@ class Operator:
 def _has_type(value: object, annotation: Any) -> bool:
     if annotation == Array:
         return isinstance(value, np.ndarray)
+    if annotation is Subgraph:
+        return isinstance(value, GraphDefinition)
     origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
         return any(_has_type(value, part) for part in parts)
