@@ -1,15 +1,17 @@
-"""Activations, softmax and dropout."""
+"""Activations and softmax."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 from rushlight.core import dtypes
-from rushlight.core.errors import UnsupportedError
 from rushlight.core.sizes import normalise_axis
 from rushlight.eager import functions
+from rushlight.eager.functions.dropouts import draw
+from rushlight.eager.functions.factories import positions
+from rushlight.eager.promotion import widen
 from rushlight.eager.tensor import Tensor
-from rushlight.onnx.operators.arguments import choose, single
+from rushlight.onnx.operators.arguments import choose, scalar, single
 from rushlight.onnx.operators.arithmetic import unary
 from rushlight.onnx.operators.shapes import flatten
 from rushlight.onnx.registry import Context, Sizes, operator
@@ -89,33 +91,19 @@ def _softmax_operator(name: str, function: Callable[[Tensor, int], Tensor]) -> N
         return function(x, axis)
 
 
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    axis = normalise_axis(axis, x.ndim)
+    if x.shape[axis] == 0:
+        return x
+    places = positions(x.shape[axis], x.device, trailing=x.ndim - 1 - axis)
+    return (places == functions.argmax(x, axis, True)).to(x.dtype)
+
+
+_softmax_operator("Hardmax", _hardmax)
 _softmax_operator("Softmax", functions.softmax)
 _softmax_operator("LogSoftmax", functions.log_softmax)
 
 
-def _keep_everything(x: Tensor, mask_dtype: dtypes.DType, context: Context) -> tuple[Tensor, ...]:
-    return (x,) if context.output_count == 1 else (x, functions.ones_like(x, dtype=mask_dtype))
-
-
-@operator("Dropout", since=7)
-def dropout_with_float_mask(x: Tensor, *, ratio: float = 0.5, context: Context) -> tuple[Tensor, ...]:
-    return _keep_everything(x, x.dtype, context)
-
-
-@operator("Dropout", since=10)
-def dropout_for_inference(x: Tensor, *, ratio: float = 0.5, context: Context) -> tuple[Tensor, ...]:
-    return _keep_everything(x, dtypes.bool, context)
-
-
-@operator("Dropout", since=12)
-def dropout(
-    x: Tensor,
-    ratio: Tensor | None = None,
-    training_mode: Sizes | None = None,
-    *,
-    seed: int | None = None,
-    context: Context,
-) -> tuple[Tensor, ...]:
-    if training_mode is not None and single("training_mode", training_mode):
-        raise UnsupportedError("Dropout in training mode is not supported")
-    return _keep_everything(x, dtypes.bool, context)
+    share = 0.5 if ratio is None else widen(scalar("ratio", ratio.detach()))
+    is_kept = draw(x.shape, x.device) >= share
+    return (widen(x) * is_kept / (1 - share)).to(x.dtype), is_kept

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from rushlight.core import sizes
-from rushlight.core.errors import ShapeError, UnsupportedError
+from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import normalise_axis
 from rushlight.eager import functions
+from rushlight.eager.promotion import widen
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import need_rank
@@ -42,9 +43,7 @@ def layer_normalization(
         result = result if bias is None else result + bias
     if context.output_count == 1:
         return (result,)
-    axes = tuple(range(axis, x.ndim))
-    mean = functions.mean(wide, axes, keepdim=True)
-    variance = functions.mean(functions.square(wide - mean), axes, keepdim=True)
+    mean, variance = _moments(wide, tuple(range(axis, x.ndim)))
     return result, mean.to(dtype_of(stash_type)), functions.rsqrt(variance + epsilon).to(dtype_of(stash_type))
 
 
@@ -58,7 +57,7 @@ def rms_normalization(
     return functions.rms_norm(wide, x.shape[axis:], eps=epsilon).to(scale.dtype) * scale
 
 
-@operator("BatchNormalization", since=7)
+@operator("BatchNormalization", since=14)
 def batch_normalization(
     x: Tensor,
     scale: Tensor,
@@ -68,15 +67,50 @@ def batch_normalization(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
-    spatial: int = 1,
     training_mode: int = 0,
-) -> Tensor:
-    """`momentum` bears only on training."""
-    if training_mode or not spatial:
-        raise UnsupportedError("BatchNormalization is supported only with training_mode=0 and spatial=1")
+) -> tuple[Tensor, ...]:
     channels = x.unsqueeze(1) if x.ndim == 1 else x
-    result = functions.batch_norm(channels, mean, variance, scale, bias, training=False, eps=epsilon)
-    return result.squeeze(1) if x.ndim == 1 else result
+    if not training_mode:
+        result = functions.batch_norm(channels, mean, variance, scale, bias, training=False, eps=epsilon)
+        return (result.squeeze(1) if x.ndim == 1 else result,)
+    wide = widen(channels)
+    own_mean, own_variance = _moments(wide, (0, *range(2, wide.ndim)))
+    result = _scaled_by_channel((wide - own_mean) * functions.rsqrt(own_variance + epsilon), scale, bias)
+    running = (
+        (widen(old) * momentum + new.detach().reshape(old.shape) * (1 - momentum)).to(old.dtype)
+        for old, new in ((mean, own_mean), (variance, own_variance))
+    )
+    return result.reshape(x.shape).to(x.dtype), *running
+
+
+@operator("BatchNormalization", since=7)
+def batch_normalization_by_outputs(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Statistic,
+    variance: Statistic,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    context: Context,
+) -> tuple[Tensor, ...]:
+    """To ask for statistics is to train. Without `spatial`, each element of a sample is a channel."""
+    is_training = context.output_count > 1
+    channels = x.unsqueeze(1) if x.ndim == 1 else x if spatial else x.flatten(1)
+    vectors = (each if spatial else each.flatten() for each in (scale, bias, mean, variance))
+    result, *statistics = batch_normalization(
+        channels, *vectors, epsilon=epsilon, momentum=momentum, training_mode=is_training
+    )
+    if is_training:
+        statistics += _moments(widen(channels), (0, *range(2, channels.ndim)))
+    return result.reshape(x.shape), *(each.reshape(mean.shape).to(mean.dtype) for each in statistics)
+
+
+def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    mean = functions.mean(x, axes, keepdim=True)
+    return mean, functions.mean(functions.square(x - mean), axes, keepdim=True)
 
 
 def _scaled_by_channel(normalised: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
@@ -107,3 +141,44 @@ def group_normalization(
     groups = _stashed(x, stash_type).reshape((batch, num_groups, length))
     normalised = functions.layer_norm(groups, (length,), eps=epsilon)
     return _scaled_by_channel(normalised.reshape(x.shape).to(x.dtype), scale, bias)
+
+
+@operator("GroupNormalization", since=18)
+def group_normalization_scaled_by_group(
+    x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5, num_groups: int
+) -> Tensor:
+    need_rank("GroupNormalization", x, 2)
+    shape = scale.numel(), x.shape[1] // max(num_groups, 1)
+    scale, bias = (each.unsqueeze(-1).expand(shape).flatten() for each in (scale, bias))
+    return group_normalization(x, scale, bias, epsilon=epsilon, num_groups=num_groups)
+
+
+@operator("LpNormalization", since=1)
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    if p not in (1, 2):
+        raise ModelError(f"p must be 1 or 2, got {p}")
+    wide = widen(x)
+    total = (functions.abs(wide) if p == 1 else wide * wide).sum(axis, keepdim=True)
+    total = functions.where(total == 0, 1, total)
+    return (wide / (total if p == 1 else functions.sqrt(total))).to(x.dtype)
+
+
+@operator("LRN", since=1)
+def local_response_normalization(
+    x: Tensor, *, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0, size: int
+) -> Tensor:
+    need_rank("LRN", x, 2)
+    if size < 1:
+        raise ModelError(f"size must be at least 1, got {size}")
+    wide = widen(x)
+    means = functions.average_pool(
+        functions.square(wide).movedim(1, -1),
+        window=(size,),
+        strides=(1,),
+        before=((size - 1) // 2,),
+        after=(size // 2,),
+        dilations=(1,),
+        ceil_mode=False,
+        count_include_pad=True,
+    )
+    return (wide * (bias + alpha * means.movedim(-1, 1)) ** -beta).to(x.dtype)

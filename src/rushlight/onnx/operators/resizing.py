@@ -22,8 +22,7 @@ from rushlight.eager.functions.factories import positions
 from rushlight.eager.promotion import cast, widen
 from rushlight.eager.tensor import Tensor, literal
 from rushlight.onnx.operators.arguments import choose, distinct_axes
-from rushlight.onnx.registry import Sizes, operator
-from rushlight.onnx.registry import Statistic as Setting
+from rushlight.onnx.registry import Setting, Sizes, operator
 
 
 @dataclass(frozen=True)
