@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
-from rushlight.core.errors import ModelError, UnsupportedError
+from rushlight.core.errors import ModelError
 
 # In the order of `TensorProto.DataType`, from 1.
 _NAMES = dict(
@@ -18,7 +18,18 @@ _NAMES = dict(
         start=1,
     )
 )
-_OUR_NAMES = {"float": "float32", "double": "float64"}
+_OUR_NAMES = {
+    "float": "float32",
+    "double": "float64",
+    "float8e4m3fn": "float8_e4m3fn",
+    "float8e4m3fnuz": "float8_e4m3fnuz",
+    "float8e5m2": "float8_e5m2",
+    "float8e5m2fnuz": "float8_e5m2fnuz",
+    "float8e8m0": "float8_e8m0fnu",
+    "float6e2m3": "float6_e2m3fn",
+    "float6e3m2": "float6_e3m2fn",
+    "float4e2m1": "float4_e2m1fn",
+}
 
 
 def name_of(number: int) -> str:
@@ -27,15 +38,6 @@ def name_of(number: int) -> str:
     return _NAMES[number]
 
 
-def find_dtype(number: int) -> DType | None:
-    name = name_of(number)
-    dtype = dtypes.BY_NAME.get(_OUR_NAMES.get(name, name))
-    # The reader does not unpack the types that are narrower than a byte.
-    return None if dtype is None or dtype.storage_only else dtype
-
-
 def dtype_of(number: int) -> DType:
-    dtype = find_dtype(number)
-    if dtype is None:
-        raise UnsupportedError(f"the element type {name_of(number)} is not supported")
-    return dtype
+    name = name_of(number)
+    return dtypes.BY_NAME[_OUR_NAMES.get(name, name)]

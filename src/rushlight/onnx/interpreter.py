@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,6 +13,7 @@ from rushlight.core.devices import Device
 from rushlight.core.errors import DTypeError, ModelError, UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.eager import dispatch
+from rushlight.eager.randomness.generator import Generator
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx import operators  # noqa: F401  (fills the registry)
 from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDefinition
@@ -20,6 +22,17 @@ from rushlight.onnx.ordering import in_order
 from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Operator, Subgraph, find_operator
 
 _MOST_BODIES = 16
+
+
+def _seeded(seed: object) -> Generator | None:
+    """Seeds are often floats, and each gets a stream of its own."""
+    if not isinstance(seed, int | float):
+        return None
+    generator = Generator()
+    (bits,) = struct.unpack("q", struct.pack("d" if isinstance(seed, float) else "q", seed))
+    # Unlike `manual_seed`, this is no write for a trace to repeat at every call.
+    generator.__setstate__([bits, 0])
+    return generator
 
 
 class _Step:
@@ -40,6 +53,7 @@ class _OperatorStep(_Step):
     def __init__(self, node: NodeDefinition, opset: int, origin: str, model: ModelDefinition) -> None:
         super().__init__(node, opset, origin)
         self.operator.check(node)
+        self.generator = _seeded(node.attributes.get("seed"))
         self.subgraphs = {
             name: Interpreter(graph, model, graph.captures()) for name, graph in node.subgraphs().items()
         }
@@ -63,7 +77,7 @@ class _OperatorStep(_Step):
         for name, inner in self.subgraphs.items():
             keywords[name] = Subgraph(keywords[name], functools.partial(inner.call, values, device))
         if schema.takes_context:
-            keywords["context"] = Context(device, len(node.outputs))
+            keywords["context"] = Context(device, len(node.outputs), self.generator)
         results = self.operator.function(*inputs, **keywords)
         return results if type(results) is tuple else (results,)
 

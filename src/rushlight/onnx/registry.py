@@ -30,6 +30,7 @@ from rushlight.core.devices import Device
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, UnsupportedError
 from rushlight.core.sizes import Size
+from rushlight.eager.randomness.generator import Generator
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx.definitions import GraphDefinition, NodeDefinition
 
@@ -55,6 +56,8 @@ class Context:
 
     device: Device
     output_count: int
+    #: The node's own stream of random numbers, if it has a `seed`.
+    generator: Generator | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -24,6 +24,8 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None, raw_data: Arr
             raw_data = _read_external(tensor, dtype, model_path)
         if raw_data is None or dtype is dtypes.string:
             return np.require(onnx.numpy_helper.to_array(tensor), requirements="W")
+        if dtype.bits < 8:
+            return _unpack(raw_data, dtype, math.prod(shape)).reshape(shape)
         return (raw_data != 0 if dtype is dtypes.bool else raw_data.view(dtype.numpy)).reshape(shape)
     except ModelError:
         raise
@@ -31,6 +33,27 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None, raw_data: Arr
         raise ModelError(
             f'the data of tensor "{tensor.name}" is not {dtype.name} of shape {shape}: {error}'
         ) from error
+
+
+def _byte_count(dtype: DType, count: int) -> int:
+    return -(-count * dtype.bits // 8)
+
+
+def _unpack(stream: Array, dtype: DType, count: int) -> Array:
+    """Values narrower than a byte follow each other with no gap, from the lowest bit up."""
+    if stream.size != _byte_count(dtype, count):
+        raise ValueError(f"that takes {_byte_count(dtype, count):,} bytes, and there are {stream.size:,}")
+    # A group is the fewest values that end on a whole byte.
+    group_bits = math.lcm(dtype.bits, 8)
+    groups = np.pad(stream, (0, -stream.size % (group_bits // 8))).reshape(-1, group_bits // 8)
+    values = np.empty((len(groups), group_bits // dtype.bits), np.uint8)
+    for place in range(values.shape[1]):
+        byte, shift = divmod(place * dtype.bits, 8)
+        values[:, place] = groups[:, byte] >> shift
+        if shift + dtype.bits > 8:
+            values[:, place] |= groups[:, byte + 1] << (8 - shift)
+    values &= (1 << dtype.bits) - 1
+    return values.reshape(-1)[:count].view(dtype.numpy)
 
 
 def read_sparse_tensor(tensor: onnx.SparseTensorProto, model_path: Path | None) -> Array:
@@ -60,7 +83,7 @@ def _read_external(tensor: onnx.TensorProto, dtype: DType, model_path: Path | No
         raise ModelError(f"{subject} is missing from {model_path.parent}")
 
     count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
-    length = count * dtype.itemsize
+    length = _byte_count(dtype, count)
     if dtype is dtypes.string or offset < 0 or int(entries.get("length", length)) != length:
         raise ModelError(f"{subject} does not describe {count:,} values of {dtype.name}: {entries}")
     if offset + length > (size := path.stat().st_size):

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rushlight.core import dtypes
 from rushlight.core.sizes import normalise_axis
 from rushlight.eager import functions
-from rushlight.eager.functions.dropouts import draw
 from rushlight.eager.functions.factories import positions
-from rushlight.eager.promotion import widen
 from rushlight.eager.tensor import Tensor
-from rushlight.onnx.operators.arguments import choose, scalar, single
+from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.arithmetic import unary
 from rushlight.onnx.operators.shapes import flatten
-from rushlight.onnx.registry import Context, Sizes, operator
+from rushlight.onnx.registry import operator
 
 unary("Relu", functions.relu, since=6)
 unary("Sigmoid", functions.sigmoid, since=6)
@@ -102,8 +99,3 @@ def _hardmax(x: Tensor, axis: int) -> Tensor:
 _softmax_operator("Hardmax", _hardmax)
 _softmax_operator("Softmax", functions.softmax)
 _softmax_operator("LogSoftmax", functions.log_softmax)
-
-
-    share = 0.5 if ratio is None else widen(scalar("ratio", ratio.detach()))
-    is_kept = draw(x.shape, x.device) >= share
-    return (widen(x) * is_kept / (1 - share)).to(x.dtype), is_kept

@@ -38,7 +38,16 @@ unary("Log", functions.log, since=6)
 unary("Log1p", functions.log1p, since=29)
 unary("Sin", functions.sin, since=7)
 unary("Cos", functions.cos, since=7)
+unary("Tan", functions.tan, since=7)
+unary("Asin", functions.asin, since=7)
+unary("Acos", functions.acos, since=7)
+unary("Atan", functions.atan, since=7)
+unary("Sinh", functions.sinh, since=9)
+unary("Cosh", functions.cosh, since=9)
 unary("Tanh", functions.tanh, since=6)
+unary("Asinh", functions.asinh, since=9)
+unary("Acosh", functions.acosh, since=9)
+unary("Atanh", functions.atanh, since=9)
 
 binary("Add", functions.add, since=7)
 binary("Sub", functions.sub, since=7)
@@ -73,7 +82,19 @@ def div(a: Tensor, b: Tensor) -> Tensor:
 
 @operator("Mod", since=10)
 def mod(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return functions.fmod(a, b) if fmod else functions.remainder(a, b)
+    if fmod:
+        return functions.fmod(a, b)
+    rest = functions.remainder(a, b)
+    # Even a zero has the sign of the divisor, where PyTorch leaves it that of the dividend.
+    return functions.copysign(rest, b) if a.dtype.is_floating_point else rest
+
+
+@operator("Shrink", since=9)
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    """The function body would round both attributes for an integer input."""
+    wide = x.to(dtypes.float64) if x.dtype.is_integer else x
+    inner = functions.where(wide > lambd, wide - bias, 0.0)
+    return functions.where(wide < -lambd, wide + bias, inner).to(x.dtype)
 
 
 @operator("Pow", since=7)

@@ -11,7 +11,7 @@ from rushlight.eager import dispatch, functions
 from rushlight.eager.tensor import Tensor, literal
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import scalar
-from rushlight.onnx.registry import Context, Sizes, operator
+from rushlight.onnx.registry import Context, Setting, Sizes, operator
 
 
 def _unchangeable(array: Array, context: Context) -> Tensor:
@@ -51,6 +51,36 @@ def constant_of_shape(shape: Sizes, *, value: Array | None = None, context: Cont
         raise ShapeError(f"ConstantOfShape needs sizes of at least 0, got {shape}")
     fill = _unchangeable(np.zeros((), np.float32) if value is None else value, context)
     return scalar("value", fill).expand(shape)
+
+
+@operator("EyeLike", since=9)
+def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    if x.ndim != 2:
+        raise ShapeError(f"EyeLike needs a matrix, got shape {x.shape}")
+    rows, columns = (functions.arange(size, device=x.device) for size in x.shape)
+    return (columns - rows.unsqueeze(1) == k).to(x.dtype if dtype is None else dtype_of(dtype))
+
+
+def _one_hot(indices: Tensor, depth: Tensor, values: Tensor, axis: int, *, wrap: bool) -> Tensor:
+    (count,) = dispatch.read_sizes(scalar("depth", depth).to(dtypes.int64))
+    if count < 0 or values.shape != (2,):
+        raise ShapeError(f"OneHot needs a depth of 0 or more and two values, got {count} and {values.shape}")
+    axis, chosen = sizes.normalise_axis(axis, indices.ndim + 1), indices.to(dtypes.int64)
+    if wrap and indices.dtype.is_signed:
+        chosen = functions.where(chosen < 0, chosen + count, chosen)
+    classes = functions.arange(count, device=indices.device).reshape((count, *[1] * (indices.ndim - axis)))
+    return functions.where(chosen.unsqueeze(axis) == classes, values[1], values[0])
+
+
+@operator("OneHot", since=9)
+def one_hot_from_zero(indices: Tensor, depth: Setting, values: Setting, *, axis: int = -1) -> Tensor:
+    return _one_hot(indices, depth, values, axis, wrap=False)
+
+
+@operator("OneHot", since=11)
+def one_hot(indices: Tensor, depth: Setting, values: Setting, *, axis: int = -1) -> Tensor:
+    """A negative index counts from the end. One out of range turns nothing on."""
+    return _one_hot(indices, depth, values, axis, wrap=True)
 
 
 @operator("Range", since=11)

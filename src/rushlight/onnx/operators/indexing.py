@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import normalise_axis
 from rushlight.eager import functions
 from rushlight.eager.dispatch import apply
-from rushlight.eager.tensor import Tensor
+from rushlight.eager.tensor import Tensor, literal
 from rushlight.onnx.operators.arguments import choose, distinct_axes, need_rank, scalar
 from rushlight.onnx.registry import Sizes, operator
 
@@ -120,10 +122,56 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str
     return _scatter(data, _tuple_indices(data, indices, 0), updates, reduction)
 
 
+@operator("TensorScatter", since=24)
+def tensor_scatter(
+    cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Tensor:
+    """Write each sample's update along one axis of its cache, from its own start."""
+    axis = normalise_axis(axis, cache.ndim)
+    if axis == 0 or update.ndim != cache.ndim or update.shape[axis] > cache.shape[axis]:
+        raise ShapeError(f"shape {update.shape} cannot be written along axis {axis} of shape {cache.shape}")
+    *leading, places = (
+        functions.arange(size, device=cache.device).reshape((size, *[1] * (axis - position)))
+        for position, size in enumerate((*cache.shape[:axis], update.shape[axis]))
+    )
+    if starts is not None:
+        places = places + starts.reshape((cache.shape[0], *[1] * axis))
+    if choose("mode", mode, {"linear": False, "circular": True}):
+        places = places % cache.shape[axis]
+    return apply(primitives.scatter, cache, update, *leading, places, axis=0, wrap=False, combine=None)
+
+
+@operator("ReverseSequence", since=10)
+def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    need_rank("ReverseSequence", x, 2)
+    if {batch_axis, time_axis} != {0, 1} or lengths.shape != (x.shape[batch_axis],):
+        raise ShapeError(
+            f"ReverseSequence needs the axes 0 and 1 and a length for each sequence, got batch_axis "
+            f"{batch_axis}, time_axis {time_axis}, and shapes {x.shape} and {lengths.shape}"
+        )
+    indices = [functions.arange(x.shape[axis], device=x.device).unsqueeze(1 - axis) for axis in (0, 1)]
+    times, ends = indices[time_axis], lengths.unsqueeze(time_axis)
+    indices[time_axis] = functions.where(times < ends, ends - 1 - times, times)
+    return apply(primitives.gather, x, *indices, axis=0, wrap=False)
+
+
+@operator("Compress", since=9)
+def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
+    """The condition may be shorter than the axis."""
+    if condition.ndim != 1:
+        raise ShapeError(f"Compress needs a vector as its condition, got shape {condition.shape}")
+    x, axis = (x.flatten(), 0) if axis is None else (x, normalise_axis(axis, x.ndim))
+    return functions.take_along(x, functions.nonzero(condition).squeeze(1), axis)
+
+
 @operator("NonZero", since=9)
 def nonzero(x: Tensor) -> Tensor:
     """One row for each axis, where PyTorch gives one for each element."""
-    return functions.nonzero(x).permute((1, 0))
+    return functions.nonzero(x != _zero_like(x) if x.dtype is dtypes.string else x).permute((1, 0))
+
+
+def _zero_like(x: Tensor) -> Tensor:
+    return literal(np.array("" if x.dtype is dtypes.string else 0, x.dtype.numpy), x.device)
 
 
 @operator("Trilu", since=14)
@@ -132,5 +180,4 @@ def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
     need_rank("Trilu", x, 2)
     diagonals = _positions(x, x.ndim - 1) - _positions(x, x.ndim - 2)
     edge = 0 if k is None else scalar("k", k)
-    zero = functions.zeros((), dtype=x.dtype, device=x.device)
-    return functions.where(diagonals >= edge if upper else diagonals <= edge, x, zero)
+    return functions.where(diagonals >= edge if upper else diagonals <= edge, x, _zero_like(x))
