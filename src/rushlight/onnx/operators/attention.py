@@ -137,7 +137,7 @@ def rotary_embedding(
     )
     if width % 2 or not 0 <= width <= features or any(a.shape[2:] != (half,) for a in (cosines, sines)):
         raise ShapeError(
-            f"caches of shapes {cos_cache.shape} and {sin_cache.shape} cannot rotate {width} of {features} features"
+            f"caches {cos_cache.shape} and {sin_cache.shape} cannot rotate {width} of {features} features"
         )
     axis = -1 if interleaved else -2
     pairs = widen(heads.narrow(3, 0, width)).reshape((*leading, *((half, 2) if interleaved else (2, half))))

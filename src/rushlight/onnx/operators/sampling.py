@@ -184,7 +184,7 @@ def _greatest(counts: Tensor) -> Size:
 
 
 def _on_own_axes(values: Tensor, axis: int) -> Tensor:
-    """(..., steps, regions, bins) becomes (..., steps, 1, regions, bins, 1), or the same with the 1s first."""
+    """Give the steps and the bins of (..., steps, regions, bins) two axes each: rows, then columns."""
     return values.unsqueeze(-3 - axis).unsqueeze(-1 - axis)
 
 

@@ -1,4 +1,4 @@
-"""Fourier transforms, and the mel scale. The last axis holds a real number, or a real and an imaginary part."""
+"""Fourier transforms and the mel scale. The last axis holds a real part, and perhaps an imaginary one."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Tensor:
-    """Triangles whose corners are evenly spaced in log(1 + hertz / 700), and then moved down to whole bins."""
+    """Triangles whose corners are evenly spaced in log(1 + hertz / 700), and moved down to whole bins."""
     bands, length = single("num_mel_bins", num_mel_bins), single("dft_length", dft_length)
     low, high = (
         functions.log1p(scalar("an edge", edge).to(dtypes.float64) / 700)
