@@ -9,6 +9,7 @@ import importlib
 import os
 import tempfile
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,12 @@ from rushlight.measurement.timing import median_duration, take_turns
 from rushlight.measurement.worker import Worker
 
 #: The library, and whether it compiles.
-CONTENDERS = {"rushlight": ("rushlight", False), "torch": ("torch", False)}
+CONTENDERS = {
+    "rushlight compiled": ("rushlight", True),
+    "rushlight": ("rushlight", False),
+    "torch.compile": ("torch", True),
+    "torch": ("torch", False),
+}
 COMPARED_STEPS = 8
 TOLERANCE = 1e-3
 
@@ -39,6 +45,11 @@ class Trainer:
         first = self._step()
         elapsed = time.perf_counter() - start
         return [first, *(self._step() for _ in range(COMPARED_STEPS - 1))], elapsed
+
+    def peak_mebibytes(self) -> float:
+        """Of this process alone. `ru_maxrss` would count what its parent held when it was started."""
+        status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+        return int(status["VmHWM"].split()[0]) / 1024
 
     def time(self, seconds: float) -> float:
         self._step()
@@ -64,6 +75,7 @@ def measure(network: str, seconds: float, rounds: int) -> list[tuple[str, ...]]:
             for name, worker in workers.items()
         }
         timings = take_turns(turns, rounds, show_step)
+        peaks = {name: worker.call(Trainer.peak_mebibytes) for name, worker in workers.items()}
     best_peer = min(timing.median for name, timing in timings.items() if name.startswith("torch"))
     return [
         (
@@ -72,6 +84,7 @@ def measure(network: str, seconds: float, rounds: int) -> list[tuple[str, ...]]:
             format_duration(timing.median),
             f"{best_peer / timing.median:.2f}",
             format_duration(starts[name][1]),
+            f"{peaks[name]:.0f} MiB",
             f"{errors[name]:.1e}",
         )
         for name, timing in timings.items()
@@ -85,7 +98,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=workloads.positive_integer, default=10)
     arguments = parser.parse_args()
     rows: list[tuple[str, ...]] = [
-        ("network", "contender", "step", "times as fast", "first step", "loss error")
+        ("network", "contender", "step", "times as fast", "first step", "peak memory", "loss error")
     ]
     for network in arguments.network or NETWORKS:
         rows += measure(network, arguments.seconds, arguments.rounds)

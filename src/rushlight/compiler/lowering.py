@@ -242,7 +242,9 @@ def _product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, Ter
     builder.supplied[node] = lambda: result
     tile_rows, tile_vectors = node.attributes["tile"]
     nest = ProductNest(
-        Microkernel(node.dtype, tile_rows, tile_vectors, target.lanes(node.dtype), contiguous=stride == 1),
+        Microkernel(
+            node.dtype, tile_rows, tile_vectors, target.lanes(node.dtype), stride=1 if stride == 1 else None
+        ),
         loops.batch,
         loops.row,
         loops.column,
@@ -283,7 +285,7 @@ def _attention(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, T
     builder.supplied |= {scores: lambda: score, mixed: lambda: result}
     _supply_reductions(builder, group, [key], lambda node: at(node, query_at, key_at))
     nest = AttentionNest(
-        Microkernel(mixed.dtype, *target.attention_tile, target.lanes(mixed.dtype), contiguous=True),
+        Microkernel(mixed.dtype, *target.attention_tile, target.lanes(mixed.dtype), stride=1),
         batch,
         query,
         key,

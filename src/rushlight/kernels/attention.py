@@ -141,7 +141,7 @@ class AttentionNest:
             sums_stride=self.microkernel.width,
             resume=0,
         )
-        replace(self.microkernel, contiguous=stride == 1).call(frame.k, block)
+        replace(self.microkernel, stride=stride if isinstance(stride, int) else None).call(frame.k, block)
 
     def _weigh(self, frame: Frame, scores: Pointer) -> None:
         """Turn a block of scores into weights, in place."""

@@ -190,6 +190,11 @@ class Evaluator:
                 return base + first, step, self.frame.index(step * self._lane.expression)
         return base, None, self.frame.index(offset)
 
+    def prefetch(self, load: Load, distance: Index) -> None:
+        """Ask for what lies this many elements after a load's first lane."""
+        base = self.frame.buffer(load.buffer, operations.memory_dtype(load.dtype))
+        self._address(base, load.offset + distance)[0].prefetch()
+
     def _load(self, load: Load) -> Value:
         base = self.frame.buffer(load.buffer, operations.memory_dtype(load.dtype))
         first, step, offsets = self._address(base, load.offset)

@@ -53,8 +53,8 @@ class Microkernel:
     rows: int
     vectors: int
     lanes: int
-    #: Whether the elements of a row are adjacent.
-    contiguous: bool
+    #: How far apart the elements of a row are, or None if each call says.
+    stride: int | None
 
     @property
     def width(self) -> int:
@@ -64,7 +64,7 @@ class Microkernel:
         k.call(self._define(k.module), *block.arguments())
 
     def _define(self, module: Module) -> str:
-        name = f"multiply_{self.dtype.name}_{self.rows}x{self.vectors}{'' if self.contiguous else '_strided'}"
+        name = f"multiply_{self.dtype.name}_{self.rows}x{self.vectors}_stride_{self.stride or 'any'}"
         if name in module.definitions:
             return name
         with module.function(name, _PARAMETERS) as (k, arguments):
@@ -107,9 +107,10 @@ class Microkernel:
         with k.when(k.index(block.resume).differs(0)):
             for total, place in pairs:
                 total.value = place.load(self.lanes)
-        depth, stride = k.index(block.depth), 1 if self.contiguous else block.stride
+        depth, stride = k.index(block.depth), self.stride or block.stride
         # Unrolling pays in the tiles that do most of the work; elsewhere it only slows compiling.
-        unroll = k.target.unroll if 2 * row_count > self.rows else 1
+        # With an unknown stride, LLVM would keep an address for each row of each step, on the stack.
+        unroll = k.target.unroll if 2 * row_count > self.rows and self.stride else 1
         unrolled, advance = depth & -unroll, ahead_step * unroll // k.target.unroll
         prefetches = -(-self.width * self.dtype.itemsize * unroll // (2 * _CACHE_LINE))
         with k.loop(block.taps) as tap:

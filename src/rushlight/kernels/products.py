@@ -7,15 +7,17 @@ and then runs the epilogue over its sums. How the depth is sliced never depends 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from rushlight.core import dtypes
-from rushlight.core.expressions import Index, Symbol, ceil_divide, maximum, minimum
+from rushlight.core.expressions import Index, Symbol, ceil_divide, maximum, minimum, split_linear, substitute
+from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.microkernel import Block, Microkernel
-from rushlight.kernels.terms import Product, Store, extent_of
+from rushlight.kernels.terms import Load, Product, Store, extent_of
 
 # Steps of the depth in one slice: 24 KiB of an AVX2 panel.
 _DEPTH_SLICE = 384
@@ -23,6 +25,8 @@ _DEPTH_SLICE = 384
 _MOST_ROWS = 144
 # And their sums take 108 KiB.
 _MOST_COLUMNS = 192
+# How far ahead a strided copy fetches. The processor does not follow strides that cross pages.
+_STEPS_AHEAD = 8
 # Fewer multiply-adds than this are not worth handing to another thread.
 LEAST_MULTIPLICATIONS = 1 << 17
 
@@ -84,6 +88,9 @@ class ProductNest:
         # Cutting the columns finer costs nothing, while each cut of the rows reads the weights again.
         least_row_parts = ceil_divide(rows, self._most_rows)
         least_column_parts = ceil_divide(ceil_divide(columns, tile.width), self._most_panels)
+        if self._rows_lie_side_by_side():  # But here each cut of the columns copies the rows again.
+            row_parts = parts(tiles, least_row_parts, frame.index(least_column_parts))
+            return _Partition(tiles, panels, row_parts, parts(panels, least_column_parts, row_parts))
         column_parts = parts(panels, least_column_parts, frame.index(least_row_parts))
         return _Partition(tiles, panels, parts(tiles, least_row_parts, column_parts), column_parts)
 
@@ -146,26 +153,26 @@ class ProductNest:
         most_taps = maximum(minimum(_DEPTH_SLICE // maximum(self.depth, 1), extent_of(self.tap)), 1)
         slice_taps = frame.index(most_taps)
         table, zeros = frame.scratch(dtypes.int64, self._most_rows * most_taps), self._row_of_zeros(frame)
+        is_copied = self._rows_lie_side_by_side()
+        if is_copied:
+            tile = replace(tile, stride=self._copy_stride)
+            dense = frame.scratch(tile.dtype, _DEPTH_SLICE * self._copy_stride)
+            with k.loop(rows[1] - rows[0]) as row:
+                table.set_pointer(row, dense + (row + rows[0] % tile.lanes))
         right = frame.buffer(self.right_buffer, tile.dtype) + frame.index(self.right_offset)
         panel_steps, stride = depth * taps, frame.index(self.left_stride)
         next_task = k.select(panels[1] < partition.panels, panels[1], 0) * panel_steps
         with k.loop(k.maximum(taps, 1), step=slice_taps) as tap:
             here_taps = k.minimum(slice_taps, taps - tap)
-            self._fill_table(frame, table, rows, (tap, tap + here_taps), zeros)
-            with (
-                k.loop(k.maximum(depth, 1), step=slice_depth) as first,
-                k.loop(panels[1], start=panels[0]) as panel,
-            ):
+            if not is_copied:
+                self._fill_table(frame, table, rows, (tap, tap + here_taps), zeros)
+            with k.loop(k.maximum(depth, 1), step=slice_depth) as first:
                 here_depth, passed = k.minimum(slice_depth, depth - first), tap * depth + first
-                following = passed + here_taps * here_depth
-                # After the last panel comes the next slice, or else what is likely this worker's next task.
-                next_slice = k.select(following < panel_steps, panels[0] * panel_steps + following, next_task)
-                ahead = k.select(panel + 1 < panels[1], (panel + 1) * panel_steps + passed, next_slice)
                 block = Block(
                     table=table,
-                    panel=right + (panel * panel_steps + passed) * tile.width,
-                    sums=sums + (panel - panels[0]) * tile.width,
-                    ahead=right + ahead * tile.width,
+                    panel=right,
+                    sums=sums,
+                    ahead=right,
                     table_step=self._most_rows,
                     rows=rows[1] - rows[0],
                     taps=here_taps,
@@ -175,7 +182,76 @@ class ProductNest:
                     sums_stride=sums_stride,
                     resume=passed,
                 )
-                tile.call(k, block)
+                steps = here_taps * here_depth
+                if is_copied:
+                    self._copy_slice(frame, dense, rows, (tap, tap + here_taps), (first, first + here_depth))
+                    block = replace(block, taps=1, first=0, depth=steps, stride=self._copy_stride)
+                # After the last panel comes the next slice, or else what is likely this worker's next task.
+                next_slice = k.select(
+                    passed + steps < panel_steps, panels[0] * panel_steps + passed + steps, next_task
+                )
+                with k.loop(panels[1], start=panels[0]) as panel:
+                    ahead = k.select(panel + 1 < panels[1], (panel + 1) * panel_steps + passed, next_slice)
+                    here = replace(
+                        block,
+                        panel=right + (panel * panel_steps + passed) * tile.width,
+                        sums=sums + (panel - panels[0]) * tile.width,
+                        ahead=right + ahead * tile.width,
+                    )
+                    tile.call(k, here)
+
+    def _rows_lie_side_by_side(self) -> bool:
+        """Whether the left side is transposed, as in a weight's gradient, so that vectors span rows."""
+        if self.left_stride == 1 or self.left_margins:
+            return False
+        lane = Symbol("lane", self.microkernel.lanes)
+        spread = Symbol("block").expression * self.microkernel.lanes + lane.expression
+        parts = split_linear(substitute(self.left_offset, {self.row: spread}), lane)
+        return parts is not None and parts[0] == 1
+
+    @property
+    def _copy_stride(self) -> int:
+        """Room for the rows from a whole vector on, in an odd number of cache lines."""
+        line = ALIGNMENT // self.microkernel.dtype.itemsize
+        return (-(-(self._most_rows + self.microkernel.lanes) // line) | 1) * line
+
+    def _copy_slice(
+        self,
+        frame: Frame,
+        dense: Pointer,
+        rows: tuple[Value, Value],
+        taps: tuple[Value, Value],
+        steps: tuple[Value, Value],
+    ) -> None:
+        """In place, a stride that is a power of two would crowd a whole slice into a few cache sets."""
+        evaluator, lanes, step = Evaluator(frame), self.microkernel.lanes, Symbol("step", self.depth)
+        element = Load(
+            self.microkernel.dtype, self.left_buffer, self.left_offset + self.left_stride * step.expression
+        )
+        blocks = rows[0] // lanes, (rows[1] + (lanes - 1)) // lanes
+
+        def each_step() -> Iterator[Value]:
+            evaluator.hoist([element])
+            with frame.loop(self.tap, *taps) as tap:
+                evaluator.hoist([element])
+                with frame.loop(step, *steps) as position:
+                    yield (tap - taps[0]) * (steps[1] - steps[0]) + (position - steps[0])
+
+        def copy(line: Value, block: Value) -> None:
+            place = dense + (line * self._copy_stride + (block - blocks[0]) * lanes)
+            place.store(evaluator.value(element).broadcast(lanes))
+            evaluator.prefetch(element, self.left_stride * _STEPS_AHEAD)
+
+        # Read memory in order, unless finding each block of rows takes divisions: do those only once.
+        with frame.scope():
+            if split_linear(self.left_offset, self.row) is not None:
+                for line in each_step():
+                    for block in evaluator.vector_blocks(self.row, lanes, *blocks):
+                        copy(line, block)
+            else:
+                for block in evaluator.vector_blocks(self.row, lanes, *blocks):
+                    for line in each_step():
+                        copy(line, block)
 
     def _finish(
         self,
