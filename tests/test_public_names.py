@@ -62,9 +62,19 @@ NOT_OPERATIONS = {
     "utils.data": """
         BatchSampler ChainDataset ConcatDataset DataLoader Dataset IterableDataset RandomSampler Sampler
         SequentialSampler Subset SubsetRandomSampler TensorDataset WeightedRandomSampler default_collate
-        default_convert get_worker_info random_split
+        default_convert get_worker_info random_split DistributedSampler
     """,
-    "onnx": "InferenceSession NodeArg load",
+    "utils.data.distributed": "DistributedSampler",
+    "nn.parallel": "DistributedDataParallel",
+    "distributed": """
+        DistError DistributedDataParallel DistributedSampler ReduceOp all_gather all_reduce barrier broadcast
+        destroy_process_group get_rank get_world_size init_process_group is_available is_initialized reduce
+    """,
+    "onnx": """
+        ExecutionMode ExecutionOrder GraphOptimizationLevel InferenceSession ModelMetadata NodeArg RunOptions
+        SessionOptions get_available_providers load
+    """,
+    "onnx.backend": "PreparedModel prepare run_model run_node supports_device",
     "testing": "assert_close assert_devices assert_gradients assert_reference operator",
     "testing.strategies": "broadcastable_shapes devices dtypes shapes tensors",
 }

@@ -20,7 +20,8 @@ PAGES = {
     "nn": ("nn", "nn.init", "nn.utils", "nn.utils.rnn"),
     "functional": ("nn.functional",),
     "training": ("optim", "optim.lr_scheduler", "utils", "utils.data"),
-    "onnx": ("onnx",),
+    "distributed": ("distributed", "nn.parallel", "utils.data.distributed"),
+    "onnx": ("onnx", "onnx.backend"),
     "testing": ("testing", "testing.strategies"),
 }
 NAMESPACES = [namespace for namespaces in PAGES.values() for namespace in namespaces]

@@ -102,7 +102,7 @@ class FunctionDefinition:
 
 @dataclass(frozen=True, slots=True)
 class ModelMetadata:
-    """What a file says about itself, under ONNX Runtime's names."""
+    """What a file says about itself, as `InferenceSession.get_modelmeta` gives it."""
 
     producer_name: str = ""
     producer_version: str = ""

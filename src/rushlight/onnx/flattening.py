@@ -1,4 +1,4 @@
-"""A model as one graph that owns every weight: functions are inlined, and subgraphs give up their initializers."""
+"""A model as one graph that owns every weight: functions are inlined, and initializers leave subgraphs."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from rushlight.onnx.definitions import (
     GraphDefinition,
     ModelDefinition,
     NodeDefinition,
+    ValueDefinition,
     without_trailing_gaps,
 )
 
@@ -22,13 +23,14 @@ from rushlight.onnx.definitions import (
 MOST_NESTING = 64
 #: A few functions that each call the next twice stand for more nodes than memory holds.
 MOST_INLINED_NODES = 1_000_000
+MOST_GRADIENT_ORDER = 8
 
 _Key = tuple[str, str, str]
 
 
 def flatten(model: ModelDefinition) -> ModelDefinition:
     """Calls become the nodes of their functions. Each subgraph reads its weights from the main graph."""
-    if not model.functions and not any(node.subgraphs() for node in model.graph.nodes):
+    if not model.functions and not any(node.subgraphs() or _is_gradient(node) for node in model.graph.nodes):
         return model
     _check_size(model)
     flattener = _Flattener(model)
@@ -59,6 +61,34 @@ def with_attributes(function: FunctionDefinition, given: Mapping[str, Any]) -> G
 
 def _key(node: NodeDefinition) -> _Key:
     return node.domain, node.operator, node.overload
+
+
+def _is_gradient(node: NodeDefinition) -> bool:
+    return node.full_operator == "ai.onnx.preview.training.Gradient"
+
+
+def _with_function(gradient: NodeDefinition, graph: GraphDefinition, depth: int = 0) -> NodeDefinition:
+    """A Gradient names values of the graph around it. What lies between them becomes its own subgraph."""
+    xs, zs, y = (gradient.attributes.get(name, ()) for name in ("xs", "zs", "y"))
+    if not (xs and isinstance(xs, tuple) and isinstance(zs, tuple) and isinstance(y, str)):
+        raise ModelError("Gradient needs a list of names in xs, and a name in y")
+    if depth > MOST_GRADIENT_ORDER:
+        raise ModelError(f'the Gradient of "{y}" depends on itself, or is of too high an order')
+    variables = [*xs, *zs]
+    makers = {name: place for place, node in enumerate(graph.nodes) for name in node.outputs}
+    needed, pending = set(), [y]
+    while pending:
+        name = pending.pop()
+        if name not in variables and name in makers and makers[name] not in needed:
+            needed.add(makers[name])
+            pending.extend(graph.nodes[makers[name]].reads())
+    nodes = []
+    for node in (graph.nodes[place] for place in sorted(needed)):
+        node = _with_function(node, graph, depth + 1) if _is_gradient(node) else node
+        nodes.append(replace(node, outputs=tuple("" if name in variables else name for name in node.outputs)))
+    *inputs, output = (ValueDefinition(name, "undefined", None, None) for name in (*variables, y))
+    function = GraphDefinition(tuple(inputs), (output,), {}, tuple(nodes))
+    return replace(gradient, attributes=gradient.attributes | {"function": function})
 
 
 def _too_deep(model: ModelDefinition) -> UnsupportedError:
@@ -111,6 +141,8 @@ class _Flattener:
         if depth > MOST_NESTING:
             raise _too_deep(self._model)
         for node in graph.nodes:
+            if _is_gradient(node) and "function" not in node.attributes:
+                node = _with_function(node, graph)
             attributes = node.attributes | {
                 name: self._subgraph(inner, names, prefix, depth + 1)
                 for name, inner in node.subgraphs().items()

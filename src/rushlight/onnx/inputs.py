@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import InputError, UnsupportedError
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.onnx.definitions import GraphDefinition, ValueDefinition
+from rushlight.onnx.registry import Map
 
 # The kinds of NumPy array that Python's own values may form, to be read as each kind of dtype.
 _CONVERTIBLE = {
@@ -26,8 +28,8 @@ _CONVERTIBLE = {
 }
 
 
-class _Input:
-    """One declared input, with what is needed to check a value quickly."""
+class _TensorInput:
+    """One declared tensor, with what is needed to check a value quickly."""
 
     __slots__ = ("dtype", "fixed_sizes", "name", "numpy_dtype", "shape")
 
@@ -96,13 +98,61 @@ class _Input:
         return InputError(f'input "{self.name}" {complaint}')
 
 
+class _SequenceInput:
+    def __init__(self, declared: ValueDefinition) -> None:
+        self.name = declared.name
+        # Files often declare the shape of one element for all of them.
+        self._element = _input_for(replace(declared.parts[0], shape=None))
+
+    def accept(self, value: Any, device: Device) -> list[Any]:
+        if not isinstance(value, list | tuple):
+            raise InputError(f'input "{self.name}" is a sequence: give a list, not {type(value).__name__}')
+        return [self._element.accept(item, device) for item in value]
+
+
+class _OptionalInput:
+    def __init__(self, declared: ValueDefinition) -> None:
+        self.name = declared.name
+        self._element = _input_for(declared.parts[0])
+
+    def accept(self, value: Any, device: Device) -> Any:
+        return None if value is None else self._element.accept(value, device)
+
+
+class _MapInput:
+    def __init__(self, declared: ValueDefinition) -> None:
+        self.name = declared.name
+        self._parts = [_TensorInput(replace(part, shape=(None,))) for part in declared.parts]
+
+    def accept(self, value: Any, device: Device) -> Map:
+        if isinstance(value, Mapping):
+            columns: Sequence[Any] = list(value), list(value.values())
+        elif isinstance(value, Map):
+            columns = value
+        else:
+            raise InputError(f'input "{self.name}" is a map: give a dict, not {type(value).__name__}')
+        return Map(*(part.accept(column, device) for part, column in zip(self._parts, columns)))
+
+
+def _input_for(declared: ValueDefinition) -> _TensorInput | _SequenceInput | _OptionalInput | _MapInput:
+    match declared.kind:
+        case "seq":
+            return _SequenceInput(declared)
+        case "optional":
+            return _OptionalInput(declared)
+        case "map":
+            return _MapInput(declared)
+    return _TensorInput(declared)
+
+
 class Inputs:
     """The inputs of a graph. One that is also an initializer is optional, and is given only by name."""
 
     def __init__(self, graph: GraphDefinition) -> None:
         self.required = tuple(value for value in graph.inputs if value.name not in graph.initializers)
-        self._required = [_Input(value) for value in self.required]
-        self._optional = [_Input(value) for value in graph.inputs if value.name in graph.initializers]
+        self.overridable = tuple(value for value in graph.inputs if value.name in graph.initializers)
+        self._required = list(map(_input_for, self.required))
+        self._optional = list(map(_input_for, self.overridable))
 
     def size_names(self) -> dict[str, dict[int, str]]:
         """For each input, a name for each axis whose size may vary."""
@@ -115,13 +165,15 @@ class Inputs:
             for value in self.required
         }
 
-    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], device: Device) -> dict[str, Tensor]:
-        """The arguments as checked tensors, by name, in the graph's order."""
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any], device: Device) -> dict[str, Any]:
+        """The arguments as checked values, by name, in the graph's order."""
         given = self._by_name(args, kwargs) if args else kwargs
         bound = {}
         for each in self._required:
             if each.name not in given:
-                raise self._misnamed(given)
+                if not isinstance(each, _OptionalInput):
+                    raise self._misnamed(given)
+                given = {**given, each.name: None}
             bound[each.name] = each.accept(given[each.name], device)
         if len(given) > len(bound):
             for each in self._optional:
@@ -144,20 +196,21 @@ class Inputs:
     def _misnamed(self, given: Mapping[str, Any]) -> InputError:
         known = {each.name for each in (*self._required, *self._optional)}
         faults = [f'there is no input "{name}"' for name in given if name not in known]
-        faults += [f'input "{each.name}" is missing' for each in self._required if each.name not in given]
+        needed = (each.name for each in self._required if not isinstance(each, _OptionalInput))
+        faults += [f'input "{name}" is missing' for name in needed if name not in given]
         return InputError(f"{', '.join(faults)}: {self._listing()}")
 
     def _listing(self) -> str:
         names = ", ".join(f'"{each.name}"' for each in self._required)
         return f"the model takes {names or 'none'}"
 
-    def disagreements(self, bound: Mapping[str, Tensor]) -> list[str]:
+    def disagreements(self, bound: Mapping[str, Any]) -> list[str]:
         """Where inputs differ on a named dimension. Real models allow some of this, so it is not refused."""
         uses = defaultdict(list)
         for value in self.required:
-            for declared, size in zip(value.shape or (), bound[value.name].shape):
+            for axis, declared in enumerate(value.shape or ()):
                 if isinstance(declared, str):
-                    uses[declared].append((value.name, sizes.hint_of(size)))
+                    uses[declared].append((value.name, sizes.hint_of(bound[value.name].shape[axis])))
         return [
             f'the inputs disagree on dimension "{dimension}": '
             + ", ".join(f'"{name}" has {size}' for name, size in found)

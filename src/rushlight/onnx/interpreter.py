@@ -19,7 +19,7 @@ from rushlight.onnx import operators  # noqa: F401  (fills the registry)
 from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDefinition
 from rushlight.onnx.flattening import flatten, with_attributes
 from rushlight.onnx.ordering import in_order
-from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Operator, Subgraph, find_operator
+from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Map, Operator, Subgraph, find_operator
 
 _MOST_BODIES = 16
 
@@ -70,6 +70,9 @@ class _OperatorStep(_Step):
 
     def apply(self, inputs: list[Any], values: Mapping[str, Any], device: Device) -> Sequence[Any]:
         node, schema = self.node, self.operator.schema
+        for position, value in enumerate(inputs):
+            if not isinstance(value, schema.input_kinds[min(position, len(schema.input_kinds) - 1)]):
+                raise DTypeError(f'{node.operator} cannot take "{node.inputs[position]}", {_kind_of(value)}')
         for position in schema.size_inputs:
             if position < len(inputs) and (tensor := inputs[position]) is not None:
                 inputs[position] = _as_sizes(tensor, node.inputs[position])
@@ -93,6 +96,9 @@ class _BodyStep(_Step):
         self._bodies: dict[Any, Interpreter] = {}
 
     def apply(self, inputs: list[Any], values: Mapping[str, Any], device: Device) -> Sequence[Any]:
+        for name, value in zip(self.node.inputs, inputs):
+            if name and not isinstance(value, Tensor):
+                raise DTypeError(f'{self.node.operator} cannot take "{name}", {_kind_of(value)}')
         types = tuple(
             None if x is None else (x.dtype, tuple(n if isinstance(n, int) else None for n in x.shape))
             for x in inputs
@@ -108,10 +114,14 @@ class _BodyStep(_Step):
         function = body_of(self.node, self.opset, types)
         graph = with_attributes(function, self.node.attributes)
         # A body need not compute the outputs that the node leaves out.
-        wanted = [(value, name) for value, name in zip(graph.outputs, self.node.outputs)]
-        outputs = tuple(value if name else graph.inputs[0] for value, name in wanted)
+        outputs = tuple(x if name else graph.inputs[0] for x, name in zip(graph.outputs, self.node.outputs))
         model = flatten(ModelDefinition(self.origin, function.opsets, replace(graph, outputs=outputs)))
         return Interpreter(model.graph, model)
+
+
+def _kind_of(value: object) -> str:
+    kinds = {list: "a sequence", Map: "a map", type(None): "an empty optional"}
+    return f"which is {kinds.get(type(value), 'a tensor')}"
 
 
 def _as_sizes(tensor: Tensor, name: str) -> tuple[Size, ...]:
@@ -167,7 +177,7 @@ class Interpreter:
                 results = step.apply([values[name] if name else None for name in node.inputs], values, device)
                 if len(results) < len(node.outputs):
                     raise UnsupportedError(
-                        f"{node.operator} gives {len(results)} output(s), and the node has {len(node.outputs)}"
+                        f"{node.operator} gives {len(results)} output(s), not {len(node.outputs)}"
                     )
             values.update(zip(node.outputs, results))
             for name in step.last_uses:

@@ -28,7 +28,7 @@ def load(model: Source) -> OnnxModule:
     """Open an ONNX model as a module in eval mode, whose parameters are the file's floating weights.
 
     Call it with tensors or NumPy arrays, by position or by name. It returns one tensor, or a tuple
-    in the order of the graph's outputs.
+    in the order of the graph's outputs. A sequence is a list, and an empty optional is None.
     """
     from rushlight.onnx.reader import read_model  # Imports onnx, which is slow.
 
@@ -66,10 +66,10 @@ class OnnxModule(Module):
             else:
                 self._parameters[name] = Parameter(wrap(array, CPU))
 
-    def _bind_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Tensor]:
+    def _bind_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return self._inputs.bind(args, kwargs, self._device)
 
-    def forward(self, /, *args: Any, **kwargs: Any) -> Tensor | tuple[Tensor, ...]:
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs = self._bind_inputs(args, kwargs)
         values = {**self._literals, **self._buffers, **self._parameters, **inputs}
         try:

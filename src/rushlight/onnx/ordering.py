@@ -1,4 +1,4 @@
-"""The order in which a graph's nodes can run. ONNX asks files to be sorted, but tools that edit them forget."""
+"""The order in which a graph's nodes can run. Files should be sorted, but tools that edit them forget."""
 
 from __future__ import annotations
 

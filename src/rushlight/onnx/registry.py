@@ -84,6 +84,8 @@ class Schema:
     named_inputs: int
     #: None if there may be any number.
     most_inputs: int | None
+    #: The classes that each input may have. The last entry serves any further inputs.
+    input_kinds: tuple[tuple[type, ...], ...]
     size_inputs: tuple[int, ...]
     statistic_inputs: tuple[int, ...]
     setting_inputs: tuple[int, ...]
@@ -118,6 +120,9 @@ class Operator:
             required_inputs=sum(each.default is each.empty for each in inputs),
             named_inputs=len(inputs),
             most_inputs=None if any(each.kind is each.VAR_POSITIONAL for each in parameters) else len(inputs),
+            input_kinds=tuple(
+                _kinds(each.annotation) for each in parameters if each.kind < each.KEYWORD_ONLY
+            ),
             size_inputs=annotated(Sizes),
             statistic_inputs=annotated(Statistic),
             setting_inputs=annotated(Setting),
@@ -136,7 +141,7 @@ class Operator:
                 f"{node.operator} takes at most {schema.most_inputs} input(s), got {len(node.inputs)}"
             )
         required = node.inputs[: schema.required_inputs]
-        if schema.most_inputs is None:
+        if schema.most_inputs is None and type(None) not in schema.input_kinds[-1]:
             required += node.inputs[schema.named_inputs :]
         if len(node.inputs) < schema.required_inputs or not all(required):
             raise ModelError(f"{node.operator} needs {schema.required_inputs} input(s), got {node.inputs}")
@@ -151,6 +156,15 @@ class Operator:
                 raise ModelError(
                     f"attribute {name} of {node.operator} has the wrong type: {reprlib.repr(value)}"
                 )
+
+
+def _kinds(annotation: Any) -> tuple[type, ...]:
+    origin = typing.get_origin(annotation)
+    if origin in (typing.Union, types.UnionType):
+        return tuple(kind for part in typing.get_args(annotation) for kind in _kinds(part))
+    if annotation in (Any, inspect.Parameter.empty):
+        return (object,)
+    return (Tensor if origin is Annotated else origin or annotation,)
 
 
 def _has_type(value: object, annotation: Any) -> bool:

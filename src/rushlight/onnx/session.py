@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import copy
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rushlight.core.dtypes import Array
 from rushlight.core.errors import InputError, UnsupportedError
-from rushlight.eager.state import recording
-from rushlight.onnx.definitions import Dimension, ValueDefinition
+from rushlight.eager.tensor import Tensor
+from rushlight.onnx.definitions import Dimension, ModelMetadata, ValueDefinition
 from rushlight.onnx.module import Source, load
-
-_PROVIDER = "CPUExecutionProvider"
+from rushlight.onnx.options import PROVIDER, Providers, RunOptions, SessionOptions, check_providers
+from rushlight.onnx.registry import Map
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,25 @@ class NodeArg:
 
 
 def _describe(values: Sequence[ValueDefinition]) -> list[NodeArg]:
-    return [NodeArg(value.name, value.type, list(value.shape or ())) for value in values]
+    shapes = ((value.parts[0] if value.kind == "optional" else value).shape for value in values)
+    return [NodeArg(value.name, value.type, list(shape or ())) for value, shape in zip(values, shapes)]
+
+
+def _plain(value: Any) -> Any:
+    """An output without tensors."""
+    if isinstance(value, Tensor):
+        return value._data
+    if isinstance(value, Map):
+        keys, values = value.keys._data.tolist(), value.values._data.tolist()
+        return dict(zip(keys, values)) if value.values.ndim == 1 else [dict(zip(keys, row)) for row in values]
+    return None if value is None else list(map(_plain, value))
+
+
+def _check_options(name: str, options: object, kind: type) -> None:
+    """ONNX Runtime's own objects do not list their entries, so nothing could be refused of them."""
+    if options is not None and not isinstance(options, kind):
+        given = f"{type(options).__module__}.{type(options).__name__}"
+        raise UnsupportedError(f"{name} must be a rushlight.onnx.{kind.__name__}, got {given}")
 
 
 class InferenceSession:
@@ -39,37 +58,46 @@ class InferenceSession:
     def __init__(
         self,
         path_or_bytes: Source,
-        sess_options: None = None,
-        providers: Sequence[str] | None = None,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         strict: bool = False,
         precision: str = "float32",
     ) -> None:
-        if sess_options is not None:
-            raise UnsupportedError(
-                "sess_options is not supported; rushlight.set_num_threads sets the threads"
-            )
-        if providers is not None and list(providers) not in ([], [_PROVIDER]):
-            raise UnsupportedError(f"providers must be None or [{_PROVIDER!r}], got {providers!r}")
         from rushlight.eager.compiled import compile
+        from rushlight.runtime.threads import checked_count
 
+        _check_options("sess_options", sess_options, SessionOptions)
+        check_providers(providers, provider_options)
+        self._options = copy.deepcopy(sess_options) or SessionOptions()
+        threads = operator.index(self._options.intra_op_num_threads)
+        count = checked_count(threads, "intra_op_num_threads") if threads else None
         self._module = load(path_or_bytes)
+        self._module.requires_grad_(False)
         self._compiled = compile(self._module, precision=precision, strict=strict)
+        self._compiled._threads = count
         self._positions = {value.name: position for position, value in enumerate(self._module._outputs)}
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
-    ) -> list[Array]:
-        """The named outputs, or all of them in the graph's order if `output_names` is None or empty."""
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: RunOptions | None = None,
+    ) -> list[Any]:
+        """The named outputs, or all of them in the graph's order if `output_names` is None or empty.
+
+        In both directions a sequence is a list, a map is a dict, and an empty optional is None.
+        """
         if run_options is not None:
-            raise UnsupportedError("run_options is not supported")
+            _check_options("run_options", run_options, RunOptions)
         if type(input_feed) is not dict and not isinstance(input_feed, Mapping):
             raise InputError(f"input_feed must map input names to arrays, got {type(input_feed).__name__}")
         positions = self._positions_of(output_names) if output_names else None
-        with recording(False):
-            results = self._compiled(**input_feed)
-        arrays = [result._data for result in results] if type(results) is tuple else [results._data]
-        return arrays if positions is None else [arrays[position] for position in positions]
+        results = self._compiled(**input_feed)
+        if type(results) is not tuple:
+            results = (results,)
+        return list(map(_plain, results if positions is None else [results[place] for place in positions]))
 
     def _positions_of(self, output_names: Sequence[str]) -> list[int]:
         if isinstance(output_names, str):
@@ -90,7 +118,29 @@ class InferenceSession:
 
     def get_providers(self) -> list[str]:
         """The name of the one execution provider."""
-        return [_PROVIDER]
+        return [PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """The options of each provider, of which none is in effect."""
+        return {PROVIDER: {}}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
+    ) -> None:
+        """Refuse a list that leaves out the CPU's provider. Any other changes nothing."""
+        check_providers(providers, provider_options)
+
+    def get_session_options(self) -> SessionOptions:
+        """A copy of the options that the session was made with."""
+        return copy.deepcopy(self._options)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """The model's producer, names, version, descriptions and custom metadata."""
+        return copy.deepcopy(self._module._metadata)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a value in the file, which a run may replace."""
+        return _describe(self._module._inputs.overridable)
 
     @property
     def stats(self) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from typing import Any
 
 from rushlight.core import sizes
 from rushlight.core.errors import IndexRangeError, ModelError, ShapeError
@@ -14,7 +15,8 @@ from rushlight.onnx.registry import Context, Sizes, operator
 
 
 @operator("Identity", since=1)
-def identity(x: Tensor) -> Tensor:
+def identity(x: Any) -> Any:
+    """It takes sequences and optionals too."""
     return x
 
 
