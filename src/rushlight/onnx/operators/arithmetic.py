@@ -1,12 +1,15 @@
-"""Arithmetic and mathematical functions, element by element."""
+"""Arithmetic and mathematical functions."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from rushlight.core import dtypes
-from rushlight.eager import functions
+from rushlight.core.errors import ShapeError
+from rushlight.eager import control, functions
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import scalar
 from rushlight.onnx.registry import operator
@@ -122,3 +125,16 @@ def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Te
     if low is not None:
         x = functions.maximum(x, scalar("min", low))
     return x if high is None else functions.minimum(x, scalar("max", high))
+
+
+@operator("Det", since=11)
+def determinant(x: Tensor) -> Tensor:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ShapeError(f"Det needs square matrices, got shape {x.shape}")
+    (result,) = control.call_on_host(
+        "Det",
+        lambda array: [np.asarray(np.linalg.det(array))],
+        [x.to(dtypes.float64)],
+        [(x.shape[:-2], dtypes.float64)],
+    )
+    return result.to(x.dtype)

@@ -6,10 +6,12 @@ import numpy as np
 
 from rushlight import primitives
 from rushlight.core import dtypes, sizes
+from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import normalise_axis
-from rushlight.eager import functions
+from rushlight.eager import control, functions
 from rushlight.eager.dispatch import apply
+from rushlight.eager.promotion import widen
 from rushlight.eager.tensor import Tensor, literal
 from rushlight.onnx.operators.arguments import choose, distinct_axes, need_rank, scalar
 from rushlight.onnx.registry import Sizes, operator
@@ -122,25 +124,6 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str
     return _scatter(data, _tuple_indices(data, indices, 0), updates, reduction)
 
 
-@operator("TensorScatter", since=24)
-def tensor_scatter(
-    cache: Tensor, update: Tensor, starts: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
-) -> Tensor:
-    """Write each sample's update along one axis of its cache, from its own start."""
-    axis = normalise_axis(axis, cache.ndim)
-    if axis == 0 or update.ndim != cache.ndim or update.shape[axis] > cache.shape[axis]:
-        raise ShapeError(f"shape {update.shape} cannot be written along axis {axis} of shape {cache.shape}")
-    *leading, places = (
-        functions.arange(size, device=cache.device).reshape((size, *[1] * (axis - position)))
-        for position, size in enumerate((*cache.shape[:axis], update.shape[axis]))
-    )
-    if starts is not None:
-        places = places + starts.reshape((cache.shape[0], *[1] * axis))
-    if choose("mode", mode, {"linear": False, "circular": True}):
-        places = places % cache.shape[axis]
-    return apply(primitives.scatter, cache, update, *leading, places, axis=0, wrap=False, combine=None)
-
-
 @operator("ReverseSequence", since=10)
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     need_rank("ReverseSequence", x, 2)
@@ -162,6 +145,27 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
         raise ShapeError(f"Compress needs a vector as its condition, got shape {condition.shape}")
     x, axis = (x.flatten(), 0) if axis is None else (x, normalise_axis(axis, x.ndim))
     return functions.take_along(x, functions.nonzero(condition).squeeze(1), axis)
+
+
+@operator("Unique", since=11)
+def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
+    """The distinct slices, where each first occurs, which one each slice is, and how many there are of each."""
+    x, axis = (x.flatten(), 0) if axis is None else (x, normalise_axis(axis, x.ndim))
+
+    def group(rows: Array) -> list[Array]:
+        # Ranks stand in for the values, since NumPy cannot compare rows of strings.
+        ranks = np.unique(rows, return_inverse=True)[1].reshape(rows.shape)
+        _, firsts, groups, counts = np.unique(ranks, True, True, True, axis=0)
+        order = np.arange(len(firsts)) if sorted else np.argsort(firsts)
+        return [firsts[order], np.argsort(order)[groups.ravel()], counts[groups.ravel()]]
+
+    length, slices = x.shape[axis], x.movedim(axis, 0)
+    rows = slices.reshape((length, sizes.product(slices.shape[1:])))
+    each = ((length,), dtypes.int64)
+    firsts, groups, counts = control.call_on_host(
+        "Unique", group, [widen(rows)], [((None,), dtypes.int64), each, each]
+    )
+    return functions.take_along(x, firsts, axis), firsts, groups, functions.take_along(counts, firsts, 0)
 
 
 @operator("NonZero", since=9)
