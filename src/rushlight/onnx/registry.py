@@ -140,7 +140,8 @@ class Operator:
             raise ModelError(
                 f"{node.operator} takes at most {schema.most_inputs} input(s), got {len(node.inputs)}"
             )
-        required = node.inputs[: schema.required_inputs]
+        named = zip(node.inputs[: schema.required_inputs], schema.input_kinds)
+        required = tuple(name for name, kinds in named if type(None) not in kinds)
         if schema.most_inputs is None and type(None) not in schema.input_kinds[-1]:
             required += node.inputs[schema.named_inputs :]
         if len(node.inputs) < schema.required_inputs or not all(required):

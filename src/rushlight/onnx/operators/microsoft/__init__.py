@@ -1,0 +1,10 @@
+"""The operators that ONNX Runtime's optimisers write. They have no specification but its behaviour."""
+
+from rushlight.onnx.operators.microsoft import (  # noqa: F401
+    activations,
+    attention,
+    grouped_attention,
+    normalisation,
+    products,
+    rotation,
+)

@@ -1,0 +1,118 @@
+"""A decoder's attention: heads that share keys, and a cache in which each row has its own length."""
+
+from __future__ import annotations
+
+import math
+
+from rushlight.core import dtypes, sizes
+from rushlight.core.errors import ModelError, ShapeError
+from rushlight.core.sizes import Size
+from rushlight.eager import functions
+from rushlight.eager.functions.attention import scaled_dot_product_attention
+from rushlight.eager.functions.factories import positions
+from rushlight.eager.promotion import widen
+from rushlight.eager.tensor import Tensor
+from rushlight.onnx.operators.arguments import single
+from rushlight.onnx.operators.microsoft.common import join_heads, microsoft, refuse, split_heads
+from rushlight.onnx.operators.microsoft.rotation import rotate
+from rushlight.onnx.registry import Sizes, Statistic
+
+
+def _appended(past: Tensor | None, new: Tensor, starts: Tensor, total: Size) -> Tensor:
+    """The cache with each row's new entries from its start on, and zeros after them."""
+    batch, heads, length, features = new.shape
+    past = new[:, :, :0] if past is None else past
+    held = past.shape[2]
+    blank = functions.zeros((batch, heads, 1, features), dtype=new.dtype, device=new.device)
+    entries = functions.cat((past, new, blank), 2)
+    capacity = sizes.maximum(held, total)
+    places = positions(capacity, new.device, trailing=1)
+    sources = functions.where(places < starts, places, held + functions.clamp(places - starts, max=length))
+    # A row that claims more than the cache has would lose entries unseen. Let the gather refuse it.
+    fits = (starts <= held) & (starts + length <= capacity)
+    sources = functions.where(fits, sources, starts + entries.shape[2])
+    return functions.gather(entries, 2, sources.expand((batch, heads, capacity, features)))
+
+
+def _attend_adjusted(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float, softcap: float, sink: Tensor | None
+) -> Tensor:
+    """Attention whose scores are capped, or compete with a `sink`: the score of a key that has no value."""
+    group = int(query.shape[1] // key.shape[1])
+    key, value = (functions.repeat_interleave(widen(x), group, 1) for x in (key, value))
+    scores = functions.matmul(widen(query), key.transpose(2, 3)) * scale
+    scores = (softcap * functions.tanh(scores / softcap) if softcap else scores) + bias
+    if sink is None:
+        return functions.matmul(functions.softmax(scores, -1), value).to(query.dtype)
+    sinks = sink.to(scores.dtype).reshape((-1, 1, 1)).expand((*scores.shape[:3], 1))
+    weights = functions.softmax(functions.cat((scores, sinks), -1), -1)[..., :-1]
+    return functions.matmul(weights, value).to(query.dtype)
+
+
+@microsoft("GroupQueryAttention")
+def group_query_attention(
+    query: Tensor,
+    key: Tensor | None,
+    value: Tensor | None,
+    past_key: Tensor | None,
+    past_value: Tensor | None,
+    seqlens_k: Tensor,
+    total_sequence_length: Sizes,
+    cos_cache: Statistic | None = None,
+    sin_cache: Statistic | None = None,
+    position_ids: Tensor | None = None,
+    attention_bias: Tensor | None = None,
+    head_sink: Tensor | None = None,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
+    *,
+    causal: int = 1,
+    do_rotary: int = 0,
+    kv_num_heads: int,
+    local_window_size: int = -1,
+    num_heads: int,
+    rotary_interleaved: int = 0,
+    scale: float = 0.0,
+    smooth_softmax: int = 0,
+    softcap: float = 0.0,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """`seqlens_k` is the place of each row's last token. A first prompt may be padded on the right."""
+    refuse("GroupQueryAttention", k_scale=k_scale, v_scale=v_scale)
+    if (key is None) != (value is None) or (past_key is None) != (past_value is None):
+        raise ModelError("keys and values must be given together")
+    if kv_num_heads < 1 or num_heads % kv_num_heads:
+        raise ShapeError(f"{num_heads} heads do not divide into {kv_num_heads} groups")
+    if key is None or value is None:
+        counts = [num_heads, kv_num_heads, kv_num_heads]
+        query, key, value = functions.split(split_heads(query, sum(counts)), counts, 1)
+    else:
+        query = split_heads(query, num_heads)
+        key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
+    batch, _, length, features = query.shape
+    device = query.device
+    ends = seqlens_k.to(dtypes.int64).reshape((batch, 1, 1, 1)) + 1
+    starts = functions.clamp(ends - length, min=0)
+    places = starts + positions(length, device, trailing=1)
+
+    if do_rotary:
+        if cos_cache is None or sin_cache is None:
+            raise ModelError("do_rotary needs cos_cache and sin_cache")
+        angles = places.reshape((batch, length)) if position_ids is None else position_ids
+        query, key = (rotate(x, angles, cos_cache, sin_cache, bool(rotary_interleaved)) for x in (query, key))
+    total = single("total_sequence_length", total_sequence_length)
+    key, value = _appended(past_key, key, starts, total), _appended(past_value, value, starts, total)
+
+    columns = positions(total, device)
+    is_seen = columns <= places if causal else columns < ends
+    if local_window_size >= 0:
+        is_seen = is_seen & (columns > places - local_window_size)
+    bias = functions.where(is_seen, 0.0 if attention_bias is None else attention_bias, -math.inf)
+    used = functions.narrow(key, 2, 0, total), functions.narrow(value, 2, 0, total)
+    scale = scale or 1 / math.sqrt(int(features))
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = functions.zeros((1,), device=device)
+    if softcap or head_sink is not None:
+        result = _attend_adjusted(query, *used, bias, scale, softcap, head_sink)
+    else:
+        result = scaled_dot_product_attention(query, *used, bias, scale=scale, enable_gqa=True)
+    return join_heads(result), key, value

@@ -1,0 +1,187 @@
+"""Products joined with transposes, activations or quantisation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rushlight.core import dtypes
+from rushlight.core.errors import ModelError, ShapeError
+from rushlight.eager import functions
+from rushlight.eager.functions.factories import positions
+from rushlight.eager.promotion import widen
+from rushlight.eager.tensor import Tensor
+from rushlight.onnx.operators import activations
+from rushlight.onnx.operators.arguments import choose
+from rushlight.onnx.operators.convolutions import conv
+from rushlight.onnx.operators.microsoft.common import microsoft, refuse, with_bias
+from rushlight.onnx.operators.products import gemm
+from rushlight.onnx.operators.quantisation import dynamic_quantize_linear
+from rushlight.onnx.operators.quantised_products import matmul_integer
+from rushlight.onnx.registry import Setting, Statistic
+
+_Integers = tuple[int, ...]
+
+# Each activation's count of parameters, and its function of the input and those.
+_ACTIVATIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
+    "": (0, lambda x: x),
+    "Relu": (0, functions.relu),
+    "Sigmoid": (0, functions.sigmoid),
+    "Softplus": (0, functions.softplus),
+    "Softsign": (0, activations.softsign),
+    "Tanh": (0, functions.tanh),
+    "Elu": (1, lambda x, alpha: activations.elu(x, alpha=alpha)),
+    "LeakyRelu": (1, functions.leaky_relu),
+    "ThresholdedRelu": (1, lambda x, alpha: activations.thresholded_relu(x, alpha=alpha)),
+    "Clip": (2, functions.clamp),
+    "HardSigmoid": (2, lambda x, alpha, beta: activations.hard_sigmoid(x, alpha=alpha, beta=beta)),
+    "Selu": (2, lambda x, alpha, gamma: activations.selu(x, alpha=alpha, gamma=gamma)),
+}
+
+
+def _activate(x: Tensor, name: str, parameters: tuple[float, ...]) -> Tensor:
+    count, function = choose("activation", name, _ACTIVATIONS)
+    if len(parameters) != count:
+        raise ModelError(f"the activation {name!r} takes {count} parameter(s), got {parameters}")
+    return function(x, *parameters)
+
+
+@microsoft("FusedConv")
+def fused_conv(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: tuple[float, ...] = (),
+    auto_pad: str = "NOTSET",
+    dilations: _Integers = (),
+    group: int = 1,
+    kernel_shape: _Integers = (),
+    pads: _Integers = (),
+    strides: _Integers = (),
+) -> Tensor:
+    result = conv(
+        x,
+        weight,
+        bias,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return _activate(result if residual is None else result + residual, activation, activation_params)
+
+
+@microsoft("FusedGemm")
+def fused_gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    given = tuple(each for each in (activation_alpha, activation_beta, activation_gamma) if each is not None)
+    return _activate(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB), activation, given)
+
+
+def _arranged(x: Tensor, rows_come_first: int, is_transposed: int) -> Tensor:
+    x = functions.movedim(x, 0, -2) if rows_come_first else x
+    return x.transpose(-1, -2) if is_transposed and x.ndim > 1 else x
+
+
+@microsoft("FusedMatMul")
+def fused_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Tensor:
+    return functions.matmul(_arranged(a, transBatchA, transA), _arranged(b, transBatchB, transB)) * alpha
+
+
+@microsoft("MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Setting,
+    b_scale: Setting,
+    a_zero_point: Setting | None = None,
+    b_zero_point: Setting | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    sums = matmul_integer(a, b, a_zero_point, b_zero_point).to(dtypes.float32)
+    return with_bias(sums * (widen(a_scale) * b_scale), bias).to(a_scale.dtype)
+
+
+@microsoft("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Setting, b_zero_point: Setting | None = None, bias: Tensor | None = None
+) -> Tensor:
+    codes, scale, zero_point = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(codes, b, scale, b_scale, zero_point, b_zero_point, bias)
+
+
+def _unpacked(packed: Tensor, rows: int, columns: int, bits: int) -> Tensor:
+    """Numbers of `bits` bits, the lowest first in each byte. Each row starts on a byte."""
+    per_byte = 8 // bits
+    row_bytes = -(-columns // per_byte)
+    if packed.dtype is not dtypes.uint8 or packed.numel() != rows * row_bytes:
+        raise ShapeError(
+            f"{rows} rows of {columns} {bits}-bit numbers take {rows * row_bytes} of uint8, "
+            f"got shape {packed.shape} of {packed.dtype.name}"
+        )
+    shifts = (positions(per_byte, packed.device) * bits).to(dtypes.uint8)
+    numbers = (packed.reshape((rows, row_bytes, 1)) >> shifts) & (2**bits - 1)
+    return numbers.reshape((rows, row_bytes * per_byte))[:, :columns]
+
+
+@microsoft("MatMulNBits")
+def matmul_n_bits(
+    a: Tensor,
+    b: Tensor,
+    scales: Statistic,
+    zero_points: Statistic | None = None,
+    g_idx: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    accuracy_level: int = 0,
+    bits: int = 4,
+    block_size: int,
+    weight_prepacked: int = 0,
+) -> Tensor:
+    """`a` times a matrix whose K by N weights are quantised in blocks along K.
+
+    `accuracy_level` is the least precision that will do for `a`, and float32 satisfies every level.
+    """
+    refuse("MatMulNBits", weight_prepacked=weight_prepacked)
+    if bits not in (2, 4, 8) or block_size < 1:
+        raise ModelError(f"bits must be 2, 4 or 8 and block_size positive, got {bits} and {block_size}")
+    blocks = -(-K // block_size)
+
+    def for_each_weight(of_blocks: Tensor) -> Tensor:
+        of_blocks = of_blocks.reshape((N, blocks))
+        if g_idx is not None:
+            return functions.index_select(of_blocks, 1, g_idx[:K])
+        return functions.repeat_interleave(of_blocks, block_size, 1)[:, :K]
+
+    levels = _unpacked(b, N, blocks * block_size, bits)[:, :K].to(dtypes.float32)
+    if zero_points is not None and zero_points.dtype.is_integer:
+        zero_points = _unpacked(zero_points, N, blocks, bits)
+    levels = levels - (2 ** (bits - 1) if zero_points is None else for_each_weight(zero_points))
+    return with_bias(functions.linear(widen(a), levels * for_each_weight(scales)), bias).to(a.dtype)
