@@ -1,9 +1,15 @@
 """The real models that benchmarks and peer tests use. Each is fetched or exported once, outside the checkout.
 
 `python -m benchmarks.models` gets them all and prints where they are.
+
+PyTorch has two exporters, which spell the same network differently: `exporter` is "dynamo" (its default)
+or "torchscript". `layers` keeps only the first few blocks of a transformer, which makes a quick test of it.
 """
 
+import functools
 import tempfile
+import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import huggingface_hub
@@ -11,6 +17,7 @@ import platformdirs
 
 MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 RESNET_REPOSITORY = "microsoft/resnet-50"
+EXPORTERS = ("torchscript", "dynamo")
 
 
 def minilm() -> Path:
@@ -18,35 +25,211 @@ def minilm() -> Path:
     return Path(huggingface_hub.hf_hub_download(MINILM_REPOSITORY, "onnx/model.onnx"))
 
 
+def minilm_quantized() -> Path:
+    """MiniLM with 8-bit weights, and activations that are quantised as it runs."""
+    return Path(huggingface_hub.hf_hub_download(MINILM_REPOSITORY, "onnx/model_quantized.onnx"))
+
+
+def minilm_optimized() -> Path:
+    """MiniLM after ONNX Runtime's transformer optimiser, which rewrites it in com.microsoft operators."""
+
+    def write(path: Path) -> None:
+        from onnxruntime.transformers import optimizer
+
+        optimized = optimizer.optimize_model(str(minilm()), "bert", num_heads=12, hidden_size=384)
+        optimized.save_model_to_file(str(path))
+
+    return _cached("minilm-optimized", write)
+
+
+def piper() -> Path:
+    """A VITS voice: phonemes to a waveform, whose length depends on the data."""
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return Path(huggingface_hub.hf_hub_download("rhasspy/piper-voices", voice))
+
+
+def kokoro() -> Path:
+    """Kokoro-82M: text to speech with LSTMs, a short-time Fourier transform and random noise."""
+    return Path(huggingface_hub.hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+
+
 def resnet50() -> Path:
     """ResNet-50 for 224x224 images, as `torch.onnx.export` writes it by default. Sizes: `batch`."""
-    path = platformdirs.user_cache_path("rushlight-models", ensure_exists=True) / "resnet50.onnx"
+
+    def write(path: Path) -> None:
+        import transformers
+
+        model = transformers.ResNetForImageClassification.from_pretrained(RESNET_REPOSITORY)
+        _export_classifier(model, path, "dynamo")
+
+    return _cached("resnet50", write)
+
+
+def vit(exporter: str, layers: int = 12) -> Path:
+    """ViT-base for 224x224 images. Sizes: `batch`."""
+
+    def write(path: Path) -> None:
+        import transformers
+
+        model = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
+        _export_classifier(_shortened(model, layers), path, exporter)
+
+    return _cached(f"vit-{layers}-{exporter}", write)
+
+
+def mobilenet(exporter: str) -> Path:
+    """MobileNetV2 with random weights. Sizes: `batch`."""
+
+    def write(path: Path) -> None:
+        import torch
+        import transformers
+
+        torch.manual_seed(0)
+        config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+        model = transformers.MobileNetV2ForImageClassification(config)
+        # With the initial statistics the signal fades to nothing, and any answer would agree.
+        torch.optim.swa_utils.update_bn([torch.randn(4, 3, 224, 224)], model)
+        _export_classifier(model, path, exporter)
+
+    return _cached(f"mobilenet-{exporter}", write)
+
+
+def whisper_encoder(exporter: str, layers: int = 4) -> Path:
+    """Whisper-tiny's encoder, for 30 seconds of sound. Sizes: `batch`."""
+
+    def write(path: Path) -> None:
+        import torch
+        import transformers
+
+        encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+        inputs = {"input_features": (torch.zeros(2, 80, 3000), {0: "batch"})}
+        _export(_shortened(encoder, layers), _first_output, inputs, ["last_hidden_state"], path, exporter)
+
+    return _cached(f"whisper-encoder-{layers}-{exporter}", write)
+
+
+def distilgpt2(exporter: str, layers: int = 6) -> Path:
+    """A six-layer GPT-2 that reads its whole text each time. Sizes: `batch`, `length`."""
+
+    def forward(model, input_ids, attention_mask):
+        return model(input_ids, attention_mask=attention_mask, use_cache=False).logits
+
+    def write(path: Path) -> None:
+        import torch
+
+        inputs = {
+            name: (torch.ones(2, 5, dtype=torch.int64), {0: "batch", 1: "length"})
+            for name in ("input_ids", "attention_mask")
+        }
+        _export(_load_distilgpt2(layers), forward, inputs, ["logits"], path, exporter)
+
+    return _cached(f"distilgpt2-{layers}-{exporter}", write)
+
+
+def distilgpt2_with_cache(exporter: str, layers: int = 6) -> Path:
+    """The same, taking `past.N.key` and `past.N.value` and giving `present.N.key` and `present.N.value`.
+
+    Sizes: `batch`, `length`, `past` (which may be 0), and the mask's `total`.
+    """
+
+    def forward(model, input_ids, attention_mask, *past):
+        import transformers
+
+        cache = transformers.DynamicCache()
+        for layer in range(layers):
+            cache.update(past[2 * layer], past[2 * layer + 1], layer)
+        logits = model(input_ids, attention_mask=attention_mask, past_key_values=cache).logits
+        return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
+
+    def write(path: Path) -> None:
+        import torch
+
+        parts = [f"{layer}.{part}" for layer in range(layers) for part in ("key", "value")]
+        inputs = {
+            "input_ids": (torch.ones(2, 5, dtype=torch.int64), {0: "batch", 1: "length"}),
+            "attention_mask": (torch.ones(2, 8, dtype=torch.int64), {0: "batch", 1: "total"}),
+            **{f"past.{part}": (torch.zeros(2, 12, 3, 64), {0: "batch", 2: "past"}) for part in parts},
+        }
+        outputs = ["logits", *(f"present.{part}" for part in parts)]
+        _export(_load_distilgpt2(layers), forward, inputs, outputs, path, exporter)
+
+    return _cached(f"distilgpt2-cache-{layers}-{exporter}", write)
+
+
+def _cached(name: str, write: Callable[[Path], None]) -> Path:
+    path = platformdirs.user_cache_path("rushlight-models", ensure_exists=True) / f"{name}.onnx"
     if not path.exists():
         # An interrupted export must not be mistaken for a model by the next run.
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             draft = Path(folder, path.name)
-            _export_resnet50(draft)
+            write(draft)
             draft.replace(path)
     return path
 
 
-def _export_resnet50(path: Path) -> None:
-    import torch
+def _load_distilgpt2(layers: int):
     import transformers
 
-    model = transformers.ResNetForImageClassification.from_pretrained(RESNET_REPOSITORY).eval()
-    torch.onnx.export(
-        model,
-        (torch.zeros(2, 3, 224, 224),),  # PyTorch would fix a batch of 1.
-        path,
-        input_names=["pixel_values"],
-        output_names=["logits"],
-        dynamic_shapes=({0: "batch"},),
-        external_data=False,
-        verbose=False,
-    )
+    return _shortened(transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2"), layers)
+
+
+def _shortened(model, layers: int):
+    import torch
+
+    blocks = next(module for module in model.modules() if isinstance(module, torch.nn.ModuleList))
+    del blocks[layers:]
+    return model
+
+
+def _first_output(model, tensor):
+    return model(tensor)[0]
+
+
+def _export_classifier(model, path: Path, exporter: str) -> None:
+    import torch
+
+    inputs = {"pixel_values": (torch.zeros(2, 3, 224, 224), {0: "batch"})}  # PyTorch would fix a batch of 1.
+    _export(model, _first_output, inputs, ["logits"], path, exporter)
+
+
+def _export(model, forward, inputs: dict, outputs: list[str], path: Path, exporter: str) -> None:
+    """Export `forward(model, *tensors)`. `inputs` gives each name an example and its named axes."""
+    import torch
+
+    class Exported(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *tensors):
+            return forward(self.model, *tensors)
+
+    examples, axes = zip(*inputs.values())
+    options = {
+        "dynamo": {"dynamic_shapes": (axes,), "external_data": False},
+        "torchscript": {"dynamic_axes": dict(zip(inputs, axes)), "dynamo": False, "opset_version": 17},
+    }[exporter]
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            Exported().eval(),
+            examples,
+            path,
+            input_names=list(inputs),
+            output_names=outputs,
+            verbose=False,
+            **options,
+        )
+
+
+def every_model() -> Iterator[tuple[str, Callable[[], Path]]]:
+    """Each model's name, and the function that gets it."""
+    for fetch in (minilm, minilm_quantized, minilm_optimized, piper, kokoro, resnet50):
+        yield fetch.__name__, fetch
+    for exporter in EXPORTERS:
+        for export in (distilgpt2_with_cache, distilgpt2, mobilenet, whisper_encoder, vit):
+            yield f"{export.__name__}_{exporter}", functools.partial(export, exporter)
 
 
 if __name__ == "__main__":
-    for fetch in (minilm, resnet50):
-        print(f"{fetch.__name__}: {fetch()}")
+    for name, get in every_model():
+        print(f"{name}: {get()}")
