@@ -66,7 +66,7 @@ def _linear(x: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
         or len(intercepts) not in (0, len(coefficients) // features)
     ):
         raise ShapeError(
-            f"{len(coefficients)} coefficients and {len(intercepts)} intercepts do not fit {features} features"
+            f"{len(coefficients)} weights and {len(intercepts)} intercepts do not fit {features} features"
         )
     scores = rows @ literal(np.array(coefficients, np.float32).reshape(-1, features), x.device).t()
     return scores + literal(np.array(intercepts, np.float32), x.device) if intercepts else scores

@@ -149,7 +149,7 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
 
 @operator("Unique", since=11)
 def unique(x: Tensor, *, axis: int | None = None, sorted: int = 1) -> tuple[Tensor, ...]:
-    """The distinct slices, where each first occurs, which one each slice is, and how many there are of each."""
+    """The distinct slices, where each first occurs, which one each slice is, and the count of each."""
     x, axis = (x.flatten(), 0) if axis is None else (x, normalise_axis(axis, x.ndim))
 
     def group(rows: Array) -> list[Array]:

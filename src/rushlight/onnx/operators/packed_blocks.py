@@ -41,7 +41,7 @@ def _grouped(x: Tensor, size: int) -> Tensor:
 
 
 def _fields(words: Tensor, bits: int, *, lanes: int = 1, count: int = 0) -> Tensor:
-    """The fields of each word, by default a byte. In each run of `lanes` words, the lowest of all come first."""
+    """The fields of each word, by default a byte. Each run of `lanes` words gives its lowest ones first."""
     shifts = functions.arange(count or 8 // bits, device=words.device).unsqueeze(1) * bits
     return ((_grouped(words, lanes).unsqueeze(2) >> shifts) & (2**bits - 1)).flatten(1)
 

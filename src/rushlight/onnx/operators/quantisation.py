@@ -38,7 +38,7 @@ def encode(
 
 
 def along(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
-    """A scale or a zero point, shaped to broadcast with `x`: one in all, for each slice, or for each block."""
+    """A scale or a zero point, shaped to broadcast with `x`: one in all, per slice, or per block."""
     if parameter.numel() == 1 and (parameter.ndim <= 1 or not block_size):
         return parameter.reshape(())
     axis = normalise_axis(axis, x.ndim)

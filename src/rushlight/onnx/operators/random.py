@@ -7,6 +7,7 @@ from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape
 from rushlight.eager import functions
+from rushlight.eager.functions import random
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import scalar, single
@@ -14,18 +15,16 @@ from rushlight.onnx.registry import Context, Setting, Sizes, operator
 
 
 def _unit(shape: Shape, dtype: DType, context: Context) -> Tensor:
-    return functions.rand(shape, generator=context.generator, dtype=dtype, device=context.device)
+    return random.rand(shape, generator=context.generator, dtype=dtype, device=context.device)
 
 
 def _uniform(shape: Shape, dtype: DType, low: float, high: float, context: Context) -> Tensor:
     blank = functions.empty(shape, dtype=dtype, device=context.device)
-    return blank.uniform_(low, high, generator=context.generator)
+    return random.uniform_(blank, low, high, generator=context.generator)
 
 
 def _normal(shape: Shape, dtype: DType, mean: float, scale: float, context: Context) -> Tensor:
-    return functions.normal(
-        mean, scale, shape, generator=context.generator, dtype=dtype, device=context.device
-    )
+    return random.normal(mean, scale, shape, generator=context.generator, dtype=dtype, device=context.device)
 
 
 def _dtype_or_like(number: int | None, x: Tensor) -> DType:
@@ -86,7 +85,7 @@ def random_normal_like(
 
 @operator("Bernoulli", since=15)
 def bernoulli(p: Tensor, *, dtype: int | None = None, seed: float | None = None, context: Context) -> Tensor:
-    return functions.bernoulli(p, generator=context.generator).to(_dtype_or_like(dtype, p))
+    return random.bernoulli(p, generator=context.generator).to(_dtype_or_like(dtype, p))
 
 
 @operator("Multinomial", since=7)
