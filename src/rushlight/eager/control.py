@@ -143,8 +143,12 @@ def _body_graph(carried: list[Node], nodes: list[Node], results: list[Node]) -> 
         if any(operand in inside for operand in node.operands):
             inside[node] = node.with_operands(map(within, node.operands))
     outputs = [within(node) for node in results]
-    inputs = [*(inside[node] for node in carried), *captured.values()]
-    return Graph(inputs, [], [], []).with_outputs(outputs), list(captured)
+    states = [inside[node] for node in carried]
+    graph = Graph([*states, *captured.values()], [], [], []).with_outputs(outputs)
+    # Tracing an inner loop leaves the nodes of its body behind. What only they read must not be captured.
+    read = {*outputs, *(operand for node in graph.nodes for operand in node.operands)}
+    used = {node: placeholder for node, placeholder in captured.items() if placeholder in read}
+    return Graph([*states, *used.values()], [], graph.nodes, outputs), list(used)
 
 
 def cond(
