@@ -104,6 +104,18 @@ def test_external_data_also_through_a_cache_of_links(tmp_path):
     np.testing.assert_array_equal(rl.onnx.load(snapshot / "model.onnx")(X).detach().numpy(), X @ WEIGHT)
 
 
+def test_external_data_beyond_four_gigabytes_of_its_file(tmp_path):
+    path, offset = save_with_external_data(tmp_path / "model"), 2**32 + 4096
+    model = onnx.load(path, load_external_data=False)
+    (entry,) = (entry for entry in model.graph.initializer[0].external_data if entry.key == "offset")
+    entry.value = str(offset)
+    path.write_bytes(model.SerializeToString())
+    with (path.parent / "data").open("wb") as file:
+        file.seek(offset)  # The gap takes no room on the disk.
+        file.write(WEIGHT.tobytes())
+    np.testing.assert_array_equal(rl.onnx.InferenceSession(path).run(None, {"x": X})[0], X @ WEIGHT)
+
+
 @pytest.mark.parametrize(
     ("fault", "message"),
     [("missing", "is missing"), ("short", "is truncated"), ("outside", "outside"), ("bytes", "by its path")],

@@ -163,9 +163,9 @@ def _kinds(annotation: Any) -> tuple[type, ...]:
     origin = typing.get_origin(annotation)
     if origin in (typing.Union, types.UnionType):
         return tuple(kind for part in typing.get_args(annotation) for kind in _kinds(part))
-    if annotation in (Any, inspect.Parameter.empty):
-        return (object,)
-    return (Tensor if origin is Annotated else origin or annotation,)
+    if origin is Annotated or annotation is inspect.Parameter.empty:
+        return (Tensor,)
+    return (object if annotation is Any else origin or annotation,)
 
 
 def _has_type(value: object, annotation: Any) -> bool:

@@ -17,7 +17,7 @@ from rushlight.eager.promotion import widen
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import choose
-from rushlight.onnx.registry import Context, Statistic, operator
+from rushlight.onnx.registry import Context, Statistic, Subgraph, operator
 
 
 def _split_heads(x: Tensor, heads: int | None) -> Tensor:
@@ -114,6 +114,36 @@ def attention(
     if context.output_count < 4:
         return outputs
     return *outputs, (products, capped, scores, weights)[qk_matmul_output_mode].to(q.dtype)
+
+
+@operator("FlexAttention", since=1, domain="ai.onnx.preview")
+def flex_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    prob_mod: Subgraph | None = None,
+    scale: float | None = None,
+    score_mod: Subgraph | None = None,
+    softmax_precision: int | None = None,
+) -> Tensor:
+    """The two subgraphs rewrite the scores before the softmax, and the weights after it."""
+    if any(x.ndim != 4 for x in (q, k, v)):
+        raise ShapeError(f"FlexAttention needs inputs of rank 4, got {q.shape}, {k.shape} and {v.shape}")
+
+    def modified(x: Tensor, graph: Subgraph | None) -> Tensor:
+        results = graph.run([x]) if graph else [x]
+        if [(result.shape, result.dtype) for result in results] != [(x.shape, x.dtype)]:
+            raise ModelError(f"a modifier must give one {x.dtype.name} tensor of shape {x.shape}")
+        return results[0]
+
+    usual = dtypes.float64 if q.dtype is dtypes.float64 else dtypes.float32
+    heads, features = q.shape[1], int(q.shape[3])
+    factor = 1 / math.sqrt(features or 1) if scale is None else scale
+    scores = functions.matmul(q.to(usual), _shared(k.to(usual), heads).transpose(2, 3)) * factor
+    scores = modified(scores.to(dtype_of(softmax_precision) if softmax_precision else usual), score_mod)
+    weights = modified(functions.softmax(scores, -1), prob_mod)
+    return functions.matmul(weights.to(usual), _shared(v.to(usual), heads)).to(q.dtype)
 
 
 @operator("RotaryEmbedding", since=23)
