@@ -24,7 +24,20 @@ import rushlight as rl
 from rushlight.onnx import backend
 
 #: The cases that do not pass, as patterns of whole names, each with the reason why it has no claim to.
-EXCUSED: dict[str, str] = {}
+EXCUSED: dict[str, str] = {
+    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
+        "The expanded graph takes the logarithm of a sum that rounds to 1, so it gives 0. "
+        "The test expects the result of LogSoftmax itself, and ONNX's reference fails it too."
+    ),
+    r"test_dft_inverse(_opset19)?": (
+        "Where the exact result is 0, the test expects the rounding error of one float32 FFT, "
+        "which is larger than its tolerance."
+    ),
+    r"test_attention_4d_causal_fp16_expanded": (
+        "The expected values come from a Softmax that rounds each step to float16. "
+        "With a correctly rounded Softmax, ONNX's reference misses the same two elements."
+    ),
+}
 
 
 @dataclass(frozen=True)

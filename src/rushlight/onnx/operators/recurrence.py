@@ -22,15 +22,30 @@ _Cell = Callable[[Tensor, list[Tensor]], list[Tensor]]
 
 #: Whether each direction runs backwards.
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
+
+
+def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
+    return alpha * x + beta
+
+
+def _thresholded_relu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    """Unlike the operator of this name, it lets `alpha` itself through."""
+    return functions.where(x >= alpha, x, 0.0)
+
+
+def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return alpha * functions.tanh(beta * x)
+
+
 #: Those that take `alpha` or `beta` say so in their signatures.
 _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "relu": lambda x: functions.relu(x),
     "tanh": lambda x: functions.tanh(x),
     "sigmoid": lambda x: functions.sigmoid(x),
-    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "affine": _affine,
     "leakyrelu": units.leaky_relu,
-    "thresholdedrelu": lambda x, alpha=1.0: functions.where(x >= alpha, x, 0.0),
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * functions.tanh(beta * x),
+    "thresholdedrelu": _thresholded_relu,
+    "scaledtanh": _scaled_tanh,
     "hardsigmoid": units.hard_sigmoid,
     "elu": units.elu,
     "softsign": units.softsign,

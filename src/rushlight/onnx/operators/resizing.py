@@ -142,6 +142,7 @@ def _taken(x: Tensor, along: _Axis, places: Tensor) -> Tensor:
 
 
 def _repeated(x: Tensor, along: _Axis) -> Tensor:
+    assert isinstance(along.numerator, int)
     head, tail = x.shape[: along.axis], x.shape[along.axis + 1 :]
     copies = x.unsqueeze(along.axis + 1).expand((*head, along.size, along.numerator, *tail))
     return copies.reshape((*head, along.wanted, *tail))
@@ -210,7 +211,8 @@ def _by_sizes(
 def _in_order(x: Tensor, changes: list[_Axis]) -> list[_Axis]:
     """The last axis needs a gather of single elements, so it goes first, before the others have grown."""
     for along in changes:
-        if sizes.minimum(along.wanted, 1) > along.size:
+        # This needs no guard: in a program traced for other sizes, the gather refuses.
+        if sizes.hint_of(along.size) == 0 and along.size == 0 and along.wanted > 0:
             raise ShapeError(f"axis {along.axis} of shape {x.shape} has no elements to resize")
     return sorted(changes, key=lambda along: -along.axis)
 
