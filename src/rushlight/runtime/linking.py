@@ -15,7 +15,8 @@ _library_numbers = itertools.count()
 def _linker() -> llvm.LLJIT:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # JITLink keeps an object in one piece. The older linker may put code out of reach of its constants.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 class Library:

@@ -23,6 +23,7 @@ from rushlight.runtime.memory import aligned_bytes
 MOST_THREADS = 1024
 
 _chosen: int | None = None
+_default: int | None = None
 _pools: dict[int, Pool] = {}
 _creating = threading.Lock()
 
@@ -35,16 +36,21 @@ def set_num_threads(count: int) -> None:
 
 def get_num_threads() -> int:
     """How many threads run compiled code: as set, or `RUSHLIGHT_NUM_THREADS`, or one for each usable core."""
-    global _chosen
-    if _chosen is None:
-        text = os.environ.get("RUSHLIGHT_NUM_THREADS", "").strip()
-        if text:
-            _chosen = checked_count(int(text) if text.isdecimal() else text, "RUSHLIGHT_NUM_THREADS")
-        else:
-            _chosen = (
-                len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-            )
-    return _chosen
+    global _chosen, _default
+    if _chosen is None and (text := os.environ.get("RUSHLIGHT_NUM_THREADS", "").strip()):
+        _chosen = checked_count(int(text) if text.isdecimal() else text, "RUSHLIGHT_NUM_THREADS")
+    _default = _default or len(usable_cores())
+    return _chosen or _default
+
+
+def set_default_count(count: int) -> None:
+    """Set the number of threads that holds unless the user chooses one."""
+    global _default
+    _default = count
+
+
+def usable_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def checked_count(count: object, what: str) -> int:
