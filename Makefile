@@ -2,9 +2,10 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+FUZZ_SEEDS ?= 500
 BIN := $(VENV)/bin
 
-.PHONY: help demo test test-peers lint docs bench
+.PHONY: help demo test test-peers fuzz lint docs bench
 # Two installs into one environment would collide, and two benchmarks would share the cores.
 .NOTPARALLEL:
 
@@ -12,6 +13,7 @@ help:
 	@echo "make demo        search sentences by meaning with a compiled MiniLM (downloads 90 MB)"
 	@echo "make test        the tests that need no PyTorch and no model"
 	@echo "make test-peers  the tests on real models and beside PyTorch"
+	@echo "make fuzz        compiled code against the reference on FUZZ_SEEDS random programs and ONNX graphs"
 	@echo "make lint        style, types and layers"
 	@echo "make docs        rewrite the API reference from the docstrings"
 	@echo "make bench       speed and start-up beside ONNX Runtime"
@@ -24,6 +26,9 @@ test: $(VENV)/installed-test
 
 test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(VENV)/installed-peers
 	$(BIN)/python -m pytest tests/peers
+
+fuzz: $(VENV)/installed-test
+	FUZZ_SEEDS=$(FUZZ_SEEDS) $(BIN)/python -m pytest tests/compiler/test_random_programs.py tests/onnx/test_random_graphs.py
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check
