@@ -136,3 +136,15 @@ def test_outputs_share_no_memory_with_inputs_weights_or_each_other():
     x, weight = np.float32([1, 2]), rl.tensor([3.0, 4.0])
     arrays = [*run(lambda x: (x, x.view(2, 1), weight, x + 1, x + 1), x), x, weight.numpy()]
     assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
+
+
+def test_many_slices_of_a_symbolic_axis_do_not_blow_up_its_size():
+    def shift(x, cat=rl.cat):
+        for _ in range(40):
+            x = cat([x[1:], x[:2]])
+        return x
+
+    fast = rl.compile(shift, [{0: "n"}])
+    for count in (5, 9, 1):
+        assert fast(rl.arange(count)).tolist() == shift(np.arange(count), np.concatenate).tolist()
+    assert fast.stats.compilations <= 2

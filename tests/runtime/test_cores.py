@@ -1,14 +1,12 @@
-import os
-
 import pytest
 
-from rushlight.runtime.cores import usable_cores
+from rushlight.runtime.cores import paid_cores
 
 
 @pytest.mark.parametrize(
     ("membership", "files", "expected"),
     [
-        ("0::/", {"cpu.max": "max 100000"}, 64),
+        ("0::/", {"cpu.max": "max 100000"}, None),
         ("0::/", {"cpu.max": "250000 100000"}, 3),
         ("0::/a/b", {"a/cpu.max": "200000 100000", "a/b/cpu.max": "800000 100000"}, 2),
         (
@@ -16,15 +14,14 @@ from rushlight.runtime.cores import usable_cores
             {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
             1,
         ),
-        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
     ],
 )
-def test_a_quota_limits_the_cores(membership, files, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+def test_a_quota_limits_the_cores(membership, files, expected, tmp_path):
     for name, text in {
         "proc/self/cgroup": membership,
         **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
     }.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert usable_cores(tmp_path) == expected
+    assert paid_cores(tmp_path) == expected

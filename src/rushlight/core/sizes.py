@@ -20,6 +20,9 @@ from rushlight.core.guards import SizeEnvironment
 Size: TypeAlias = "int | SymbolicSize"
 Shape: TypeAlias = "tuple[Size, ...]"
 
+# Each slice of a slice can double the length of a size's expression. Past this, a guard decides.
+_MOST_UNDECIDED_CHOICES = 12
+
 
 def _operator(
     function: Callable[[Any, Any], Any],
@@ -138,17 +141,27 @@ def _combine(function: Callable[[Index, Index], Index], left: Size, right: Size)
     result = function(expression_of(left), expression_of(right))
     for side in (left, right):
         if isinstance(side, SymbolicSize):
+            if _undecided_choices(result) > _MOST_UNDECIDED_CHOICES:
+                return left if (left <= right) == (function is expressions.minimum) else right
             return wrap(result, side.environment)
     return result
 
 
+def _undecided_choices(size: Index) -> int:
+    return sum(
+        (atom.kind != "floor_divide") + _undecided_choices(atom.left) + _undecided_choices(atom.right)
+        for atom in expressions.atoms_of(size)
+        if isinstance(atom, expressions.Operation)
+    )
+
+
 def minimum(left: Size, right: Size) -> Size:
-    """`min` without a guard."""
+    """`min`, with no guard unless the sizes are already deep in minima and maxima."""
     return _combine(expressions.minimum, left, right)
 
 
 def maximum(left: Size, right: Size) -> Size:
-    """`max` without a guard."""
+    """`max`, with a guard as seldom as `minimum`."""
     return _combine(expressions.maximum, left, right)
 
 

@@ -1,18 +1,16 @@
-"""How many cores this process may keep busy."""
+"""A container's quota of processor time. More threads than it pays for would only be throttled."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 
-def usable_cores(root: Path = Path("/")) -> int:
-    """The cores that it may run on, but no more than a container's quota pays for."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([allowed, *_quotas(root)])
+def paid_cores(root: Path = Path("/")) -> int | None:
+    """How many cores the process's quota of time pays for, if it has one."""
+    return min(_quotas(root), default=None)
 
 
 def _quotas(root: Path) -> Iterator[int]:

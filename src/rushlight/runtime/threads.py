@@ -17,6 +17,7 @@ from rushlight.kernels.driver import write_repeat
 from rushlight.kernels.pool import GROUP, PoolSlot, WorkerSlot, pool_module
 from rushlight.kernels.target import host_target
 from rushlight.runtime import cache
+from rushlight.runtime.cores import paid_cores
 from rushlight.runtime.linking import Library
 from rushlight.runtime.memory import aligned_bytes
 
@@ -39,7 +40,7 @@ def get_num_threads() -> int:
     global _chosen, _default
     if _chosen is None and (text := os.environ.get("RUSHLIGHT_NUM_THREADS", "").strip()):
         _chosen = checked_count(int(text) if text.isdecimal() else text, "RUSHLIGHT_NUM_THREADS")
-    _default = _default or len(usable_cores())
+    _default = _default or min(len(usable_cores()), paid_cores() or MOST_THREADS)
     return _chosen or _default
 
 
