@@ -304,7 +304,7 @@ _DEFERRED = {
     "save": "saving",
     "set_num_threads": "runtime.threads",
 }
-_SUBPACKAGES = ("autograd", "linalg", "nn", "onnx", "optim", "testing", "utils")
+_SUBPACKAGES = ("autograd", "distributed", "linalg", "nn", "onnx", "optim", "testing", "utils")
 
 
 def __getattr__(name: str) -> Any:

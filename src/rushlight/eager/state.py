@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,8 @@ class _State(threading.local):
     inference: bool = False
     #: Whether compositions record their parts, as they do while one is being differentiated.
     inlining: bool = False
+    #: While a backward pass fills in `grad`s: what to call at its end, and in what order.
+    after_backward: dict[Callable[[], None], int] | None = None
 
 
 state = _State()

@@ -1,5 +1,8 @@
 """Neural networks as PyTorch spells them."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from rushlight.nn import functional, init, utils
 from rushlight.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
 from rushlight.nn.layers.activations import (
@@ -236,5 +239,16 @@ __all__ = [
     "ZeroPad3d",
     "functional",
     "init",
+    "parallel",
     "utils",
 ]
+
+if TYPE_CHECKING:
+    from rushlight.nn import parallel
+else:
+
+    def __getattr__(name: str) -> Any:
+        """`parallel` is built on this package, and so is imported on first use."""
+        if name == "parallel":
+            return importlib.import_module(f"{__name__}.parallel")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rushlight import primitives
@@ -33,7 +34,7 @@ class Pass:
     ) -> None:
         """Add to the `grad` of these tensors, or of all the leaves."""
         targets = None if inputs is None else [_edge(tensor) for tensor in inputs]
-        with recording(self._create_graph):
+        with _callbacks_at_end(), recording(self._create_graph):
             self._run(roots, grads, targets, retain=True)
             for leaf in self._leaves:
                 self._add_to_grad(leaf, self._after_hooks(leaf._hooks, self._gradients.pop(id(leaf))))
@@ -131,6 +132,26 @@ class Pass:
                 self._shared.add(grad._version)
                 return views.detached(grad)
         return primitives.copy(grad, order=order)
+
+
+def after_backward(callback: Callable[[], None], *, order: int) -> None:
+    """From a hook: call this once, when every `grad` is complete. The lowest `order` goes first."""
+    assert state.after_backward is not None
+    state.after_backward[callback] = order
+
+
+@contextmanager
+def _callbacks_at_end() -> Iterator[None]:
+    """A pass that runs inside another leaves its callbacks to that one. One that fails drops them."""
+    outer = state.after_backward
+    callbacks = state.after_backward = {} if outer is None else outer
+    try:
+        yield
+    finally:
+        state.after_backward = outer
+    if outer is None:
+        for callback in sorted(callbacks, key=callbacks.__getitem__):
+            callback()
 
 
 def _add_in_place(total: Tensor, grad: Tensor) -> None:

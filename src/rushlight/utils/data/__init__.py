@@ -1,5 +1,8 @@
 """Datasets, and loading them in batches, as PyTorch spells it."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from rushlight.utils.data.collation import default_collate, default_convert
 from rushlight.utils.data.datasets import (
     ChainDataset,
@@ -27,6 +30,7 @@ __all__ = [
     "ConcatDataset",
     "DataLoader",
     "Dataset",
+    "DistributedSampler",
     "IterableDataset",
     "RandomSampler",
     "Sampler",
@@ -37,6 +41,19 @@ __all__ = [
     "WeightedRandomSampler",
     "default_collate",
     "default_convert",
+    "distributed",
     "get_worker_info",
     "random_split",
 ]
+
+if TYPE_CHECKING:
+    from rushlight.utils.data import distributed
+    from rushlight.utils.data.distributed import DistributedSampler
+else:
+
+    def __getattr__(name: str) -> Any:
+        """`distributed` is built on this package, and so is imported on first use."""
+        if name in ("distributed", "DistributedSampler"):
+            module = importlib.import_module(f"{__name__}.distributed")
+            return module if name == "distributed" else module.DistributedSampler
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,5 @@
+"""PyTorch's place for `rushlight.distributed.DistributedDataParallel`."""
+
+from rushlight.distributed.parallel import DistributedDataParallel
+
+__all__ = ["DistributedDataParallel"]
