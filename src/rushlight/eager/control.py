@@ -82,7 +82,8 @@ def repeat(
                 return results
         except control.DependsOnStepError:
             pass
-    states, steps = list(states), []
+    states = list(states)
+    steps: list[Sequence[Tensor]] = []
     while len(steps) < count and (not conditional or is_true(states[0])):
         if state.trace is not None and len(steps) == _MOST_UNROLLED_STEPS:
             raise UnsupportedError(

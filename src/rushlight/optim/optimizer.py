@@ -214,9 +214,14 @@ def _traced_step(optimizer: Optimizer, step: Callable[[], Any], watches: Watches
     # built into the program, so any change to them counts, even one that the step makes itself.
     is_ours = optimizer._reads_settings_live
     for group in optimizer.param_groups:
-        watches.container(group["params"] if is_ours else group, f"{name}.param_groups")
+        watched: Any = group["params"] if is_ours else group
+        watches.container(watched, f"{name}.param_groups")
     if not is_ours:
         watch_state()
+        watches.function(optimizer.step)
+    for table in (optimizer._hooks, *optimizer._hooks.values()):
+        watches.container(table, f"the hooks of {name}")
     result = step()
-    watch_state()
+    if is_ours:
+        watch_state()
     return result

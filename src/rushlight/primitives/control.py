@@ -66,7 +66,8 @@ loop_state = Primitive("loop_state", Family.OTHER, _unknown, _unknown)
 
 
 def _loop(*arrays: Array, body: Graph, count: int, state_count: int, conditional: bool) -> Array:
-    states, captured, steps = list(arrays[:state_count]), arrays[state_count:], []
+    states, captured = list(arrays[:state_count]), arrays[state_count:]
+    steps: list[list[Array]] = []
     while len(steps) < count and (not conditional or states[1]):
         values = dict(zip(body.inputs, (*states, *captured)))
         for node in body.nodes:

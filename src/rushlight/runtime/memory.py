@@ -122,7 +122,7 @@ def result_array(shape: tuple[int, ...], dtype: np.dtype[np.generic], size: int)
     return np.asarray(_Lease(_spares, size)).view(dtype).reshape(shape)
 
 
-def address_of(array: Array) -> int:
+def address_of(array: Any) -> int:
     try:
         return ctypes.addressof(ctypes.c_char.from_buffer(array))  # A third of the cost of `array.ctypes`.
     except (TypeError, ValueError):  # Read-only, empty, or of a dtype that buffers have no name for.
