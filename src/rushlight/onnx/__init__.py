@@ -14,6 +14,7 @@ from rushlight.onnx.options import (
     get_available_providers,
 )
 from rushlight.onnx.session import InferenceSession, NodeArg
+from rushlight.onnx.writing.exporting import export
 
 __all__ = [
     "ExecutionMode",
@@ -24,6 +25,7 @@ __all__ = [
     "NodeArg",
     "RunOptions",
     "SessionOptions",
+    "export",
     "get_available_providers",
     "load",
 ]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,9 @@ from rushlight.onnx.ordering import in_order
 from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Map, Operator, Subgraph, find_operator
 
 _MOST_BODIES = 16
+
+#: Is told of each node that has run: its definition, opset, inputs and results. Export sets it.
+step_observer = ContextVar[Callable[..., None] | None]("step_observer", default=None)
 
 
 def _seeded(seed: object) -> Generator | None:
@@ -179,6 +183,8 @@ class Interpreter:
                     raise UnsupportedError(
                         f"{node.operator} gives {len(results)} output(s), not {len(node.outputs)}"
                     )
+            if observer := step_observer.get():
+                observer(node, step.opset, [values[name] if name else None for name in node.inputs], results)
             values.update(zip(node.outputs, results))
             for name in step.last_uses:
                 del values[name]

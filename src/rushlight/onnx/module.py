@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rushlight.core import devices, dtypes
@@ -48,6 +49,7 @@ class OnnxModule(Module):
         model = flatten(model)
         self._name = model.name
         self._metadata = model.metadata
+        self._definition = replace(model, graph=replace(model.graph, initializers={}), functions={})
         self._interpreter = Interpreter(model.graph, model)
         self._inputs = Inputs(model.graph)
         self._outputs = model.graph.outputs

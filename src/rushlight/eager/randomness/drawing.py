@@ -46,9 +46,11 @@ def draw(
     start = (generator or default_generator)._claim(count)
     if state.trace is not None:
         samples = distribution(*_words(start, count, device), *parameters, dtype=dtype)
-        # The copy, which the compiler drops, makes the result a tensor of its own rather than a view.
         shaped = apply(primitives.reshape, samples, shape=shape)
-        return apply(primitives.copy, shaped, order=tuple(range(len(shape))))
+        # Export writes a random operator for this. It also makes the result a tensor of its own, not a view.
+        named = {"distribution": distribution.__name__, "shape": tuple(shape), "dtype": dtype}
+        attributes = {"given": (True,) * len(parameters), **named}
+        return apply(primitives.composition, shaped, *parameters, name="draw", attributes=attributes)
     count, extents = int(count), tuple(map(int, shape))
     if count < LARGE:
         seed, counter = start._data.view(np.uint64).tolist()

@@ -1,0 +1,1 @@
+"""Writing ONNX files. Only `exporting` may be imported early: the rest import onnx, which is slow."""

@@ -1,0 +1,146 @@
+"""Making values: each operation once, checked against the opset, in a dtype that runtimes have."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from rushlight.core import dtypes
+from rushlight.core.dtypes import Array, DType
+from rushlight.onnx.writing.runtime_types import carrier
+from rushlight.onnx.writing.values import Operation, Subgraph, Value, element_type, type_name
+
+#: A number takes the dtype of the operator's data.
+Input = Value | bool | int | float | None
+
+# Larger constants are told apart by their address.
+_COMPARED_ELEMENTS = 1024
+_DATA_POSITIONS = {"Where": 1}
+_BOOL_RESULTS = {"Equal", "Less", "LessOrEqual", "IsNaN", "IsInf"}
+
+
+@functools.cache
+def find_schema(operator: str, opset: int) -> Any:
+    return onnx.defs.get_schema(operator, opset) if onnx.defs.has(operator, opset) else None
+
+
+@functools.cache
+def _shares_type(operator: str, opset: int) -> list[bool]:
+    """For each of the schema's inputs, whether it has the type of the data."""
+    types = [each.type_str for each in find_schema(operator, opset).inputs]
+    return [name == types[_DATA_POSITIONS.get(operator, 0)] for name in types]
+
+
+@functools.cache
+def _fits(operator: str, opset: int, inputs: tuple[DType | None, ...], results: tuple[DType, ...]) -> bool:
+    schema = find_schema(operator, opset)
+    return schema is not None and all(
+        dtype is None or type_name(dtype) in formals[min(place, len(formals) - 1)].types
+        for formals, given in ((schema.inputs, inputs), (schema.outputs, results))
+        for place, dtype in enumerate(given)
+    )
+
+
+class Builder:
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        #: The versions of the other domains that operations come from.
+        self.domains: dict[str, int] = {}
+        #: The place in the user's model that is being written.
+        self.origin: str | None = None
+        self._depth = 0
+        self._operations: dict[Any, list[Value]] = {}
+        self._constants: dict[Any, Value] = {}
+
+    def constant(self, elements: Any, dtype: DType = dtypes.int64) -> Value:
+        array: Array = np.asarray(elements, dtype.numpy)
+        is_small = array.size <= _COMPARED_ELEMENTS and dtype is not dtypes.string
+        key = dtype, array.shape, array.tobytes() if is_small else id(array)
+        return self._constants.setdefault(key, Value(dtype, array.shape, array=array, is_constant=True))
+
+    def refuse(self, reason: str, dtype: DType) -> Value:
+        return Value(dtype, refusal=reason if self.origin is None else f"{reason}\n  in {self.origin}")
+
+    def cast(self, x: Value, dtype: DType) -> Value:
+        if x.dtype is dtype:
+            return x
+        # Of our 8-bit floats only float8_e4m3fn saturates.
+        overflows = dtype.is_floating_point and dtype.bits == 8 and dtype is not dtypes.float8_e4m3fn
+        rounding = {"round_mode": "nearest"} if dtype is dtypes.float8_e8m0fnu else {}
+        attributes = {"to": element_type(dtype), **({"saturate": 0} if overflows else {}), **rounding}
+        (result,) = self.results("Cast", [x], [dtype], attributes)
+        result.shape = x.shape if result.shape is None else result.shape
+        return result
+
+    def __call__(self, operator: str, *inputs: Input, dtype: DType | None = None, **attributes: Any) -> Value:
+        """An operator of one result, which has the dtype of the data unless `dtype` is given."""
+        data = next(x for x in inputs[_DATA_POSITIONS.get(operator, 0) :] if isinstance(x, Value))
+        dtype = dtypes.bool if operator in _BOOL_RESULTS else dtype
+        if find_schema(operator, self.opset) is None:
+            return self._unfit(operator, (data.dtype,), (dtype or data.dtype,))
+        wide, shares = carrier(operator, data.dtype), _shares_type(operator, self.opset)
+        operands = [self.constant(x, wide) if isinstance(x, int | float) else x for x in inputs]
+        operands = [
+            self.cast(x, wide) if x is not None and shares[min(place, len(shares) - 1)] else x
+            for place, x in enumerate(operands)
+        ]
+        (result,) = self.results(operator, operands, [dtype or wide], attributes)
+        return self.cast(result, dtype or data.dtype)
+
+    def results(
+        self,
+        operator: str,
+        inputs: Sequence[Value | None],
+        types: Sequence[DType],
+        attributes: dict[str, Any],
+        *,
+        name: str | None = None,
+        domain: str = "",
+    ) -> list[Value]:
+        """An operator exactly as it is given. A result that cannot be written says why."""
+        inputs = list(inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        has_body = any(isinstance(value, Subgraph) for value in attributes.values())
+        operation = Operation(operator, tuple(inputs), attributes, 0, domain, name)
+        if refusal := next((x.refusal for x in operation.needs if x.refusal), None):
+            return [Value(dtype, refusal=refusal) for dtype in types]
+        given = tuple(x and x.dtype for x in inputs)
+        if not domain and not _fits(operator, self.opset, given, tuple(types)):
+            return [self._unfit(operator, given, tuple(types), place) for place in range(len(types))]
+        if not domain and (
+            unknown := attributes.keys() - find_schema(operator, self.opset).attributes.keys()
+        ):
+            reason = f"{operator} has no attribute {min(unknown)} at opset {self.opset}"
+            return [self.refuse(reason, dtype) for dtype in types]
+        # A subgraph may read anything around it, and a draw must be made afresh in each place.
+        is_unique = has_body or name is not None or operator.startswith("Random")
+        operation.depth = self._depth if is_unique else max((x.depth for x in operation.needs), default=0)
+        operation.results = results = [
+            Value(dtype, source=operation, depth=operation.depth) for dtype in types
+        ]
+        if is_unique:
+            return results
+        return self._operations.setdefault((operator, *inputs, repr(sorted(attributes.items()))), results)
+
+    def subgraph(self, inputs: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Subgraph:
+        """`body(*inputs)` as a graph. What does not depend on these new values is left outside it."""
+        self._depth += 1
+        for value in inputs:
+            value.depth = self._depth
+        outputs = body(*inputs)
+        self._depth -= 1
+        return Subgraph(inputs, outputs, self._depth + 1)
+
+    def _unfit(
+        self, operator: str, inputs: tuple[DType | None, ...], results: tuple[DType, ...], place: int = 0
+    ) -> Value:
+        later = range(self.opset + 1, onnx.defs.onnx_opset_version() + 1)
+        needed = next((opset for opset in later if _fits(operator, opset, inputs, results)), None)
+        listed = " and ".join(dict.fromkeys(dtype.name for dtype in (*inputs, *results) if dtype))
+        remedy = f"needs opset_version={needed} or later" if needed else "is in no opset"
+        return self.refuse(f"{operator} of {listed} {remedy}", results[place])

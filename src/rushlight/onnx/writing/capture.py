@@ -1,0 +1,175 @@
+"""Tracing one call of a module, with the names that its tensors go by."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from rushlight.core.devices import CPU
+from rushlight.core.errors import ArgumentError
+from rushlight.core.graph import Graph, Node
+from rushlight.core.sizes import normalise_axis
+from rushlight.eager import structures
+from rushlight.eager.compiled import AxisNames, Compiled, DynamicShapes
+from rushlight.eager.state import recording
+from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.tracing import Trace, Traced
+from rushlight.nn.module import Module
+from rushlight.onnx.definitions import NodeDefinition
+from rushlight.onnx.interpreter import step_observer
+from rushlight.onnx.module import OnnxModule
+from rushlight.onnx.writing.translation import Original
+
+DynamicAxes = Mapping[str, AxisNames | Sequence[int]]
+
+
+class _NotingTrace(Trace):
+    """Notes the tensors that have names, and the operators of the loaded models that are called."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: dict[Node, str] = {}
+        self.originals: list[Original] = []
+
+    def node_of(self, tensor: Tensor) -> Node:
+        node = super().node_of(tensor)
+        if tensor._name is not None and node.operands:
+            self.names.setdefault(node, tensor._name)
+        return node
+
+    def note_step(
+        self, node: NodeDefinition, opset: int, inputs: Sequence[Any], results: Sequence[Any]
+    ) -> None:
+        results = results[: len(node.outputs)]
+        if node.subgraphs() or not all(isinstance(x, Tensor) for x in (*_present(inputs), *results)):
+            return
+        read, made = (
+            [None if x is None else self.node_of(x) for x in inputs],
+            list(map(self.node_of, results)),
+        )
+        # What was worked out while tracing, or only passed on, needs no operator.
+        if all(result.operands and result not in read for result in made):
+            self.originals.append(Original(node, opset, read, made))
+
+    def finish_with_notes(self, outputs: Sequence[Tensor]) -> Graph:
+        """Finishing makes new nodes, so the noted ones pass through it as further outputs."""
+        for output in outputs:
+            self.node_of(output)
+        noted = [
+            *self.names,
+            *(x for each in self.originals for x in _present([*each.inputs, *each.results])),
+        ]
+        graph = self.finish([*outputs, *(wrap(Traced(self, node), CPU, node.dtype) for node in noted)])
+        new = dict(zip(noted, graph.outputs[len(outputs) :]))
+        self.names = {new[node]: name for node, name in self.names.items()}
+        for each in self.originals:
+            each.inputs, each.results = [x and new[x] for x in each.inputs], [new[x] for x in each.results]
+        return replace(graph, outputs=graph.outputs[: len(outputs)])
+
+
+def _present(values: Sequence[Any]) -> list[Any]:
+    return [value for value in values if value is not None]
+
+
+class Capture:
+    """A traced call. Its inputs and outputs are the tensors among the arguments and results, in order."""
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        *,
+        input_names: Sequence[str],
+        output_names: Sequence[str],
+        dynamic_shapes: DynamicShapes,
+        dynamic_axes: DynamicAxes,
+    ) -> None:
+        # Arguments and `dynamic_shapes` are read exactly as `compile` reads them.
+        reader = Compiled(model, dynamic_shapes, strict=False)
+        signature, examples = reader._signature(args, kwargs)
+        #: For each input, the names of the axes that were declared to vary.
+        self.size_names = reader._size_names(signature, examples)
+        own = _argument_names(model, *structures.unflatten(signature[0], iter(examples)))
+        self.input_names = _completed("input", input_names, own, ())
+        for name, example, axes in zip(self.input_names, examples, self.size_names):
+            axes.update(named_axes(name, example.ndim, dynamic_axes))
+
+        trace = self.trace = _NotingTrace()
+        outputs: list[Tensor] = []
+        observing = step_observer.set(trace.note_step)
+        try:
+            with recording(False), trace.active():
+                # A tensor of its own for each, since one may be passed twice.
+                marks = [wrap(x._data, x._device, x.dtype) for x in examples]
+                args, kwargs = structures.unflatten(
+                    signature[0], map(trace.add_input, marks, self.size_names)
+                )
+                results = model(*args, **kwargs)
+                structures.flatten(results, outputs)
+                self.graph = trace.finish_with_notes(outputs)
+        finally:
+            step_observer.reset(observing)
+        if not outputs:
+            raise ArgumentError("there is nothing to export: the model returns no tensor")
+
+        is_loaded = isinstance(model, OnnxModule) and len(model._outputs) == len(outputs)
+        own = [x.name for x in model._outputs] if is_loaded else list(_result_names(results))  # type: ignore[attr-defined]
+        self.output_names = _completed("output", output_names, own, self.input_names)
+        if unknown := sorted(dynamic_axes.keys() - {*self.input_names, *self.output_names}):
+            known = [*self.input_names, *self.output_names]
+            raise ArgumentError(f"dynamic_axes names {unknown}, but the inputs and outputs are {known}")
+
+        state = [*model.named_parameters(), *model.named_buffers()] if isinstance(model, Module) else []
+        names = {id(tensor): name for name, tensor in reversed(state)}
+        self.weight_names = [names.get(id(tensor), tensor._name) for tensor in trace.captured]
+        #: The parameters and buffers that the call changes.
+        self.written = [names[id(tensor)] for tensor, _ in trace.writes() if id(tensor) in names]
+
+
+def named_axes(name: str, rank: int, dynamic_axes: DynamicAxes) -> dict[int, str]:
+    """What `dynamic_axes` says of one input or output: names by axis, or a list of axes."""
+    axes: Any = dynamic_axes.get(name) or {}
+    pairs = axes.items() if isinstance(axes, Mapping) else ((axis, f"{name}_size{axis}") for axis in axes)
+    return {normalise_axis(axis, rank): str(label) for axis, label in pairs}
+
+
+def _leaf_names(value: Any, name: str) -> Iterator[str]:
+    if isinstance(value, Tensor):
+        yield value._name or name
+    elif isinstance(value, dict | tuple | list):
+        keys = value if isinstance(value, dict) else getattr(value, "_fields", range(len(value)))
+        for key, item in zip(keys, value.values() if isinstance(value, dict) else value):
+            yield from _leaf_names(item, f"{name}_{key}" if name else str(key))
+
+
+def _result_names(results: Any) -> Iterator[str]:
+    has_keys = isinstance(results, dict) or hasattr(results, "_fields")
+    return _leaf_names(results, "" if has_keys else "output")
+
+
+def _argument_names(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
+    parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
+    declared = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    labels = [*declared, *(f"input_{place}" for place in range(len(declared), len(args)))]
+    return [
+        name for label, value in (*zip(labels, args), *kwargs.items()) for name in _leaf_names(value, label)
+    ]
+
+
+def _completed(kind: str, given: Sequence[str], own: Sequence[str], taken: Sequence[str]) -> list[str]:
+    """The names that were given, then their own for the remaining tensors."""
+    if isinstance(given, str) or not all(isinstance(name, str) and name for name in given):
+        raise ArgumentError(f"{kind}_names must be a list of names, got {given!r}")
+    if len(given) > len(own):
+        raise ArgumentError(f"{kind}_names has {len(given)} names, but the model has {len(own)} {kind}(s)")
+    if len({*given, *taken}) < len(given) + len(taken):
+        raise ArgumentError(f"inputs and outputs need distinct names, got {[*taken, *given]}")
+    names = list(given)
+    for name in own[len(given) :]:
+        while not name or name in names or name in taken:
+            name += "_"
+        names.append(name)
+    return names

@@ -1,0 +1,83 @@
+"""Putting a model and its weights in a file, or in two if they are too large for one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+import onnx
+from onnx import numpy_helper
+
+from rushlight.core.dtypes import Array
+from rushlight.core.errors import ArgumentError
+from rushlight.core.files import replacing
+
+#: Protobuf's limit.
+LARGEST_MESSAGE = 2**31 - 1
+# More than a tensor's name, shape and type take.
+_HEADER_BYTES = 1024
+# Shape inference reads small tensors, and only from the model's own file.
+_LEAST_EXTERNAL_BYTES = 1024
+# Runtimes can map a tensor into memory if it starts on a page, which on Windows means 64 KiB.
+_ALIGNMENT, _LEAST_ALIGNED_BYTES = 1 << 16, 1 << 20
+
+
+def save(
+    model: onnx.ModelProto,
+    arrays: Mapping[str, Array],
+    destination: str | os.PathLike[str] | BinaryIO,
+    external_data: bool | None,
+) -> None:
+    """Write the model with `arrays` as its initializers."""
+    size = model.ByteSize() + sum(array.nbytes + _HEADER_BYTES for array in arrays.values())
+    if size > LARGEST_MESSAGE and external_data is False:
+        raise ArgumentError(
+            f"the model has {size:,} bytes, and one ONNX file holds 2 GB: allow external_data"
+        )
+    is_split = external_data or size > LARGEST_MESSAGE
+    if not isinstance(destination, str | os.PathLike):
+        if is_split:
+            raise ArgumentError(
+                "external data, which a model over 2 GB needs, goes beside a file: give a path"
+            )
+        destination.write(_whole(model, arrays))
+        return
+    with replacing(destination) as file:
+        if not is_split:
+            file.write(_whole(model, arrays))
+            return
+        data_path = Path(f"{os.path.realpath(destination)}.data")
+        # Both files are complete before either takes the place of an earlier one.
+        with replacing(data_path) as data:
+            for name, array in arrays.items():
+                model.graph.initializer.append(_stored_outside(name, array, data, data_path.name))
+            file.write(model.SerializeToString())
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _whole(model: onnx.ModelProto, arrays: Mapping[str, Array]) -> bytes:
+    for name, array in arrays.items():
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model.SerializeToString()
+
+
+def _stored_outside(name: str, array: Array, data: BinaryIO, location: str) -> onnx.TensorProto:
+    if array.nbytes < _LEAST_EXTERNAL_BYTES or array.dtype.hasobject:
+        return numpy_helper.from_array(array, name)
+    if array.nbytes >= _LEAST_ALIGNED_BYTES:
+        data.write(bytes(-data.tell() % _ALIGNMENT))
+    offset, flat = data.tell(), array.reshape(-1)
+    # One tensor may be too large for a message by itself. Each piece is whole bytes, even when packed.
+    piece = 1 << 24
+    for start in range(0, flat.size, piece):
+        data.write(numpy_helper.from_array(flat[start : start + piece]).raw_data)
+    kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    tensor = onnx.TensorProto(
+        name=name, dims=array.shape, data_type=kind, data_location=onnx.TensorProto.EXTERNAL
+    )
+    for key, value in {"location": location, "offset": offset, "length": data.tell() - offset}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor

@@ -1,0 +1,159 @@
+"""From a traced graph to ONNX values.
+
+Every node is translated, a composition's parts too. Where one operator does for the whole, no output needs
+those parts, and so they are neither written nor, if they could not be, refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from rushlight import primitives
+from rushlight.core import dtypes
+from rushlight.core.graph import Graph, Node
+from rushlight.onnx.definitions import NodeDefinition
+from rushlight.onnx.writing import activations, draws, layers  # noqa: F401  (they fill the tables)
+from rushlight.onnx.writing.builder import find_schema
+from rushlight.onnx.writing.elementwise import is_negative
+from rushlight.onnx.writing.rules import COMPOSITIONS, PRIMITIVES
+from rushlight.onnx.writing.shaping import Shaper
+from rushlight.onnx.writing.values import Value
+from rushlight.primitives import control
+
+
+@dataclass(eq=False)
+class Original:
+    """A node of a loaded model, with the traced nodes that it read and made."""
+
+    node: NodeDefinition
+    opset: int
+    inputs: list[Node | None]
+    results: list[Node]
+
+
+class Translation:
+    def __init__(
+        self, build: Shaper, given: Mapping[Node, Value], originals: Sequence[Original] = ()
+    ) -> None:
+        self._build = build
+        self._values = dict(given)
+        self._bundles: dict[Node, list[Value]] = {}
+        self._originals = {result: each for each in reversed(originals) for result in each.results}
+        self._written_back: dict[Original, list[Value] | None] = {}
+
+    def __getitem__(self, node: Node) -> Value:
+        if node not in self._values:
+            self._values[node] = self._translate(node)
+        return self._values[node]
+
+    def run(self, graph: Graph) -> list[Value]:
+        for node in graph.nodes:
+            self[node]
+        return [self[node] for node in graph.outputs]
+
+    def _translate(self, node: Node) -> Value:
+        self._build.origin = node.origin
+        value = self._from_primitive(node, [self[operand] for operand in node.operands])
+        if node in self._originals and (original := self._write_back(node, is_needed=bool(value.refusal))):
+            value = original
+        assert value.dtype is node.dtype, f"{node} became {value.dtype}"
+        value.shape = node.shape
+        return value
+
+    def _from_primitive(self, node: Node, operands: list[Value]) -> Value:
+        build, primitive, attributes = self._build, node.primitive, node.attributes
+        if primitive is primitives.composition:
+            return self._composition(node, *operands)
+        if primitive is control.loop:
+            self._bundles[node] = _loop(build, operands, **attributes)
+            return Value(node.dtype)
+        if primitive in (control.unbundle, control.bundled_shape) and node.operands[0] in self._bundles:
+            result = self._bundles[node.operands[0]][attributes["position"]]
+            if primitive is control.bundled_shape:
+                return build.shape_of(result)
+            # A loop that takes no step cannot know the shape of what it would have stacked.
+            return build.reshape(result, node.shape)
+        if primitive is control.host_call:
+            return build.refuse(
+                f"{attributes['name']} runs as Python code, which ONNX cannot hold", node.dtype
+            )
+        if primitive is primitives.less and (bits := _float_read_for_sign(node)) and operands[0].refusal:
+            return is_negative(build, self[bits])
+        if primitive.name in PRIMITIVES:
+            return PRIMITIVES[primitive.name](build, *operands, **attributes)
+        inherited = next((operand.refusal for operand in operands if operand.refusal), None)
+        return Value(node.dtype, refusal=inherited or f"ONNX has nothing like {primitive.name}")
+
+    def _composition(self, node: Node, parts: Value, *tensors: Value) -> Value:
+        attributes, remaining = dict(node.attributes["attributes"]), iter(tensors)
+        inputs = [next(remaining) if is_given else None for is_given in attributes.pop("given")]
+        rule = COMPOSITIONS.get(node.attributes["name"])
+        whole = rule(self._build, *inputs, **attributes) if rule else None
+        if whole is None or whole.dtype is not node.dtype:
+            return parts
+        # A draw's parts read the generator's state, which must not be frozen into the file.
+        return parts if whole.refusal and node.attributes["name"] != "draw" else whole
+
+    def _write_back(self, node: Node, *, is_needed: bool) -> Value | None:
+        """The result of the loaded model's own operator, if that means the same in the file being written."""
+        original = self._originals[node]
+        # Another domain's operator ties the file to some runtimes, so it is the last resort.
+        if original.node.domain and not is_needed:
+            return None
+        if original not in self._written_back:
+            self._written_back[original] = self._as_it_was(original)
+        results = self._written_back[original]
+        return None if results is None else results[original.results.index(node)]
+
+    def _as_it_was(self, original: Original) -> list[Value] | None:
+        build, definition = self._build, original.node
+        if definition.domain:
+            if build.domains.setdefault(definition.domain, original.opset) != original.opset:
+                return None
+        else:
+            then, now = (find_schema(definition.operator, opset) for opset in (original.opset, build.opset))
+            if then is None or now is None or then.since_version != now.since_version or now.deprecated:
+                return None
+        if any(x is not None and x.operands and x not in self._values for x in original.inputs):
+            return None
+        results = build.results(
+            definition.operator,
+            [x and self[x] for x in original.inputs],
+            [result.dtype for result in original.results],
+            definition.attributes,
+            name=definition.name,
+            domain=definition.domain,
+        )
+        if any(value.refusal for value in results):
+            return None
+        for value, result in zip(results, original.results):
+            build.bind_axes(value, result.shape)
+        return results
+
+
+def _float_read_for_sign(comparison: Node) -> Node | None:
+    """The float whose bits are compared with 0 as a signed integer, if that is what this `less` does."""
+    bits, zero = comparison.operands
+    is_zero = zero.primitive is primitives.constant and not zero.shape and zero.attributes["value"] == 0
+    if is_zero and bits.primitive is primitives.bitcast and bits.dtype.kind == "signed":
+        return bits.operands[0] if bits.operands[0].dtype.is_floating_point else None
+    return None
+
+
+def _loop(
+    build: Shaper, operands: list[Value], *, body: Graph, count: int, state_count: int, conditional: bool
+) -> list[Value]:
+    def step(number: Value, going: Value, *states: Value) -> list[Value]:
+        given = dict(zip(body.inputs, [*states, *operands[state_count:]]))
+        outputs = Translation(build, given).run(body)
+        return [outputs[1] if conditional else going, *outputs]
+
+    states = [Value(node.dtype, node.shape) for node in body.inputs[:state_count]]
+    graph = build.subgraph([Value(dtypes.int64, ()), Value(dtypes.bool, ()), *states], step)
+    going = operands[1] if conditional else build.constant(True, dtypes.bool)
+    inputs = [build.scalar(count), going, *operands[:state_count]]
+    results = build.results("Loop", inputs, [node.dtype for node in body.outputs], {"body": graph})
+    for result, state in zip(results, states):
+        result.shape = state.shape
+    return results
