@@ -49,7 +49,7 @@ def piper() -> Path:
 
 
 def kokoro() -> Path:
-    """Kokoro-82M: text to speech with LSTMs, a short-time Fourier transform and random noise."""
+    """Kokoro-82M: text to speech with LSTMs and a short-time Fourier transform."""
     return Path(huggingface_hub.hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
 
 

@@ -328,7 +328,10 @@ class RandomGraph(GraphBuilder):
     def step_gather(self, x):
         need(x.rank < 4)
         indices = self.generator.integers(-1, 1, self.choice([(), (3,), (2, 2), (0,)]))
-        return self.node("Gather", x, self.constant(indices), axis=self.axis(x))
+        axis = self.axis(x)
+        if not (isinstance(x.shape[axis], int) and x.shape[axis]):  # No index is valid in an empty axis.
+            x = self.node("Pad", x, self.constant([0, 1]), None, self.constant([axis]))
+        return self.node("Gather", x, self.constant(indices), axis=axis)
 
     def step_gather_or_scatter_elements(self, x):
         axis = self.axis(x)
