@@ -39,7 +39,19 @@ def _never_negative(node: Node) -> list[Index]:
     return found
 
 
-def excludes_only_extremes(guard: Guard) -> bool:
+def worth_checking(guards: Sequence[Guard], graph: Graph) -> list[Guard]:
+    """All but those that only rule out empty or enormous tensors. A 0 read from data may be a false flag."""
+    from_data = {node.attributes["symbol"] for node in graph.nodes if node.primitive is primitives.read_size}
+    not_empty = {Guard(size - 1, ">=") for node in graph.nodes for size in node.shape}
+    return [
+        guard
+        for guard in guards
+        if expressions.symbols_of(guard.difference) & from_data
+        or not (guard in not_empty or _excludes_only_extremes(guard))
+    ]
+
+
+def _excludes_only_extremes(guard: Guard) -> bool:
     """Whether it holds whenever no size is 0, or only says that a size fits in 32 bits."""
     if guard.relation == ">=" and expressions.terms_of(guard.difference).get((), 0) >= 2**31 - 2:
         return True

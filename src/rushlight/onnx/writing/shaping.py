@@ -88,7 +88,8 @@ class Shaper(Builder):
     def vector(self, sizes: Sequence[Index]) -> Value:
         parts: list[Value] = []
         for is_fixed, run in itertools.groupby(sizes, lambda size: isinstance(size, int)):
-            parts += [self.constant(list(run))] if is_fixed else map(self.size, run)
+            members = list(run)
+            parts += [self.constant(members)] if is_fixed else map(self.size, members)
         if len(parts) < 2:
             return _shaped(parts[0] if parts else self.constant([]), [len(sizes)])
         return _shaped(self("Concat", *parts, axis=0), [len(sizes)])

@@ -44,7 +44,7 @@ def traced_model(
     fixed = _fixed_sizes(call)
     # The inputs' shapes already say which sizes are fixed.
     guards = [guard for guard in guards if not symbols_of(guard.difference) <= fixed.keys()]
-    binding = [guard for guard in guards if not assumptions.excludes_only_extremes(guard)]
+    binding = assumptions.worth_checking(guards, graph)
     outputs = assumptions.checked(build, outputs, [*binding, *assumptions.signs(graph)])
     model, arrays = make_model(
         build, name, dict(zip(call.input_names, inputs)), dict(zip(call.output_names, outputs))

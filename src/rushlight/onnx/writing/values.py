@@ -1,4 +1,4 @@
-"""An ONNX graph as values that point to the operations that make them. What no output needs is not written."""
+"""An ONNX graph as values that point to the operations that make them. Only what is needed is written."""
 
 from __future__ import annotations
 
