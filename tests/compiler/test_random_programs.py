@@ -18,14 +18,28 @@ SEEDS = int(os.environ.get("FUZZ_SEEDS", "30"))
 SIZES = [0, 1, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 50]
 
 
-def check(seed):
+def with_gradients(program):
+    """The program, followed by the gradient of each floating input."""
+
+    def differentiated(*inputs):
+        inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+        outputs = program(*inputs)
+        leaves = [x for x in inputs if x.requires_grad]
+        gradients = rl.autograd.grad(sum(rl.sin(y).sum() for y in outputs), leaves, allow_unused=True)
+        return [x.detach() for x in (*outputs, *gradients) if x is not None]
+
+    return differentiated
+
+
+def check(seed, transform=lambda program: program):
     program, generator = RandomProgram(seed), np.random.default_rng(seed)
-    fast = rl.compile(program, program.dynamic_shapes(), strict=True)
+    function = transform(program)
+    fast = rl.compile(function, program.dynamic_shapes(), strict=True)
     for _ in range(5):
         sizes = {name: int(generator.choice(SIZES)) for name in "mn"}
         arrays = program.arrays(sizes, generator)
         try:
-            expected = program(*(rl.from_numpy(array).to("reference") for array in arrays))
+            expected = function(*(rl.from_numpy(array).to("reference") for array in arrays))
         except ShapeError:  # A window does not fit in an axis of size 0.
             with pytest.raises(ShapeError):
                 fast(*map(rl.from_numpy, arrays))
@@ -41,6 +55,11 @@ def check(seed):
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEEDS))
 def test_on_the_host(seed):
     check(seed)
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED + 300_000, FIRST_SEED + 300_000 + SEEDS // 2))
+def test_backward_passes(seed):
+    check(seed, with_gradients)
 
 
 @pytest.mark.skipif("x86-64-v3" not in runnable_targets(), reason="this processor has no AVX2")
