@@ -138,6 +138,12 @@ def test_unsupported_operators_are_named_together(rushlight, write_model, comman
     rushlight(*command, model).assert_refused("First", "Second")
 
 
+@pytest.mark.parametrize("command", [("run", "-o", "out.npz"), ("bench",), ("inspect",)])
+def test_a_sequence_is_refused(rushlight, write_model, command):
+    model = write_model("count (seq(float[2]) items) => (int64 n) { n = SequenceLength(items) }")
+    rushlight(*command, model).assert_refused('"items" is of type seq(tensor(float))')
+
+
 def test_help_imports_nothing_slow():
     process = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "rushlight", "--help"],

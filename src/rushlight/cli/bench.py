@@ -52,6 +52,7 @@ def bench(
     with printing.progress() as show_step:
         show_step("reading the model")
         outline = Outline(model)
+        options.require_tensors((*outline.inputs.values(), *outline.outputs.values()))
         given = files.read_arrays(options.parse_inputs(inputs, outline.inputs))
         arrays = sample_inputs(outline, sizes, default_size=_MADE_UP_SIZE, given=given)
         del outline  # It holds a copy of the weights.

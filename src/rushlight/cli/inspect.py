@@ -50,6 +50,7 @@ def inspect(
         f"Operators ({counts.total()} nodes)", ((name, str(count)) for name, count in counts.most_common())
     )
 
+    options.require_tensors(outline.inputs.values())
     given = files.read_arrays(options.parse_inputs(inputs, outline.inputs))
     arrays = sample_inputs(outline, sizes, default_size=_MADE_UP_SIZE, given=given)
     if dump is not None:

@@ -1,10 +1,16 @@
 """The arguments that several commands share, and how their text is read."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from rushlight.core.errors import UnsupportedError
+
+if TYPE_CHECKING:
+    from rushlight.onnx.definitions import ValueDefinition
+    from rushlight.onnx.session import NodeArg
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", exists=True, dir_okay=False, help="An ONNX file.")]
 Inputs = Annotated[
@@ -52,3 +58,13 @@ def parse_inputs(settings: Sequence[str] | None, input_names: Collection[str]) -
             raise typer.BadParameter(f"{name!r} is given twice", param_hint="--input")
         paths[name] = Path(path)
     return paths
+
+
+def require_tensors(values: Iterable["NodeArg | ValueDefinition"]) -> None:
+    """The commands read, write and compare arrays, which a sequence, a map or an optional is not."""
+    for value in values:
+        if not value.type.startswith(("tensor", "undefined")):
+            raise UnsupportedError(
+                f'"{value.name}" is of type {value.type}, and this command handles only tensors: '
+                "use rushlight.onnx.InferenceSession"
+            )

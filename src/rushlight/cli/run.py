@@ -29,6 +29,7 @@ def run(
     with printing.progress() as show_step, observing(Watcher(show_step)):
         show_step("reading the model")
         session = InferenceSession(model, strict=strict)
+        options.require_tensors((*session.get_inputs(), *session.get_outputs()))
         paths = options.parse_inputs(inputs, [declared.name for declared in session.get_inputs()])
         arrays = files.read_arrays(paths)
         files.check_destination(output, sources=[model, *paths.values()])

@@ -22,19 +22,10 @@ class Outline:
         self.inputs = {value.name: _with_names(value, names[value.name]) for value in inputs.required}
 
     def graphs(self) -> Iterator[GraphDefinition]:
-        """The main graph, then the branches and loop bodies inside it."""
-        graphs = [self.graph]
-        for graph in graphs:
-            yield graph
-            attributes = (value for node in graph.nodes for value in node.attributes.values())
-            graphs.extend(value for value in attributes if isinstance(value, GraphDefinition))
+        return self.graph.graphs()
 
     def operator_counts(self) -> Counter[str]:
-        return Counter(
-            f"{node.domain}.{node.operator}" if node.domain else node.operator
-            for graph in self.graphs()
-            for node in graph.nodes
-        )
+        return Counter(node.full_operator for graph in self.graphs() for node in graph.nodes)
 
 
 def _with_names(value: ValueDefinition, names: dict[int, str]) -> ValueDefinition:

@@ -53,7 +53,7 @@ def sample_inputs(
     generator = np.random.default_rng(0)
     arrays = dict(given)
     for value in wanted:
-        assert value.dtype is not None  # An outline has no input of any other kind.
+        assert value.dtype is not None  # Any other kind of input declares no shape.
         arrays[value.name] = _make_up(value.dtype, shapes[value.name], bounds.get(value.name), generator)
     return arrays
 
