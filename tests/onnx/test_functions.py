@@ -62,7 +62,10 @@ def test_calls_share_the_weights_inside_a_function():
     layer = """Layer <slope> (x) => (y) {
         c = Constant<value = bool {1}>()
         y = If(c) <
-            then_branch = t () => (r) <float[1] w = {3}> { p = Mul(x, w) r = LeakyRelu<alpha: float = @slope>(p) },
+            then_branch = t () => (r) <float[1] w = {3}> {
+                p = Mul(x, w)
+                r = LeakyRelu<alpha: float = @slope>(p)
+            },
             else_branch = e () => (r) { r = Identity(x) }
         >
     }"""

@@ -230,6 +230,22 @@ def test_maps_and_strings_pass_through_a_session():
     assert (table, texts.tolist()) == ({"a": 1.0, "é": 0.5}, ["x", "yz"])
 
 
+def test_a_map_becomes_a_row_of_features():
+    model = parse(
+        """(map(string, float) m) => (float[1, 3] y) {
+            y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b", "c"]>(m)
+        }"""
+    )
+    model.opset_import.add(domain="ai.onnx.ml", version=1)
+    session = rl.onnx.InferenceSession(model)
+    tables = {"c": 2, "a": 1}, {"b": 4, "z": 5}, {}
+    assert [session.run(None, {"m": m})[0].tolist() for m in tables] == [
+        [[1, 0, 2]],
+        [[0, 4, 0]],
+        [[0, 0, 0]],
+    ]
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [

@@ -77,7 +77,7 @@ def _as_proto(node: NodeDefinition, schema: Any) -> onnx.NodeProto:
             value = onnx.numpy_helper.from_array(value)
         # Only an empty list does not show its type.
         kind = int(schema.attributes[name].type) if value == () else None
-        proto.attribute.append(onnx.helper.make_attribute(name, value, attr_type=kind))  # type: ignore[arg-type]
+        proto.attribute.append(onnx.helper.make_attribute(name, value, attr_type=kind))
     return proto
 
 

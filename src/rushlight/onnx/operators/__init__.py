@@ -14,6 +14,7 @@ from rushlight.onnx.operators import (  # noqa: F401
     indexing,
     logic,
     losses,
+    maps,
     microsoft,
     normalisation,
     packed_blocks,

@@ -43,6 +43,10 @@ def convert(x: Tensor, dtype: DType, rounding: Rounding) -> Tensor:
         x = _parsed(x, dtype)
     if dtype is dtypes.string:
         return x if x.dtype is dtype else _printed(x)
+    if x.dtype.is_floating_point and dtype.is_integer and dtype.storage_only:
+        # The specification leaves a float out of range open. ml_dtypes, whose types these are, makes it 0.
+        (lowest, highest), wide = dtypes.extremes(dtype), x.to(dtypes.float64)
+        return functions.where((wide > lowest - 1) & (wide < highest + 1), wide, 0.0).to(dtype)
     if not (dtype.is_floating_point and dtype.bits == 8):
         return x.to(dtype)
     if dtype is dtypes.float8_e8m0fnu:
