@@ -72,7 +72,7 @@ NOT_OPERATIONS = {
     """,
     "onnx": """
         ExecutionMode ExecutionOrder GraphOptimizationLevel InferenceSession ModelMetadata NodeArg RunOptions
-        SessionOptions get_available_providers load
+        SessionOptions export get_available_providers load
     """,
     "onnx.backend": "PreparedModel prepare run_model run_node supports_device",
     "testing": "assert_close assert_devices assert_gradients assert_reference operator",

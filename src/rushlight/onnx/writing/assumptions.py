@@ -15,13 +15,15 @@ from rushlight.onnx.writing.values import Value
 
 def restrictions(graph: Graph, environment: SizeEnvironment) -> list[Guard]:
     """The guards, but for those without which the graph's own operators would have no meaning."""
-    required = {size for node in graph.nodes for size in _never_negative(node) if not isinstance(size, int)}
+    required: set[Index] = {
+        0,
+        *(size for node in graph.nodes for size in _never_negative(node) if not isinstance(size, int)),
+    }
 
     def is_implied(guard: Guard) -> bool:
         difference = environment.resolve(guard.difference)
         return guard.relation == ">=" and (
-            difference in required
-            or any(expressions.is_nonnegative(difference - size) for size in (0, *required))
+            difference in required or any(expressions.is_nonnegative(difference - size) for size in required)
         )
 
     return [guard for guard in graph.guards if not is_implied(guard)]

@@ -109,7 +109,7 @@ class Builder:
         operation = Operation(operator, tuple(inputs), attributes, 0, domain, name)
         if refusal := next((x.refusal for x in operation.needs if x.refusal), None):
             return [Value(dtype, refusal=refusal) for dtype in types]
-        given = tuple(x and x.dtype for x in inputs)
+        given = tuple(None if x is None else x.dtype for x in inputs)
         if not domain and not _fits(operator, self.opset, given, tuple(types)):
             return [self._unfit(operator, given, tuple(types), place) for place in range(len(types))]
         if not domain and (

@@ -51,7 +51,12 @@ def _transposed_convolution(
 ) -> Value | None:
     if not are_fixed(*before, *after, *output_padding) or any(map(int.__ge__, output_padding, strides)):
         return None
-    geometry = {"strides": strides, "pads": [*before, *after], "dilations": dilations, "group": groups}
+    geometry: dict[str, Any] = {
+        "strides": strides,
+        "pads": [*before, *after],
+        "dilations": dilations,
+        "group": groups,
+    }
     return build("ConvTranspose", x, weight, bias, output_padding=output_padding, **geometry)
 
 
@@ -205,7 +210,7 @@ def _interpolate(
     if not is_single(x) or 0 in x.sizes:
         return None
     given = [extent for extent in extents if extent is not None]
-    attributes = {"mode": "cubic" if mode == "bicubic" else "linear"}
+    attributes: dict[str, Any] = {"mode": "cubic" if mode == "bicubic" else "linear"}
     if mode.startswith("nearest"):
         if given or not all(factor.is_integer() for factor in factors):
             return None

@@ -49,7 +49,8 @@ def attribute_type(domain: str, operator: str, opset: int, name: str, value: Any
         return None
     if not onnx.defs.has(operator, opset, domain):
         return onnx.AttributeProto.INTS
-    return onnx.defs.get_schema(operator, opset, domain).attributes[name].type.value
+    schema: Any = onnx.defs.get_schema(operator, opset, domain)
+    return schema.attributes[name].type.value
 
 
 def dimension(size: Index) -> int | str:

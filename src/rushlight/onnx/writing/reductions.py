@@ -96,5 +96,10 @@ def convolution(
     pads = [*before, *after]
     if not are_fixed(*pads):
         x, pads = pad(build, x, None, before=(0, 0, *before), after=(0, 0, *after)), [0] * len(pads)
-    geometry = {"kernel_shape": weight.sizes[2:], "strides": strides, "pads": pads, "dilations": dilations}
+    geometry: dict[str, Any] = {
+        "kernel_shape": weight.sizes[2:],
+        "strides": strides,
+        "pads": pads,
+        "dilations": dilations,
+    }
     return build("Conv", x, weight, bias, group=groups, **geometry)

@@ -111,7 +111,8 @@ class Shaper(Builder):
     def permute(self, x: Value, axes: Sequence[int]) -> Value:
         shape = [x.sizes[axis] for axis in axes]
         if x.source and x.source.operator == "Transpose" and "perm" in x.source.attributes:
-            x, axes = x.source.needs[0], [x.source.attributes["perm"][axis] for axis in axes]
+            earlier = x.source.attributes["perm"]
+            x, axes = x.source.needs[0], [earlier[axis] for axis in axes]
         return _shaped(x if list(axes) == sorted(axes) else self("Transpose", x, perm=list(axes)), shape)
 
     def reshape(self, x: Value, shape: Sequence[Index]) -> Value:

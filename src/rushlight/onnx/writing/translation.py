@@ -119,7 +119,7 @@ class Translation:
             return None
         results = build.results(
             definition.operator,
-            [x and self[x] for x in original.inputs],
+            [None if x is None else self[x] for x in original.inputs],
             [result.dtype for result in original.results],
             definition.attributes,
             name=definition.name,
