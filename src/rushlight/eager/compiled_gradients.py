@@ -41,7 +41,7 @@ class Backward:
     def run_forward(self, arguments: list[Tensor], pool: Pool) -> list[Tensor] | None:
         """Run the forward program, and give its results a history."""
         traced = self._forward.recording
-        inputs = [*arguments, *traced.state]
+        inputs = [*arguments, *self._forward.state(arguments)]
         # What the call overwrites, such as the random state, is needed again as it was.
         kept = [
             wrap(x._data.copy(), x._device, x.dtype) if place in traced.written else x
@@ -74,6 +74,12 @@ class Backward:
 
     def _candidates(self, given: list[Tensor]) -> Iterator[Variant]:
         yield from self._variants
+        with self._forward.recording.as_when_traced():
+            variant = self._trace(given)
+        self._variants = [*self._variants, variant]
+        yield variant
+
+    def _trace(self, given: list[Tensor]) -> Variant:
         if change := self._forward.recording.watches.change():
             raise AutogradError(f"between a compiled call and its first backward pass, {change}")
         count = len(self._size_names)
@@ -87,11 +93,9 @@ class Backward:
             for number, grad in enumerate(given[count:])
         ]
         with recording(True):
-            variant = self._build(
+            return self._build(
                 Recording(self._pull_back, examples, [*self._size_names, *names], is_replay=True)
             )
-        self._variants = [*self._variants, variant]
-        yield variant
 
     def _pull_back(self, inputs: list[Tensor]) -> list[Tensor | None]:
         traced, count = self._forward.recording, len(self._size_names)

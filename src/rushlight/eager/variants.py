@@ -13,6 +13,7 @@ from rushlight.core.errors import TracingError
 from rushlight.eager import structures
 from rushlight.eager.recordings import Owner, Recording
 from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.watches import Entry
 from rushlight.kernels.target import Target
 from rushlight.runtime.executable import Executable, Prepared
 from rushlight.runtime.native import dense
@@ -25,6 +26,15 @@ class AliasError(TracingError):
 
 def tensor_of(owner: Owner, arguments: Sequence[Tensor]) -> Tensor:
     return arguments[owner] if isinstance(owner, int) else owner
+
+
+def _fetch(source: Entry | Owner, arguments: Sequence[Tensor]) -> Any:
+    return source.get() if isinstance(source, Entry) else tensor_of(source, arguments)._grad
+
+
+def _type_of(tensor: Tensor) -> tuple[Any, ...]:
+    hooks = [hook for hooks in tensor._hooks.values() for hook in hooks] if tensor._hooks else None
+    return tensor._data.shape, tensor.dtype, tensor._requires_grad, hooks or None
 
 
 class Variant:
@@ -41,15 +51,30 @@ class Variant:
         self._prepared: tuple[list[Any], list[Array], Prepared] | None = None
 
     def _outside_types(self) -> list[Any]:
-        return [(tensor._data.shape, tensor.dtype, tensor._requires_grad) for tensor in self._outside]
+        return list(map(_type_of, self._outside))
+
+    def state(self, arguments: Sequence[Tensor]) -> list[Tensor]:
+        """The outside tensors that this call reads afresh."""
+        state = list(self.recording.state)
+        for place, source in self.recording.sources.items():
+            state[place] = _fetch(source, arguments)
+        return state
 
     def change(self, arguments: Sequence[Tensor]) -> str | None:
         """Why the program no longer does what the function would, sizes apart. None if it still does."""
+        if self.recording.side_effect:
+            return f"it changes what it reads: {self.recording.side_effect}"
         for owner, grad in self.recording.gradients_read:
             if tensor_of(owner, arguments).grad is not grad:
                 return "a grad that the function reads, or adds to, is another tensor"
+        for place, source in self.recording.sources.items():
+            new = _fetch(source, arguments)
+            if not isinstance(new, Tensor) or _type_of(new) != _type_of(self.recording.state[place]):
+                return (
+                    "a grad that the function reads, or a tensor that it replaces, is gone or has a new type"
+                )
         if self._outside_types() != self._types:
-            return "the shape, the dtype or requires_grad of a tensor from outside the function changed"
+            return "the shape, dtype, hooks or requires_grad of a tensor from outside the function changed"
         return self.recording.watches.change()
 
     def accepts(self, arguments: Sequence[Tensor]) -> bool:
@@ -83,8 +108,9 @@ class Variant:
         for number, getter in recording.live_numbers:
             number._data = np.array(getter(), np.float64)
         if recording.state:
-            arguments = [*arguments, *recording.state]
-            arrays = [*arrays, *[tensor._data for tensor in recording.state]]
+            state = self.state(arguments)
+            arguments = [*arguments, *state]
+            arrays = [*arrays, *[tensor._data for tensor in state]]
         working = self._writable(arguments, arrays) if recording.written else arrays
         outputs = self.execute(working, pool)
         if outputs is None:
@@ -93,10 +119,15 @@ class Variant:
             arguments[place]._version.count += 1
             if working[place] is not arrays[place]:
                 np.copyto(arrays[place], working[place])
-        if recording.gradient_owners:
-            gradients = structures.unflatten(recording.gradients, iter(outputs[recording.result_count :]))
+        if recording.gradient_owners or recording.assigned:
+            rest = iter(outputs[recording.result_count :])
+            gradients = structures.unflatten(recording.gradients, rest)
             for owner, grad in zip(recording.gradient_owners, gradients):
                 tensor_of(owner, arguments)._grad = grad
+            for (entry, _), value in zip(
+                recording.assigned, structures.unflatten(recording.assigned_values, rest)
+            ):
+                entry.set(value)
         return outputs[: recording.result_count]
 
     def results(self, outputs: Sequence[Tensor]) -> Any:

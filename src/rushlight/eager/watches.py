@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import dis
 import functools
+import inspect
 import itertools
 import operator
 import types
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
+from rushlight.eager.code_reads import Access, reads_of
 from rushlight.eager.tensor import Tensor
 
 _MISSING = object()
@@ -26,8 +28,29 @@ def _same(old: Any, new: Any) -> bool:
     return isinstance(old, _SCALARS) and repr(old) == repr(new)
 
 
+def _alike(old: Tensor, new: Any) -> bool:
+    return isinstance(new, Tensor) and (old._data.shape, old.dtype) == (new._data.shape, new.dtype)
+
+
 def _items(container: dict[Any, Any] | list[Any]) -> dict[Any, Any]:
     return dict(container) if isinstance(container, dict) else dict(enumerate(container))
+
+
+class Entry(NamedTuple):
+    """One place in a watched dict: an attribute of a module, say, or part of an optimiser's state."""
+
+    table: dict[Any, Any]
+    key: Any
+
+    def get(self) -> Any:
+        return self.table.get(self.key, _MISSING)
+
+    def set(self, value: Any) -> None:
+        """`value` may be what `get` gave for an entry that was not there."""
+        if value is _MISSING:
+            self.table.pop(self.key, None)
+        else:
+            self.table[self.key] = value
 
 
 class Watches:
@@ -35,7 +58,10 @@ class Watches:
         #: By id: a dict or a list, a copy of it, and what to call it.
         self._containers: dict[int, tuple[Any, dict[Any, Any], str]] = {}
         self._getters: list[tuple[Callable[[], Any], Any, str]] = []
-        self._functions: set[Any] = set()
+        #: For each function, the objects that it was followed as a method of, by id.
+        self._functions: dict[Any, dict[int, Any]] = {}
+        self._accesses: set[tuple[int, Access]] = set()
+        self._released: set[tuple[int, Any]] = set()
         self._contents: list[Collection[Any]] = []
         self._snapshot: list[Any] = []
 
@@ -54,26 +80,76 @@ class Watches:
         return self._getters[-1][1]
 
     def function(self, function: Any) -> None:
-        """Watch the globals and closure variables that a function of the user's reads, and those it calls."""
+        """Watch what a user's function reads from globals, its closure and `self`, and what it calls."""
+        owner = None
         while isinstance(function, functools.partial | types.MethodType):
-            self.function(getattr(function, "__self__", None))
+            self.function(owner := getattr(function, "__self__", None))
             function = function.func if isinstance(function, functools.partial) else function.__func__
         if hasattr(type(function), "_watch"):  # A module, which may be used without being called.
             function._watch(self)
-        if not isinstance(function, types.FunctionType) or function in self._functions:
+        if isinstance(function, types.FunctionType):
+            self._follow_code(function, owner)
+
+    def _follow_code(self, function: types.FunctionType, owner: Any) -> None:
+        if id(owner) in self._functions.get(function, ()):
             return
-        self.function(getattr(function, "__wrapped__", None))
-        if (
-            function.__globals__.get("__name__", "").startswith("rushlight.")
-            or len(self._functions) > _MOST_FUNCTIONS
-        ):
+        if isinstance(wrapped := getattr(function, "__wrapped__", None), types.FunctionType):
+            self._follow_code(wrapped, owner)
+        else:
+            self.function(wrapped)
+        is_ours = function.__globals__.get("__name__", "").startswith("rushlight.")
+        if is_ours or (function not in self._functions and len(self._functions) > _MOST_FUNCTIONS):
             return
-        self._functions.add(function)
-        for name in dict.fromkeys(_globals_read(function.__code__)):
-            if name in function.__globals__:
-                self.function(self.value(functools.partial(function.__globals__.get, name, _MISSING), name))
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            self.function(self.value(functools.partial(_contents_of, cell), name))
+        self._functions.setdefault(function, {})[id(owner)] = owner
+        code = function.__code__
+        cells = dict(zip(code.co_freevars, function.__closure__ or ()))
+        for name, is_global, path in dict.fromkeys(reads_of(code)):
+            if is_global:
+                self._follow(function.__globals__, (Access(name, is_attribute=False), *path), "")
+            elif name in cells:
+                cell = Access("cell_contents", is_attribute=True)
+                value = self._once(cells[name], cell, functools.partial(_contents_of, cells[name]), name)
+                self._follow(value, path, name)
+            elif owner is not None and code.co_argcount and name == code.co_varnames[0]:
+                self._follow(owner, path, name)
+
+    def _follow(self, value: Any, path: Sequence[Access], name: str) -> None:
+        """Watch each step of a path that is plain data. Properties and the like are never run."""
+        for access in path:
+            self.function(value)
+            if (getter := _getter(value, access)) is None:
+                return
+            name = f"{name}.{access.key}" if name else str(access.key)
+            found = getter()
+            table = getattr(value, "__dict__", None) if access.is_attribute else value
+            if isinstance(value, types.ModuleType) and not isinstance(found, _SCALARS):
+                if callable(found):
+                    return  # A library's function: its insides would use up the limit on functions.
+            elif not (isinstance(found, types.MethodType) or (self.has(table) and _holds(table, access.key))):
+                self._once(value, access, getter, name)
+            value = found
+        self.function(value)
+
+    def _once(self, owner: Any, access: Access, getter: Callable[[], Any], name: str) -> Any:
+        if (id(owner), access) in self._accesses:
+            return getter()
+        self._accesses.add((id(owner), access))
+        return self.value(getter, name)
+
+    def assignments(self) -> Iterator[tuple[Entry, Any]]:
+        """The entries of dicts that were set since they were watched, each with what it was."""
+        for container, before, _ in self._containers.values():
+            for key, new in container.items() if isinstance(container, dict) else ():
+                if not _same(old := before.get(key, _MISSING), new):
+                    yield Entry(container, key), old
+
+    def holders(self) -> Counter[int]:
+        """For the id of each watched value, in how many places it was found."""
+        return Counter(map(id, (*self._snapshot, *(old for _, old, _ in self._getters))))
+
+    def release(self, entry: Entry) -> None:
+        """Let this entry, a tensor, become another of the same shape and dtype."""
+        self._released.add((id(entry.table), entry.key))
 
     def change(self) -> str | None:
         """What has changed since it was watched, if anything."""
@@ -88,7 +164,7 @@ class Watches:
             after = _items(container)
             for key in before | after:
                 old, new = before.get(key, _MISSING), after.get(key, _MISSING)
-                if not _same(old, new):
+                if not (_alike if (id(container), key) in self._released else _same)(old, new):
                     return _describe(
                         f"{name}.{key}" if isinstance(key, str) else f"an entry of {name}", old, new
                     )
@@ -109,12 +185,23 @@ def _contents_of(cell: types.CellType) -> Any:
         return _MISSING
 
 
-def _globals_read(code: types.CodeType) -> Iterator[str]:
-    yield from (
-        instruction.argval
-        for instruction in dis.get_instructions(code)
-        if instruction.opname == "LOAD_GLOBAL"
+def _holds(table: Any, key: Any) -> bool:
+    return not isinstance(table, dict) or key in table
+
+
+def _element(sequence: Sequence[Any], index: int) -> Any:
+    return sequence[index] if -len(sequence) <= index < len(sequence) else _MISSING
+
+
+def _getter(owner: Any, access: Access) -> Callable[[], Any] | None:
+    key = access.key
+    if not access.is_attribute:
+        if isinstance(owner, dict) and key in owner:
+            return functools.partial(dict.get, owner, key, _MISSING)
+        is_indexed = isinstance(owner, list | tuple) and isinstance(key, int)
+        return functools.partial(_element, owner, key) if is_indexed else None
+    stored = _MISSING if isinstance(owner, Tensor) else inspect.getattr_static(owner, key, _MISSING)
+    is_computed = hasattr(type(stored), "__get__") and not isinstance(
+        stored, types.FunctionType | types.MemberDescriptorType
     )
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _globals_read(constant)
+    return None if stored is _MISSING or is_computed else functools.partial(getattr, owner, key, _MISSING)

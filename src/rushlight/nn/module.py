@@ -63,7 +63,8 @@ class Module:
             attributes, hooks = vars(module), module._hooks
             for table in (attributes, *(attributes[table] for table in _TABLES), hooks, *hooks.values()):
                 watches.container(table, type(module).__name__)
-            watches.function(module.forward)
+            for function in (module.forward, *(hook.function for each in hooks.values() for hook in each)):
+                watches.function(function)
 
     # Members
 
