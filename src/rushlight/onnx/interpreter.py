@@ -159,12 +159,17 @@ class Interpreter:
         return self._read_at("setting_inputs")
 
     def _read_at(self, positions: str) -> set[str]:
-        return {
+        names = {
             name
             for step in self._operator_steps()
             for position, name in enumerate(step.node.inputs)
             if position in getattr(step.operator.schema, positions)
         }
+        # Exporters share equal tensors through Identity, and converters to float16 add a Cast.
+        for step in reversed(list(self._operator_steps())):
+            if step.node.full_operator in ("Identity", "Cast") and names.intersection(step.node.outputs):
+                names.update(step.node.inputs)
+        return names
 
     def _operator_steps(self) -> Iterator[_OperatorStep]:
         for step in self._steps:

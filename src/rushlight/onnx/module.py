@@ -7,17 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from rushlight.core import devices, dtypes
+from rushlight.core import devices
 from rushlight.core.devices import CPU, Device
-from rushlight.core.dtypes import Array, DType
+from rushlight.core.dtypes import DType
 from rushlight.core.errors import IndexRangeError, ShapeError, UnsupportedError
 from rushlight.eager.tensor import Tensor, literal, wrap
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.onnx.cutting import with_outputs
 from rushlight.onnx.definitions import ModelDefinition
 from rushlight.onnx.flattening import flatten
 from rushlight.onnx.inputs import Inputs
 from rushlight.onnx.interpreter import Interpreter, check_opsets
+from rushlight.onnx.weights import is_mask, is_weight, with_constants_as_initializers
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -25,28 +27,30 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
 
 
-def load(model: Source) -> OnnxModule:
+def load(model: Source, *, outputs: Sequence[str] | None = None) -> OnnxModule:
     """Open an ONNX model as a module in eval mode, whose parameters are the file's floating weights.
 
     Call it with tensors or NumPy arrays, by position or by name. It returns one tensor, or a tuple
     in the order of the graph's outputs. A sequence is a list, and an empty optional is None.
+
+    `outputs` names the values to return instead, which may be inner ones. Nodes and weights that they
+    do not need are dropped.
     """
     from rushlight.onnx.reader import read_model  # Imports onnx, which is slow.
 
-    return OnnxModule(read_model(model))
-
-
-def _is_weight(array: Array) -> bool:
-    return array.ndim > 0 and dtypes.from_numpy(array.dtype).is_floating_point
+    return OnnxModule(read_model(model), outputs)
 
 
 class OnnxModule(Module):
     """Runs an ONNX graph through the tensor API, so it does all that any other module does."""
 
-    def __init__(self, model: ModelDefinition) -> None:
+    def __init__(self, model: ModelDefinition, outputs: Sequence[str] | None = None) -> None:
         super().__init__()
         check_opsets(model)
         model = flatten(model)
+        model = replace(model, graph=with_constants_as_initializers(model.graph))
+        if outputs is not None:
+            model = with_outputs(model, outputs)
         self._name = model.name
         self._metadata = model.metadata
         self._definition = replace(model, graph=replace(model.graph, initializers={}), functions={})
@@ -60,10 +64,10 @@ class OnnxModule(Module):
         # The tables are filled directly, since the file's names need not be fit for attributes.
         statistics, settings = self._interpreter.statistics(), self._interpreter.settings()
         for name, array in model.graph.initializers.items():
-            if name in settings or not _is_weight(array):
+            if name in settings or not is_weight(array):
                 array.flags.writeable = False
                 self._literals[name] = literal(array, CPU)
-            elif name in statistics:
+            elif name in statistics or is_mask(array):
                 self._buffers[name] = wrap(array, CPU)
             else:
                 self._parameters[name] = Parameter(wrap(array, CPU))
