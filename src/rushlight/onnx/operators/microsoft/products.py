@@ -15,9 +15,7 @@ from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.convolutions import conv
 from rushlight.onnx.operators.microsoft.common import microsoft, refuse, with_bias
 from rushlight.onnx.operators.products import gemm
-from rushlight.onnx.operators.quantisation import dynamic_quantize_linear
-from rushlight.onnx.operators.quantised_products import matmul_integer
-from rushlight.onnx.registry import Setting, Statistic
+from rushlight.onnx.registry import Statistic
 
 _Integers = tuple[int, ...]
 
@@ -111,28 +109,6 @@ def fused_matmul(
     transBatchB: int = 0,
 ) -> Tensor:
     return functions.matmul(_arranged(a, transBatchA, transA), _arranged(b, transBatchB, transB)) * alpha
-
-
-@microsoft("MatMulIntegerToFloat")
-def matmul_integer_to_float(
-    a: Tensor,
-    b: Tensor,
-    a_scale: Setting,
-    b_scale: Setting,
-    a_zero_point: Setting | None = None,
-    b_zero_point: Setting | None = None,
-    bias: Tensor | None = None,
-) -> Tensor:
-    sums = matmul_integer(a, b, a_zero_point, b_zero_point).to(dtypes.float32)
-    return with_bias(sums * (widen(a_scale) * b_scale), bias).to(a_scale.dtype)
-
-
-@microsoft("DynamicQuantizeMatMul")
-def dynamic_quantize_matmul(
-    a: Tensor, b: Tensor, b_scale: Setting, b_zero_point: Setting | None = None, bias: Tensor | None = None
-) -> Tensor:
-    codes, scale, zero_point = dynamic_quantize_linear(a)
-    return matmul_integer_to_float(codes, b, scale, b_scale, zero_point, b_zero_point, bias)
 
 
 def _unpacked(packed: Tensor, rows: int, columns: int, bits: int) -> Tensor:
