@@ -15,14 +15,14 @@ help:
 	@echo "make test-peers  the tests on real models and beside PyTorch"
 	@echo "make fuzz        compiled code against the reference on FUZZ_SEEDS random programs and ONNX graphs"
 	@echo "make lint        style, types and layers"
-	@echo "make docs        rewrite the API reference from the docstrings"
+	@echo "make docs        rewrite the API reference and the list of ONNX operators"
 	@echo "make bench       speed and start-up beside ONNX Runtime"
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/semantic_search.py
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest
+	RUSHLIGHT_NUM_THREADS=2 $(BIN)/python -m pytest -n auto
 
 test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(VENV)/installed-peers
 	$(BIN)/python -m pytest tests/peers
@@ -36,8 +36,9 @@ lint: $(VENV)/installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/installed-testing
+docs: $(VENV)/installed-test
 	$(BIN)/python tools/write_reference.py
+	$(BIN)/python -m tools.write_operators
 
 bench: $(VENV)/installed-peers
 	$(BIN)/python -m benchmarks.inference
