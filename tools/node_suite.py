@@ -33,7 +33,7 @@ EXCUSED: dict[str, str] = {
     r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?": (
         "The result is random. The test expects the draws of one generator, which ONNX does not specify."
     ),
-    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
+    r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?": (
         "The expanded graph takes the logarithm of a sum that rounds to 1, so it gives 0. "
         "The test expects the result of LogSoftmax itself, and ONNX's reference fails it too."
     ),

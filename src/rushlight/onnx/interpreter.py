@@ -19,6 +19,7 @@ from rushlight.eager.tensor import Tensor
 from rushlight.onnx import operators  # noqa: F401  (fills the registry)
 from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDefinition
 from rushlight.onnx.flattening import flatten, with_attributes
+from rushlight.onnx.joining import with_log_sums
 from rushlight.onnx.ordering import in_order
 from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Map, Operator, Subgraph, find_operator
 
@@ -145,7 +146,8 @@ class Interpreter:
         if not all(_is_supported(node, model) for node in graph.nodes):
             raise _unsupported_operators(model)
         given = [*graph.initializers, *self.inputs, *self._captures]
-        self._steps = [_step_for(node, model) for node in in_order(graph, given, model.name)]
+        nodes = with_log_sums(in_order(graph, given, model.name), self._outputs, model.opsets)
+        self._steps = [_step_for(node, model) for node in nodes]
         last_steps = {name: step for step in self._steps for name in (*step.node.reads(), *step.node.outputs)}
         for name in last_steps.keys() - {"", *self._outputs}:
             last_steps[name].last_uses.append(name)
