@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx_models import parse
@@ -126,6 +127,7 @@ def test_a_new_head_on_a_partly_frozen_body_trains_and_exports():
     assert changed == {"0.scale", "0.bias", "1.weight", "1.bias"} and frozen.grad is None
     for exported in (model, body):
         rl.onnx.export(exported, (x,), file := io.BytesIO())
+        onnx.checker.check_model(file.getvalue(), full_check=True)
         session = onnxruntime.InferenceSession(file.getvalue())
         (result,) = session.run(None, {session.get_inputs()[0].name: x.numpy()})
         rl.testing.assert_close(result, exported(x).detach().numpy(), rtol=1e-5, atol=1e-5)

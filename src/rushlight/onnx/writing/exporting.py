@@ -49,6 +49,9 @@ def export(
     args = () if args is None else args if isinstance(args, tuple) else (args,)
 
     is_reshaped = input_names or output_names or dynamic_shapes is not None or dynamic_axes is not None
+    if isinstance(model, OnnxModule) and (args or kwargs):
+        # Only a trace can tell the type of an inner value that was made an output.
+        is_reshaped = is_reshaped or any(value.kind == "undefined" for value in model._outputs)
     if isinstance(model, OnnxModule) and not is_reshaped and _is_its_graph(model, opset_version):
         proto, arrays = loaded.own_model(model)
     else:
