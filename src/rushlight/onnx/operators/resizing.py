@@ -152,6 +152,15 @@ def _is_whole(along: _Axis) -> bool:
     return isinstance(along.numerator, int) and sizes.provably_equal(along.denominator, 1)
 
 
+def _intended_ratio(scale: np.floating) -> Fraction:
+    """The simple fraction that was rounded to this scale, if there is one.
+
+    0.7 is stored as a little less, and 10 times that must be 7, as it is in the scale's own precision.
+    """
+    simple = Fraction(float(scale)).limit_denominator(1000)
+    return simple if type(scale)(float(simple)) == scale else Fraction(float(scale))
+
+
 def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor, regions: Tensor | None) -> list[_Axis]:
     if scales.shape != (len(axes),):
         raise ShapeError(f"the axes {tuple(axes)} need one scale each, got shape {scales.shape}")
@@ -160,7 +169,7 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor, regions: Tensor |
         raise ModelError(f"scales must be finite and above 0, got {known.tolist()}")
     extents = [x.shape[axis] for axis in axes]
     if known is not None and regions is None:
-        ratios = [Fraction(scale) for scale in known.tolist()]
+        ratios = [_intended_ratio(scale) for scale in known]
         return [
             _Axis(axis, size, size * ratio.numerator // ratio.denominator, *ratio.as_integer_ratio())
             for axis, size, ratio in zip(axes, extents, ratios)
@@ -168,6 +177,7 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor, regions: Tensor |
         ]
     scales = scales.detach().to(dtypes.float64)
     lengths = functions.stack([cast(size, dtypes.float64) for size in extents]).to(x.device) * scales
+    lengths = lengths.to(dtypes.float32).to(dtypes.float64)
     is_kept = scales == 1
     if regions is not None:
         lengths, is_kept = lengths * (regions[1] - regions[0]), functions.zeros_like(is_kept)
