@@ -122,11 +122,11 @@ class Watches:
             name = f"{name}.{access.key}" if name else str(access.key)
             found = getter()
             table = getattr(value, "__dict__", None) if access.is_attribute else value
-            if isinstance(value, types.ModuleType) and not isinstance(found, _SCALARS):
-                if callable(found):
-                    return  # A library's function: its insides would use up the limit on functions.
-            elif not (isinstance(found, types.MethodType) or (self.has(table) and _holds(table, access.key))):
+            is_watched = self.has(table) and _holds(table, access.key)
+            if not (is_watched or isinstance(found, types.MethodType | types.ModuleType)):
                 self._once(value, access, getter, name)
+            if isinstance(value, types.ModuleType) and isinstance(found, types.FunctionType):
+                return  # Most likely a library's, whose insides would use up the limit on functions.
             value = found
         self.function(value)
 

@@ -219,8 +219,9 @@ def _traced_step(optimizer: Optimizer, step: Callable[[], Any], watches: Watches
     if not is_ours:
         watch_state()
         watches.function(optimizer.step)
-    for table in (optimizer._hooks, *optimizer._hooks.values()):
-        watches.container(table, f"the hooks of {name}")
+    watches.container(optimizer._hooks, f"the hooks of {name}")
+    for hooks in optimizer._hooks.values():
+        watches.container(hooks, f"the hooks of {name}")
     result = step()
     if is_ours:
         watch_state()
