@@ -16,11 +16,6 @@ from tests.operations.test_eager_operations import differentiated
 from tests.operations.test_operations_on_devices import size_names
 
 RECORDS_IN_A_PROGRAM = 8
-RECORDS = [record for record in TABLE if record.traces and gradient_samples(record)]
-BATCHES = [
-    tuple(RECORDS[start : start + RECORDS_IN_A_PROGRAM])
-    for start in range(0, len(RECORDS), RECORDS_IN_A_PROGRAM)
-]
 
 
 @functools.cache
@@ -28,6 +23,13 @@ def cases_of(record):
     """Each sample, with its function of the differentiable inputs and their values."""
     found = ((sample, differentiated(sample, sample.run)) for sample in gradient_samples(record))
     return [(sample, *pair) for sample, pair in found if pair]
+
+
+RECORDS = [record for record in TABLE if record.traces and cases_of(record)]
+BATCHES = [
+    tuple(RECORDS[start : start + RECORDS_IN_A_PROGRAM])
+    for start in range(0, len(RECORDS), RECORDS_IN_A_PROGRAM)
+]
 
 
 def pull_back(outputs, inputs, seeds):
