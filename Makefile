@@ -16,13 +16,13 @@ help:
 	@echo "make fuzz        compiled code against the reference on FUZZ_SEEDS random programs and ONNX graphs"
 	@echo "make lint        style, types and layers"
 	@echo "make docs        rewrite the API reference and the list of ONNX operators"
-	@echo "make bench       speed and start-up beside ONNX Runtime"
+	@echo "make bench       speed and start-up beside ONNX Runtime and PyTorch"
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/semantic_search.py
 
 test: $(VENV)/installed-test
-	RUSHLIGHT_NUM_THREADS=2 $(BIN)/python -m pytest -n auto
+	RUSHLIGHT_NUM_THREADS=2 $(BIN)/python -m pytest -n auto --maxprocesses 4
 
 test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(VENV)/installed-peers
 	$(BIN)/python -m pytest tests/peers
@@ -43,6 +43,9 @@ docs: $(VENV)/installed-test
 bench: $(VENV)/installed-peers
 	$(BIN)/python -m benchmarks.inference
 	$(BIN)/python -m benchmarks.startup
+	$(BIN)/python -m benchmarks.eager_overhead
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.coverage
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
