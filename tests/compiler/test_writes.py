@@ -63,6 +63,26 @@ def test_arguments_and_outside_tensors_are_updated(function, layout):
     assert fast.stats.compilations == 1
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+def test_a_swap_beside_a_write_on_the_host(dtype):
+    def exchange(a, other, b):
+        old = a.clone()
+        a.copy_(b)
+        other.mul_(2)
+        b.copy_(old)
+
+    arrays = np.array([1, 2], dtype), np.complex64([1j]), np.array([3, 4], dtype)
+    rl.compile(exchange)(*map(rl.from_numpy, arrays))
+    assert [array.tolist() for array in arrays] == [[3, 4], [2j], [1, 2]]
+
+
+def test_a_write_of_what_the_host_gave_as_a_view_of_the_same_input():
+    x = np.arange(800, dtype=np.float32).reshape(400, 2)
+    expected = x[::-1].copy()
+    rl.compile(lambda x: x.copy_(rl.view_as_real(rl.view_as_complex(x)).flip(0)))(rl.from_numpy(x))
+    np.testing.assert_equal(x, expected)
+
+
 def test_writing_to_one_of_two_overlapping_arguments_is_refused():
     fast, x = rl.compile(accumulate), rl.ones(5)
     for _ in range(2):  # While tracing, and then with a program in hand.

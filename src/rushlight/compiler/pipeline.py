@@ -18,7 +18,7 @@ from rushlight.compiler.passes.pack import pack
 from rushlight.compiler.passes.simplify import share, simplify
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.widen import widen
-from rushlight.compiler.stages import Section, split_stages, with_own_outputs
+from rushlight.compiler.stages import Section, split_stages, with_assignments_last, with_own_outputs
 from rushlight.core.errors import UnsupportedError
 from rushlight.core.expressions import Symbol, symbols_of
 from rushlight.core.graph import Graph, Node
@@ -29,12 +29,22 @@ from rushlight.runtime.program import HostStage, LoopStage, NativeStage, Program
 
 _Stage = TypeVar("_Stage", HostStage, Stage)
 
+_WHOLE_GRAPH_PASSES = (
+    simplify,
+    widen,
+    transpose_products,
+    fold_scales,
+    merge_siblings,
+    with_own_outputs,
+    with_assignments_last,
+)
+
 
 def compile_graph(graph: Graph, target: Target, *, strict: bool = False) -> Program:
     dump = Dump()
     dump("traced.txt", graph.__str__)
     current_observer().step("Simplifying")
-    for step in (simplify, widen, transpose_products, fold_scales, merge_siblings, with_own_outputs):
+    for step in _WHOLE_GRAPH_PASSES:
         graph = step(graph)
         dump(f"{step.__name__}.txt", graph.__str__)
     steps = split_stages(graph)

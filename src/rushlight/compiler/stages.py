@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import is_native, is_view, static_nodes
+from rushlight.compiler.analysis import is_host_work, is_native, is_view, static_nodes
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family
 
@@ -22,18 +22,35 @@ class Section:
 
 
 def with_own_outputs(graph: Graph) -> Graph:
-    """Give a copy to each output that would share memory with an input, a weight or another output.
-
-    The copies come before any input is overwritten.
-    """
+    """Give a copy to each output that would share memory with an input, a weight or another output."""
     shared = {*graph.inputs, *static_nodes(graph)}
     outputs = []
     for node in graph.outputs:
         outputs.append(building.copy(node) if node in shared or not is_native(node) else node)
         shared.add(node)
-    graph = graph.with_outputs(outputs)
-    nodes = sorted(graph.nodes, key=lambda node: node.primitive is primitives.assign)
-    return Graph(graph.inputs, graph.weights, nodes, outputs, graph.guards)
+    return graph.with_outputs(outputs)
+
+
+def with_assignments_last(graph: Graph) -> Graph:
+    """Have every read of an input come before it is overwritten, whichever stage makes the read.
+
+    Generated code orders its own reads and writes, so its assignments all go in the last stage. The
+    host may give back a view of what it reads, so it reads a copy.
+    """
+    overwritten = {node.operands[0] for node in graph.nodes if node.primitive is primitives.assign}
+
+    def rule(_: Node, node: Node) -> Node:
+        if is_native(node) or not is_host_work(node.primitive) or node.primitive is primitives.copy:
+            return node
+        first_read = 1 if node.primitive is primitives.assign else 0
+        reads = (building.copy(x) if x in overwritten else x for x in node.operands[first_read:])
+        return node.with_operands([*node.operands[:first_read], *reads])
+
+    def turn(node: Node) -> int:
+        return 0 if node.primitive is not primitives.assign else 2 if is_native(node) else 1
+
+    graph = graph.rewrite(rule)
+    return Graph(graph.inputs, graph.weights, sorted(graph.nodes, key=turn), graph.outputs, graph.guards)
 
 
 def split_stages(graph: Graph) -> list[Section | Node]:
