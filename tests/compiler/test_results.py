@@ -122,6 +122,53 @@ def test_faults_become_exceptions_and_the_program_still_works():
     assert fast(indices, ones).tolist() == [n % 10 for n in range(37)]
 
 
+def test_of_two_faults_one_is_reported_whole():
+    table, indices = rl.arange(10.0), np.zeros(1 << 20, np.int64)
+    divisors = indices + 1
+    divisors[0], indices[-1] = 0, 77
+    with pytest.raises((IndexError, ZeroDivisionError), match=r"index 77 .* size 10|division by zero"):
+        run(lambda i, d: table[i] + rl.div(i, d, rounding_mode="trunc"), indices, divisors)
+
+
+def test_a_size_divided_by_one_that_is_later_zero():
+    fast = rl.compile(lambda x, y: rl.arange(x.shape[0] // y.shape[0]) * 2, [{0: "m"}, {0: "n"}])
+    assert fast(rl.ones(7), rl.ones(2)).tolist() == [0, 2, 4]
+    with pytest.raises(ZeroDivisionError):
+        fast(rl.ones(7), rl.ones(0))
+    assert fast(rl.ones(7), rl.ones(7)).tolist() == [0]
+
+
+def test_a_value_kept_between_sweeps_may_also_lie_under_padding():
+    def weigh(x, w):
+        weighted = x * -w[:, None]
+        padded = F.pad((-w[:5])[:, None].expand(5, 40), (0, 0, 0, 2))
+        return (x * -w[:, None] - weighted.sum(0, True) + padded + rl.maximum(x, -w[:, None])).amax(0)
+
+    x, w = np.arange(280, dtype=np.float32).reshape(7, 40) % 11, np.arange(7, dtype=np.float32)
+    expected = weigh(*(rl.from_numpy(array).to("reference") for array in (x, w)))
+    np.testing.assert_equal(run(weigh, x, w), expected.numpy())
+
+
+def test_many_reshapes_of_transposes_do_not_blow_up_an_index():
+    def shuffle(x):
+        for _ in range(30):
+            x = (-x).reshape(6, 35).T
+            x = (-x).reshape(10, 21).T
+        return x
+
+    np.testing.assert_equal(run(shuffle, np.arange(210)), shuffle(np.arange(210)))
+
+
+def test_a_long_chain_of_joins_stays_within_the_recursion_limit():
+    def grow(x, cat=rl.cat):
+        parts = [x[:1]] * 7
+        for _ in range(80):
+            x = cat([x, *parts])
+        return x
+
+    np.testing.assert_equal(run(grow, np.arange(3)), grow(np.arange(3), np.concatenate))
+
+
 def test_a_size_that_depends_on_data_is_compiled_once():
     fast = rl.compile(lambda x: rl.nonzero(x > 0)[:, 0] * 2)
     for values in ([1, 0, 3], [0, 0, 0], [5, 5, 5]):

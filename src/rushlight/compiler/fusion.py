@@ -15,7 +15,7 @@ from rushlight import primitives
 from rushlight.compiler.analysis import is_view
 from rushlight.compiler.attention import Attention, find_attention
 from rushlight.compiler.building import typical
-from rushlight.compiler.indexing import memory_behind
+from rushlight.compiler.indexing import memory_behind, reshape_groups
 from rushlight.compiler.packed import packed_product
 from rushlight.compiler.passes.layout import Layout
 from rushlight.core.graph import Graph, Node
@@ -26,6 +26,8 @@ _MOST_MEMBERS = 48
 _MOST_OUTPUTS = 8
 _MOST_INLINED_DEPTH = 96
 _MOST_SITES = 64
+# Each reshape that joins axes can double the size of the index expressions under it.
+_MOST_INLINED_JOINS = 4
 
 # In simple operations or loads for each element: what may be computed again by each reader, or for
 # each element that it is broadcast to, or if storing it would take far more memory than its sources.
@@ -204,6 +206,31 @@ class _Site:
     is_broadcast: bool
 
 
+@dataclass(frozen=True)
+class _Depth:
+    """How far a node lies under the root of a kernel that would inline it."""
+
+    #: Terms within terms, and how many of the nodes on the way are reshapes that join axes.
+    levels: int = 0
+    joins: int = 0
+
+    @property
+    def is_too_deep(self) -> bool:
+        return self.levels > _MOST_INLINED_DEPTH or self.joins > _MOST_INLINED_JOINS
+
+    def under(self, node: Node) -> _Depth:
+        """The depth of the operands of a node that lies at this one."""
+        if node.primitive is primitives.concatenate:  # Its parts are found by a binary search.
+            return _Depth(self.levels + 1 + (len(node.operands) - 1).bit_length(), self.joins)
+        groups = (
+            reshape_groups(node.operands[0].shape, node.shape) if node.primitive is primitives.reshape else []
+        )
+        return _Depth(self.levels + 1, self.joins + any(len(old_axes) > 1 for old_axes, _ in groups))
+
+    def deeper(self, other: _Depth) -> _Depth:
+        return _Depth(max(self.levels, other.levels), max(self.joins, other.joins))
+
+
 def _costs(graph: Graph, members: dict[Node, Group]) -> tuple[dict[Node, int], dict[Node, int]]:
     """If nothing more were stored: each node's cost for one element, and the size of its largest source."""
     costs: dict[Node, int] = {}
@@ -226,17 +253,13 @@ def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) ->
     #: What contractions read from memory.
     demanded: set[Node] = set()
     sites: dict[Node, set[_Site]] = {node: set() for node in costs}
-    depths = dict.fromkeys(costs, 0)
+    depths = dict.fromkeys(costs, _Depth())
     stored: set[Node] = set()
 
     def is_worth_storing(node: Node) -> bool:
         if is_view(node) or node.primitive.family is Family.SOURCE:
             return False
-        if (
-            node.primitive is primitives.copy
-            or depths[node] > _MOST_INLINED_DEPTH
-            or len(sites[node]) > _MOST_SITES
-        ):
+        if node.primitive is primitives.copy or depths[node].is_too_deep or len(sites[node]) > _MOST_SITES:
             return True
         if 8 * max(sources[node], 1) <= typical(node.count) and costs[node] <= _COST_TO_GENERATE:
             return False
@@ -254,7 +277,7 @@ def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) ->
                 group.kind == "loop"
                 and is_aligned
                 and len(group.members) < _MOST_OUTPUTS
-                and depths[node] <= _MOST_INLINED_DEPTH
+                and not depths[node].is_too_deep
             ):
                 group.members.append(node)
                 return group
@@ -273,9 +296,10 @@ def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) ->
             continue
         own = {_Site(group_of[node], None, False)} if node in group_of else sites[node]
         is_root = node in group_of and (group_of[node].kind != "loop" or group_of[node].anchor is node)
+        depth = (_Depth() if is_root else depths[node]).under(node)
         for place, operand in enumerate(node.operands):
             sites[operand].update(_through(site, node, place) for site in own)
-            depths[operand] = max(depths[operand], 1 if is_root else depths[node] + 1)
+            depths[operand] = depths[operand].deeper(depth)
     return stored
 
 

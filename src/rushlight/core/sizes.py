@@ -44,7 +44,8 @@ def _operator(
 
 
 def _floor_divide(environment: SizeEnvironment, dividend: Index, divisor: Index) -> Index:
-    if divisor == 0:
+    # A divisor that cancels needs no guard. Any other might be 0 in a later call.
+    if divisor == 0 or (dividend % divisor != 0 and environment.is_zero(divisor)):
         raise ZeroDivisionError("a size was divided by zero")
     return dividend // divisor if environment.is_nonnegative(divisor) else -dividend // -divisor
 

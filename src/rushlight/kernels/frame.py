@@ -67,7 +67,7 @@ class Frame:
 
     def fail(self, status: Status, check: int, value: Value | int = 0, bound: Value | int = 0) -> None:
         """End the task. The first to fail says why."""
-        with self.k.when((self.context + Slot.STATUS).atomic_exchange(status).equals(Status.OK)):
+        with self.k.when((self.context + Slot.STATUS).atomic_replace(Status.OK, status)):
             self.context[Slot.CHECK] = check
             self.context[Slot.VALUE] = value
             self.context[Slot.BOUND] = bound

@@ -146,6 +146,7 @@ class Sweeps:
             term: frame.scratch(operations.register_dtype(term.dtype), self.steps * self.lanes)
             for term in kept
         }
+        widths: dict[Term, int] = {}  # What is the same in every lane must come back as a scalar.
         for number, roots in enumerate(sweeps):
             if not roots:
                 continue
@@ -154,9 +155,11 @@ class Sweeps:
                 for step in self._steps(evaluator, roots):
                     begin_step()
                     for term in (term for term, sweep in kept.items() if sweep < number):
-                        frame.known[term] = (memory[term] + step * self.lanes).load(self.lanes)
+                        frame.known[term] = (memory[term] + step * self.lanes).load(widths[term])
                     for term in (term for term, sweep in kept.items() if sweep == number):
-                        (memory[term] + step * self.lanes).store(evaluator.value(term).broadcast(self.lanes))
+                        value = evaluator.value(term)
+                        (memory[term] + step * self.lanes).store(value)
+                        widths[term] = value.lanes
                     for total in totals:
                         total.add(
                             evaluator.value(total.term.body), evaluator.mask if self.along else None, step

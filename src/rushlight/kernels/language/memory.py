@@ -109,5 +109,12 @@ class Pointer:
         """Add, and give what was there before."""
         return self._atomic_update("add", value)
 
+    def atomic_replace(self, expected: Operand, value: Operand) -> Value:
+        """Store only if `expected` is there, and give whether it was."""
+        k = self.kernel
+        old, new = k.coerce(expected, self.dtype), k.coerce(value, self.dtype)
+        outcome = k.assign(f"cmpxchg {self}, {old}, {new} seq_cst seq_cst")
+        return Value(k, k.assign(f"extractvalue {{{old.type}, i1}} {outcome}, 1"), dtypes.bool)
+
     def atomic_exchange(self, value: Operand) -> Value:
         return self._atomic_update("xchg", value)
