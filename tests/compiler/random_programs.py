@@ -57,7 +57,8 @@ class RandomProgram:
         return self.random.randrange(len(self.shapes))
 
     def add(self, name, shape, step):
-        if np.prod([20 if isinstance(size, str) else size for size in shape]) > 400_000 or len(shape) > 5:
+        count = np.prod([20 if isinstance(size, str) else size for size in shape])
+        if self.shapes and (count > 400_000 or len(shape) > 5):
             return len(self.shapes) - 1
         self.log.append(f"v{len(self.shapes)} = {name} -> {shape}")
         self.shapes.append(list(shape))
