@@ -13,6 +13,7 @@ from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError
 from rushlight.eager import control, functions
 from rushlight.eager.autograd.function import Function, once_differentiable
+from rushlight.eager.promotion import widen
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import scalar
 from rushlight.onnx.registry import operator
@@ -119,7 +120,8 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 def clip_by_attributes(
     x: Tensor, *, min: float = -3.4028234663852886e38, max: float = 3.4028234663852886e38
 ) -> Tensor:
-    return functions.clamp(x, min, max)
+    """The bounds may lie past the range of float16, as their defaults do."""
+    return functions.clamp(widen(x), min, max).to(x.dtype)
 
 
 @operator("Clip", since=11)

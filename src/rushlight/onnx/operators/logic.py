@@ -37,6 +37,7 @@ def bit_shift(x: Tensor, counts: Tensor, *, direction: str) -> Tensor:
 
 @operator("IsInf", since=10)
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    x = x.float() if x.dtype.storage_only else x
     if detect_negative and detect_positive:
         return functions.isinf(x)
     if detect_negative or detect_positive:
