@@ -159,6 +159,16 @@ def test_many_reshapes_of_transposes_do_not_blow_up_an_index():
     np.testing.assert_equal(run(shuffle, np.arange(210)), shuffle(np.arange(210)))
 
 
+def test_many_views_between_pads_do_not_blow_up_the_address_of_a_row():
+    def shuffle(x, pad=F.pad):
+        for _ in range(14):
+            x = pad(x.reshape(6, 35).T.reshape(210)[1:], (0, 1))
+        return x.reshape(10, 21)
+
+    x, weight = np.arange(210), np.arange(84).reshape(21, 4)
+    np.testing.assert_equal(run(lambda x, w: shuffle(x) @ w, x, weight), shuffle(x, np.pad) @ weight)
+
+
 def test_a_long_chain_of_joins_stays_within_the_recursion_limit():
     def grow(x, cat=rl.cat):
         parts = [x[:1]] * 7

@@ -69,7 +69,9 @@ class _Chooser:
         self._users, self._outputs = graph.users(), graph.outputs
         #: Nodes whose order comes from a contraction, which can store in no other.
         self._firm: set[Node] = set()
+        #: How many views lie between a node and memory: back to the last pad, and through pads too.
         self._stacked: dict[Node, int] = {}
+        self._chained: dict[Node, int] = {}
 
     def copy(self, node: Node, order: Order | None = None) -> Node:
         result = building.copy(node, order)
@@ -81,15 +83,27 @@ class _Chooser:
             return self._preferring(node.operands[0], node.attributes["order"])
         if node.primitive is packed_product:
             node = self._with_readable_rows(node)
-        if is_view(node):
-            if self._stacked.get(node.operands[0], 0) >= _MOST_STACKED_VIEWS:
-                node = node.with_operands([self.copy(node.operands[0], self._orders[node.operands[0]])])
-            self._stacked[node] = self._stacked.get(node.operands[0], 0) + 1
+        if is_view(node) or node.primitive is primitives.pad:
+            node = self._with_bounded_views(node)
         if node.primitive.family is Family.CONTRACTION:
             self._firm.add(node)
             self._orders[node] = self._contraction_order(original)
         else:
             self._orders[node] = self._inherited_order(node)
+        return node
+
+    def _with_bounded_views(self, node: Node) -> Node:
+        """The view or pad, over a copy of its operand if that lies under too many views already.
+
+        Views from before a pad count only at the next pad, so that a convolution's windows are not copied.
+        """
+        source, *others = node.operands
+        counts = self._stacked if is_view(node) else self._chained
+        if counts.get(source, 0) >= _MOST_STACKED_VIEWS:
+            source = self.copy(source, self._orders[source])
+            node = node.with_operands([source, *others])
+        self._stacked[node] = self._stacked.get(source, 0) + 1 if is_view(node) else 0
+        self._chained[node] = self._chained.get(source, 0) + is_view(node)
         return node
 
     def _preferring(self, node: Node, order: Order) -> Node:
