@@ -42,11 +42,9 @@ def plan_arena(launches: Sequence[Launch], outside: Collection[Node]) -> ArenaPl
                 reversed(free), key=lambda block: (max(need - capacities[block], 0), capacities[block])
             )
             free.remove(block)
-            block_of[node], tenants[block][size], capacities[block] = (
-                block,
-                None,
-                max(capacities[block], need),
-            )
+            block_of[node] = block
+            tenants[block][size] = None
+            capacities[block] = max(capacities[block], need)
         free += [block_of[node] for node in launch.buffers if last_use[node] is launch and node in block_of]
     return ArenaPlan(
         block_of, tuple(round_up(functools.reduce(maximum, sizes), ALIGNMENT) for sizes in tenants)

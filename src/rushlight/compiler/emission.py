@@ -80,11 +80,10 @@ def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
 
 
 def _describe(name: str, launch: Launch) -> str:
-    work = [
-        node for node in launch.computed if not is_view(node) and node.primitive.family is not Family.SOURCE
-    ]
     counts = Counter(
-        node.primitive.name for node in (*work, *(set(launch.group.members) - set(work))) if not is_view(node)
+        node.primitive.name
+        for node in dict.fromkeys([*launch.computed, *launch.group.members])
+        if not is_view(node) and (node.primitive.family is not Family.SOURCE or node in launch.group.members)
     )
     fused = ", ".join(kind if count == 1 else f"{count} {kind}" for kind, count in counts.items())
     results = ", ".join(node.type_text for node in launch.group.outputs)

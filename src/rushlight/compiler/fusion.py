@@ -18,6 +18,7 @@ from rushlight.compiler.building import typical
 from rushlight.compiler.indexing import memory_behind, reshape_groups
 from rushlight.compiler.packed import packed_product
 from rushlight.compiler.passes.layout import Layout
+from rushlight.core.expressions import Index
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family
 
@@ -34,23 +35,10 @@ _MOST_INLINED_JOINS = 4
 _COST_TO_REPEAT = 4
 _COST_TO_BROADCAST = 2
 _COST_TO_GENERATE = 24
+_EXPENSIVE_COST = 8
 _EXPENSIVE = frozenset(
-    [
-        "divide",
-        "quotient",
-        "remainder",
-        "power",
-        "sqrt",
-        "exp",
-        "expm1",
-        "log",
-        "log1p",
-        "tanh",
-        "erf",
-        "sin",
-        "cos",
-        "atan2",
-    ]
+    {"divide", "quotient", "remainder", "power", "sqrt"}
+    | {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "atan2"}
 )
 
 
@@ -150,8 +138,9 @@ class _Gatherer:
                 self.alignments[node] = Alignment(group, (*alignment.path, node))
                 group.views.append(node)
                 return group
-            for other in aligned if group.kind == "rows" and not alignment.path else ():
-                self._merge(group, other, aligned)
+            if group.kind == "rows" and not alignment.path:
+                for other in aligned:
+                    self._merge(group, other, aligned)
             self.alignments[node] = Alignment(group, alignment.path)
             self.group_of[node] = group
             group.members.append(node)
@@ -168,10 +157,8 @@ class _Gatherer:
             return family is Family.ELEMENTWISE and node.shape == operand.shape and same_axis
         whole = anchor.operands[0].shape
         if node.primitive is primitives.reshape:
-            is_reduced = alignment.path or operand.shape == anchor.shape
-            return bool(is_reduced) and [n for n in node.shape if n != 1] == [
-                n for n in operand.shape if n != 1
-            ]
+            is_reduced = bool(alignment.path) or operand.shape == anchor.shape
+            return is_reduced and _squeezed(node) == _squeezed(operand)
         if family is Family.REDUCTION:
             return not alignment.path and operand.shape == whole and node.shape == anchor.shape
         if family is not Family.ELEMENTWISE:
@@ -194,6 +181,10 @@ class _Gatherer:
             self.group_of |= dict.fromkeys(other.members, group)
             group.members += other.members
             group.views += other.views
+
+
+def _squeezed(node: Node) -> list[Index]:
+    return [size for size in node.shape if size != 1]
 
 
 @dataclass(frozen=True)
@@ -240,7 +231,7 @@ def _costs(graph: Graph, members: dict[Node, Group]) -> tuple[dict[Node, int], d
             costs[node], sources[node] = 1, typical(node.count)
             continue
         is_free = is_view(node) or node.primitive.family is Family.SOURCE
-        own = 0 if is_free else 8 if node.primitive.name in _EXPENSIVE else 1
+        own = 0 if is_free else _EXPENSIVE_COST if node.primitive.name in _EXPENSIVE else 1
         costs[node] = min(own + sum(costs[operand] for operand in set(node.operands)), _COST_TO_GENERATE + 1)
         sources[node] = max((sources[operand] for operand in node.operands), default=0)
     return costs, sources

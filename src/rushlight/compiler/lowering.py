@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from rushlight import primitives
 from rushlight.compiler import indexing
@@ -31,6 +32,10 @@ from rushlight.primitives import Family
 
 # Along a shorter axis than this, a transposed tile is mostly empty.
 _LEAST_ACROSS = 4
+
+#: What an elementwise kernel stores at one position.
+_Stores = Callable[[TermBuilder, Position], tuple[Store, ...]]
+_Swept = TypeVar("_Swept", LoopNest, RowNest)
 
 
 @dataclass(frozen=True)
@@ -72,54 +77,57 @@ def _is_linear(stores: Sequence[Store], symbol: Symbol) -> bool:
 
 
 def _widest(
-    axes: list[int], attempt: Callable[[int], tuple[LoopNest | RowNest, Symbol, TermBuilder]]
-) -> tuple[Nest, TermBuilder]:
-    """Put as many of the innermost axes across the lanes as every access can follow at one stride."""
-    nest, _, builder = attempt(1)
-    for count in range(2, len(axes) + 1):
-        wider, symbol, wider_builder = attempt(count)
+    axes: list[int], attempt: Callable[[int], tuple[_Swept, Symbol, TermBuilder]]
+) -> tuple[_Swept, TermBuilder, int]:
+    """Put as many of the innermost axes across the lanes as every access can follow at one stride.
+
+    `attempt(count)` gives the nest with that many, and the variable that stands for them.
+    """
+    (nest, _, builder), count = attempt(1), 1
+    while count < len(axes):
+        wider, symbol, wider_builder = attempt(count + 1)
         if not _is_linear(wider.stores, symbol):
             break
-        nest, builder = wider, wider_builder
-    return nest, builder
+        nest, builder, count = wider, wider_builder, count + 1
+    return nest, builder, count
 
 
-def _elementwise(
-    group: Group, facts: StageFacts, stores: Callable[[TermBuilder, Position], tuple[Store, ...]]
-) -> tuple[Nest, TermBuilder]:
+def _elementwise(group: Group, facts: StageFacts, stores: _Stores) -> tuple[Nest, TermBuilder]:
     node = group.anchor
     axes = indexing.significant(facts.layout.orders[node], node.shape)
-    column_axes: list[int] = []
 
     def attempt(count: int) -> tuple[LoopNest, Symbol, TermBuilder]:
         variables, position = _place(node.shape, {"row": axes[:-count], "column": axes[-count:]})
         builder = TermBuilder(facts, group)
         nest = LoopNest(variables["row"], variables["column"], stores(builder, position))
-        if count == 1 or _is_linear(nest.stores, nest.column):
-            column_axes[:] = axes[-count:]
         return nest, nest.column, builder
 
-    nest, builder = _widest(axes, attempt)
-    assert isinstance(nest, LoopNest)
-    if len(nest.stores) > 1 or node.dtype.itemsize < 4 or _reading(nest.stores[0].value, nest.column) >= 0:
-        return nest, builder
-    # Most reads are far apart. If they are adjacent along another axis, go through transposed tiles.
-    outer = [axis for axis in axes if axis not in column_axes]
-    for axis in reversed(outer):
-        runs = {"row": [other for other in outer if other != axis], "across": [axis], "column": column_axes}
-        variables, position = _place(node.shape, runs)
-        turning = TermBuilder(facts, group)
-        (store,) = stores(turning, position)
-        row, across, column = variables.values()
-        if _reading(store.value, across) > 0 and typical(node.shape[axis]) >= _LEAST_ACROSS:
-            turned = Product(node.dtype, (across.expression, column.expression))
-            return TransposingNest(
-                row, across, column, store.value, turned, replace(store, value=turned)
-            ), turning
+    nest, builder, count = _widest(axes, attempt)
+    can_turn = len(nest.stores) == 1 and node.dtype.itemsize >= 4
+    if can_turn and _contiguity(nest.stores[0].value, nest.column) < 0:
+        return _transposing(group, facts, stores, axes[:-count], axes[-count:]) or (nest, builder)
     return nest, builder
 
 
-def _reading(term: Term, symbol: Symbol) -> int:
+def _transposing(
+    group: Group, facts: StageFacts, stores: _Stores, outer: list[int], inner: list[int]
+) -> tuple[Nest, TermBuilder] | None:
+    """A loop through transposed tiles, if most reads are adjacent along one of the outer axes."""
+    node = group.anchor
+    for axis in reversed(outer):
+        runs = {"row": [other for other in outer if other != axis], "across": [axis], "column": inner}
+        variables, position = _place(node.shape, runs)
+        builder = TermBuilder(facts, group)
+        (store,) = stores(builder, position)
+        row, across, column = variables.values()
+        if _contiguity(store.value, across) > 0 and typical(node.shape[axis]) >= _LEAST_ACROSS:
+            turned = Product(node.dtype, (across.expression, column.expression))
+            nest = TransposingNest(row, across, column, store.value, turned, replace(store, value=turned))
+            return nest, builder
+    return None
+
+
+def _contiguity(term: Term, symbol: Symbol) -> int:
     """The number of loads that are contiguous along a variable, less those that are strided."""
     slopes = [
         expressions.split_linear(load.offset, symbol) for load in walk([term]) if isinstance(load, Load)
@@ -173,9 +181,8 @@ def _scan(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBu
     total = Product(node.dtype, (step.expression, column.expression))
     builder.supplied[node] = lambda: total
     element = builder.term(node.operands[0], position)
-    return ScanNest(
-        row, step, column, builder.store(node, position), element, node.attributes["combine"], total
-    ), builder
+    store = builder.store(node, position)
+    return ScanNest(row, step, column, store, element, node.attributes["combine"], total), builder
 
 
 def _aligned_position(node: Node, facts: StageFacts, position: Position) -> Position:
@@ -226,7 +233,8 @@ def _rows(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBu
         column = variables.get("column")
         return RowNest(variables["row"], column, over, stores), column or over[-1], builder
 
-    return _widest(reduced if is_along else kept, attempt)
+    nest, builder, _ = _widest(reduced if is_along else kept, attempt)
+    return nest, builder
 
 
 def _product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:

@@ -15,7 +15,7 @@ from rushlight.core.expressions import Index, Symbol, ceil_divide, maximum, mini
 from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame, tasks_wanted
-from rushlight.kernels.language import Pointer, Value
+from rushlight.kernels.language import Kernel, Pointer, Value
 from rushlight.kernels.microkernel import Block, Microkernel
 from rushlight.kernels.terms import Load, Product, Store, extent_of
 
@@ -182,23 +182,11 @@ class ProductNest:
                     sums_stride=sums_stride,
                     resume=passed,
                 )
-                steps = here_taps * here_depth
                 if is_copied:
                     self._copy_slice(frame, dense, rows, (tap, tap + here_taps), (first, first + here_depth))
+                    steps = here_taps * here_depth
                     block = replace(block, taps=1, first=0, depth=steps, stride=self._copy_stride)
-                # After the last panel comes the next slice, or else what is likely this worker's next task.
-                next_slice = k.select(
-                    passed + steps < panel_steps, panels[0] * panel_steps + passed + steps, next_task
-                )
-                with k.loop(panels[1], start=panels[0]) as panel:
-                    ahead = k.select(panel + 1 < panels[1], (panel + 1) * panel_steps + passed, next_slice)
-                    here = replace(
-                        block,
-                        panel=right + (panel * panel_steps + passed) * tile.width,
-                        sums=sums + (panel - panels[0]) * tile.width,
-                        ahead=right + ahead * tile.width,
-                    )
-                    tile.call(k, here)
+                _multiply_panels(k, tile, block, panels, passed, panel_steps, next_task)
 
     def _rows_lie_side_by_side(self) -> bool:
         """Whether the left side is transposed, as in a weight's gradient, so that vectors span rows."""
@@ -272,3 +260,31 @@ class ProductNest:
             for block in evaluator.vector_blocks(self.column, lanes, first, stop):
                 frame.known[self.product] = (row_sums + block * lanes).load(lanes)
                 evaluator.store(*self.stores)
+
+
+def _multiply_panels(
+    k: Kernel,
+    tile: Microkernel,
+    block: Block,
+    panels: tuple[Value, Value],
+    passed: Value,
+    panel_steps: Value,
+    next_task: Value,
+) -> None:
+    """Run one slice of the depth, which begins `passed` steps in, over each of a task's panels.
+
+    `block` points at the batch's first panel. `next_task` is the step, counted from there, at which
+    this worker is likely to go on.
+    """
+    reached = passed + k.index(block.taps) * block.depth
+    # After the last panel, fetch the next slice, or else the next task.
+    next_slice = k.select(reached < panel_steps, panels[0] * panel_steps + reached, next_task)
+    with k.loop(panels[1], start=panels[0]) as panel:
+        ahead = k.select(panel + 1 < panels[1], (panel + 1) * panel_steps + passed, next_slice)
+        here = replace(
+            block,
+            panel=block.panel + (panel * panel_steps + passed) * tile.width,
+            sums=block.sums + (panel - panels[0]) * tile.width,
+            ahead=block.panel + ahead * tile.width,
+        )
+        tile.call(k, here)
