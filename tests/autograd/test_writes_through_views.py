@@ -194,7 +194,7 @@ def test_reading_a_traced_value_names_the_line():
     def function(x):
         return x if x.sum() > 0 else -x
 
-    with pytest.raises(rl.TracingError, match=r"test_writes.py:\d+: return x if x.sum\(\) > 0"):
+    with pytest.raises(rl.TracingError, match=r"through_views.py:\d+: return x if x.sum\(\) > 0"):
         rl.compile(function)(rl.ones(2))
 
 

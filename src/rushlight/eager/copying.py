@@ -15,8 +15,8 @@ from rushlight.core import devices
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import AutogradError
 from rushlight.eager import views
-from rushlight.eager.mutation import base_of
 from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.views import base_of
 
 #: What Rushlight itself keeps on a tensor, apart from the attributes that a copy inherits.
 _INTERNAL = vars(Tensor)["__annotations__"].keys() | vars(Tensor).keys()

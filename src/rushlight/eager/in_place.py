@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.core.errors import ShapeError, UnsupportedError
+from rushlight.eager import views
 from rushlight.eager.functions import (
     activations,
     aliases,
@@ -25,7 +26,7 @@ from rushlight.eager.functions import (
     special,
     trigonometry,
 )
-from rushlight.eager.mutation import write
+from rushlight.eager.mutation import check_not_leaf, write
 from rushlight.eager.promotion import TensorOrScalar, cast_result, cast_stored
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
@@ -55,10 +56,15 @@ def _reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """The form of a view that gives the tensor itself the new shape."""
 
     def method(self: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
-        if self.requires_grad or state.trace is not None:
+        if state.trace is not None:
             name = function.__name__
-            raise UnsupportedError(f"{name}_ is not supported with gradients or in compiled code: use {name}")
-        self.data = function(self, *arguments, **keywords)
+            raise UnsupportedError(f"{name}_ is not supported in compiled code: use {name}")
+        if state.grad_enabled:
+            check_not_leaf(views.current(self))
+        if self.requires_grad and self.is_leaf:
+            self.data = function(self.detach(), *arguments, **keywords)
+        else:
+            views.take_view(self, lambda old: function(old, *arguments, **keywords))
         return self
 
     return _named_after(function, method)

@@ -12,6 +12,7 @@ from rushlight.eager import views
 from rushlight.eager.autograd.nodes import WriteNode, edge_of, keep_old_values
 from rushlight.eager.state import recording, state
 from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.views import base_of
 
 
 def write(destination: Tensor, value: Tensor) -> Tensor:
@@ -34,13 +35,6 @@ def write(destination: Tensor, value: Tensor) -> Tensor:
     if node is not None:
         rewrite_history(base, node)
     return destination
-
-
-def base_of(tensor: Tensor) -> Tensor:
-    """The tensor whose history a write to this one changes."""
-    base = tensor._base
-    # Setting `data` gives a tensor other memory, and leaves its views behind.
-    return base if base is not None and base._version is tensor._version else tensor
 
 
 def check_not_leaf(target: Tensor) -> None:

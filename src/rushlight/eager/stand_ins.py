@@ -9,8 +9,8 @@ import numpy as np
 
 from rushlight.core.errors import TracingError
 from rushlight.eager import views
-from rushlight.eager.mutation import base_of
 from rushlight.eager.tensor import Tensor, Version, wrap
+from rushlight.eager.views import base_of
 
 
 class StandIns:

@@ -9,7 +9,7 @@ is replayed when it is next used.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,6 +32,26 @@ def attach(view: Tensor, parent: Tensor, primitive: Primitive, attributes: dict[
     view._base = parent if parent._base is None else parent._base
     view._steps = parent._steps, primitive, attributes
     view._seen = version.updates
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor whose history a write to this one changes."""
+    # A base can become a view, by `take_view`. Setting `data` gives it other memory, and leaves its views.
+    while tensor._base is not None and tensor._base._version is tensor._version:
+        tensor = tensor._base
+    return tensor
+
+
+def take_view(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> None:
+    """Turn a tensor into a view of its former self, which its earlier views then follow."""
+    former = object.__new__(Tensor)
+    vars(former).update(vars(current(tensor)))
+    with recording(True):
+        view = function(former)
+    if view is not former:
+        tensor._data, tensor._base, tensor._steps = view._data, view._base, view._steps
+        if view._requires_grad:
+            tensor._set_history(view._node)
 
 
 def steps_of(view: Tensor, since: Tensor | None = None) -> list[Step]:
@@ -91,9 +111,9 @@ def current(tensor: Tensor) -> Tensor:
 
 def refresh(tensor: Tensor) -> None:
     """Catch up with the recorded and traced writes to the tensor's memory."""
-    version, base = tensor._version, tensor._base
+    version, base = tensor._version, base_of(tensor)
     seen, tensor._seen = tensor._seen, version.updates
-    if base is not None and base._version is version and base._rewritten > seen:
+    if base is not tensor and base._rewritten > seen:
         with recording(True):
             fresh = replay(base, steps_of(tensor, since=base))
         if fresh._requires_grad:

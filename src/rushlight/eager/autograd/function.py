@@ -200,7 +200,7 @@ class _FunctionNode(Node):
 
     def _rewrite(self, tensor: Tensor, place: int) -> None:
         mutation.check_not_leaf(tensor)
-        base, value = mutation.base_of(tensor), views.detached(tensor)
+        base, value = views.base_of(tensor), views.detached(tensor)
         value._set_history(_Output(self, place))
         old = None if base is tensor else nodes.edge_of(base)
         mutation.rewrite_history(base, WriteNode(old, value, views.steps_of(tensor, since=base)))
