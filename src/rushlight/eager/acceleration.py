@@ -36,11 +36,13 @@ def run(
     tensors: Sequence[Tensor | None],
     attributes: Mapping[str, Any],
     large: int = LARGE,
+    elementwise: bool = False,
 ) -> _Result:
     """`function(*tensors, **attributes)`, as one cached program if the tensors are large.
 
     No gradient is recorded for it. The function is a key of the cache, so it must be the same object
-    (or an equal one) at each call, and read no tensor but its arguments.
+    (or an equal one) at each call, and read no tensor but its arguments. An `elementwise` one keeps its
+    operands' layout.
     """
     if state.trace is None:
         elements = 0
@@ -48,15 +50,15 @@ def run(
             if tensor is not None:
                 elements += tensor._data.size if tensor._device is CPU else -(1 << 62)
         if elements >= large:
-            return _compiled_call()(function, tensors, attributes)
+            return _compiled_call(elementwise)(function, tensors, attributes)
     return function(*tensors, **attributes)
 
 
 @functools.cache
-def _compiled_call() -> Callable[..., Any]:
-    from rushlight.eager.generic_programs import call  # The compiler is slow to import.
+def _compiled_call(elementwise: bool) -> Callable[..., Any]:
+    from rushlight.eager.generic_programs import call, call_elementwise  # The compiler is slow to import.
 
-    return call
+    return call_elementwise if elementwise else call
 
 
 def fused(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:

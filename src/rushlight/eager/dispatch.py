@@ -14,14 +14,22 @@ from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import AutogradError, DeviceError, RushlightError, UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.eager import acceleration, views
-from rushlight.eager.autograd.compositions import composition
+from rushlight.eager.autograd.compositions import composition, elementwise_composition
 from rushlight.eager.autograd.nodes import Missing, OperationNode
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, Version, wrap
 from rushlight.primitives import Family, Primitive
 from rushlight.primitives.evaluation import QUIET, quietly
 
-__all__ = ["apply", "composition", "create", "known_values", "located", "read_sizes"]
+__all__ = [
+    "apply",
+    "composition",
+    "create",
+    "elementwise_composition",
+    "known_values",
+    "located",
+    "read_sizes",
+]
 
 _VIEW = Family.VIEW
 #: NumPy moves memory as fast as generated code would, so only arithmetic is worth compiling.
@@ -81,7 +89,8 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
         else:
             primitive.infer(*operands, **attributes)
             large = acceleration.LARGE if primitive.is_costly else acceleration.LARGE_FOR_ONE_PASS
-            result = acceleration.run(_unrecorded, operands, {"primitive": primitive, **attributes}, large)
+            keys, elementwise = {"primitive": primitive, **attributes}, primitive.family is Family.ELEMENTWISE
+            result = acceleration.run(_unrecorded, operands, keys, large, elementwise)
     except ValueError:
         try:
             primitive.infer(*operands, **attributes)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rushlight import primitives
 from rushlight.compiler.building import inverse
 from rushlight.core.dtypes import DType, get_default_dtype
@@ -114,3 +116,29 @@ def call(
     except AliasError:
         result = None
     return function(*tensors, **attributes) if result is None else result[0]
+
+
+def call_elementwise(
+    function: Callable[..., Tensor], tensors: Sequence[Tensor | None], attributes: Mapping[str, Any]
+) -> Any:
+    """`call`, with the result's axes lying in memory as those of its first whole operand do.
+
+    Later calls of `view` rely on that. It also spares a transposition, and a program for each layout.
+    """
+    given = [x for x in tensors if x is not None]
+    if all(x._data.flags.c_contiguous for x in given):
+        return call(function, tensors, attributes)
+    shape = np.broadcast_shapes(*(x._data.shape for x in given))
+    whole = [x for x in given if x._data.shape == shape]
+    first = next((x for x in whole if 0 not in x._data.strides), whole[0] if whole else None)
+    order = None if first is None else _layout(first.dtype, shape, first._data.strides).order
+    if order is None:
+        return call(function, tensors, attributes)
+    reordered = [x if x is None or not x.ndim else _reordered(x, order) for x in tensors]
+    return _reordered(call(function, reordered, attributes), inverse(order))
+
+
+def _reordered(tensor: Tensor, order: Sequence[int]) -> Tensor:
+    """A new base over the same memory, whose missing leading axes have size 1."""
+    array = tensor._data[(None,) * (len(order) - tensor.ndim)]
+    return wrap(array.transpose(order), tensor._device, tensor.dtype)

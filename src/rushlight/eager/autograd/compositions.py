@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -23,6 +24,7 @@ class _Operation:
 
     #: From how many elements on it runs as a compiled program.
     large = acceleration.LARGE
+    is_elementwise = False
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         self.function = function
@@ -30,6 +32,11 @@ class _Operation:
         self.gradient: Callable[..., Any] = self._recomputed
         self.has_rule = False
         self.reads = Reads.OPERANDS
+
+    def run(self, tensors: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
+        if state.inlining:
+            return self.function(*tensors, **attributes)
+        return acceleration.run(self.function, tensors, attributes, self.large, self.is_elementwise)
 
     def _recomputed(self, grad: Tensor, result: None, *inputs: Any, **attributes: Any) -> list[Tensor | None]:
         """Run the formula again, this time recording its parts, and differentiate those."""
@@ -90,12 +97,11 @@ class composition(Generic[_Parameters]):
                     views.refresh(x)
                 if x._requires_grad:
                     tracked = state.grad_enabled
-        run = _call if state.inlining else acceleration.run
         if not tracked or (state.inlining and not operation.has_rule):
-            return _fresh(run(operation.function, tensors, attributes), tensors)
+            return _fresh(operation.run(tensors, attributes), tensors)
         state.grad_enabled = False
         try:
-            result = _fresh(run(operation.function, tensors, attributes), tensors)
+            result = _fresh(operation.run(tensors, attributes), tensors)
         finally:
             state.grad_enabled = True
         if result.dtype.is_floating_point:
@@ -125,8 +131,18 @@ def long_composition(function: Callable[_Parameters, Tensor]) -> composition[_Pa
     return composed
 
 
-def _call(function: Callable[..., Tensor], tensors: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
-    return function(*tensors, **attributes)
+def stepwise_composition(function: Callable[_Parameters, Tensor]) -> composition[_Parameters]:
+    """A composition that eager code never compiles whole, as that would take a program for each setting."""
+    composed = composition(function)
+    composed._operation.large = sys.maxsize
+    return composed
+
+
+def elementwise_composition(function: Callable[_Parameters, Tensor]) -> composition[_Parameters]:
+    """A composition that treats each element alone, so that its result can keep the layout of its inputs."""
+    composed = composition(function)
+    composed._operation.is_elementwise = True
+    return composed
 
 
 def _fresh(result: Tensor, inputs: tuple[Tensor | None, ...]) -> Tensor:

@@ -6,7 +6,7 @@ import math
 
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import DTypeError, ShapeError
-from rushlight.eager.dispatch import composition
+from rushlight.eager.dispatch import composition, elementwise_composition
 from rushlight.eager.functions.arguments import axis_of
 from rushlight.eager.functions.arithmetic import abs, erf, exp, expm1, log1p, reciprocal, tanh
 from rushlight.eager.functions.comparison import clamp, maximum, minimum, where
@@ -29,7 +29,7 @@ def widened(name: str, x: Tensor) -> Tensor:
     return widen(x)
 
 
-@composition
+@elementwise_composition
 def _relu(x: Tensor) -> Tensor:
     return maximum(x, 0)
 
@@ -46,7 +46,7 @@ def relu(input: Tensor) -> Tensor:
     return _relu(input)
 
 
-@composition
+@elementwise_composition
 def _threshold(x: Tensor, *, threshold: float, value: Scalar) -> Tensor:
     return where(x <= threshold, cast_stored(value, x.dtype), x)
 
@@ -56,7 +56,7 @@ def threshold(input: Tensor, threshold: float, value: float) -> Tensor:
     return _threshold(input, threshold=threshold, value=value)
 
 
-@composition
+@elementwise_composition
 def _hardtanh(x: Tensor, *, low: float, high: float) -> Tensor:
     return clamp(x, cast_stored(low, x.dtype), cast_stored(high, x.dtype))
 
@@ -78,7 +78,7 @@ def relu6(input: Tensor) -> Tensor:
     return hardtanh(input, 0, 6)
 
 
-@composition
+@elementwise_composition
 def _leaky_relu(x: Tensor, *, negative_slope: float) -> Tensor:
     require_floating("leaky_relu", x)
     return where(x > 0, x, x * negative_slope)
@@ -107,7 +107,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return _prelu(input, reshape(weight, (*weight.shape, *[1] * (input.ndim - 2))))
 
 
-@composition
+@elementwise_composition
 def _elu(x: Tensor, *, alpha: float, scale: float = 1.0, input_scale: float = 1.0) -> Tensor:
     wide = widened("elu", x)
     # The branch that is not taken must stay finite, or its gradient would be 0 times infinity.
@@ -139,7 +139,7 @@ def _gelu_curve(x: Tensor, approximate: str) -> Tensor:
     return erf(x * math.sqrt(0.5))
 
 
-@composition
+@elementwise_composition
 def _gelu(x: Tensor, *, approximate: str) -> Tensor:
     wide = widened("gelu", x)
     return cast(wide * 0.5 * (_gelu_curve(wide, approximate) + 1), x.dtype)
@@ -163,7 +163,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return _gelu(input, approximate=approximate)
 
 
-@composition
+@elementwise_composition
 def _sigmoid(x: Tensor) -> Tensor:
     return cast(reciprocal(exp(-widen(x)) + 1), x.dtype)
 
@@ -179,7 +179,7 @@ def sigmoid(input: Tensor) -> Tensor:
     return _sigmoid(cast(input, floating(input.dtype)))
 
 
-@composition
+@elementwise_composition
 def _logsigmoid(x: Tensor) -> Tensor:
     wide = widened("logsigmoid", x)
     return cast(minimum(wide, 0) - log1p(exp(-abs(wide))), x.dtype)
@@ -195,7 +195,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return _logsigmoid(input)
 
 
-@composition
+@elementwise_composition
 def _silu(x: Tensor) -> Tensor:
     wide = widened("silu", x)
     return cast(wide * sigmoid(wide), x.dtype)
@@ -220,7 +220,7 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return _glu(input, axis=axis)
 
 
-@composition
+@elementwise_composition
 def _hardsigmoid(x: Tensor) -> Tensor:
     return cast(relu6(widened("hardsigmoid", x) + 3) / 6, x.dtype)
 
@@ -230,7 +230,7 @@ def hardsigmoid(input: Tensor) -> Tensor:
     return _hardsigmoid(input)
 
 
-@composition
+@elementwise_composition
 def _hardswish(x: Tensor) -> Tensor:
     wide = widened("hardswish", x)
     return cast(wide * hardsigmoid(wide), x.dtype)
@@ -241,7 +241,7 @@ def hardswish(input: Tensor) -> Tensor:
     return _hardswish(input)
 
 
-@composition
+@elementwise_composition
 def _softplus(x: Tensor, *, beta: float, threshold: float) -> Tensor:
     wide = widened("softplus", x)
     scaled = wide * beta
@@ -259,7 +259,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return _softplus(input, beta=beta, threshold=threshold)
 
 
-@composition
+@elementwise_composition
 def _mish(x: Tensor) -> Tensor:
     wide = widened("mish", x)
     return cast(wide * tanh(softplus(wide)), x.dtype)
@@ -270,7 +270,7 @@ def mish(input: Tensor) -> Tensor:
     return _mish(input)
 
 
-@composition
+@elementwise_composition
 def _softsign(x: Tensor) -> Tensor:
     wide = widen(x)
     return cast(wide / (abs(wide) + 1), x.dtype)
@@ -281,7 +281,7 @@ def softsign(input: Tensor) -> Tensor:
     return _softsign(cast(input, floating(input.dtype)))
 
 
-@composition
+@elementwise_composition
 def _tanhshrink(x: Tensor) -> Tensor:
     wide = widen(x)
     return cast(wide - tanh(wide), x.dtype)
@@ -292,7 +292,7 @@ def tanhshrink(input: Tensor) -> Tensor:
     return _tanhshrink(cast(input, floating(input.dtype)))
 
 
-@composition
+@elementwise_composition
 def _shrink(x: Tensor, *, limit: float, by: float) -> Tensor:
     wide = widened("a shrinkage", x)
     return cast(where(abs(wide) <= limit, 0, where(wide > 0, wide - by, wide + by)), x.dtype)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rushlight import primitives
 from rushlight.core import dtypes
 from rushlight.core.errors import DTypeError
-from rushlight.eager.dispatch import apply, composition
+from rushlight.eager.dispatch import apply, elementwise_composition
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.conversion import clone
 from rushlight.eager.functions.keywords import with_out
@@ -204,7 +204,7 @@ def abs(input: Tensor) -> Tensor:
     return apply(primitives.absolute, input)
 
 
-@composition
+@elementwise_composition
 def _sign(x: Tensor) -> Tensor:
     return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
 

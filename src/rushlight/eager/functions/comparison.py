@@ -8,7 +8,7 @@ from typing import Any, overload
 from rushlight import primitives
 from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
-from rushlight.eager.dispatch import apply, composition
+from rushlight.eager.dispatch import apply, elementwise_composition
 from rushlight.eager.functions.factories import full_like
 from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.promotion import TensorOrScalar, cast, cast_stored, promote, result_type
@@ -130,7 +130,7 @@ def fmin(input: Tensor, other: Tensor) -> Tensor:
     return where((input <= other) | isnan(other), input, other)
 
 
-@composition
+@elementwise_composition
 def _clamp(x: Tensor, low: Tensor | None, high: Tensor | None) -> Tensor:
     raised = x if low is None else apply(primitives.maximum, x, low)
     return raised if high is None else apply(primitives.minimum, raised, high)

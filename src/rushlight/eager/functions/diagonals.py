@@ -6,7 +6,8 @@ from rushlight import primitives
 from rushlight.core import sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager.dispatch import apply, composition
+from rushlight.eager.autograd.compositions import stepwise_composition
+from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.conversion import clone
 from rushlight.eager.functions.factories import positions
@@ -25,7 +26,7 @@ def _heights(rows: Size, columns: Size, x: Tensor) -> Tensor:
     return positions(columns, x.device) - positions(rows, x.device, trailing=1)
 
 
-@composition
+@stepwise_composition
 def _triangle(x: Tensor, *, diagonal: Size, upper: bool) -> Tensor:
     if x.ndim < 2:
         raise ShapeError(f"a triangle needs at least 2 axes, got shape {x.shape}")

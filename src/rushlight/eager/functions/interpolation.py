@@ -18,10 +18,11 @@ from rushlight.eager.functions.activations import widened
 from rushlight.eager.functions.arguments import Sizes
 from rushlight.eager.functions.arithmetic import floor
 from rushlight.eager.functions.comparison import clamp, where
-from rushlight.eager.functions.factories import positions
+from rushlight.eager.functions.factories import positions, zeros
 from rushlight.eager.functions.pooling import adaptive_average_pool
 from rushlight.eager.functions.shapes import expand, reshape, unsqueeze
 from rushlight.eager.promotion import cast
+from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 
 Factors: TypeAlias = "float | Sequence[float]"
@@ -115,6 +116,15 @@ def _interpolate(
     return cast(result, x.dtype)
 
 
+@composition
+def _interpolate_like(x: Tensor, template: Tensor, *, mode: str, align_corners: bool) -> Tensor:
+    """The extents are the sizes of an empty operand, so that one eager program serves them all."""
+    extents = tuple(template.shape[1:])
+    return _interpolate(
+        x, extents=extents, factors=(1.0,) * len(extents), mode=mode, align_corners=align_corners
+    )
+
+
 def _for_each_axis(name: str, given: Any, rank: int) -> list[Any]:
     if isinstance(given, Sequence) and len(given) != rank:
         raise ValueError(f"{name} must be one number, or one for each of {rank} spatial axes, got {given}")
@@ -153,5 +163,8 @@ def interpolate(
         raise ShapeError(f"interpolate needs positive sizes, got {input.shape[2:]} to {wanted}")
     if mode == "area":
         return adaptive_average_pool(rank, input, wanted)
+    if state.trace is None and (size is not None or recompute_scale_factor):
+        template = zeros((0, *wanted), dtype=dtypes.bool, device=input.device)
+        return _interpolate_like(input, template, mode=mode, align_corners=bool(align_corners))
     extents = wanted if recompute_scale_factor else tuple(given)
     return _interpolate(input, extents=extents, factors=factors, mode=mode, align_corners=bool(align_corners))

@@ -8,7 +8,8 @@ from rushlight import primitives
 from rushlight.core import sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape, Size
-from rushlight.eager.dispatch import apply, composition
+from rushlight.eager.autograd.compositions import stepwise_composition
+from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.arguments import sizes_of
 from rushlight.eager.functions.arithmetic import abs, fmod
 from rushlight.eager.functions.comparison import clamp
@@ -54,7 +55,7 @@ def _sources(x: Tensor, axis: int, before: Size, after: Size, mode: str) -> Tens
     return (size - 1) - abs(fmod(abs(places - before), period) - (size - 1))
 
 
-@composition
+@stepwise_composition
 def _pad(x: Tensor, fill: Tensor, *, before: Shape, after: Shape, mode: str) -> Tensor:
     if is_unpadded(*before, *after):
         return clone(x)
