@@ -63,3 +63,19 @@ def test_padding_sequences():
     assert fast(short, long).tolist() == [[-1, -1, 1], [2, 3, 4]]
     assert fast(long, short).tolist() == [[2, 3, 4], [-1, -1, 1]]
     assert fast.stats.compilations == 1
+
+
+def test_packed_sequences_run_as_each_would_alone():
+    sequences = [rl.randn(length, 3) for length in (2, 4, 1)]
+    layer = nn.GRU(3, 2, bidirectional=True)
+    packed, last = layer(nn.utils.rnn.pack_sequence(sequences, enforce_sorted=False))
+    padded, lengths = nn.utils.rnn.pad_packed_sequence(packed)
+    assert lengths.tolist() == [2, 4, 1]
+    for place, sequence in enumerate(sequences):
+        rl.testing.assert_close((padded[: len(sequence), place], last[:, place]), layer(sequence))
+
+
+@pytest.mark.parametrize("lengths", [[1, 2], [2, 0], [3, 1], [2]])
+def test_packing_refuses_lengths_that_do_not_fit(lengths):
+    with pytest.raises(RuntimeError, match="length"):
+        nn.utils.rnn.pack_padded_sequence(rl.zeros(2, 2, 3), lengths)

@@ -15,6 +15,7 @@ from rushlight.eager.tensor import Tensor
 from rushlight.nn import functional
 from rushlight.nn.layers.common import Place, add_optional_parameter, fill_uniformly, new_parameter, settings
 from rushlight.nn.module import Module
+from rushlight.nn.utils.rnn import PackedSequence
 
 
 def _simple_mode(nonlinearity: str) -> str:
@@ -195,26 +196,62 @@ class _Layers(_Recurrent):
     def flatten_parameters(self) -> None:
         """PyTorch's request to put the weights in one block of memory, which nothing here needs."""
 
-    def forward(self, input: Tensor, hx: Any = None) -> tuple[Tensor, Any]:
+    def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
         """The last layer's output at each step, and the final state of each layer and direction."""
-        self._check_input(input, (2, 3))
-        is_swapped = self.batch_first and input.ndim == 3
-        x = input.transpose(0, 1) if is_swapped else input
+        output: Tensor | PackedSequence
+        if isinstance(input, PackedSequence):
+            self._check_input(input.data[None], (2, 3))
+            blocks = input._blocks()
+            first = _in_order(self._layers_state(hx, blocks[0]), input.sorted_indices)
+            blocks, last = self._run_layers(blocks, first)
+            output = input._replace(data=cat([block.flatten(0, 1) for block in blocks]))
+            last = _in_order(last, input.unsorted_indices)
+        else:
+            self._check_input(input, (2, 3))
+            is_swapped = self.batch_first and input.ndim == 3
+            x = input.transpose(0, 1) if is_swapped else input
+            (x,), last = self._run_layers([x], self._layers_state(hx, x))
+            output = x.transpose(0, 1) if is_swapped else x
+        return output, last if self.mode == "LSTM" else last[0]
+
+    def _layers_state(self, hx: Any, x: Tensor) -> State:
         leading = (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1])
-        first = self._first_state(hx, input, leading, self.proj_size or self.hidden_size)
+        return self._first_state(hx, x, leading, self.proj_size or self.hidden_size)
+
+    def _run_layers(self, blocks: list[Tensor], first: State) -> tuple[list[Tensor], State]:
+        """The blocks follow one another in time, and each has fewer sequences than the one before."""
         finals: list[State] = []
         for layer in range(self.num_layers):
             if layer:
-                x = functional.dropout(x, self.dropout, self.training)
-            outputs = []
+                blocks = [functional.dropout(x, self.dropout, self.training) for x in blocks]
+            directions = []
             for is_reversed, suffix in enumerate(self._suffixes(layer)):
                 state = tuple(part[len(finals)] for part in first)
-                output, state = run_sequence(self.mode, x, state, self._weights(suffix), bool(is_reversed))
-                outputs.append(output)
+                outputs, state = self._run_direction(blocks, state, self._weights(suffix), bool(is_reversed))
+                directions.append(outputs)
                 finals.append(state)
-            x = cat(outputs, -1) if self.bidirectional else outputs[0]
-        last = tuple(stack(parts) for parts in zip(*finals))
-        return x.transpose(0, 1) if is_swapped else x, last if self.mode == "LSTM" else last[0]
+            blocks = [cat(both, -1) for both in zip(*directions)] if self.bidirectional else directions[0]
+        return blocks, tuple(stack(parts) for parts in zip(*finals))
+
+    def _run_direction(
+        self, blocks: list[Tensor], state: State, weights: Weights, is_reversed: bool
+    ) -> tuple[list[Tensor], State]:
+        outputs = []
+        for x in blocks[::-1] if is_reversed else blocks:
+            if x is blocks[0]:
+                output, state = run_sequence(self.mode, x, state, weights, is_reversed)
+            else:
+                # The sequences that are absent from this block keep their state.
+                count = x.shape[1]
+                present = tuple(part[:count] for part in state)
+                output, present = run_sequence(self.mode, x, present, weights, is_reversed)
+                state = tuple(cat([new, old[count:]]) for new, old in zip(present, state))
+            outputs.append(output)
+        return outputs[::-1] if is_reversed else outputs, state
+
+
+def _in_order(state: State, indices: Tensor | None) -> State:
+    return state if indices is None else tuple(part[:, indices] for part in state)
 
 
 class RNN(_Layers):
