@@ -23,14 +23,16 @@ NOT_OPERATIONS = {
         inf inference_mode initial_seed int int16 int2 int32 int4 int64 int8 is_grad_enabled
         is_inference_mode_enabled load long manual_seed memory_format nan no_grad pi preserve_format
         promote_types result_type save seed set_default_dtype set_grad_enabled set_num_threads
-        set_printoptions set_rng_state short uint16 uint2 uint32 uint4 uint64 uint8 while_loop
+        set_printoptions set_rng_state short uint16 uint2 uint32 uint4 uint64 uint8 while_loop layout strided
     """,
-    "autograd": "Function FunctionCtx backward grad once_differentiable",
+    "autograd": "Function FunctionCtx backward grad once_differentiable enable_grad no_grad set_grad_enabled",
+    "backends": "cudnn mps",
+    "cuda": "device_count empty_cache is_available manual_seed manual_seed_all",
     "Tensor": """
         backward data data_ptr detach detach_ device dim element_size grad grad_fn is_contiguous is_leaf item
         itemsize name nbytes ndim ndimension nelement numpy persistable place register_hook
         register_post_accumulate_grad_hook requires_grad requires_grad_ retain_grad retains_grad shape size
-        stop_gradient storage_offset stride tolist
+        stop_gradient storage_offset stride tolist is_cpu is_cuda is_sparse layout
     """,
     "nn": """
         AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveAvgPool3d AdaptiveMaxPool1d AdaptiveMaxPool2d
@@ -53,7 +55,7 @@ NOT_OPERATIONS = {
         clip_grad_norm_ clip_grad_value_ clip_grads_with_norm_ get_total_norm parameters_to_vector
         vector_to_parameters
     """,
-    "nn.utils.rnn": "pad_sequence",
+    "nn.utils.rnn": "PackedSequence pack_padded_sequence pack_sequence pad_packed_sequence pad_sequence",
     "optim": "Adam AdamW Optimizer RMSprop SGD",
     "optim.lr_scheduler": """
         ChainedScheduler ConstantLR CosineAnnealingLR CosineAnnealingWarmRestarts ExponentialLR LRScheduler

@@ -85,12 +85,14 @@ from rushlight.eager.functions import everyday as _everyday
 from rushlight.eager.functions.everyday import *  # noqa: F403
 from rushlight.eager.functions.exchange import from_dlpack, frombuffer
 from rushlight.eager.functions.factories import empty_strided, eye, linspace, logspace, scalar_tensor
+from rushlight.eager.functions.layouts import Layout as layout
 from rushlight.eager.functions.layouts import MemoryFormat as memory_format
 from rushlight.eager.functions.layouts import (
     channels_last,
     channels_last_3d,
     contiguous_format,
     preserve_format,
+    strided,
 )
 from rushlight.eager.functions.random import (
     bernoulli,
@@ -147,6 +149,7 @@ if TYPE_CHECKING:
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64
 cfloat, cdouble = complex64, complex128
+clamp_, relu_, sigmoid_, tanh_ = Tensor.clamp_, Tensor.relu_, Tensor.sigmoid_, Tensor.tanh_
 
 __all__ = [
     "ArgumentError",
@@ -185,6 +188,7 @@ __all__ = [
     "cfloat",
     "channels_last",
     "channels_last_3d",
+    "clamp_",
     "clone",
     "compile",
     "complex64",
@@ -244,6 +248,7 @@ __all__ = [
     "is_grad_enabled",
     "is_inference_mode_enabled",
     "layer_norm",
+    "layout",
     "linspace",
     "load",
     "log_softmax",
@@ -268,6 +273,7 @@ __all__ = [
     "randn_like",
     "randperm",
     "relu",
+    "relu_",
     "result_type",
     "rms_norm",
     "save",
@@ -280,7 +286,10 @@ __all__ = [
     "set_rng_state",
     "short",
     "sigmoid",
+    "sigmoid_",
     "softmax",
+    "strided",
+    "tanh_",
     "tensor",
     "uint2",
     "uint4",
@@ -304,13 +313,26 @@ _DEFERRED = {
     "save": "saving",
     "set_num_threads": "runtime.threads",
 }
-_SUBPACKAGES = ("autograd", "distributed", "linalg", "nn", "onnx", "optim", "testing", "utils")
+_SUBPACKAGES = (
+    "autograd",
+    "backends",
+    "cuda",
+    "distributed",
+    "linalg",
+    "nn",
+    "onnx",
+    "optim",
+    "testing",
+    "utils",
+)
 
 
 def __getattr__(name: str) -> Any:
     """Import the larger subpackages on first use, so that `import rushlight` stays quick."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"{__name__}.{name}")
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version(__name__)
     if name in _DEFERRED:
         return getattr(importlib.import_module(f"{__name__}.{_DEFERRED[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

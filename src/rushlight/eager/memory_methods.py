@@ -8,10 +8,17 @@ from rushlight.core import sizes
 from rushlight.core.errors import TracingError
 from rushlight.core.sizes import Size
 from rushlight.eager import views
-from rushlight.eager.functions.layouts import MemoryFormat, axis_order, contiguous_format, preserve_format
-from rushlight.eager.mutation import base_of
+from rushlight.eager.functions.layouts import (
+    Layout,
+    MemoryFormat,
+    axis_order,
+    contiguous_format,
+    preserve_format,
+    strided,
+)
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
+from rushlight.eager.views import base_of
 
 
 class MemoryMethods:
@@ -52,6 +59,26 @@ class MemoryMethods:
     def element_size(self: Any) -> int:
         """The bytes in one element."""
         return self.dtype.itemsize
+
+    @property
+    def layout(self: Any) -> Layout:
+        """How the tensor is stored: always `strided`."""
+        return strided
+
+    @property
+    def is_sparse(self: Any) -> bool:
+        """Whether only some elements are stored, which is never so."""
+        return self.layout is not strided
+
+    @property
+    def is_cpu(self: Any) -> bool:
+        """Whether the device is the CPU."""
+        return self.device.type == "cpu"
+
+    @property
+    def is_cuda(self: Any) -> bool:
+        """Whether the device is a CUDA one."""
+        return self.device.type == "cuda"
 
     @property
     def itemsize(self: Any) -> int:

@@ -291,6 +291,13 @@ class Module:
             raise DTypeError(f"Module.to takes a floating or complex dtype, got {probe.dtype.name}")
         return self._convert(probe.device if device else None, probe.dtype if dtype else None, memory_format)
 
+    def type(self, dst_type: Any) -> Self:
+        """Convert every tensor, those of integers too, to a dtype or to a type such as `FloatTensor`."""
+        dtype = Tensor().type(dst_type).dtype
+        if not dtype.is_floating_point and any(parameter.requires_grad for parameter in self.parameters()):
+            raise DTypeError(f"parameters that require grad cannot become {dtype.name}")
+        return self._convert(None, dtype, integers_too=True)
+
     def cpu(self) -> Self:
         """Move to the CPU."""
         return self._convert(CPU, None)
@@ -318,12 +325,13 @@ class Module:
         layout: MemoryFormat | None = None,
         *,
         keep_complex: bool = False,
+        integers_too: bool = False,
     ) -> Self:
         def converted(tensor: Tensor) -> Tensor:
             changes = tensor.dtype.is_floating_point or (tensor.dtype.is_complex and not keep_complex)
             return tensor.to(
                 device=device,
-                dtype=dtype if changes else None,
+                dtype=dtype if changes or integers_too else None,
                 memory_format=layout if tensor.ndim in (4, 5) else None,
             )
 

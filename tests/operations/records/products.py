@@ -65,6 +65,7 @@ RECORDS = [
         call("i,j->ij", x(2), x(3)),
         call("ij,jk,kl->l", x(2, 3), x(3, 2), x(2, 3)).only(*FLOATS[:2]),
         call("ij,j->i", x(2, 1), x(3)),
+        call("ij,k->ik", x(2, 3), x(2)),
         call(x(2, 3), [..., 1], x(3), [1], [...]),
         bad(RuntimeError, "ij,jk", x(2, 3), x(2, 3)),
         bad(RuntimeError, "ij->k", x(2, 3)),

@@ -11,7 +11,7 @@ from rushlight.core.errors import AutogradError, ShapeError
 from rushlight.eager import views
 from rushlight.eager.autograd.engine import Pass
 from rushlight.eager.autograd.nodes import Edge, conform, edge_of
-from rushlight.eager.state import recording
+from rushlight.eager.state import recording, state
 from rushlight.eager.tensor import Tensor
 from rushlight.primitives import adjoints
 
@@ -46,8 +46,9 @@ def grad(
     grad_outputs: Gradients = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
-    *,
+    only_inputs: bool = True,
     allow_unused: bool | None = None,
+    *,
     materialize_grads: bool = False,
 ) -> tuple[Any, ...]:
     """The gradient of `outputs` for each of `inputs`, as in `backward`, without touching any `grad`.
@@ -55,6 +56,8 @@ def grad(
     An input that the outputs do not depend on is an error, or gives None with `allow_unused`, or zeros with
     `materialize_grads`.
     """
+    if not only_inputs:
+        raise ValueError("only_inputs=False is not supported: use backward to add to the other leaves' grads")
     if materialize_grads and allow_unused is False:
         raise ValueError("materialize_grads=True needs allow_unused to be True or left out")
     roots, grads = _roots(outputs, grad_outputs, create_graph)
@@ -67,7 +70,17 @@ def grad(
             raise AutogradError(
                 f"input {place} appears to not have been used in the graph: allow_unused=True gives None"
             )
+        elif (gradient := gradients[place]) is not None:
+            with recording(create_graph):
+                gradients[place] = _contiguous_like(gradient, tensor)
     return tuple(gradients)
+
+
+def _contiguous_like(gradient: Tensor, tensor: Tensor) -> Tensor:
+    """A contiguous tensor gets a contiguous gradient, whatever layout the rules used: callers `view` it."""
+    if state.trace is None and tensor._data.flags.c_contiguous and not gradient._data.flags.c_contiguous:
+        return primitives.copy(gradient, order=tuple(range(gradient.ndim)))
+    return gradient
 
 
 def _pass(retain_graph: bool | None, create_graph: bool) -> Pass:

@@ -62,8 +62,8 @@ class _Term(NamedTuple):
 
 def _contract(left: _Term, right: _Term, needed: set[Label]) -> _Term:
     """The product of two terms, summed over the labels that nothing later needs."""
-    dtype = promote_types(left.tensor.dtype, right.tensor.dtype)
     left, right = left.summed({*needed, *right.labels}), right.summed({*needed, *left.labels})
+    dtype = promote_types(left.tensor.dtype, right.tensor.dtype)
     shared = [label for label in left.labels if label in right.labels]
     batch = [label for label in shared if label in needed]
     depth = [label for label in shared if label not in needed]

@@ -27,6 +27,7 @@ from rushlight.eager.functions.options import (
     inherited,
     leaf,
     leaf_like,
+    with_storage,
 )
 from rushlight.eager.promotion import Scalar, cast, check_fits, promote_types, scalar_array, scalar_dtype
 from rushlight.eager.state import state
@@ -38,6 +39,7 @@ _MOST_AXES = 64
 _PYTHON_NUMBERS = {bool, int, float, complex}
 
 
+@with_storage
 def tensor(
     data: Any, *, dtype: DType | None = None, device: Place = None, requires_grad: bool = False
 ) -> Tensor:
@@ -229,6 +231,7 @@ def empty(
     return leaf_like(result, result, requires_grad, memory_format)
 
 
+@with_storage
 def empty_strided(
     size: Sequence[Size],
     stride: Sequence[Size],
@@ -250,6 +253,7 @@ def empty_strided(
     return leaf(wrap(array, memory.device), requires_grad)
 
 
+@with_storage
 def scalar_tensor(
     s: Scalar, *, dtype: DType | None = None, device: Place = None, requires_grad: bool = False
 ) -> Tensor:
@@ -257,6 +261,7 @@ def scalar_tensor(
     return full((), s, dtype=dtype_or(dtype, get_default_dtype()), device=device, requires_grad=requires_grad)
 
 
+@with_storage
 def full_like(
     input: Tensor,
     fill_value: Scalar | Tensor,
@@ -271,6 +276,7 @@ def full_like(
     return leaf_like(input, full(input.shape, fill_value, **options), requires_grad, memory_format)
 
 
+@with_storage
 def zeros_like(
     input: Tensor,
     *,
@@ -284,6 +290,7 @@ def zeros_like(
     return leaf_like(input, zeros(input.shape, **options), requires_grad, memory_format)
 
 
+@with_storage
 def ones_like(
     input: Tensor,
     *,
@@ -297,6 +304,7 @@ def ones_like(
     return leaf_like(input, ones(input.shape, **options), requires_grad, memory_format)
 
 
+@with_storage
 def empty_like(
     input: Tensor,
     *,

@@ -31,6 +31,20 @@ channels_last = MemoryFormat.channels_last
 channels_last_3d = MemoryFormat.channels_last_3d
 
 
+class Layout(enum.Enum):
+    """How a tensor is stored. There are no sparse tensors, so there is one layout."""
+
+    strided = enum.auto()
+
+    def __repr__(self) -> str:
+        return f"rushlight.{self.name}"
+
+    __str__ = __repr__
+
+
+strided = Layout.strided
+
+
 def axis_order(input: Tensor, memory_format: MemoryFormat) -> tuple[int, ...]:
     """The axes, outermost first, of a tensor that is shaped like `input` and has this format."""
     if not isinstance(memory_format, MemoryFormat):

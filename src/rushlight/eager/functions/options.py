@@ -9,11 +9,11 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, cast
 from rushlight.core import devices
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
-from rushlight.core.errors import DTypeError
+from rushlight.core.errors import DTypeError, UnsupportedError
 from rushlight.core.sizes import Shape
 from rushlight.eager.functions.arguments import Sizes, sizes_of
 from rushlight.eager.functions.keywords import with_out
-from rushlight.eager.functions.layouts import MemoryFormat, axis_order, in_order
+from rushlight.eager.functions.layouts import Layout, MemoryFormat, axis_order, in_order, strided
 from rushlight.eager.tensor import Tensor
 
 Place: TypeAlias = "str | Device | None"
@@ -25,12 +25,40 @@ class _Inherited(TypedDict):
     device: Device
 
 
+def _check_storage(layout: Layout | None, pin_memory: bool) -> None:
+    if layout is not None and layout is not strided:
+        raise TypeError(f"layout must be rushlight.strided, got {layout!r}")
+    if pin_memory:
+        raise UnsupportedError("pin_memory=True needs an accelerator, and there is none")
+
+
+def with_storage(factory: _Factory) -> _Factory:
+    """Also accept `layout=strided` and `pin_memory=False`, which describe every tensor."""
+
+    @functools.wraps(factory)
+    def extended(
+        *arguments: Any, layout: Layout | None = None, pin_memory: bool = False, **keywords: Any
+    ) -> Tensor:
+        _check_storage(layout, pin_memory)
+        return factory(*arguments, **keywords)
+
+    return cast(_Factory, extended)
+
+
 def filling_out(factory: _Factory) -> _Factory:
-    """Also accept `out=`: a tensor to fill, which gives the dtype and the device."""
+    """As `with_storage`, and also accept `out=`: a tensor to fill, which gives the dtype and the device."""
     delivering = with_out(factory)
 
     @functools.wraps(factory)
-    def extended(*arguments: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
+    def extended(
+        *arguments: Any,
+        out: Tensor | None = None,
+        layout: Layout | None = None,
+        pin_memory: bool = False,
+        **keywords: Any,
+    ) -> Tensor:
+        if layout is not None or pin_memory:
+            _check_storage(layout, pin_memory)
         if out is None:
             return factory(*arguments, **keywords)
         options = inherited(out, keywords.get("dtype"), keywords.get("device"))

@@ -25,6 +25,7 @@ from rushlight.eager.functions.options import (
     inherited,
     leaf,
     leaf_like,
+    with_storage,
 )
 from rushlight.eager.mutation import write
 from rushlight.eager.promotion import cast, cast_stored, check_fits, result_type, working_dtype
@@ -85,6 +86,7 @@ def randint(
     return leaf(_integers(sizes_of((size,)), *_bounds(low, high), dtype, target, generator), requires_grad)
 
 
+@with_storage
 def rand_like(
     input: Tensor,
     *,
@@ -99,6 +101,7 @@ def rand_like(
     return leaf_like(input, result, requires_grad, memory_format)
 
 
+@with_storage
 def randn_like(
     input: Tensor,
     *,
@@ -113,6 +116,7 @@ def randn_like(
     return leaf_like(input, result, requires_grad, memory_format)
 
 
+@with_storage
 def randint_like(
     input: Tensor,
     low: Any = None,

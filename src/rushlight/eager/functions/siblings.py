@@ -9,11 +9,12 @@ from rushlight.core.dtypes import DType
 from rushlight.core.sizes import Size
 from rushlight.eager.functions import factories
 from rushlight.eager.functions.arguments import Sizes
-from rushlight.eager.functions.options import Place, inherited
+from rushlight.eager.functions.options import Place, inherited, with_storage
 from rushlight.eager.promotion import Scalar
 from rushlight.eager.tensor import Tensor
 
 
+@with_storage
 def new_tensor(
     input: Tensor, data: Any, *, dtype: DType | None = None, device: Place = None, requires_grad: bool = False
 ) -> Tensor:
@@ -21,6 +22,7 @@ def new_tensor(
     return factories.tensor(data, **inherited(input, dtype, device), requires_grad=requires_grad)
 
 
+@with_storage
 def new_full(
     input: Tensor,
     size: Sizes,
@@ -34,6 +36,7 @@ def new_full(
     return factories.full(size, fill_value, **inherited(input, dtype, device), requires_grad=requires_grad)
 
 
+@with_storage
 def new_zeros(
     input: Tensor,
     *sizes: Sizes,
@@ -46,6 +49,7 @@ def new_zeros(
     return factories.zeros(*sizes, size=size, **inherited(input, dtype, device), requires_grad=requires_grad)
 
 
+@with_storage
 def new_ones(
     input: Tensor,
     *sizes: Sizes,
@@ -58,6 +62,7 @@ def new_ones(
     return factories.ones(*sizes, size=size, **inherited(input, dtype, device), requires_grad=requires_grad)
 
 
+@with_storage
 def new_empty(
     input: Tensor,
     *sizes: Sizes,
@@ -70,6 +75,7 @@ def new_empty(
     return factories.empty(*sizes, size=size, **inherited(input, dtype, device), requires_grad=requires_grad)
 
 
+@with_storage
 def new_empty_strided(
     input: Tensor,
     size: Sequence[Size],

@@ -17,6 +17,7 @@ from rushlight.eager.functions.attention import scaled_dot_product_attention
 from rushlight.eager.functions.class_losses import cross_entropy, nll_loss
 from rushlight.eager.functions.convolutions import conv1d, conv2d, conv3d
 from rushlight.eager.functions.dense import bilinear, embedding, linear, one_hot
+from rushlight.eager.functions.grids import grid_sample
 from rushlight.eager.functions.interpolation import interpolate
 from rushlight.eager.functions.losses import (
     binary_cross_entropy,
@@ -119,6 +120,7 @@ __all__ = [
     "fold",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "hardshrink",
     "hardsigmoid",

@@ -14,6 +14,9 @@ from rushlight.optim.lr_scheduler.factors import (
 from rushlight.optim.lr_scheduler.plateau import ReduceLROnPlateau
 from rushlight.optim.lr_scheduler.scheduler import LRScheduler
 
+#: The name under which older code subclasses it.
+_LRScheduler = LRScheduler
+
 __all__ = [
     "ChainedScheduler",
     "ConstantLR",
