@@ -15,7 +15,7 @@ FOLDER = Path(__file__).parent.parent / "docs" / "reference"
 
 #: For each page, the public modules and classes whose members it lists. "" is the package itself.
 PAGES = {
-    "rushlight": ("", "autograd", "linalg"),
+    "rushlight": ("", "autograd", "backends", "cuda", "linalg"),
     "tensor": ("Tensor",),
     "nn": ("nn", "nn.init", "nn.utils", "nn.utils.rnn"),
     "functional": ("nn.functional",),
