@@ -21,9 +21,9 @@ from rushlight.kernels.terms import Load, Product, Store, extent_of
 
 # Steps of the depth in one slice: 24 KiB of an AVX2 panel.
 _DEPTH_SLICE = 384
-# With that depth, this many rows take 216 KiB: under half of the smallest common second-level cache.
-_MOST_ROWS = 144
-# And their sums take 108 KiB.
+# With that depth, this many rows take 108 KiB: a quarter of a small second-level cache.
+_MOST_ROWS = 72
+# And their sums take 54 KiB.
 _MOST_COLUMNS = 192
 # How far ahead a strided copy fetches. The processor does not follow strides that cross pages.
 _STEPS_AHEAD = 8
