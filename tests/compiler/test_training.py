@@ -194,3 +194,29 @@ def test_a_function_that_keeps_recompiling_says_why():
 def test_a_convolution_of_a_constant_by_changing_weights():
     x = rl.ones(1, 2, 4, 2)
     assert rl.compile(lambda w: rl.conv2d(x, w, groups=2))(rl.ones(4, 1, 2, 1)).unique().tolist() == [2]
+
+
+def test_a_compiled_method_sees_its_own_module():
+    class Scale(nn.Module):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor = factor
+
+        @rl.compile
+        def forward(self, x):
+            return x * self.factor
+
+    double, triple = Scale(2), Scale(3)
+    assert [module(rl.ones(())).item() for module in (double, triple)] == [2, 3]
+    double.factor = 5
+    assert double(rl.ones(())).item() == 5
+
+
+def test_a_compiled_child_still_belongs_to_its_parent():
+    parent = nn.Module()
+    parent.layer = fast = rl.compile(nn.Linear(2, 3))
+    assert parent.layer is fast and list(parent.state_dict()) == ["layer.weight", "layer.bias"]
+    parent.layer(rl.ones(4, 2)).sum().backward()
+    assert [parameter.grad.unique().tolist() for parameter in parent.parameters()] == [[4], [4]]
+    parent.layer = nn.ReLU()
+    assert isinstance(parent.layer, nn.ReLU) and not parent.state_dict()

@@ -7,6 +7,7 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MethodType
 from typing import Any
 
 from rushlight.compiler.explanation import explain
@@ -41,7 +42,7 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any], dynamic_shapes: DynamicShapes, *, strict: bool) -> None:
         self.stats = Stats()
-        self._function = function
+        self._function = self._compiled_callable = function
         self._dynamic_shapes = dynamic_shapes
         self._strict = strict
         self._target = host_target()
@@ -74,6 +75,10 @@ class Compiled:
                 "a size that depends on data came out differently in compiled code and in the reference"
             )
         return variant.results(outputs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """So that `compile` can decorate a method."""
+        return self if instance is None else MethodType(self, instance)
 
     def __getattr__(self, name: str) -> Any:
         """A compiled module still has its `parameters`, `train`, `state_dict` and the rest."""
@@ -128,6 +133,8 @@ class Compiled:
             assert state.trace is not None
             state.trace.watches.function(self._function)
             args, kwargs = structures.unflatten(signature[0], iter(inputs))
+            for argument in (*args, *kwargs.values()):
+                state.trace.watches.function(argument)  # It may be a module, such as `self`.
             return self._function(*args, **kwargs)
 
         self._warn_if_restless(signature, tensors)

@@ -112,6 +112,13 @@ class Module:
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) and name in vars(self).get("_modules", ()):
+            del vars(self)[name]  # The compiled form of the child that is being replaced.
+        if isinstance(child := getattr(value, "_compiled_callable", None), Module):
+            # Calls go to the compiled form, while the module is a child like any other.
+            setattr(self, name, child)
+            vars(self)[name] = value
+            return
         held = None if name in vars(self) else self._table_of(name)
         table = _table_for(value) or held
         if table is None:
@@ -129,6 +136,7 @@ class Module:
     def __delattr__(self, name: str) -> None:
         if table := self._table_of(name):
             del vars(self)[table][name]
+            vars(self).pop(name, None)
             self._transient_buffers.discard(name)
         else:
             super().__delattr__(name)
