@@ -48,6 +48,8 @@ class Compiled:
         self._target = host_target()
         #: None follows `set_num_threads`.
         self._threads: int | None = None
+        #: Set by an owner that hides the function, such as a session. Then no call looks for changes.
+        self._is_sealed = False
         self._variants: dict[Any, list[Variant]] = {}
         #: The sizes of the first call with each signature. None marks an axis since seen to change.
         self._seen: dict[Any, list[list[int | None]]] = {}
@@ -124,7 +126,7 @@ class Compiled:
         return variant.run(tensors, [tensor._data for tensor in tensors], pool)
 
     def _build(self, recording: Recording) -> Variant:
-        variant = Variant(recording, self._target, strict=self._strict)
+        variant = Variant(recording, self._target, strict=self._strict, is_sealed=self._is_sealed)
         self.stats.compilations += 1
         return variant
 

@@ -40,7 +40,11 @@ def _type_of(tensor: Tensor) -> tuple[Any, ...]:
 class Variant:
     """The program for one kind of call."""
 
-    def __init__(self, recording: Recording, target: Target, *, strict: bool = False) -> None:
+    def __init__(
+        self, recording: Recording, target: Target, *, strict: bool = False, is_sealed: bool = False
+    ) -> None:
+        """`is_sealed` promises that nobody else can reach the function's weights or its Python state."""
+        self._is_sealed = is_sealed
         self.recording = recording
         self.executable = Executable(compile_graph(recording.graph, target, strict=strict))
         del recording.graph
@@ -62,6 +66,8 @@ class Variant:
 
     def change(self, arguments: Sequence[Tensor]) -> str | None:
         """Why the program no longer does what the function would, sizes apart. None if it still does."""
+        if self._is_sealed:
+            return None
         if self.recording.side_effect:
             return f"it changes what it reads: {self.recording.side_effect}"
         for owner, grad in self.recording.gradients_read:
@@ -83,6 +89,8 @@ class Variant:
 
     def _prepared_weights(self) -> Prepared:
         """The packed weights, made again if any has changed."""
+        if self._is_sealed and self._prepared is not None:
+            return self._prepared[2]
         weights = self.recording.weights
         stamp = [(id(weight._data), weight._version.count) for weight in weights]
         current = self._prepared

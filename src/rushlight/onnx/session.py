@@ -76,6 +76,7 @@ class InferenceSession:
         self._module = load(path_or_bytes)
         self._module.requires_grad_(False)
         self._compiled = compile(self._module, precision=precision, strict=strict)
+        self._compiled._is_sealed = True
         self._compiled._threads = count
         self._positions = {value.name: position for position, value in enumerate(self._module._outputs)}
 
