@@ -38,6 +38,20 @@ def test_forms(make, shape, dtype):
     assert (type(made), made.shape, made.dtype) == (Tensor, shape, dtype)
 
 
+@pytest.mark.parametrize("kind", [np.uint8, np.int64, np.float16, np.float64, np.bool_, ">i2"])
+def test_an_array_gives_floats_unless_an_argument_is_paddlepaddles(kind):
+    array = np.array([1, 0], kind)
+    for made in Tensor(array), Tensor(array, device="cpu"), Tensor(array, requires_grad=True):
+        assert (made.dtype, made.tolist()) == (rl.float32, [1, 0])
+    keywords = {"place": "cpu", "persistable": False, "zero_copy": False, "name": None, "stop_gradient": True}
+    kept = Tensor(value=array), Tensor(array, "cpu"), *(Tensor(array, **{k: v}) for k, v in keywords.items())
+    assert {made.numpy().dtype for made in kept} == {array.dtype.newbyteorder("=")}
+
+
+def test_pixels_do_not_wrap_round():
+    assert ((Tensor(np.array([100, 200], np.uint8)) - 128) / 128).tolist() == [-0.21875, 0.5625]
+
+
 def test_what_is_shared_and_what_is_copied():
     array = np.arange(6.0).reshape(2, 3).T
     shared = Tensor(array, zero_copy=True, stop_gradient=False)
@@ -68,6 +82,7 @@ def loop():
         (lambda: Tensor([1], dims=[1]), TypeError, "not both"),
         (lambda: Tensor([1], name=3), TypeError, "string"),
         (lambda: Tensor([1], persistable="no"), TypeError, "True or False"),
+        (lambda: Tensor(np.array([1j])), TypeError, "cannot hold NumPy's complex128"),
         (lambda: Tensor(1.5), TypeError, "single number"),
         (lambda: Tensor(2, -1), RuntimeError, "negative"),
         (lambda: Tensor(np.arange(2), stop_gradient=False), RuntimeError, "floating"),

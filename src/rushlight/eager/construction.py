@@ -19,7 +19,8 @@ from rushlight.eager.tensor import Tensor
 #: The order of the arguments by position, in each form.
 _FROM_VALUE = ("value", "place", "persistable", "zero_copy", "name", "stop_gradient")
 _FROM_DIMS = ("dtype", "dims", "name", "persistable")
-_KEYWORDS = {*_FROM_VALUE, *_FROM_DIMS, "device", "requires_grad"}
+_PYTORCH_KEYWORDS = {"device", "requires_grad"}
+_KEYWORDS = {*_FROM_VALUE, *_FROM_DIMS, *_PYTORCH_KEYWORDS}
 _FLAGS = ("persistable", "zero_copy", "stop_gradient", "requires_grad")
 
 _numbers = itertools.count()
@@ -32,7 +33,10 @@ def construct(cls: type[Tensor], /, *args: Any, **kwargs: Any) -> Any:
     if "value" in given:
         if described := given.keys() & {"dtype", "dims"}:
             raise TypeError(f"Tensor() takes a value or {min(described)}, not both: use tensor() to convert")
-        result = _from_value(given["value"], place, zero_copy=given.get("zero_copy", False))
+        keeps_dtype = len(args) > 1 or not kwargs.keys() <= _PYTORCH_KEYWORDS
+        result = _from_value(
+            given["value"], place, zero_copy=given.get("zero_copy", False), keeps_dtype=keeps_dtype
+        )
     elif given.get("zero_copy"):
         raise ArgumentError("zero_copy needs a value whose memory can be shared")
     else:
@@ -88,7 +92,8 @@ def _requires_grad(given: dict[str, Any]) -> bool:
     return bool(requires_grad)
 
 
-def _from_value(value: Any, place: Place, *, zero_copy: bool) -> Tensor:
+def _from_value(value: Any, place: Place, *, zero_copy: bool, keeps_dtype: bool) -> Tensor:
+    """Make the tensor. An array keeps its dtype in PaddlePaddle's forms, and becomes floats in PyTorch's."""
     if isinstance(value, Tensor):
         if zero_copy and place not in (None, value.device):
             raise ArgumentError(f"zero_copy cannot be honoured: moving from {value.device} to {place} copies")
@@ -108,8 +113,16 @@ def _from_value(value: Any, place: Place, *, zero_copy: bool) -> Tensor:
         )
     if zero_copy:
         raise ArgumentError(f"zero_copy cannot be honoured: a {type(value).__name__} has no memory to share")
-    own = isinstance(value, np.ndarray | np.generic)
-    return factories.tensor(value, dtype=None if own else dtypes.get_default_dtype(), device=place)
+    default = dtypes.get_default_dtype()
+    if isinstance(value, np.ndarray | np.generic):
+        if keeps_dtype:
+            return factories.tensor(value, device=place)
+        if value.dtype.kind in "cOUST":
+            raise DTypeError(
+                f"Tensor(array) gives {default.name}, which cannot hold NumPy's {value.dtype}: "
+                "tensor(array) keeps the dtype"
+            )
+    return factories.tensor(value, dtype=default, device=place)
 
 
 def get_name(tensor: Tensor) -> str:

@@ -42,10 +42,11 @@ class Tensor(_Methods):
     `Tensor()` has no elements. `Tensor(2, 3)` and `Tensor(dtype=..., dims=..., name=None,
     persistable=False)` are uninitialised.
 
-    `Tensor(value, place=None, persistable=False, zero_copy=False, name=None, stop_gradient=True)` takes
-    a list, which gives float32; an array, which keeps its dtype and is copied unless `zero_copy`; or a
-    tensor, whose memory is shared unless `place` is another. `device` and `requires_grad` are other
-    spellings of `place` and `not stop_gradient`.
+    `Tensor(data, device=None, requires_grad=False)` copies a list or an array to float32, as in PyTorch.
+
+    `Tensor(value, place=None, persistable=False, zero_copy=False, name=None, stop_gradient=True)` is
+    PaddlePaddle's form, chosen by `value=` or any other of these arguments. There an array keeps its dtype,
+    and is copied unless `zero_copy`. In both forms a tensor's memory is shared, unless the device is another.
     """
 
     #: A NumPy array, or a `Traced`. On the GPU it is a CuPy array. But strings stay NumPy's, and so may

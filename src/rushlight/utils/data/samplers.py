@@ -105,7 +105,7 @@ class WeightedRandomSampler(Sampler[int]):
         generator: Generator | None = None,
     ) -> None:
         _check_positive("num_samples", num_samples)
-        self.weights = Tensor(np.array(weights, np.float64))
+        self.weights = Tensor(value=np.array(weights, np.float64))
         self.num_samples = num_samples
         self.replacement = replacement
         self.generator = generator
