@@ -209,6 +209,17 @@ def oddly_named(request, tmp_path_factory):
     return Library.of(path, folder, max_sizes={size: 3}, target=request.param)
 
 
+@pytest.mark.parametrize("target", ["host", "wasm32"])
+def test_values_are_checked(tmp_path, target):
+    examples = rl.full((2,), 0.5), rl.ones(2)
+    library = Library.of(
+        lambda x, y: rl.nn.functional.binary_cross_entropy(x, y), tmp_path, examples, target=target
+    )
+    assert library(*np.float32([[0.5, 0.5], [1, 0]]))[0] == pytest.approx(np.log(2))
+    with pytest.raises(RunError, match="input of binary_cross_entropy must lie between 0 and 1"):
+        library(*np.float32([[0.5, 1.5], [1, 0]]))
+
+
 def test_names_from_a_model_stay_text(oddly_named):
     assert oddly_named([1, 0], 5)[0].tolist() == [4, 2]
     with pytest.raises(RunError) as caught:

@@ -188,6 +188,19 @@ def test_an_error_names_the_value_and_leaves_inputs_alone():
         fast(table, *on("cuda", good, zero))
 
 
+def test_a_failed_check_has_its_message_and_leaves_inputs_alone():
+    def function(total, chances):
+        total += rl.bernoulli(chances)
+
+    for form in function, rl.compile(function):
+        total, good, bad = on("cuda", *(np.float32(values) for values in ([0, 0], [1, 0], [1, 2])))
+        for _ in range(3):
+            form(total, good)
+            with pytest.raises(rl.ArgumentError, match="bernoulli needs probabilities between 0 and 1"):
+                form(total, bad)
+        assert total.tolist() == [3, 0]
+
+
 def test_an_error_names_its_node():
     from onnx import parser
 

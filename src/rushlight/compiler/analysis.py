@@ -116,7 +116,7 @@ def is_native(node: Node) -> bool:
     if any(part.dtype not in operations.DTYPES for part in (node, *node.operands)):
         return False
     if node.primitive.family is Family.ELEMENTWISE:
-        return node.primitive.name in operations.NAMES
+        return node.primitive.name in operations.NAMES or node.primitive is primitives.check
     return node.primitive.family is not Family.OTHER or node.primitive in _OTHER_KERNELS
 
 

@@ -19,7 +19,7 @@ from rushlight.compiler.passes.split_joins import split_joins
 from rushlight.compiler.term_building import StageFacts
 from rushlight.compiler.work import work_of
 from rushlight.core.expressions import Index
-from rushlight.core.graph import Graph
+from rushlight.core.graph import Graph, Node
 from rushlight.kernels import machine_code
 from rushlight.kernels.context import HEADER_SLOTS
 from rushlight.kernels.driver import StageWriter
@@ -27,7 +27,7 @@ from rushlight.kernels.gpu.target import GpuTarget
 from rushlight.kernels.target import Target
 from rushlight.primitives import Family
 from rushlight.runtime import cache, encoding
-from rushlight.runtime.program import NativeCode
+from rushlight.runtime.program import Check, NativeCode
 
 
 def native_code(graph: Graph, target: Target, dump: Dump) -> NativeCode:
@@ -90,11 +90,15 @@ def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
         tuple((node.shape, node.dtype) for node in results),
         arena.block_bytes,
         scratch_bytes,
-        tuple(tuple(node.origin for node in launch.checks) for launch in launches),
+        tuple(tuple(map(_check_of, launch.checks)) for launch in launches),
         descriptions,
         encoding.dumps([work_of(launch, weights) for launch in launches]),
         shapes=_symbolic_shapes(graph),
     )
+
+
+def _check_of(node: Node) -> Check:
+    return Check(node.origin, **node.attributes) if node.primitive.has_effect else Check(node.origin)
 
 
 def _object_code(writer: StageWriter, kernel_count: int, dump: Dump) -> bytes:

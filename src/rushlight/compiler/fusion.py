@@ -103,7 +103,8 @@ class _Gatherer:
             group = Group("attention", attention.mixed, members, attention=attention)
             self.group_of |= dict.fromkeys(members, group)
         for node in graph.nodes:
-            joined = None if node in self.group_of else self._join(node)
+            # A check has a launch of its own, in its place: before whatever overwrites an input.
+            joined = None if node in self.group_of or node.primitive.has_effect else self._join(node)
             for operand in node.operands:
                 if operand in self.alignments and self.alignments[operand].group is not joined:
                     self.alignments[operand].group.is_open = False
@@ -289,7 +290,7 @@ def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) ->
         return Group("loop", node, [node])
 
     for node in reversed(graph.nodes):
-        is_needed = node in outputs or node in demanded
+        is_needed = node in outputs or node in demanded or node.primitive.has_effect
         if node in group_of:
             if is_needed or any(site.group is not group_of[node] for site in sites[node]):
                 stored.add(node)

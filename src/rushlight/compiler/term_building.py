@@ -109,7 +109,7 @@ class TermBuilder:
                     rest = self.term(addend, indexing.broadcast_back(position, addend.shape))
                     return Apply(node.dtype, "multiply_add", (*factors, rest), False, None)
         divides = node.primitive in (primitives.quotient, primitives.remainder) and node.dtype.is_integer
-        check = _number_in(self.checks, node) if divides else None
+        check = _number_in(self.checks, node) if divides or node.primitive is primitives.check else None
         return Apply(node.dtype, node.primitive.name, tuple(self._operands(node, position)), exact, check)
 
     def _concatenate(self, node: Node, position: Position) -> Term:

@@ -99,3 +99,8 @@ def index_out_of_range(index: int, size: int) -> IndexRangeError:
 
 def division_by_zero() -> DivisionError:
     return DivisionError("integer division by zero")
+
+
+def failed_check(error: str, message: str) -> RushlightError:
+    """Make the error of a `check`. Programs are plain data, so they hold the name of its class."""
+    return globals()[error](message)

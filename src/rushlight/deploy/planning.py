@@ -215,9 +215,9 @@ class _Planner:
         if code.object_code not in plan.objects:
             plan.objects.append(code.object_code)
         first_checks = []
-        for origins in code.checks:
+        for checks in code.checks:
             first_checks.append(len(plan.texts))
-            plan.texts += map(_place, origins)
+            plan.texts += (check.message + _place(check.origin) for check in checks)
         block_bytes = sum(code.block_bytes)
         self._shapes += code.shapes
         self._working_bytes += [block_bytes, code.scratch_bytes]

@@ -70,7 +70,7 @@ class Call(Step):
     #: What follows the header of the context.
     symbols: tuple[int, ...]
     buffers: tuple[int, ...]
-    #: For each launch, where the places of its checks begin among the texts.
+    #: For each launch, where the messages and places of its checks begin among the texts.
     first_checks: tuple[int, ...]
 
 

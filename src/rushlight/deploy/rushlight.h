@@ -35,7 +35,8 @@ enum {
     RL_OVERFLOW = 11,
     RL_OUT_OF_MEMORY = 12,
     RL_UNSUPPORTED_PROCESSOR = 13,
-    RL_BUSY = 14 /* Another thread is running this instance. */
+    RL_BUSY = 14,     /* Another thread is running this instance. */
+    RL_BAD_VALUE = 15 /* An operation refuses its data, such as a probability above 1. */
 };
 
 /* A model's function that fails says why here, with the names and the values. NULL will do instead. */

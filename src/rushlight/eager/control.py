@@ -145,7 +145,7 @@ def _traced_once(
 
 
 def _body_graph(carried: list[Node], nodes: list[Node], results: list[Node]) -> tuple[Graph, list[Node]]:
-    """The nodes that depend on the states, as a graph. The rest is done once, before the loop."""
+    """The checks and what depends on the states, as a graph. The rest is done once, before the loop."""
     inside = {node: Node(primitives.placeholder, (), {}, node.shape, node.dtype) for node in carried}
     captured: dict[Node, Node] = {}
 
@@ -155,11 +155,12 @@ def _body_graph(carried: list[Node], nodes: list[Node], results: list[Node]) -> 
         return captured.setdefault(node, Node(primitives.placeholder, (), {}, node.shape, node.dtype))
 
     for node in nodes:
-        if any(operand in inside for operand in node.operands):
+        if node.primitive is primitives.check or any(operand in inside for operand in node.operands):
             inside[node] = node.with_operands(map(within, node.operands))
     outputs = [within(node) for node in results]
+    checks = [inside[node] for node in nodes if node.primitive is primitives.check]
     states = [inside[node] for node in carried]
-    graph = Graph([*states, *captured.values()], [], [], []).with_outputs(outputs)
+    graph = Graph([*states, *captured.values()], [], [], []).with_outputs([*checks, *outputs])
     # Tracing an inner loop leaves the nodes of its body behind. What only they read must not be captured.
     read = {*outputs, *(operand for node in graph.nodes for operand in node.operands)}
     used = {node: placeholder for node, placeholder in captured.items() if placeholder in read}

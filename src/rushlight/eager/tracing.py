@@ -127,11 +127,17 @@ class Trace:
 
     @contextmanager
     def collecting(self, first: list[Node]) -> Iterator[list[Node]]:
-        """Add these nodes. The list that the block gets holds, afterwards, those that were added in it."""
+        """Add these nodes. The list that the block gets holds, afterwards, those that were added in it.
+
+        Checks are moved to the list, since they are to run only if the block does.
+        """
         self._graph.nodes.extend(first)
         start, collected = len(self._graph.nodes), list[Node]()
-        yield collected
-        collected.extend(self._graph.nodes[start:])
+        try:
+            yield collected
+        finally:
+            collected.extend(self._graph.nodes[start:])
+            self._graph.nodes[start:] = [x for x in collected if x.primitive is not primitives.check]
 
     def writes(self) -> list[tuple[Tensor, Tensor]]:
         """Each input's example and each captured tensor that was written, with its final value."""

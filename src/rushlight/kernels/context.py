@@ -46,3 +46,5 @@ class Status(enum.IntEnum):
     INDEX_OUT_OF_RANGE = 1
     DIVISION_BY_ZERO = 2
     CANCELLED = 3
+    #: A condition of the primitive `check` is false.
+    BAD_VALUE = 4

@@ -142,6 +142,10 @@ class Evaluator:
 
     def _apply(self, term: Apply) -> Value:
         arguments = [self.value(argument) for argument in term.arguments]
+        if term.check is not None and term.name == "check":
+            with self.k.when(self._active(~arguments[0]).any()):
+                self.frame.fail(Status.BAD_VALUE, term.check)
+            return arguments[0]
         if term.check is not None:
             with self.k.when(self._active(arguments[1].equals(0)).any()):
                 self.frame.fail(Status.DIVISION_BY_ZERO, term.check)

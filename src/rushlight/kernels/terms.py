@@ -87,7 +87,7 @@ class Apply(Term):
     arguments: tuple[Term, ...]
     #: Whether the result must be correctly rounded.
     exact: bool
-    #: For an integer division, the number under which a zero divisor is reported.
+    #: The number under which a failure is reported: a zero divisor of integers, or a false `check`.
     check: int | None
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import Array, DType
-from rushlight.core.errors import DTypeError, division_by_zero
+from rushlight.core.errors import DTypeError, division_by_zero, failed_check
 from rushlight.core.sizes import Size, broadcast_shapes
 from rushlight.primitives.adjoints import filled, select
 from rushlight.primitives.casting import convert
@@ -331,3 +331,19 @@ copy = Primitive(
     on_sizes=_copy,
     checks_itself=True,
 )
+
+
+def _check(condition: Array, *, error: str, message: str) -> Array:
+    if not condition.all():
+        raise failed_check(error, message)
+    return condition
+
+
+def _infer_check(condition: Operand, *, error: str, message: str) -> TensorType:
+    if condition.dtype is not dtypes.bool:
+        raise DTypeError(f"check needs a bool condition, got {condition.dtype.name}")
+    return tuple(condition.shape), dtypes.bool
+
+
+#: Raises the error of this name from `core.errors` unless every element is true. Nothing reads its result.
+check = Primitive("check", Family.ELEMENTWISE, _infer_check, _check, checks_itself=True, has_effect=True)

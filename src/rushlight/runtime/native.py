@@ -148,10 +148,5 @@ class NativeFunction:
     def _error(self, context: Any) -> errors.RushlightError:
         if context[Slot.STATUS] == Status.CANCELLED:
             return errors.TerminatedError("the run was terminated before its end")
-        error: errors.RushlightError
-        if context[Slot.STATUS] == Status.INDEX_OUT_OF_RANGE:
-            error = errors.index_out_of_range(context[Slot.VALUE], context[Slot.BOUND])
-        else:
-            error = errors.division_by_zero()
-        error.locate(self.code.checks[context[Slot.LAUNCH]][context[Slot.CHECK]])
-        return error
+        check = self.code.checks[context[Slot.LAUNCH]][context[Slot.CHECK]]
+        return check.failure(context[Slot.STATUS], context[Slot.VALUE], context[Slot.BOUND])

@@ -9,9 +9,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rushlight.core import errors
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Index, Symbol
 from rushlight.core.guards import Guard
+from rushlight.kernels.context import Status
 from rushlight.primitives import Primitive
 from rushlight.runtime import encoding
 
@@ -34,6 +36,28 @@ class Work(NamedTuple):
     origins: tuple[str, ...]
 
 
+class Check(NamedTuple):
+    """One way in which a launch can fail."""
+
+    #: The place in the user's model.
+    origin: str | None
+    #: For the primitive `check`, its attributes. Indices and divisors have a wording of their own.
+    error: str = ""
+    message: str = ""
+
+    def failure(self, status: int, value: int, bound: int) -> errors.RushlightError:
+        """Make the error that eager code raises, from what the launch reported."""
+        error: errors.RushlightError
+        if status == Status.INDEX_OUT_OF_RANGE:
+            error = errors.index_out_of_range(value, bound)
+        elif status == Status.DIVISION_BY_ZERO:
+            error = errors.division_by_zero()
+        else:
+            error = errors.failed_check(self.error, self.message)
+        error.locate(self.origin)
+        return error
+
+
 @dataclass(frozen=True)
 class NativeCode:
     """One stage's machine code and how to call it. This is what the disk cache holds.
@@ -48,8 +72,8 @@ class NativeCode:
     block_bytes: tuple[Index, ...]
     #: For each thread, after the blocks.
     scratch_bytes: Index
-    #: For each launch, the place in the user's model of each of its checks.
-    checks: tuple[tuple[str | None, ...], ...]
+    #: For each launch, its checks by their numbers.
+    checks: tuple[tuple[Check, ...], ...]
     #: For each launch, a line that says what it does.
     descriptions: tuple[str, ...]
     #: Left as text, since only the profiler reads it.

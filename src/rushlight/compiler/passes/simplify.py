@@ -55,6 +55,8 @@ def _key(attribute: Hashable) -> Hashable:
 
 
 def _simplified(node: Node, *, exact: bool) -> Node:
+    if node.primitive is primitives.check and 0 in node.shape:
+        return node.operands[0]
     if node.primitive.has_effect or node.primitive is control.loop:
         return node
     if 0 in node.shape:

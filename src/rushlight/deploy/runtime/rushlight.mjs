@@ -242,6 +242,7 @@ class Model {
     const status = Number(context[slots.STATUS]);
     if (status === statuses.OK) return;
     const place = texts[step.first_checks[Number(context[slots.LAUNCH])] + Number(context[slots.CHECK])];
+    if (status === statuses.BAD_VALUE) fail("BAD_VALUE", place);
     if (status === statuses.DIVISION_BY_ZERO) fail("DIVISION_BY_ZERO", `integer division by zero${place}`);
     const index = context[slots.VALUE], bound = context[slots.BOUND];
     fail("INDEX_OUT_OF_RANGE", `index ${index} is out of range for an axis of size ${bound}${place}`);

@@ -38,6 +38,7 @@ static rl_status call_stage(instance_state *self, const step_row *step, rl_error
     if (context[SLOT_STATUS] == STATUS_OK) return RL_OK;
     const int64_t check = step->as.call.first_checks.items[context[SLOT_LAUNCH]] + context[SLOT_CHECK];
     const char *place = self->program->texts[check];
+    if (context[SLOT_STATUS] == STATUS_BAD_VALUE) return FAIL(error, RL_BAD_VALUE, "%s", place);
     if (context[SLOT_STATUS] == STATUS_DIVISION_BY_ZERO)
         return FAIL(error, RL_DIVISION_BY_ZERO, "integer division by zero%s", place);
     return FAIL(error, RL_INDEX_OUT_OF_RANGE,

@@ -58,6 +58,7 @@ SHARED const char *rl_status_message(rl_status status) {
     case RL_OUT_OF_MEMORY: return "out of memory";
     case RL_UNSUPPORTED_PROCESSOR: return "the processor lacks instructions that the model uses";
     case RL_BUSY: return "another thread is running this instance";
+    case RL_BAD_VALUE: return "an operation refuses its data";
     default: return "an unknown error";
     }
 }

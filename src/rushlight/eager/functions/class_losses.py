@@ -8,6 +8,7 @@ from rushlight.core.errors import ArgumentError, DTypeError, ShapeError, Unsuppo
 from rushlight.core.sizes import Shape
 from rushlight.eager.autograd.compositions import long_composition
 from rushlight.eager.dispatch import apply, composition
+from rushlight.eager.functions.checks import checked_indices
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.factories import positions
 from rushlight.eager.functions.probabilities import log_softmax, log_total, peak, softmax, total
@@ -15,6 +16,7 @@ from rushlight.eager.functions.reductions import mean, sum
 from rushlight.eager.functions.shapes import reshape
 from rushlight.eager.grad_mode import is_grad_enabled
 from rushlight.eager.promotion import cast, require_floating, result_type, widen
+from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 from rushlight.primitives.primitive import common_dtype
 
@@ -61,6 +63,8 @@ class _Targets:
 
     def picked(self, x: Tensor) -> Tensor:
         """Each sample's element at its class. A class out of range is an error."""
+        if state.trace is not None:  # A program that needs only the gradient makes no such lookup.
+            checked_indices(self.indices, x.shape[self.axis])
         places = [positions(size, x.device, trailing=x.ndim - 1 - axis) for axis, size in enumerate(x.shape)]
         places[self.axis] = self.indices
         return apply(primitives.gather, x, *places, axis=0, wrap=False)

@@ -7,6 +7,7 @@ from rushlight.core import dtypes, sizes
 from rushlight.core.errors import DTypeError, IndexRangeError, ShapeError, UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.eager.dispatch import apply, composition, read_sizes
+from rushlight.eager.functions.checks import checked_indices
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.factories import positions, zeros
 from rushlight.eager.functions.probabilities import peak
@@ -109,6 +110,5 @@ def one_hot(tensor: Tensor, num_classes: Size = -1) -> Tensor:
         if tensor.numel() == 0:
             raise ShapeError("one_hot cannot tell the number of classes from an empty tensor")
         (num_classes,) = read_sizes(peak(tensor, tuple(range(tensor.ndim))) + 1)
-    classes = positions(num_classes, tensor.device)
-    checked = apply(primitives.gather, classes, tensor, axis=0, wrap=False)
-    return cast(unsqueeze(checked, -1) == classes, dtypes.int64)
+    indices = unsqueeze(checked_indices(tensor, num_classes), -1)
+    return cast(indices == positions(num_classes, tensor.device), dtypes.int64)

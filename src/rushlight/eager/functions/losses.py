@@ -6,9 +6,10 @@ import warnings
 
 from rushlight.core import sizes
 from rushlight.core.errors import ArgumentError, ShapeError, UnsupportedError
-from rushlight.eager.dispatch import composition, known_values
+from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.activations import logsigmoid, widened
 from rushlight.eager.functions.arithmetic import abs, exp, log, log1p
+from rushlight.eager.functions.checks import check
 from rushlight.eager.functions.class_losses import reduced, reduction_of
 from rushlight.eager.functions.comparison import clamp, where
 from rushlight.eager.functions.reductions import sum
@@ -150,9 +151,9 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The cross-entropy of probabilities of yes or no. Each logarithm is limited to -100."""
     _check_binary("binary_cross_entropy", input, target, weight)
-    for name, chances in ("input", known_values(input)), ("target", known_values(target)):
-        if chances is not None and not ((chances >= 0) & (chances <= 1)).all():
-            raise ShapeError(f"every element of the {name} of binary_cross_entropy must lie between 0 and 1")
+    for name, chances in ("input", input), ("target", target):
+        message = f"every element of the {name} of binary_cross_entropy must lie between 0 and 1"
+        check((chances >= 0) & (chances <= 1), ShapeError, message)
     reduction = reduction_of(size_average, reduce, reduction)
     return _binary_cross_entropy(*promote(input, target), weight, reduction=reduction)
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from rushlight import primitives
 from rushlight.core import devices, dtypes, sizes
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType, get_default_dtype
 from rushlight.core.errors import ArgumentError, DTypeError
 from rushlight.core.sizes import Shape, Size
-from rushlight.eager.dispatch import apply, known_values
+from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.arguments import Sizes, sizes_of
+from rushlight.eager.functions.checks import check
 from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.functions.layouts import MemoryFormat, preserve_format
 from rushlight.eager.functions.options import (
@@ -255,10 +254,11 @@ def _bounds(low: Any, high: Any) -> tuple[Size, Size]:
 
 
 def _check_range(function: str, name: str, value: Tensor | float, low: float, high: float) -> None:
-    values: Any = known_values(value) if isinstance(value, Tensor) else value
-    if values is not None and not np.all((values >= low) & (values <= high)):
-        got = "" if isinstance(value, Tensor) else f", got {value}"
-        raise ArgumentError(f"{function} needs {name} between {low} and {high}{got}")
+    message = f"{function} needs {name} between {low} and {high}"
+    if isinstance(value, Tensor):
+        check((value >= low) & (value <= high), ArgumentError, message)
+    elif not low <= value <= high:
+        raise ArgumentError(f"{message}, got {value}")
 
 
 def _floats(

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
 from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ArgumentError, ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager.dispatch import apply, known_values
+from rushlight.eager.dispatch import apply
 from rushlight.eager.functions import random
+from rushlight.eager.functions.checks import check
 from rushlight.eager.functions.conversion import clone
 from rushlight.eager.functions.factories import empty_like, zeros_like
 from rushlight.eager.functions.keywords import with_out
@@ -32,10 +33,13 @@ def multinomial(
         without = "" if replacement else " without replacement"
         raise ArgumentError(f"cannot draw {count} of {input.shape[-1]} indices{without}")
     weights = cast(input.detach(), dtypes.float64)
-    values = known_values(weights)
-    if values is not None and not (np.all((values >= 0) & (values < np.inf)) and values.any(-1).all()):
-        raise ArgumentError("multinomial needs finite weights of at least 0, and one above 0 in each row")
-    weights = weights / weights.amax(-1, keepdim=True)
+    greatest = weights.amax(-1, keepdim=True)
+    check(
+        (weights.amin(-1, keepdim=True) >= 0) & (greatest > 0) & (greatest < math.inf),
+        ArgumentError,
+        "multinomial needs finite weights of at least 0, and one above 0 in each row",
+    )
+    weights = weights / greatest
     if replacement:
         return _with_replacement(weights, count, generator)
     # Each index arrives after an exponential wait whose rate is its weight. The first to arrive win.

@@ -7,11 +7,11 @@ from typing import Any
 
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import DType
-from rushlight.core.errors import DTypeError, IndexRangeError, ShapeError
-from rushlight.eager.dispatch import known_values
+from rushlight.core.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError
 from rushlight.eager.functions.arguments import Axes, axes_of, axis_of
 from rushlight.eager.functions.arithmetic import ceil, floor, round
 from rushlight.eager.functions.blending import lerp
+from rushlight.eager.functions.checks import check
 from rushlight.eager.functions.comparison import isnan, maximum, where
 from rushlight.eager.functions.complex_numbers import view_as_real
 from rushlight.eager.functions.factories import full
@@ -177,9 +177,7 @@ def quantile(
         raise ShapeError(
             f"quantile needs elements and at most a vector q, got {input.shape} and {shares.shape}"
         )
-    known = known_values(shares)
-    if known is not None and not ((known >= 0) & (known <= 1)).all():
-        raise RuntimeError(f"q must lie in [0, 1], got {known}")
+    check((shares >= 0) & (shares <= 1), ArgumentError, "the q of quantile must lie between 0 and 1")
     rows = sort(flatten(input) if dim is None or not input.ndim else movedim(input, dim, 0), 0).values
     ranks = shares * (rows.shape[0] - 1)
     below, above = (take_along(rows, cast(to(ranks), dtypes.int64), 0) for to in _NEIGHBOURS[interpolation])

@@ -35,6 +35,7 @@ def _plain(operator: str, build: Shaper, *operands: Value) -> Value:
 PRIMITIVES.update({name: functools.partial(_plain, operator) for name, operator in _OPERATORS.items()})
 
 
+@primitive("check")  # ONNX has no assertion, and no output reads this.
 @primitive("copy")
 def _copy(build: Shaper, x: Value, **_: Any) -> Value:
     return x

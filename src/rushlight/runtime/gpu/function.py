@@ -19,9 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.core import errors, gpu
+from rushlight.core import gpu
 from rushlight.core.gpu import GpuArray
-from rushlight.kernels.context import Status
 from rushlight.kernels.gpu.launching import BUFFER_ALIGNMENT, INDIRECT, Fault
 from rushlight.runtime.gpu import blas, workspace
 from rushlight.runtime.gpu.launches import Launches, aligned
@@ -182,7 +181,4 @@ class GpuFunction:
         stream.synchronize()
         launch, kind, check, value, bound = status.tolist()
         if launch:
-            is_index = kind == Status.INDEX_OUT_OF_RANGE
-            error = errors.index_out_of_range(value, bound) if is_index else errors.division_by_zero()
-            error.locate(self._loaded.code.checks[launch - 1][check])
-            raise error
+            raise self._loaded.code.checks[launch - 1][check].failure(kind, value, bound)
