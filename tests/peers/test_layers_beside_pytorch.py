@@ -216,8 +216,11 @@ def flattened(value):
     return [] if value is None else [value]
 
 
-def observe(library, module, inputs, named):
-    """By name: the outputs, the gradients of a weighted sum of them, and the state afterwards."""
+def observe(library, module, inputs, named, overwritten=None):
+    """By name: the outputs, the gradients of a weighted sum of them, and the state afterwards.
+
+    `overwritten` is the place, among the inputs and then the outputs, of one to change before `backward`.
+    """
     leaves, tensors = [], {}
 
     def convert(value):
@@ -232,9 +235,12 @@ def observe(library, module, inputs, named):
     outputs = flattened(module(*convert(inputs), **{name: convert(value) for name, value in named.items()}))
     weights = np.random.default_rng(1)
     floats = [output for output in outputs if output.dtype.is_floating_point]
-    sum(
+    total = sum(
         (output * library.tensor(weights.normal(size=tuple(output.shape)))).sum() for output in floats
-    ).backward()
+    )
+    if overwritten is not None:
+        [*tensors.values(), *outputs][overwritten].detach().zero_()
+    total.backward()
     found = {
         **{f"output {number}": output for number, output in enumerate(outputs)},
         **{f"gradient of input {number}": leaf.grad for number, leaf in enumerate(leaves)},
@@ -258,6 +264,20 @@ def test_a_layer_computes_what_pytorchs_does(layer, inputs, named):
         assert list(actual) == list(expected)
         for name, value in expected.items():
             np.testing.assert_allclose(actual[name], value, rtol=1e-7, atol=1e-9, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize(("layer", "inputs", "named"), CASES)
+def test_what_pytorch_lets_a_program_overwrite_before_backward(layer, inputs, named):
+    for place in range(6):
+        try:
+            observe(torch, build(torch, layer).double(), inputs, named, place)
+        except (RuntimeError, IndexError):
+            continue
+        actual, expected = (
+            observe(rl, build(rl, layer).double(), inputs, named, each) for each in (place, None)
+        )
+        for name in (name for name in expected if name.startswith("gradient")):
+            np.testing.assert_allclose(actual[name], expected[name], rtol=1e-7, atol=1e-9, err_msg=name)
 
 
 @pytest.mark.parametrize(

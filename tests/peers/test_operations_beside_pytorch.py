@@ -76,10 +76,11 @@ def test_views_and_copies(record):
     check_each(check_sharing, first_samples(record, record.calls))
 
 
-def gradients(library, sample, tensors, varied):
+def gradients(library, sample, tensors, varied, overwritten=None):
+    """`overwritten` is the place, among the arguments and then the results, of one to change first."""
     inputs = [tensors[position].requires_grad_() for position in varied]
-    result = sample.run([tensor.clone() for tensor in tensors], library)
-    outputs = [leaf for leaf in leaves(result) if isinstance(leaf, library.Tensor)]
+    arguments = [tensor.clone() for tensor in tensors]
+    outputs = [leaf for leaf in leaves(sample.run(arguments, library)) if isinstance(leaf, library.Tensor)]
     generator = np.random.default_rng(0)
     terms = [
         (output * library.from_numpy(generator.uniform(0.5, 1.5, tuple(output.shape)))).sum()
@@ -87,6 +88,8 @@ def gradients(library, sample, tensors, varied):
         if output.dtype.is_floating_point
     ]
     total = sum(terms, library.zeros(()))
+    if overwritten is not None:
+        [*arguments, *outputs][overwritten].detach().zero_()
     found = (
         library.autograd.grad(total, inputs, allow_unused=True)
         if total.requires_grad
@@ -135,6 +138,38 @@ def differentiable_dtypes(record):
 )
 def test_gradients(record):
     check_each(check_gradients, samples(record, differentiable_dtypes(record)))
+
+
+def check_writes_before_backward(sample):
+    """Whatever PyTorch lets a program overwrite before the backward pass, so do we."""
+
+    def theirs(varied, place=None):
+        return gradients(torch, sample, list(map(to_torch, sample.arrays)), varied, place)
+
+    def ours(varied, place=None):
+        rl.manual_seed(0)
+        return gradients(rl, sample, sample.tensors(), varied, place)
+
+    marked = [
+        n for n, array in enumerate(sample.arrays) if is_floating(array) and sample.specs[n].differentiable
+    ]
+    for varied in {tuple(marked), *zip(marked)} - {()}:
+        for place in range(len(sample.arrays) + 3):
+            try:
+                torch.manual_seed(0)
+                changed = theirs(varied, place)
+                torch.manual_seed(0)
+                # It misses some writes, as to the operands of `kron`, and is then wrong.
+                torch.testing.assert_close(changed, theirs(varied), equal_nan=True)
+            except (RuntimeError, IndexError, AssertionError):
+                continue
+            sample.assert_same(ours(varied, place), ours(varied))
+
+
+@pytest.mark.parametrize("record", [record for record in COMPARED if record.differentiable], ids=repr)
+def test_writes_before_backward(record):
+    tried = [dtype for dtype in ("float32", "bfloat16") if dtype in record.dtypes]
+    check_each(check_writes_before_backward, samples(record, tried) if tried else [])
 
 
 def check_error(sample):

@@ -10,6 +10,7 @@ from rushlight.core.devices import CPU, CUDA
 from rushlight.core.errors import AutogradError, DeviceError, DTypeError, ShapeError, UnsupportedError
 from rushlight.eager import views
 from rushlight.eager.autograd.nodes import WriteNode, edge_of, keep_old_values
+from rushlight.eager.autograd.old_values import copy_for_keepers
 from rushlight.eager.state import recording, state
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.eager.views import base_of
@@ -80,6 +81,8 @@ def _repeats(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 
 
 def _store(target: Tensor, value: Tensor) -> None:
+    if target._version.keepers is not None:
+        copy_for_keepers(target._version)
     if target._device is not CUDA and target._data.flags.writeable:
         np.copyto(target._data, value._data)
     elif gpu.is_writable(target._data):

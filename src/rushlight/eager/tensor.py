@@ -34,6 +34,8 @@ class Version:
     updates = 0
     #: Under tracing there is no memory, and this is the `Traced` that it would hold now.
     value: Any = None
+    #: The autograd nodes that want a copy before the next write: see `autograd.old_values`.
+    keepers: Any = None
 
 
 class Tensor(_Methods):

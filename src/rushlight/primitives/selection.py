@@ -171,7 +171,7 @@ def _scatter_gradient(
     if combine is None:
         gradients = spread(grad, filled(grad, updates.shape), None) if x.requires_grad else None, picked(grad)
     elif combine == "add":
-        gradients = grad, picked(grad)
+        gradients = grad, picked(grad) if updates.requires_grad else None
     elif combine == "multiply":
         # Each factor gets the product of the others, which is found without dividing by 0.
         zero = updates == 0

@@ -6,6 +6,7 @@ import math
 
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ArgumentError, DTypeError, ShapeError
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import composition, elementwise_composition
 from rushlight.eager.functions.arguments import axis_of
 from rushlight.eager.functions.arithmetic import abs, erf, exp, expm1, log1p, reciprocal, tanh
@@ -287,6 +288,7 @@ def _tanhshrink(x: Tensor) -> Tensor:
     return cast(wide - tanh(wide), x.dtype)
 
 
+@keeps_old_values
 def tanhshrink(input: Tensor) -> Tensor:
     """`input - tanh(input)`."""
     return _tanhshrink(cast(input, floating(input.dtype)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from rushlight import primitives
 from rushlight.core import dtypes
 from rushlight.core.errors import DTypeError
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import apply, elementwise_composition
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.conversion import clone
@@ -119,9 +120,17 @@ def div(input: TensorOrScalar, other: TensorOrScalar, *, rounding_mode: str | No
             if left.dtype.is_floating_point
             else apply(primitives.quotient, left, right)
         )
+    if not isinstance(input, Tensor):
+        return _number_divided(input, other)
     if left.dtype in (dtypes.float32, dtypes.float64):
         return apply(primitives.divide, left, right)
     return _rounded_once(primitives.divide, input, other)
+
+
+@keeps_old_values
+def _number_divided(number: Scalar, divisor: TensorOrScalar) -> Tensor:
+    """PyTorch multiplies by the reciprocal, whose gradient does not read the divisor."""
+    return _rounded_once(primitives.divide, number, divisor)
 
 
 @with_out
@@ -163,6 +172,12 @@ def remainder(input: TensorOrScalar, other: TensorOrScalar) -> Tensor:
     return where(_opposes(rest, right), rest + right, rest)
 
 
+@keeps_old_values
+def _root(x: Tensor) -> Tensor:
+    """As a power, its result may be overwritten."""
+    return sqrt(x)
+
+
 @with_out
 def pow(input: TensorOrScalar, exponent: TensorOrScalar) -> Tensor:
     """`input ** exponent`."""
@@ -176,7 +191,7 @@ def pow(input: TensorOrScalar, exponent: TensorOrScalar) -> Tensor:
             return base * base * base
         # A root differs from the power at -inf and -0. PyTorch takes it in every dtype but this one.
         if exponent in (0.5, -0.5) and base.dtype is not dtypes.float16:
-            return sqrt(base) if exponent > 0 else rsqrt(base)
+            return _root(base) if exponent > 0 else rsqrt(base)
     return apply(primitives.power, base, power)
 
 

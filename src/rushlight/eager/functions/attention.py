@@ -11,6 +11,7 @@ import math
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Shape, Size
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.dropouts import check_probability, draw, drop
@@ -88,6 +89,7 @@ def _check_mask(mask: Tensor, query: Tensor, scores: Shape) -> None:
         raise ShapeError(f"a mask of shape {mask.shape} does not fit scores of shape {scores}")
 
 
+@keeps_old_values
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

@@ -7,6 +7,7 @@ from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from rushlight.core.sizes import Shape
 from rushlight.eager.autograd.compositions import long_composition
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.checks import checked_indices
 from rushlight.eager.functions.comparison import where
@@ -187,6 +188,7 @@ def _class_indices(name: str, x: Tensor, target: Tensor, weight: Tensor | None) 
     return target
 
 
+@keeps_old_values
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -203,6 +205,7 @@ def nll_loss(
     return _nll_loss(input, target, weight, ignore_index=ignore_index, reduction=reduction)
 
 
+@keeps_old_values
 def cross_entropy(
     input: Tensor,
     target: Tensor,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from rushlight.core import sizes
 from rushlight.core.errors import ArgumentError, ShapeError
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.functions.arguments import sizes_of
 from rushlight.eager.functions.diagonals import diagonal
 from rushlight.eager.functions.keywords import with_out
@@ -124,6 +125,7 @@ def _equation_and_operands(arguments: tuple[Any, ...]) -> tuple[str, Sequence[Te
     return ",".join(map(_spelled, arguments[1::2])) + output, arguments[:-1:2]
 
 
+@keeps_old_values
 def einsum(*args: Any) -> Tensor:
     """A sum of products in Einstein's notation, such as `einsum("bij,bjk->bik", a, b)`.
 

@@ -8,6 +8,7 @@ from typing import Any
 from rushlight import primitives
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape, Size
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import apply, composition
 from rushlight.eager.functions.arguments import PerAxis, per_axis
 from rushlight.eager.functions.shapes import reshape, squeeze, unsqueeze
@@ -58,6 +59,10 @@ def convolve(
     )
 
 
+# Where the two ends differ, PyTorch saves a padded copy of the input.
+_convolve_unevenly = keeps_old_values(convolve)
+
+
 def same_padding(window: Sequence[Size], dilations: Sequence[int]) -> tuple[Shape, Shape]:
     """The padding before and after that keeps each size. An odd element goes after."""
     totals = [(size - 1) * step for size, step in zip(window, dilations)]
@@ -87,7 +92,7 @@ def _conv(
         before, after = same_padding(weight.shape[2:], dilations)
     else:
         raise ShapeError(f"padding must be integers, 'valid', or 'same' with a stride of 1, got {padding!r}")
-    return convolve(
+    return (convolve if before is after else _convolve_unevenly)(
         x, weight, bias, strides=strides, before=before, after=after, dilations=dilations, groups=groups
     )
 

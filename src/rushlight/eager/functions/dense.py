@@ -6,6 +6,7 @@ from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import DTypeError, IndexRangeError, ShapeError, UnsupportedError
 from rushlight.core.sizes import Size
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import apply, composition, read_sizes
 from rushlight.eager.functions.checks import checked_indices
 from rushlight.eager.functions.comparison import where
@@ -26,9 +27,13 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return cast(matmul(widen(x), t(widen(weight))) + widen(bias), dtype)
 
 
+# PyTorch saves a copy of an input whose batch axes are transposed, as its `batch_first` layers' are.
+_batched_linear = keeps_old_values(_linear)
+
+
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
-    return _linear(input, weight, bias)
+    return (_batched_linear if input.ndim > 2 else _linear)(input, weight, bias)
 
 
 @composition

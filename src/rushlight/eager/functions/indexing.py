@@ -7,6 +7,7 @@ from typing import Any
 from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import DTypeError, IndexRangeError, ShapeError
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import apply, read_sizes
 from rushlight.eager.functions.arguments import axis_of
 from rushlight.eager.functions.factories import positions
@@ -69,6 +70,7 @@ def take(input: Tensor, index: Tensor) -> Tensor:
 
 
 @with_out
+@keeps_old_values
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather`, but the other axes broadcast. Without an axis, both tensors are flattened."""
     if dim is None:

@@ -6,6 +6,7 @@ import warnings
 
 from rushlight.core import sizes
 from rushlight.core.errors import ArgumentError, ShapeError, UnsupportedError
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.activations import logsigmoid, widened
 from rushlight.eager.functions.arithmetic import abs, exp, log, log1p
@@ -33,6 +34,7 @@ def _weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
     return losses if weight is None else losses * cast(weight, losses.dtype)
 
 
+@keeps_old_values
 @composition
 def _power_loss(
     x: Tensor, target: Tensor, weight: Tensor | None, *, is_squared: bool, reduction: str
@@ -196,6 +198,7 @@ def _kl_div(x: Tensor, target: Tensor, *, is_logarithm: bool, reduction: str) ->
     return cast(reduced(losses, reduction), x.dtype)
 
 
+@keeps_old_values
 def kl_div(
     input: Tensor,
     target: Tensor,

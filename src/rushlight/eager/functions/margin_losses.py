@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rushlight.core import sizes
 from rushlight.core.errors import ArgumentError, ShapeError
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.activations import logsigmoid, widened
 from rushlight.eager.functions.arguments import axes_of
@@ -26,6 +27,7 @@ def _cosine_similarity(left: Tensor, right: Tensor, *, dim: int, eps: float) -> 
     return cast(sum(first * second, axes), left.dtype)
 
 
+@keeps_old_values
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along an axis. A length below `eps` counts as `eps`."""
     return _cosine_similarity(*promote(x1, x2), dim=dim, eps=eps)
@@ -37,6 +39,7 @@ def _pairwise_distance(left: Tensor, right: Tensor, *, p: float, eps: float) -> 
     return cast(length(difference, p, axes_of((-1,), difference.ndim)), left.dtype)
 
 
+@keeps_old_values
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
@@ -65,6 +68,7 @@ def _cosine_embedding_loss(
     return cast(reduced(losses, reduction), left.dtype)
 
 
+@keeps_old_values
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -92,6 +96,7 @@ def _margin_ranking_loss(
     return cast(reduced(clamp(margin - lead, min=0), reduction), result_type(left, target))
 
 
+@keeps_old_values
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -114,6 +119,7 @@ def _hinge_embedding_loss(x: Tensor, target: Tensor, *, margin: float, reduction
     return cast(reduced(losses, reduction), x.dtype)
 
 
+@keeps_old_values
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -163,6 +169,7 @@ def _triplet_margin_loss(
     return cast(reduced(clamp(near - far + margin, min=0), reduction), dtype)
 
 
+@keeps_old_values
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -10,6 +10,7 @@ from rushlight.core import sizes
 from rushlight.core.errors import ArgumentError, ShapeError
 from rushlight.core.sizes import Shape
 from rushlight.eager.acceleration import fused
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.activations import widened
 from rushlight.eager.functions.arguments import Axes, Sizes, axes_of, sizes_of
@@ -125,6 +126,7 @@ def _(grad: Tensor, x: Tensor, weight: Tensor | None, *, axes: tuple[int, ...], 
     return cast(slope, x.dtype), _summed_for(weight, grad * unit, tuple(range(axes[0])))
 
 
+@keeps_old_values
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
@@ -142,6 +144,7 @@ def _group_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, groups
     return cast(_scaled_by_channel(reshape(unit, x.shape), weight, bias), x.dtype)
 
 
+@keeps_old_values
 def group_norm(
     input: Tensor,
     num_groups: int,
@@ -279,6 +282,7 @@ def _instance_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps
     return cast(_scaled_by_channel(unit, weight, bias), x.dtype)
 
 
+@keeps_old_values
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,

@@ -9,6 +9,7 @@ from rushlight.core import sizes
 from rushlight.core.errors import ArgumentError, ShapeError
 from rushlight.core.sizes import Shape, Size
 from rushlight.eager.autograd.compositions import stepwise_composition
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.arguments import sizes_of
 from rushlight.eager.functions.arithmetic import abs, fmod
@@ -92,6 +93,7 @@ def pad_axes(
     return _pad(x, cast_stored(value, x.dtype), before=tuple(before), after=tuple(after), mode=mode)
 
 
+@keeps_old_values
 def pad(input: Tensor, pad: Sequence[Size], mode: str = "constant", value: Scalar | None = None) -> Tensor:
     """Pad by (before, after) pairs, from the last axis backwards; a negative amount crops.
     The modes are `"constant"`, `"reflect"`, `"replicate"` and `"circular"`."""

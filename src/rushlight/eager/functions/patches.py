@@ -7,6 +7,7 @@ import math
 from rushlight.core import sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.arguments import PerAxis, Sizes, per_axis, sizes_of
 from rushlight.eager.functions.padding import surround
@@ -79,6 +80,7 @@ def _unfold(x: Tensor, *, window: Steps, strides: Steps, padding: Steps, dilatio
     return reshape(patches.clone(), shape)
 
 
+@keeps_old_values
 def unfold(
     input: Tensor, kernel_size: PerAxis, dilation: PerAxis = 1, padding: PerAxis = 0, stride: PerAxis = 1
 ) -> Tensor:
@@ -103,6 +105,7 @@ def _fold(
     return cast(take_spans(whole, dict(enumerate(map(Span, padding, extents), x.ndim - 1))), x.dtype).clone()
 
 
+@keeps_old_values
 def fold(
     input: Tensor,
     output_size: Sizes,

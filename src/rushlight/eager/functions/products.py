@@ -5,6 +5,7 @@ from __future__ import annotations
 from rushlight import primitives
 from rushlight.core import sizes
 from rushlight.core.errors import ShapeError
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.joining import stack
 from rushlight.eager.functions.keywords import with_out
@@ -24,11 +25,20 @@ from rushlight.primitives.primitive import common_dtype
 __all__ = ["addmm", "addmv", "baddbmm", "bmm", "cross", "dot", "inner", "kron", "matmul", "mm", "mv", "outer"]
 
 
+@keeps_old_values
+def _batched_product(left: Tensor, right: Tensor) -> Tensor:
+    """PyTorch saves a copy of each operand whose batch axes broadcast or are transposed."""
+    return apply(primitives.matmul, left, right)
+
+
 @with_out
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """`input @ other`. Leading axes broadcast; a vector is a row on the left and a column on the right."""
-    if len(input._data.shape) > 1 and len(other._data.shape) > 1:
+    ranks = len(input._data.shape), len(other._data.shape)
+    if ranks == (2, 2):
         return apply(primitives.matmul, input, other)
+    if min(ranks) > 1:
+        return _batched_product(input, other)
     if not (input.ndim and other.ndim):
         raise ShapeError(f"matmul needs at least one axis on each side, got {input.shape} and {other.shape}")
     if other.ndim == 1:

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from rushlight.core.errors import ShapeError
 from rushlight.eager import control
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.activations import relu, sigmoid
 from rushlight.eager.functions.arithmetic import tanh
@@ -44,6 +45,7 @@ def _lstm_cell_state(from_input: Tensor, from_hidden: Tensor, cell: Tensor) -> T
     return cast(sigmoid(keep) * widen(cell) + sigmoid(admit) * tanh(candidate), cell.dtype)
 
 
+@keeps_old_values
 @composition
 def _lstm_output(from_input: Tensor, from_hidden: Tensor, cell: Tensor) -> Tensor:
     reveal = widen(chunk(from_input, 4, -1)[3]) + widen(chunk(from_hidden, 4, -1)[3])

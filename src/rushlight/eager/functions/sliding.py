@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from rushlight import primitives
 from rushlight.core import dtypes, sizes
@@ -112,24 +113,15 @@ def _max_pool(
     return _over_windows(primitives.reduce_max, padded, window, strides, dilations)
 
 
-@_max_pool.gradient
-def _(
-    grad: Tensor,
-    result: Tensor,
-    x: Tensor,
-    *,
-    window: Steps,
-    strides: Steps,
-    before: Shape,
-    after: Shape,
-    dilations: Steps,
-) -> tuple[Tensor]:
+@_max_pool.gradient_from_inputs
+def _(grad: Tensor, x: Tensor, **geometry: Any) -> tuple[Tensor]:
+    # The result is often overwritten, as by `relu_`, so it is found again. A compiled step shares the two.
+    chosen = places_of_peaks(x, _max_pool(x, **geometry), **geometry)
     # Each place collects from the few windows over it, so nothing is scattered.
+    window, strides, dilations = geometry["window"], geometry["strides"], geometry["dilations"]
+    before = geometry["before"]
     rank = len(window)
     extents = x.shape[-rank:]
-    chosen = places_of_peaks(
-        x, result, window=window, strides=strides, before=before, after=after, dilations=dilations
-    )
     depths = tuple((size - 1) * step // stride + 1 for size, step, stride in zip(window, dilations, strides))
     chosen, grad = (_covering(pooled, extents, depths, strides, before) for pooled in (chosen, widen(grad)))
     numbers = numbered(x, rank)

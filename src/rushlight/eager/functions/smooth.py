@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.promotion import TensorOrScalar, cast, fractional, promote, widen
@@ -28,7 +29,8 @@ def _composed(formula: _Formula, slopes: Callable[..., tuple[Tensor, ...]]) -> _
         partials = slopes(*map(widen, (*inputs, result)))
         return tuple(grad * partial for partial in partials)
 
-    return rounded_once
+    # A derivative is given both the inputs and the result, though it may need only one of them.
+    return keeps_old_values(rounded_once)
 
 
 def smooth(derivative: Callable[[Tensor, Tensor], Tensor]) -> Callable[[_Formula], _Formula]:

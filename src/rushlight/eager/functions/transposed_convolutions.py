@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core.errors import ShapeError
+from rushlight.eager.autograd.old_values import keeps_old_values
 from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.arguments import PerAxis, Sizes, per_axis, sizes_of
 from rushlight.eager.functions.convolutions import with_bias
@@ -27,6 +28,7 @@ def convolve_transposed(x: Tensor, weight: Tensor, bias: Tensor | None, **geomet
     return _transposed_convolution(x, weight, bias, **geometry)
 
 
+@keeps_old_values
 def _conv_transpose(
     rank: int,
     x: Tensor,
