@@ -201,3 +201,9 @@ def test_one_backward_program_serves_every_size():
         for actual, expected in zip(compiled(*inputs), gradients(*inputs)):
             np.testing.assert_allclose(actual.numpy(), expected.numpy(), strict=True)
     assert compiled.stats.compilations == 1
+
+
+def test_a_slice_that_is_filled_twice_counts_once():
+    value = rl.tensor(3.0, requires_grad=True)
+    rl.ones(5, 2).index_fill(0, rl.tensor([2, 2, -3]), value).sum().backward()
+    assert value.grad.item() == 2

@@ -176,6 +176,8 @@ RECORDS = [
         call(x(4, 3), 1, PAIR, 1),
         call(x(3), 0, PAIR, x()),
         call(x(3), 0, values([-1], "int64"), 0),
+        call(x(5), 0, values([2, 2], "int64"), x()),
+        call(x(2, 3, 2), 1, values([2, 0, 2, 2], "int64"), x()),
     ),
     record(
         "index_put",

@@ -10,9 +10,9 @@ from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.arguments import axis_of
 from rushlight.eager.functions.arithmetic import floor_divide
-from rushlight.eager.functions.comparison import maximum
+from rushlight.eager.functions.comparison import maximum, where
 from rushlight.eager.functions.conversion import clone
-from rushlight.eager.functions.factories import full_like
+from rushlight.eager.functions.factories import full_like, zeros
 from rushlight.eager.functions.indexing import element_indices, index_vector, nonzero
 from rushlight.eager.functions.keywords import with_axis, with_out
 from rushlight.eager.functions.shapes import atleast_1d, broadcast_tensors, flatten, reshape, spread
@@ -20,7 +20,7 @@ from rushlight.eager.functions.slicing import Span, take_spans
 from rushlight.eager.functions.subscripts import setitem
 from rushlight.eager.promotion import Scalar, TensorOrScalar, cast
 from rushlight.eager.tensor import Tensor
-from rushlight.primitives.primitive import common_dtype, replace_axis
+from rushlight.primitives.primitive import common_dtype
 
 __all__ = [
     "index_add",
@@ -95,12 +95,10 @@ def scatter_reduce(
     return cast(floor_divide(result, counts), input.dtype) if input.dtype.is_integer else result / counts
 
 
-def _put_slices(
-    x: Tensor, dim: int, index: Tensor, source: Tensor, *, combine: str | None = None, wrap: bool = False
-) -> Tensor:
+def _put_slices(x: Tensor, dim: int, index: Tensor, source: Tensor, *, combine: str | None = None) -> Tensor:
     base, axis = atleast_1d(x), axis_of(dim, x.ndim)
     updates, vector = atleast_1d(source), index_vector(index)
-    result = apply(primitives.scatter, base, updates, vector, axis=axis, wrap=wrap, combine=combine)
+    result = apply(primitives.scatter, base, updates, vector, axis=axis, wrap=False, combine=combine)
     return result if x.ndim else reshape(result, ())
 
 
@@ -123,8 +121,13 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: TensorOrScalar) ->
     """Fill the slices at these indices along an axis with one value."""
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"index_fill needs a number or a 0-d tensor, got shape {value.shape}")
-    shape = replace_axis(input.shape, axis_of(dim, input.ndim), index.numel())
-    return _put_slices(input, dim, index, spread(value, input, shape), wrap=True)
+    base, axis = atleast_1d(input), axis_of(dim, input.ndim)
+    # By way of a mask, so that a slice which is listed twice adds to the value's gradient once.
+    unmarked, vector = zeros(base.shape[axis], dtype=dtypes.bool, device=input.device), index_vector(index)
+    marks = spread(True, unmarked, vector.shape)
+    chosen = apply(primitives.scatter, unmarked, marks, vector, axis=0, wrap=True, combine=None)
+    chosen = reshape(chosen, (*input.shape[axis : axis + 1], *[1] * (input.ndim - 1 - axis)))
+    return where(chosen, spread(value, input, input.shape), input)
 
 
 def put_at(x: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> Tensor:
