@@ -102,7 +102,8 @@ def sgn(input: Tensor) -> Tensor:
     """`sign`, extended to complex numbers as `input / abs(input)`."""
     if not input.dtype.is_complex:
         return arithmetic.sign(input)
-    return input / where(input == 0, 1, abs(input))
+    precise = cast(input, dtypes.complex128)  # NumPy multiplies by the reciprocal, which may overflow.
+    return cast(precise / where(precise == 0, 1, abs(precise)), input.dtype)
 
 
 def isreal(input: Tensor) -> Tensor:

@@ -82,7 +82,8 @@ def _huber_loss(
 ) -> Tensor:
     errors = widened("a loss", x) - widen(target)
     distances = abs(errors)
-    losses = where(distances < delta, errors * errors * 0.5, (distances - 0.5 * delta) * delta)
+    near = where(distances < delta, errors, 0)  # An infinite error must not reach the square's gradient.
+    losses = where(distances < delta, near * near * 0.5, (distances - 0.5 * delta) * delta)
     return cast(reduced(_weighted(losses * scale, weight), reduction), x.dtype)
 
 

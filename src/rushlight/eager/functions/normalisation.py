@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from rushlight.core import sizes
+from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ArgumentError, ShapeError
 from rushlight.core.sizes import Shape
 from rushlight.eager.acceleration import fused
@@ -164,8 +164,9 @@ def _beside_channels(x: Tensor) -> tuple[int, ...]:
 
 
 def _moments(x: Tensor, axes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """The mean, and the variance in float64, which holds the square of any float32."""
     centre = mean(x, axes, True)
-    centred = x - centre
+    centred = cast(x - centre, dtypes.float64)
     return centre, mean(centred * centred, axes, True)
 
 
@@ -206,7 +207,8 @@ def _batch_norm_training(
     x: Tensor, centre: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> Tensor:
     """`centre` and `variance` are those of `x`: the gradient goes through them, and is all given to `x`."""
-    return cast(_scaled_by_channel((widen(x) - centre) * rsqrt(variance + eps), weight, bias), x.dtype)
+    scale = cast(rsqrt(variance + eps), centre.dtype)
+    return cast(_scaled_by_channel((widen(x) - centre) * scale, weight, bias), x.dtype)
 
 
 @_batch_norm_training.gradient_from_inputs
@@ -223,7 +225,7 @@ def _(
     wide, grad, axes = widen(x), widen(grad), _beside_channels(x)
     if is_grad_enabled():  # This gradient will be differentiated, and the saved statistics have no history.
         centre, variance = _moments(wide, axes)
-    scale, count = rsqrt(variance + eps), sizes.product(x.shape[axis] for axis in axes)
+    scale, count = cast(rsqrt(variance + eps), wide.dtype), sizes.product(x.shape[axis] for axis in axes)
     unit = (wide - centre) * scale
     along, level = total(grad * unit, axes), total(grad, axes)
     slope = (grad - level / count - unit * (along / count)) * _scaled_by_channel(scale, weight, None)

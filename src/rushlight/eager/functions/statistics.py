@@ -8,6 +8,7 @@ from typing import Any
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError
+from rushlight.eager.dispatch import composition
 from rushlight.eager.functions.arguments import Axes, axes_of, axis_of
 from rushlight.eager.functions.arithmetic import ceil, floor, round
 from rushlight.eager.functions.blending import lerp
@@ -18,7 +19,7 @@ from rushlight.eager.functions.factories import full
 from rushlight.eager.functions.indexing import gather, take_along
 from rushlight.eager.functions.keywords import with_axis, with_out
 from rushlight.eager.functions.norms import flat_at_zero
-from rushlight.eager.functions.reductions import any, argmax, mean, picked, sum
+from rushlight.eager.functions.reductions import any, argmax, finished, mean, picked, sum
 from rushlight.eager.functions.shapes import flatten, movedim, reshape
 from rushlight.eager.functions.sorting import argsort, sort
 from rushlight.eager.promotion import cast, require_floating, widen
@@ -27,10 +28,41 @@ from rushlight.eager.tensor import Tensor
 __all__ = ["median", "nanmean", "nanmedian", "nansum", "quantile", "std", "std_mean", "var", "var_mean"]
 
 
+def _doubled(x: Tensor) -> Tensor:
+    """In double precision, where the squares of any narrower numbers neither overflow nor vanish."""
+    wide = widen(x)
+    if wide.dtype.is_complex:
+        return cast(wide, dtypes.complex128)
+    return cast(wide, dtypes.float64) if wide.dtype.is_floating_point else wide
+
+
+@composition
+def _spread(x: Tensor, *, axes: tuple[int, ...], correction: float, root: bool) -> Tensor:
+    wide = _doubled(x)
+    deviations = wide - mean(wide, axes, True)
+    squares = sum(view_as_real(deviations) ** 2, -1) if x.dtype.is_complex else deviations * deviations
+    freedom = maximum(cast(sizes.product(x.shape[axis] for axis in axes), squares.dtype) - correction, 0)
+    variance = sum(squares, axes, True) / freedom
+    dtype = {dtypes.complex64: dtypes.float32, dtypes.complex128: dtypes.float64}.get(x.dtype, x.dtype)
+    return cast(flat_at_zero(variance, 0.5) if root else variance, dtype)
+
+
+@composition
+def _centre(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    return cast(mean(_doubled(x), axes, True), x.dtype)
+
+
 def _moments(
-    x: Tensor, dim: Axes, unbiased: bool | None, keepdim: bool, correction: float | None, *, root: bool
-) -> tuple[Tensor, Tensor]:
-    """The variance or its root, and the mean."""
+    x: Tensor,
+    dim: Axes,
+    unbiased: bool | None,
+    keepdim: bool,
+    correction: float | None,
+    *,
+    root: bool,
+    with_mean: bool = False,
+) -> Any:
+    """The variance or its root; `with_mean`, a pair of that and the mean."""
     if isinstance(dim, bool):
         dim, unbiased = None, dim
     if correction is None:
@@ -38,16 +70,8 @@ def _moments(
     elif unbiased is not None:
         raise TypeError("give either unbiased or correction, not both")
     axes = axes_of(dim, x.ndim)
-    centre = mean(widen(x), axes, True)
-    deviations = widen(x) - centre
-    squares = sum(view_as_real(deviations) ** 2, -1) if x.dtype.is_complex else deviations * deviations
-    freedom = maximum(cast(sizes.product(x.shape[axis] for axis in axes), squares.dtype) - correction, 0)
-    spread = sum(squares, axes, keepdim) / freedom
-    if root:
-        spread = flat_at_zero(spread, 0.5)
-    return spread if x.dtype.is_complex else cast(spread, x.dtype), cast(
-        reshape(centre, spread.shape), x.dtype
-    )
+    spread = finished(_spread(x, axes=axes, correction=correction, root=root), axes, keepdim)
+    return (spread, finished(_centre(x, axes=axes), axes, keepdim)) if with_mean else spread
 
 
 @with_out
@@ -60,7 +84,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:
     """The variance: the sum of squared deviations over the count less `correction`, by default 1."""
-    return _moments(input, dim, unbiased, keepdim, correction, root=False)[0]
+    return _moments(input, dim, unbiased, keepdim, correction, root=False)
 
 
 @with_out
@@ -73,7 +97,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The standard deviation, which is the square root of `var`."""
-    return _moments(input, dim, unbiased, keepdim, correction, root=True)[0]
+    return _moments(input, dim, unbiased, keepdim, correction, root=True)
 
 
 @with_axis
@@ -86,7 +110,7 @@ def var_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`var` and `mean` together."""
-    return _moments(input, dim, unbiased, keepdim, correction, root=False)
+    return _moments(input, dim, unbiased, keepdim, correction, root=False, with_mean=True)
 
 
 @with_axis
@@ -99,7 +123,7 @@ def std_mean(
     correction: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`std` and `mean` together."""
-    return _moments(input, dim, unbiased, keepdim, correction, root=True)
+    return _moments(input, dim, unbiased, keepdim, correction, root=True, with_mean=True)
 
 
 @with_out
