@@ -68,3 +68,16 @@ def test_the_gradient_is_that_of_the_old_values(what, function):
 def test_a_long_lived_argument_does_not_keep_histories_alive():
     node = weakref.ref(F.cross_entropy(sample(4, 3), LABELS).grad_fn)
     assert node() is None
+
+
+@pytest.mark.parametrize("form", [lambda function: function, rl.compile])
+def test_a_view_without_history_cannot_cut_off_its_base(form):
+    def function(x):
+        base = x * 1
+        with rl.no_grad():
+            view = base[:1]
+        view.mul_(3)
+        return base
+
+    with pytest.raises(rl.AutogradError, match="created in no_grad mode"):
+        form(function)(sample(2))

@@ -25,6 +25,11 @@ def write(destination: Tensor, value: Tensor) -> Tensor:
     if state.grad_enabled and (base._requires_grad or value._requires_grad):
         check_not_leaf(target)
         if target.dtype.is_floating_point:
+            if base._requires_grad and not target._requires_grad:  # It would cut the base's gradient off.
+                raise AutogradError(
+                    "a view was created in no_grad mode and is being modified inplace with grad mode "
+                    "enabled: do both under no_grad(), or neither"
+                )
             derived = keep_old_values(value, target)
             # A value that is derived from the whole base already leads back to its history.
             old = None if derived and base is target else edge_of(base)
