@@ -163,12 +163,12 @@ class Evaluator:
         if lookup.wrap and lookup.index.dtype.is_signed:
             position = k.select(given < 0, given + size, given)
         outside = self._active(position.to(dtypes.uint64) >= size.to(dtypes.uint64))
-        with (
-            k.when(outside.any()),
-            k.loop(outside.lanes) as lane,
-            k.when(outside.to(dtypes.int8).lane(lane) > 0),
-        ):
-            self.frame.fail(Status.INDEX_OUT_OF_RANGE, lookup.check, given.lane(lane), size)
+        with k.when(outside.any()):
+            # Lane by lane, not in a loop: a GPU reaches a lane of unknown number only through its stack.
+            flags, first = outside.to(dtypes.int8), given.lane(given.lanes - 1)
+            for lane in reversed(range(given.lanes - 1)):
+                first = k.select(flags.lane(lane) > 0, given.lane(lane), first)
+            self.frame.fail(Status.INDEX_OUT_OF_RANGE, lookup.check, first, size)
         self.frame.known[lookup.symbol] = position
 
     def _choose(self, choice: Choice) -> Value:
