@@ -10,7 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from rushlight.core.errors import ArgumentError
-from rushlight.core.files import flush_to_disk
+from rushlight.core.files import flush_to_disk, lock_of, taking_turns
 from rushlight.deploy.plans import Plan
 from rushlight.deploy.processors import describe
 
@@ -79,7 +79,15 @@ def write(folder: Path, files: Files) -> None:
 
     No system renames many files as one. So all go to a hidden folder first, with a script that moves them.
     """
-    _refuse_to_overwrite(folder, files)
+    folder.mkdir(parents=True, exist_ok=True)
+    with taking_turns(folder / "Makefile"):
+        _refuse_to_overwrite(folder, files)
+        _remove_staged(folder)
+        _stage_and_move(folder, files)
+        _remove_staged(folder)
+
+
+def _stage_and_move(folder: Path, files: Files) -> None:
     staging = f".{secrets.token_hex(8)}{_STAGED}"
     script = f"{staging}/finish.sh"
     stand_ins = {
@@ -91,10 +99,10 @@ def write(folder: Path, files: Files) -> None:
     contents = [*stand_ins.items(), *((path, files[path]) for path in order)]
     moves = {f"{staging}/{number}": path for number, (path, _) in enumerate(contents)}
     lines = (f"[ ! -e {source} ] || mv -f {source} {path}" for source, path in moves.items())
-    folder.mkdir(parents=True, exist_ok=True)
+    cleaning = f"rm -rf {staging} {lock_of(folder / 'Makefile').name}\n"
     (folder / staging).mkdir()
     try:
-        _store(folder / script, "\n".join(["set -e", *lines, f"rm -r {staging}\n"]).encode())
+        _store(folder / script, "\n".join(["set -e", *lines, cleaning]).encode())
         for source, (path, content) in zip(moves, contents):
             (folder / path).parent.mkdir(exist_ok=True)
             _store(folder / source, content)
@@ -103,8 +111,14 @@ def write(folder: Path, files: Files) -> None:
         raise
     for source, path in moves.items():
         (folder / source).replace(folder / path)
-    for finished_or_abandoned in folder.glob(f".{'[0-9a-f]' * 16}{_STAGED}"):
-        shutil.rmtree(finished_or_abandoned)
+
+
+def _remove_staged(folder: Path) -> None:
+    """Delete the hidden folders of finished and killed builds, but for one that a stand-in still needs."""
+    recipes = b"".join((folder / path).read_bytes() for path in _STAND_INS if (folder / path).is_file())
+    for staging in folder.glob(f".{'[0-9a-f]' * 16}{_STAGED}"):
+        if staging.name.encode() not in recipes:
+            shutil.rmtree(staging)
 
 
 def _store(path: Path, content: Content) -> None:

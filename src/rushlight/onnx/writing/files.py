@@ -14,7 +14,7 @@ from onnx import numpy_helper
 
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ArgumentError
-from rushlight.core.files import flush_to_disk, replacing
+from rushlight.core.files import flush_to_disk, name_digest, replacing, taking_turns
 
 #: Protobuf's limit.
 LARGEST_MESSAGE = 2**31 - 1
@@ -46,11 +46,22 @@ def save(
             )
         destination.write(_whole(model, arrays))
         return
-    if is_split:
-        _save_pair(model, arrays, destination)
-        return
-    with replacing(destination) as file:
-        file.write(_whole(model, arrays))
+    with taking_turns(destination):
+        if is_split:
+            _save_pair(model, arrays, destination)
+        else:
+            with replacing(destination) as file:
+                file.write(_whole(model, arrays))
+        # Until now, the model may have read the second link of an export that was killed.
+        links = _second_link(destination, "[0-9a-f]" * 8)
+        for link in links.parent.glob(links.name):
+            link.unlink(missing_ok=True)
+
+
+def _second_link(destination: str | os.PathLike[str], token: str) -> Path:
+    """Return a hidden path for a model's data, whose name says which model it belongs to."""
+    path = Path(os.path.realpath(destination))
+    return path.with_name(f".{name_digest(path.name)}{token}.data")
 
 
 def _save_pair(
@@ -62,7 +73,6 @@ def _save_pair(
     data. Everything is on the disk before anything is replaced.
     """
     data_path = Path(f"{os.path.realpath(destination)}.data")
-    bridge = data_path.with_name(f".{secrets.token_hex(8)}.data")
     with replacing(destination, durable=False) as file, replacing(data_path, durable=False) as data:
         for name, array in arrays.items():
             model.graph.initializer.append(_stored_outside(name, array, data, data_path.name))
@@ -70,8 +80,8 @@ def _save_pair(
         flush_to_disk(data)
         flush_to_disk(file)
         if data_path.exists():
-            _point_at_second_link(model, destination, Path(data.name), data_path.name, bridge)
-    bridge.unlink(missing_ok=True)
+            link = _second_link(destination, secrets.token_hex(4))
+            _point_at_second_link(model, destination, Path(data.name), data_path.name, link)
 
 
 def _point_at_second_link(
