@@ -1,13 +1,17 @@
 """The C tests, under AddressSanitizer and UBSan, and the ways to link a library."""
 
+import ctypes
 import shutil
 import struct
+import zlib
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import rushlight as rl
+from rushlight.deploy import checksums, processors
+from rushlight.kernels.context import ENTRY_POINT
 from tests.deploy.libraries import PROGRAMS, SANITIZERS, WARNINGS, Library, RunError, command
 
 WIDTH = 256
@@ -156,14 +160,49 @@ def test_random_helpers_draw_what_python_does(helpers):
     assert np.mean(wide.view(np.int64) < -(2**62)) == pytest.approx(1 / 3, abs=0.04)
 
 
-def test_a_weights_file_of_version_1_written_by_hand_opens(tmp_path):
-    """From the documented format alone, but for the identity."""
+@pytest.mark.parametrize("target", ["host", "wasm32"])
+def test_a_weights_file_of_version_1_written_by_hand_opens(target, tmp_path):
+    """From the documented format alone, but for the identity. The first release wrote no checksum."""
     weight = rl.tensor([1.0, 2.0, 3.0])
-    library = Library.of(lambda x: x * weight, tmp_path, rl.ones(3), flags="")
-    header = b"RLWEIGHT" + struct.pack("<IIQ", 1, 0, 128) + library.weights.read_bytes()[24:56] + bytes(8)
-    assert library.weights.read_bytes() == header + struct.pack("<3f", 1, 2, 3) + bytes(52)
-    library.weights.write_bytes(header + struct.pack("<3f", 4, 5, 6) + bytes(52))
-    assert library(np.ones(3, np.float32))[0].tolist() == [4, 5, 6]
+    library = Library.of(lambda x: x * weight, tmp_path, rl.ones(3), flags="", target=target)
+    identity = library.weights.read_bytes()[24:56]
+
+    def content(values, has_checksum):
+        rest = struct.pack("<Q32sQ3f52x", 128, identity, has_checksum, *values)
+        return b"RLWEIGHT" + struct.pack("<II", 1, zlib.crc32(rest) if has_checksum else 0) + rest
+
+    assert library.weights.read_bytes() == content([1, 2, 3], True)
+    for has_checksum in (False, True):
+        library.weights.write_bytes(content([4, 5, 6], has_checksum))
+        assert library(np.ones(3, np.float32))[0].tolist() == [4, 5, 6]
+
+
+@pytest.mark.parametrize("target", ["host", "x86-64-v2", "aarch64", "wasm32"])
+def test_damaged_weights_are_refused(target, tmp_path):
+    weight = np.random.default_rng(0).standard_normal(20_000, np.float32)
+    table, ones = rl.tensor(weight), np.ones_like(weight)
+    library = Library.of(lambda x: x * table, tmp_path, rl.tensor(ones), flags="", target=target)
+    np.testing.assert_array_equal(library(ones)[0], weight)
+    whole = library.weights.read_bytes()
+    half, zeroed = len(whole) // 2, [(4096, 8192), (56, len(whole)), (12, 16), (56, 64)]
+    for content in [
+        *(whole[:start] + bytes(end - start) + whole[end:] for start, end in zeroed),
+        *(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in (63, 64, len(whole) - 1)),
+        whole[:64] + whole[half:] + whole[64:half],
+    ]:
+        library.weights.write_bytes(content)
+        with pytest.raises(RunError, match="the weights are damaged"):
+            library(ones)
+
+
+def test_the_checksum_is_zlibs_at_every_length(tmp_path):
+    (tmp_path / "checksum.o").write_bytes(checksums.object_code(processors.target_named("host")))
+    command("cc", "-shared", tmp_path / "checksum.o", "-o", tmp_path / "checksum.so")
+    checksum = getattr(ctypes.CDLL(str(tmp_path / "checksum.so")), ENTRY_POINT)
+    checksum.argtypes, checksum.restype = [ctypes.c_char_p, ctypes.c_int64], ctypes.c_uint32
+    data = np.random.default_rng(0).bytes(16 * 1200)
+    for size in range(16, len(data), 16):
+        assert checksum(data, size) == zlib.crc32(data[:size])
 
 
 def test_retrained_weights_need_no_new_library(lookup, tmp_path):

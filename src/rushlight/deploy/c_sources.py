@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from rushlight.deploy import processors, weights
+from rushlight.deploy import checksums, processors, weights
 from rushlight.deploy.folders import Files, filled, port_lines, shipped
 from rushlight.deploy.objects import renamed_elf
 from rushlight.deploy.plans import Plan, Port, Step
@@ -29,6 +29,7 @@ _ENDLESS = 2**63 - 1
 def files_for(plan: Plan) -> Files:
     name = plan.name
     objects = {f"kernels/{x}.o": renamed_elf(code, x) for x, code in zip(plan.function_names, plan.objects)}
+    objects["kernels/checksum.o"] = renamed_elf(checksums.object_code(plan.target), _checksum_name(plan))
     fields = {
         "ARCHITECTURE": plan.target.triple.partition("-")[0],
         "OBJECTS": " ".join(objects),
@@ -51,6 +52,10 @@ def files_for(plan: Plan) -> Files:
         "rushlight.h": shipped("rushlight.h"),
         **objects,
     }
+
+
+def _checksum_name(plan: Plan) -> str:
+    return f"rl_checksum_of_{plan.name}"
 
 
 def _string(text: str | None) -> str:
@@ -117,6 +122,7 @@ def _tables(plan: Plan) -> Iterator[str]:
         "functions": ("function_row", plan.function_names),
     }
     yield "\n".join(f'__attribute__((visibility("hidden"))) stage_function {x};' for x in plan.function_names)
+    yield f'__attribute__((visibility("hidden"))) checksum_function {_checksum_name(plan)};'
     fields = {}
     for name, (kind, items) in tables.items():
         rows = "".join(f"    {row},\n" for row in items)
@@ -135,6 +141,7 @@ def _tables(plan: Plan) -> Iterator[str]:
         "description.output_count": len(plan.outputs),
         **fields,
         "identity": f"{{{', '.join(map(str, plan.identity))}}}",
+        "checksum": _checksum_name(plan),
         "symbol_count": len(plan.symbols),
         "buffer_count": len(plan.buffers),
         "step_count": len(plan.steps),

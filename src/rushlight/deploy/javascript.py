@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from rushlight.core import dtypes
-from rushlight.deploy import weights
+from rushlight.deploy import checksums, weights
 from rushlight.deploy.folders import Files, filled, shipped
 from rushlight.deploy.objects import renamed_wasm
 from rushlight.deploy.plans import Plan, Port
@@ -20,6 +20,7 @@ def files_for(plan: Plan) -> Files:
     attach = f"attach_{plan.identity[:8].hex()}"
     objects = {f"kernels/{x}.o": renamed_wasm(code, x) for x, code in zip(plan.function_names, plan.objects)}
     objects["kernels/one-thread.o"] = _one_thread(plan, attach)
+    objects["kernels/checksum.o"] = renamed_wasm(checksums.object_code(plan.target), "checksum")
     rows = (f"  {name}: {_literal(value)},\n" for name, value in _tables(plan, attach).items())
     return {
         "Makefile": filled("wasm.mk", plan, OBJECTS=" ".join(objects)),

@@ -10,7 +10,7 @@ from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Index, round_up
 from rushlight.deploy.formulas import Formulas
 from rushlight.deploy.plans import NONE, Buffer, Plan
-from rushlight.deploy.weights import HEADER
+from rushlight.deploy.weights import HEADER_BYTES
 from rushlight.kernels.context import ALIGNMENT
 
 
@@ -23,7 +23,7 @@ class Memory:
         self._lives: dict[int, tuple[int, int]] = {}
         self._time = 0
         self._loop_depth = 0
-        plan.weights_size = HEADER.size
+        plan.weights_size = HEADER_BYTES
 
     def add(
         self,

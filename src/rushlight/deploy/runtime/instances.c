@@ -2,10 +2,10 @@
 
 typedef struct {
     char magic[8];
-    uint32_t version, unused;
+    uint32_t version, checksum; /* Of all that follows it. */
     uint64_t size;
     uint8_t identity[32];
-    uint64_t more_unused;
+    uint64_t has_checksum;
 } weights_header;
 
 static rl_status check_weights(const program_tables *program, const void *weights, size_t size,
@@ -30,6 +30,11 @@ static rl_status check_weights(const program_tables *program, const void *weight
     if (header.size != expected) return FAIL(error, RL_BAD_WEIGHTS, "the header of the weights is damaged");
     if ((uintptr_t)weights % RL_ALIGNMENT)
         return FAIL(error, RL_MISALIGNED, "the weights must be aligned to %d bytes", RL_ALIGNMENT);
+    /* Either field asks for the check, so that damage to one of them does not turn it off. */
+    const size_t start = offsetof(weights_header, size);
+    if ((header.has_checksum || header.checksum) &&
+        header.checksum != program->checksum((const char *)weights + start, (int64_t)(expected - start)))
+        return FAIL(error, RL_BAD_WEIGHTS, "the weights are damaged: they do not match their checksum");
     return RL_OK;
 }
 

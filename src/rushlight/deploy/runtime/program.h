@@ -41,6 +41,8 @@ typedef struct {
 typedef void stage_function(int64_t *context, int64_t first_launch, int64_t stop_launch);
 typedef stage_function *function_row;
 typedef const char *text_row;
+/* The CRC-32 of a positive multiple of 16 bytes. */
+typedef uint32_t checksum_function(const void *data, int64_t bytes);
 
 typedef struct {
     enum { CALL, READ_SIZE, GUARD, COPY, STACK, NONZERO, LOOP } kind;
@@ -81,6 +83,7 @@ typedef struct {
 typedef struct {
     rl_description description;
     uint8_t identity[32];
+    checksum_function *checksum;
     size_t symbol_count, buffer_count, step_count, feature_count, slot_count;
     const formula_row *formulas;
     const symbol_row *symbols;

@@ -90,7 +90,7 @@ export async function open(program, wasmSource, weightsSource) {
   const [wasm, weights] = await Promise.all([bytesOf(wasmSource), bytesOf(weightsSource)]);
   checkWeights(program, weights);
   const { instance } = await WebAssembly.instantiate(wasm, { env: LIBRARY });
-  if (!(program.attach in instance.exports)) {
+  if (!(program.attach in instance.exports && "checksum" in instance.exports)) {
     fail("BAD_ARGUMENT", `the .wasm file is of another model, or of another build of ${program.name}`);
   }
   return new Model(program, instance.exports, weights.subarray(0, program.weights.size));
@@ -114,6 +114,7 @@ class Model {
     this.#top = exports.__heap_base.value;
     this.#context = this.#allocate(8 * program.slotCount);
     const start = this.#store(weights);
+    this.#verify(start, weights.length);
     // This copy of the weights is our own, so a state can stay where its first value is.
     this.#homes = program.buffers.map(({ offset }) => (offset === NONE ? undefined : start + offset));
     this.#kept = this.#top;
@@ -145,6 +146,15 @@ class Model {
       const buffer = buffers.findIndex((each) => each.kind === "output" && each.number === number);
       return { data: this.#view(ARRAYS[dtype], this.#address(buffer), product(shape)).slice(), shape };
     });
+  }
+
+  // Either field asks for the check, so that damage to one of them does not turn it off.
+  #verify(start, size) {
+    const header = new DataView(this.#exports.memory.buffer, start), checksum = header.getInt32(12, true);
+    if (!checksum && !header.getBigUint64(56, true)) return;
+    if (checksum !== this.#exports.checksum(start + 16, BigInt(size - 16))) {
+      fail("BAD_WEIGHTS", "the weights are damaged: they do not match their checksum");
+    }
   }
 
   #bind(input, number) {

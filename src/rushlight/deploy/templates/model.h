@@ -34,7 +34,8 @@ rl_status @NAME@_output_shapes(const rl_tensor *inputs, size_t input_count, rl_t
     size_t output_count, rl_error *error);
 
 /* Make an instance inside `arena`, and start its threads. `weights` are the bytes of @NAME@.weights, and are
- * only read. Both are aligned to RL_ALIGNMENT, and must stay until the instance is closed. */
+ * only read, here in full for their checksum. Both are aligned to RL_ALIGNMENT, and must stay until the
+ * instance is closed. */
 rl_status @NAME@_open(@NAME@_instance **instance, const void *weights, size_t weights_size, void *arena,
     size_t arena_size, int threads, rl_error *error);
 

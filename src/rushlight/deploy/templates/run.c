@@ -35,7 +35,7 @@ static void check_tensor(rl_status status) {
     stop_on(status ? rl_status_message(status) : NULL, "making a tensor");
 }
 
-/* A mapping is aligned to a page, is read as it is needed, and is shared between processes. */
+/* A mapping is aligned to a page, and is shared between processes. */
 static void *map_file(const char *path, size_t *size) {
     struct stat facts;
     const int file = open(path, O_RDONLY);

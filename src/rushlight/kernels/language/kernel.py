@@ -180,6 +180,10 @@ class Kernel:
     def variable(self, initial: Value | int) -> Variable:
         return Variable(self, initial if isinstance(initial, Value) else self.index(initial))
 
+    def local_array(self, dtype: DType, count: int) -> Pointer:
+        """Reserve uninitialised elements on the stack."""
+        return Pointer(self, self.allocate(f"[{count} x {type_text(dtype)}]"), dtype)
+
     def address_of(self, name: str, dtype: DType = dtypes.uint8) -> Pointer:
         """A function or a table of this module."""
         return Pointer(self, f"@{name}", dtype)
