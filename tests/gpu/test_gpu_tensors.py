@@ -214,6 +214,9 @@ def test_saving_and_loading(monkeypatch):
     loaded = load()
     assert [each.device.type for each in loaded.values()] == ["cuda", "cuda", "cuda", "cpu"]
     assert loaded["x"].data_ptr() == loaded["tied"].data_ptr() and rl.equal(loaded["turned"], x.t())
+    for state in (loaded, load(map_location="cpu")):
+        state["x"][0, 1] = -1
+        assert state["turned"].tolist() == [[0, 3], [-1, 4], [2, 5]]
     assert load(map_location={"cuda:0": "cpu"})["x"].is_cpu and load(map_location="cuda")["host"].is_cuda
     with monkeypatch.context() as patch:
         patch.setattr(gpu, "absence", lambda: "this machine has none")

@@ -6,7 +6,9 @@ import json
 import math
 import os
 import pickle
+import zlib
 from collections import Counter, OrderedDict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -53,6 +55,16 @@ def described(root, version=1):
     return file_of({"__metadata__": {"rushlight": json.dumps({"version": version, "root": root})}})
 
 
+def with_view(**changes):
+    place = {"memory": "a", "size": 8, "offset": 0, "strides": [4]} | changes
+    text = json.dumps({"version": 1, "root": None, "views": {"a": place}})
+    return file_of({"__metadata__": {"rushlight": text}, "a": entry([2], [0, 8])}, bytes(8))
+
+
+def metadata_of(data):
+    return json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+
+
 def test_version_1_loads():
     state = loaded(VERSION_1)
     model = state["model"]
@@ -63,6 +75,71 @@ def test_version_1_loads():
     assert (state[0].name, state[0].persistable, state["array"].tolist()) == ("codes", True, 1 - 2j)
     assert state["plain"][:7] == [None, True, 3, 0.5, "é", (-math.inf, 1j), b"\xff"]
     assert state["plain"][7:] == [{1}, frozenset(), Counter({2: 1}), rl.int8, rl.device("cpu")]
+
+
+def test_a_training_run_that_was_saved_without_checksums_loads():
+    path = Path(__file__).parent / "without-checksums.safetensors"
+    state, expected = rl.load(path), safetensors.safe_open(path, "numpy")
+    assert "rushlight.crc32" not in metadata_of(path.read_bytes()) and len(state["model"]) == 7
+    for name, tensor in state["model"].items():
+        np.testing.assert_array_equal(tensor.numpy(), expected.get_tensor(f"model.{name}"), strict=True)
+    assert state["optimiser"]["param_groups"][0]["betas"] == (0.9, 0.999)
+
+
+def test_checksums_are_as_documented():
+    metadata = metadata_of(saved({"w": rl.tensor([[1, 2, 3]], dtype=rl.int8)}))
+    assert json.loads(metadata["rushlight.crc32"]) == {
+        "structure": zlib.crc32(metadata["rushlight"].encode()),
+        "entries": {"w": zlib.crc32(b"I8[1,3]\1\2\3")},
+    }
+
+
+def test_a_zeroed_page_is_found_and_the_rest_can_be_rescued(tmp_path):
+    data = bytearray(saved({"small": rl.ones(3), "large": rl.ones(1 << 19)}))
+    data[-8192:-4096] = bytes(4096)
+    (tmp_path / "state").write_bytes(data)
+    with pytest.raises(rl.CheckpointError, match=r"(?s)damaged: the tensor 'large'.*verify=False.*state"):
+        rl.load(tmp_path / "state")
+    assert loaded(data, verify=False)["small"].tolist() == [1, 1, 1]
+
+
+def test_no_flipped_bit_changes_what_loads():
+    base = rl.arange(6.0).reshape(2, 3)
+    state = {"a": base, "b": base[0], "c": rl.tensor([True]), "step": 1200, "rate": 0.25}
+    data = saved(state)
+    for bit in range(8 * len(data)):
+        damaged = bytearray(data)
+        damaged[bit // 8] ^= 1 << bit % 8
+        try:
+            result = loaded(damaged)
+        except rl.CheckpointError:
+            continue
+        assert repr(result) == repr(state), bytes(damaged[max(bit // 8 - 20, 0) :][:40])
+
+
+@pytest.mark.parametrize(("old", "new"), [(b'"F32"', b'"I32"'), (b"[2,3]", b"[3,2]"), (b"1200", b"1300")])
+def test_a_header_that_is_valid_but_changed_is_refused(old, new):
+    with pytest.raises(rl.CheckpointError, match="does not match its checksum"):
+        loaded(saved({"a": rl.ones(2, 3), "step": 1200}).replace(old, new))
+
+
+def test_checksums_outlast_another_librarys_layout():
+    state = {"z": rl.ones(2), "a": rl.arange(3.0), "step": 1}
+    data = saved(state)
+    again = safetensors.numpy.save(safetensors.numpy.load(data), metadata_of(data))
+    assert again != data and repr(loaded(again)) == repr(state)
+
+
+def test_a_tensor_that_changes_during_the_save_is_an_error_then_and_not_at_loading():
+    weight = rl.zeros(3)
+
+    class Meddling(io.BytesIO):
+        def write(self, data):
+            weight.add_(1)
+            return super().write(data)
+
+    with pytest.raises(rl.CheckpointError, match="'w' changed while it was being saved"):
+        rl.save({"w": weight}, Meddling())
 
 
 def test_plain_values_keep_their_types():
@@ -94,6 +171,47 @@ def test_tied_weights_are_stored_once_and_stay_tied():
     state = loaded(data)
     state["a"].add_(1)
     assert len(data) < 5000 and state["b"].sum() == 1000
+
+
+VIEWS = {
+    "a part": lambda x: [x, x[1:3]],
+    "a transpose and a reshape": lambda x: [x.T, x.reshape(-1)],
+    "a chain, without their base": lambda x: [x[2:], x[:2], x[1:3]],
+    "a row and a column": lambda x: [x[2], x[:, 1], x[2, 1, ...]],
+    "reversed": lambda x: [x[::-1, ::-2], x[1]],
+    "expanded": lambda x: [x[1], np.lib.stride_tricks.as_strided(x[1], (2, 6), (0, x.itemsize))],
+    "a crowd": lambda x: [x.reshape(-1)[n % 6 :: 6 + n // 6] for n in range(48)],
+    "as bytes": lambda x: [x[1:], x.view(np.uint8)[:, 3:]],
+}
+
+
+@pytest.mark.parametrize("dtype", [rl.float32, rl.bfloat16, rl.complex128, rl.int4], ids=str)
+@pytest.mark.parametrize("case", VIEWS)
+def test_views_that_overlap_share_memory_again(case, dtype):
+    arrays = VIEWS[case]((np.arange(24) % 7).astype(dtype.numpy).reshape(4, 6))
+    results = loaded(saved([*map(rl.from_numpy, arrays[:-1]), arrays[-1]]))
+    results = [*(tensor.numpy() for tensor in results[:-1]), results[-1]]
+    for number in range(len(arrays)):
+        for side in (arrays, results):
+            side[number][...] = number % 7 + 1
+        assert [x.tobytes() for x in results] == [x.tobytes() for x in arrays]
+
+
+def test_a_loaded_view_keeps_its_name_for_other_libraries_and_counts_as_written():
+    whole = rl.arange(4.0)
+    data = saved({"whole": whole, "part": whole[1:3]})
+    assert safetensors.numpy.load(data)["part"].tolist() == [1, 2]
+    state = loaded(data, map_location=lambda tensor, _: tensor)
+    loss = (rl.ones(2, requires_grad=True) * state["part"]).sum()
+    state["whole"].add_(1)
+    assert state["part"].tolist() == [2, 3]
+    with pytest.raises(rl.AutogradError):
+        loss.backward()
+
+
+def test_views_that_only_interleave_take_no_more_than_their_own_memory():
+    matrix = rl.zeros(100, 100)
+    assert all(column.is_contiguous() for column in loaded(saved([matrix[:, 0], matrix[:, 1]])))
 
 
 def test_names_that_collide_are_kept_apart():
@@ -184,6 +302,12 @@ def entry(shape, offsets, dtype="F32"):
         (described(None, version=2), "upgrade"),
         (described({"tensor": {"key": "a"}}), "does not hold"),
         (described({"dict": [[[], 1]]}), "unhashable"),
+        (with_view(offset=4), "contents is damaged"),
+        (with_view(offset=-4), "contents is damaged"),
+        (with_view(strides=[-4]), "contents is damaged"),
+        (with_view(strides=[2**63 - 1]), "contents is damaged"),
+        (with_view(strides=[]), "contents is damaged"),
+        (with_view(size=None), "where the view 'a' lies"),
         (described({"os.system": "ls"}), "unknown kind"),
         (described(json.loads("[" * 300 + "]" * 300)), "nested"),
     ],

@@ -9,11 +9,10 @@ from rushlight.core.errors import CheckpointError, TracingError
 from rushlight.core.files import replacing
 from rushlight.eager.state import state
 from rushlight.saving import container
+from rushlight.saving.checksums import STRUCTURE
 from rushlight.saving.structure import Decoder, Encoder, MapLocation
 
 __all__ = ["load", "save"]
-
-_STRUCTURE = "rushlight"
 
 
 def save(obj: Any, f: str | os.PathLike[str] | BinaryIO) -> None:
@@ -24,13 +23,12 @@ def save(obj: Any, f: str | os.PathLike[str] | BinaryIO) -> None:
     if state.trace is not None:
         raise TracingError("save cannot run while a function is being compiled")
     encoder = Encoder()
-    # Hugging Face's loaders ask for the format: "pt" says that weights are laid out as PyTorch's are.
-    metadata = {"format": "pt", _STRUCTURE: encoder.document(obj)}
+    structure = encoder.document(obj)
     if isinstance(f, str | os.PathLike):
         with replacing(f) as file:
-            container.write(file, encoder.arrays, metadata)
+            container.write(file, encoder.arrays, structure)
     elif hasattr(f, "write"):
-        container.write(f, encoder.arrays, metadata)
+        container.write(f, encoder.arrays, structure)
     else:
         raise TypeError(f"save(obj, f) needs a path or a binary file as f, got {type(f).__name__}")
 
@@ -40,22 +38,24 @@ def load(
     map_location: MapLocation = None,
     *,
     weights_only: bool | None = None,
+    verify: bool = True,
 ) -> Any:
     """Read what `save` wrote, or any other safetensors file as a dict of tensors.
 
     `map_location` is a device, a dict from saved devices to others, or a function of a tensor and its
     saved device. Nothing in a file is ever run or unpickled, so every value of `weights_only` is safe.
+    A file that does not match its checksums is refused, unless `verify` is false.
     """
     try:
         if isinstance(f, str | os.PathLike):
             with open(f, "rb") as file:
-                arrays, metadata = container.read(file)
+                arrays, metadata = container.read(file, verify)
         elif hasattr(f, "readinto"):
-            arrays, metadata = container.read(f)
+            arrays, metadata = container.read(f, verify)
         else:
             raise TypeError(f"load needs a path or a binary file, got {type(f).__name__}")
         decoder = Decoder(arrays, map_location)
-        return decoder.document(metadata[_STRUCTURE]) if _STRUCTURE in metadata else decoder.flat()
+        return decoder.document(metadata[STRUCTURE]) if STRUCTURE in metadata else decoder.flat()
     except CheckpointError as error:
         path = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
         error.locate(None if path is None else repr(str(path)))

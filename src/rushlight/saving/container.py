@@ -9,20 +9,25 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from rushlight.core import dtypes
-from rushlight.core.dtypes import Array, DType
+from rushlight.core.dtypes import Array
 from rushlight.core.errors import CheckpointError
+from rushlight.saving import checksums
+from rushlight.saving.checksums import CHECKSUMS, STRUCTURE
 from rushlight.saving.diagnosis import foreign_file, truncated
 
 METADATA = "__metadata__"
 #: The format's own limit, in bytes.
 _LONGEST_HEADER = 100_000_000
 _MOST_AXES = 64
+#: Data moves in pieces that stay in the cache between the copy and the checksum.
+_PIECE_BYTES = 1 << 20
 
 CODES = {
     dtypes.bool: "BOOL",
@@ -41,14 +46,17 @@ CODES = {
 _READABLE = {"F4": dtypes.float4_e2m1fn} | {code: dtype for dtype, code in CODES.items()}
 
 
-def write(file: Any, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> None:
+def write(file: Any, arrays: Mapping[str, Array], structure: str) -> None:
     # With the widest elements first, every array starts at a multiple of its element's size.
     ordered = sorted(arrays.items(), key=lambda entry: -entry[1].itemsize)
+    sums = {name: _checksum(array) for name, array in ordered}
+    # Hugging Face's loaders ask for the format: "pt" says that weights are laid out as PyTorch's are.
+    metadata = {"format": "pt", STRUCTURE: structure, CHECKSUMS: checksums.describe(structure, sums)}
     header: dict[str, Any] = {METADATA: metadata}
     offset = 0
     for name, array in ordered:
-        code = CODES[dtypes.from_numpy(array.dtype)]
-        header[name] = {"dtype": code, "shape": array.shape, "data_offsets": (offset, offset + array.nbytes)}
+        offsets = offset, offset + array.nbytes
+        header[name] = {"dtype": _code_of(array), "shape": array.shape, "data_offsets": offsets}
         offset += array.nbytes
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)
@@ -58,13 +66,32 @@ def write(file: Any, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -
             f"{_LONGEST_HEADER:,}: put long lists of numbers in tensors"
         )
     _write_all(file, memoryview(len(text).to_bytes(8, "little") + text))
-    for _, array in ordered:
-        _write_all(file, _bytes_of(np.ascontiguousarray(array)))
+    for name, array in ordered:
+        written = checksums.start(_code_of(array), array.shape)
+        for piece in map(bytes, _pieces(array)):  # A copy, which no other thread can change.
+            written = zlib.crc32(piece, written)
+            _write_all(file, memoryview(piece))
+        if written != sums[name]:
+            raise CheckpointError(
+                f"the tensor {name!r} changed while it was being saved: save a copy, or pause its writer"
+            )
 
 
-def _bytes_of(array: Array) -> memoryview:
-    """The file is little-endian, as is every processor that we generate code for."""
-    return array.reshape(-1).view(np.uint8).data
+def _code_of(array: Array) -> str:
+    return CODES[dtypes.from_numpy(array.dtype)]
+
+
+def _checksum(array: Array) -> int:
+    checksum = checksums.start(_code_of(array), array.shape)
+    for piece in _pieces(array):
+        checksum = zlib.crc32(piece, checksum)
+    return checksum
+
+
+def _pieces(array: Array) -> Iterator[memoryview]:
+    """Yield the bytes in row-major order. They are little-endian, as is every processor that we serve."""
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
 
 
 def _write_all(file: Any, data: memoryview) -> None:
@@ -84,11 +111,11 @@ class _Entry(NamedTuple):
     start: int
     end: int
     name: str
-    dtype: DType
+    code: str
     shape: tuple[int, ...]
 
 
-def read(file: Any) -> tuple[dict[str, Array], dict[str, str]]:
+def read(file: Any, verify: bool) -> tuple[dict[str, Array], dict[str, str]]:
     """The arrays and the metadata. Reading starts where the file stands, and stops after the last array."""
     header = _read_header(file)
     metadata = header.pop(METADATA, None) or {}
@@ -106,7 +133,12 @@ def read(file: Any) -> tuple[dict[str, Array], dict[str, str]]:
         file.seek(position)
         if available < total:
             raise truncated("tensor data", available, total)
-    arrays = {entry.name: _read_array(file, entry, total) for entry in entries}
+    verify = verify and CHECKSUMS in metadata
+    arrays, sums = {}, {}
+    for entry in entries:
+        arrays[entry.name], sums[entry.name] = _read_array(file, entry, total, verify)
+    if verify:
+        checksums.check(metadata, sums)
     return {name: arrays[name] for name in header}, metadata
 
 
@@ -144,19 +176,26 @@ def _entry(name: str, description: Any) -> _Entry:
                 raise _damaged(f"the shape of {name!r} is larger than any tensor can be")
             if math.prod(shape) * dtype.bits != (end - start) * 8:
                 raise _damaged(f"{name!r} has {end - start} bytes, which is not {code} of shape {shape}")
-            return _Entry(start, end, name, dtype, tuple(shape))
+            return _Entry(start, end, name, code, tuple(shape))
     raise _damaged(f"the entry {name!r} does not give a dtype, a shape and two offsets")
 
 
-def _read_array(file: Any, entry: _Entry, total: int) -> Array:
+def _read_array(file: Any, entry: _Entry, total: int, verify: bool) -> tuple[Array, int]:
+    """Return the array and, with `verify`, its checksum."""
     data: Array = np.empty(entry.end - entry.start, np.uint8)
-    if (count := _read_into(file, data.data)) < len(data):
-        raise truncated("tensor data", entry.start + count, total)
-    if entry.dtype is dtypes.bool:
+    position, checksum = entry.start, checksums.start(entry.code, entry.shape)
+    for piece in _pieces(data):
+        position += (count := _read_into(file, piece))
+        if count < len(piece):
+            raise truncated("tensor data", position, total)
+        if verify:
+            checksum = zlib.crc32(piece, checksum)
+    dtype = _READABLE[entry.code]
+    if dtype is dtypes.bool:
         data = data != 0
-    elif entry.dtype.bits == 4:
+    elif dtype.bits == 4:
         data = np.stack((data & 15, data >> 4), axis=-1).reshape(-1)
-    return data.view(entry.dtype.numpy).reshape(entry.shape)
+    return data.view(dtype.numpy).reshape(entry.shape), checksum
 
 
 def _damaged(fault: str) -> CheckpointError:

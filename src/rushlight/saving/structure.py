@@ -10,13 +10,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from rushlight.core import devices, dtypes
+from rushlight.core import devices, dtypes, gpu
+from rushlight.core.capacity import check_memory
 from rushlight.core.devices import CPU, CUDA, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import CheckpointError, DeviceError, DTypeError
 from rushlight.eager.tensor import Tensor, placed, wrap
 from rushlight.nn.parameter import Parameter
+from rushlight.saving import overlaps
 from rushlight.saving.container import CODES, METADATA
+from rushlight.saving.overlaps import Footprint
 
 MapLocation: TypeAlias = "str | Device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None"
 
@@ -30,11 +33,16 @@ class Encoder:
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
         self._names: dict[Any, str] = {}
-        #: By address and layout on the GPU: a tensor, which keeps the address taken, and its host copy.
-        self._downloads: dict[Any, tuple[Tensor, Array]] = {}
+        #: What was saved, so that no address is reused.
+        self._alive: list[Array | gpu.GpuArray] = []
+        #: By whether they are on the GPU, and by key.
+        self._footprints: dict[bool, dict[str, Footprint]] = {False: {}, True: {}}
 
     def document(self, value: Any) -> str:
-        return json.dumps({"version": VERSION, "root": self._node(value, ())}, separators=(",", ":"))
+        document = {"version": VERSION, "root": self._node(value, ())}
+        if views := dict(place for side in self._footprints.values() for place in overlaps.places(side)):
+            document["views"] = views
+        return json.dumps(document, separators=(",", ":"))
 
     def _node(self, value: Any, path: tuple[Any, ...]) -> Any:
         if len(path) > _DEEPEST:
@@ -83,30 +91,26 @@ class Encoder:
             "persistable": tensor.persistable,
             "name": tensor._name,
         }
-        return self._stored(self._on_host(tensor), path) | {key: on for key, on in properties.items() if on}
+        array = tensor._data if tensor.device is CUDA else tensor.numpy(force=True)
+        return self._stored(array, path) | {key: on for key, on in properties.items() if on}
 
-    def _on_host(self, tensor: Tensor) -> Array:
-        """Tensors that share their elements on the GPU share one copy of them."""
-        if tensor.device is not CUDA:
-            return tensor.numpy(force=True)
-        identity = tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
-        if identity not in self._downloads:
-            self._downloads[identity] = tensor, tensor.numpy(force=True)
-        return self._downloads[identity][1]
-
-    def _stored(self, array: Array, path: tuple[Any, ...]) -> dict[str, Any]:
+    def _stored(self, array: Array | gpu.GpuArray, path: tuple[Any, ...]) -> dict[str, Any]:
         dtype = dtypes.from_numpy(array.dtype)
         if dtype is dtypes.string:
             raise DTypeError(f"cannot save the array of strings or objects{_where(path)}: use a list")
-        # Arrays over the same elements in the same order, as tied weights are, are stored once. The
-        # table keeps each array alive, so its address is not reused.
-        identity = (array.ctypes.data, array.shape, array.strides, dtype) if array.size else object()
+        # Arrays over the same elements in the same order, as tied weights are, are stored once.
+        on_gpu, footprint = not isinstance(array, np.ndarray), Footprint.of(array)
+        identity = (on_gpu, footprint, dtype) if array.size else object()
         if identity not in self._names:
             wanted = (".".join(map(str, path)) or "tensor").encode(errors="replace").decode()
             name = wanted
             while name in self.arrays or name == METADATA:
                 name = f"{name}#{len(self.arrays)}"
             self._names[identity] = name
+            self._alive.append(array)
+            if array.size:
+                self._footprints[on_gpu][name] = footprint if dtype in CODES else _in_parts(footprint, dtype)
+            array = gpu.download(array)
             self.arrays[name] = array if dtype in CODES else array[..., None].view(_carrier(dtype).numpy)
         return {"key": self._names[identity]} | ({} if dtype in CODES else {"dtype": dtype.name})
 
@@ -120,12 +124,24 @@ def _carrier(dtype: DType) -> DType:
     return dtypes.float64 if dtype is dtypes.complex128 else dtypes.uint8
 
 
+def _in_parts(footprint: Footprint, dtype: DType) -> Footprint:
+    """Return the footprint of the carrier's entry."""
+    address, shape, strides, _ = footprint
+    part = _carrier(dtype).itemsize
+    return Footprint(address, (*shape, dtype.itemsize // part), (*strides, part), part)
+
+
 class Decoder:
     def __init__(self, arrays: dict[str, Array], map_location: MapLocation) -> None:
         self._arrays = arrays
         self._map_location = map_location
         #: By key and saved device.
-        self._memories: dict[tuple[str, str], Tensor] = {}
+        self._placed_entries: dict[tuple[str, str], Tensor] = {}
+        #: By key, where an entry lies in a memory that it shares with others.
+        self._views: dict[str, Any] = {}
+        #: The bytes of each such memory, and by device a tensor of them.
+        self._memories: dict[str, Array] = {}
+        self._placed_memories: dict[tuple[str, Device], Tensor] = {}
         #: By description, so that a tensor that was saved twice is one object again.
         self._tensors: dict[str, Tensor] = {}
 
@@ -143,9 +159,32 @@ class Decoder:
                     f"the file has version {version} of the format, and this Rushlight reads up to "
                     f"version {VERSION}: upgrade Rushlight"
                 )
-            case {"version": 1, "root": root}:
+            case {"version": 1, "root": root} if isinstance(document.get("views", {}), dict):
+                self._views = document.get("views", {})
+                # Bools go first, since reading them has turned every byte but 0 into 1.
+                for key in sorted(self._views, key=lambda key: self._array({"key": key}).dtype != bool):
+                    self._move_into_memory(key)
                 return self._value(root, 0)
         raise _damaged("it has no version or no root")
+
+    def _move_into_memory(self, key: str) -> None:
+        """Replace an entry by a view with the same values."""
+        entry = self._arrays[key]
+        match self._views[key]:
+            case {"memory": str(name), "size": size, "offset": offset, "strides": list(strides)} if (
+                all(type(number) is int for number in (size, offset, *strides)) and size > 0
+            ):
+                if name not in self._memories:
+                    check_memory(size, f"the memory that {key!r} shares with other tensors")
+                    self._memories[name] = np.zeros(size, np.uint8)
+                # NumPy's own check of the bounds can overflow.
+                footprint = Footprint(offset, entry.shape, tuple(strides), entry.itemsize)
+                if footprint.start < 0 or footprint.end > self._memories[name].size:
+                    raise _damaged(f"the view {key!r} lies outside its memory")
+                self._arrays[key] = _built(overlaps.view, self._memories[name], entry, offset, strides)
+                self._arrays[key][...] = entry
+            case _:
+                raise _damaged(f"it does not say where the view {key!r} lies")
 
     def _value(self, node: Any, depth: int) -> Any:
         # A mapping's pairs are a level of their own.
@@ -187,16 +226,16 @@ class Decoder:
         parts = (dtype.itemsize // array.itemsize,)
         if dtype is dtypes.string or array.dtype != _carrier(dtype).numpy or array.shape[-1:] != parts:
             raise _damaged(f"the tensor {key!r} cannot be read as {name!r}")
-        return array.view(dtype.numpy)[..., 0]
+        return _built(array.view, dtype.numpy)[..., 0]
 
     def _tensor(self, description: dict[str, Any]) -> Tensor:
         identity = repr(description)
         if identity not in self._tensors:
             array, saved_on = self._array(description), str(description.get("device", "cpu"))
-            memory = description["key"], saved_on
-            if memory not in self._memories:
-                self._memories[memory] = self._placed(array, saved_on)
-            tensor = self._memories[memory].detach()
+            entry = description["key"], saved_on
+            if entry not in self._placed_entries:
+                self._placed_entries[entry] = self._placed(array, *entry)
+            tensor = self._placed_entries[entry].detach()
             tensor = Parameter(tensor, requires_grad=False) if description.get("parameter") else tensor
             tensor.requires_grad_(bool(description.get("requires_grad")))
             tensor.persistable = bool(description.get("persistable"))
@@ -205,18 +244,29 @@ class Decoder:
             self._tensors[identity] = tensor
         return self._tensors[identity]
 
-    def _placed(self, array: Array, saved_on: str) -> Tensor:
+    def _placed(self, array: Array, key: str, saved_on: str) -> Tensor:
         place: Any = self._map_location
         if callable(place):
-            if (moved := place(wrap(array, CPU), saved_on)) is not None:
+            if (moved := place(self._on_device(array, key, CPU), saved_on)) is not None:
                 return moved
             place = None
         elif isinstance(place, Mapping):
             place = place.get(saved_on)
         try:
-            return placed(array, devices.resolve(place or saved_on))
+            return self._on_device(array, key, devices.resolve(place or saved_on))
         except DeviceError as error:
             raise DeviceError(f"{error}. Pass map_location='cpu' to load onto the CPU") from None
+
+    def _on_device(self, array: Array, key: str, device: Device) -> Tensor:
+        if (place := self._views.get(key)) is None:
+            return placed(array, device)
+        name = place["memory"]
+        if (name, device) not in self._placed_memories:
+            self._placed_memories[name, device] = placed(self._memories[name], device)
+        memory = self._placed_memories[name, device]
+        tensor = wrap(overlaps.view(memory._data, array, place["offset"], list(array.strides)), device)
+        tensor._version = memory._version  # A write through one view counts as a write to all.
+        return tensor
 
 
 def _built(make: Callable[..., Any], *parts: Any) -> Any:
