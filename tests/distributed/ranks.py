@@ -10,6 +10,7 @@ import pytest
 import rushlight as rl
 from rushlight import distributed as dist
 from rushlight import nn
+from rushlight.distributed import group, world
 from rushlight.nn.parallel import DistributedDataParallel
 from rushlight.runtime.cores import paid_cores
 from rushlight.utils.data import DataLoader, DistributedSampler, TensorDataset
@@ -211,6 +212,39 @@ def bad_arguments_are_refused(rank):
     ]:
         with pytest.raises(error):
             call()
+
+
+class SmallMessages:
+    """A communicator that refuses a large array, as Open MPI does one of 2 GiB."""
+
+    def __init__(self, communicator, most_bytes):
+        self._communicator, self._most_bytes = communicator, most_bytes
+
+    def __getattr__(self, name):
+        def call(*arguments, **options):
+            if name != "Iallgather":  # The announcements, which have a fixed size.
+                assert all(x.nbytes <= self._most_bytes for x in arguments if isinstance(x, np.ndarray)), name
+            return getattr(self._communicator, name)(*arguments, **options)
+
+        return call
+
+
+@check
+def tensors_larger_than_one_message_go_in_pieces(rank):
+    ours = group.world_of(None)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(world, "MOST_MESSAGE_BYTES", 22)
+        patch.setattr(ours, "communicator", SmallMessages(ours.communicator, 22))
+        for dtype in (np.int8, np.float32, np.complex128):
+            both = [np.arange(35).reshape(5, 7).T.astype(dtype) * scale for scale in (1, 2)]
+            sent, summed, reduced, *gathered = (rl.tensor(both[rank]) for _ in range(5))
+            dist.all_gather(gathered, sent)
+            dist.broadcast(sent, 1)
+            dist.all_reduce(summed)
+            dist.reduce(reduced, 1)
+            expected = [*both, both[1], sum(both), sum(both) if rank else both[0]]
+            assert [x.tolist() for x in (*gathered, sent, summed, reduced)] == [x.tolist() for x in expected]
+        assert_matches_one_process(DistributedDataParallel, rank)
 
 
 @check

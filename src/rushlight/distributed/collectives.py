@@ -66,7 +66,7 @@ def broadcast(tensor: Tensor, src: int, group: None = None, async_op: bool = Fal
     src = _checked_rank(world, "src", src)
     world.agree(f"broadcast from rank {src} of {describe(tensor)}")
     values = np.array(tensor._values(), order="C")
-    world.communicator.Bcast(bytes_of(values), root=src)
+    world.broadcast(bytes_of(values), src)
     if world.rank != src:
         store(tensor, values)
 
@@ -83,10 +83,8 @@ def all_gather(
             error = ShapeError if each.dtype is tensor.dtype else DTypeError
             raise error(f"all_gather cannot put {kind} into {describe(each)}")
     world.agree(f"all_gather of {kind}")
-    gathered = np.empty((world.size, *tensor.shape), tensor._data.dtype)
-    world.communicator.Allgather(bytes_of(tensor._values()), bytes_of(gathered))
-    for rank, each in enumerate(tensor_list):
-        store(each, gathered[rank, ...])
+    for each, row in zip(tensor_list, world.gather(bytes_of(tensor._values()))):
+        store(each, row.view(tensor._data.dtype).reshape(tensor.shape))
 
 
 def describe(tensor: Tensor) -> str:
@@ -146,8 +144,7 @@ def _combined(world: World, call: str, tensor: Tensor, op: ReduceOp) -> Array:
         raise DTypeError(f"ReduceOp.{op.name} does not take tensors of {dtype.name}")
     world.agree(f"{call} ({op.name}) of {kind}")
     values = np.array(tensor._values(), working_dtype(dtype), order="C")
-    operation = getattr(world.mpi, _MPI_NAMES.get(op, op.name))
-    world.communicator.Allreduce(world.mpi.IN_PLACE, values.reshape(-1), operation)
+    world.combine(values.reshape(-1), _MPI_NAMES.get(op, op.name))
     if op is ReduceOp.AVG:
         values /= world.size
     return values

@@ -86,7 +86,7 @@ class Replica:
         world.agree(f"the backward pass of model {self._number} (tensors {layout})")
         # A gradient that no rank has stays None, so that optimisers pass over it as in one process.
         is_used = np.array([each.grad is not None for each in parameters], np.int32)
-        world.communicator.Allreduce(world.mpi.IN_PLACE, is_used, world.mpi.MAX)
+        world.combine(is_used, "MAX")
         grads = []
         for parameter in itertools.compress(parameters, is_used):
             if parameter.grad is None:
@@ -101,14 +101,14 @@ class Replica:
                 [grad._values() for grad in bucket], axis=None, dtype=working_dtype(bucket[0].dtype)
             )
             flat /= world.size  # First, so that the sum does not overflow.
-            world.communicator.Allreduce(world.mpi.IN_PLACE, flat, world.mpi.SUM)
+            world.combine(flat, "SUM")
             for grad, values in _parts(flat, bucket):
                 store(grad, values)
 
     def _broadcast(self, world: World, tensors: Sequence[Tensor]) -> None:
         for bucket in self._buckets(tensors):
             flat = np.concatenate([each._values() for each in bucket], axis=None)
-            world.communicator.Bcast(bytes_of(flat), root=0)
+            world.broadcast(bytes_of(flat), 0)
             for each, values in _parts(flat, bucket) if world.rank else ():
                 # Writing a constant buffer, such as a mask, would spoil the histories that saved it.
                 if not np.array_equal(bytes_of(each._values()), bytes_of(values)):

@@ -14,12 +14,14 @@ import math
 import os
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from types import TracebackType
 from typing import Any
 
 import numpy as np
 
+from rushlight.core.dtypes import Array
 from rushlight.core.errors import RushlightError, TracingError
 from rushlight.eager.state import state
 from rushlight.runtime import threads
@@ -31,6 +33,8 @@ _ANNOUNCEMENT_BYTES = 160
 # Ranks in step meet within the spin. One that waits for longer leaves its core to the others.
 _SPIN_SECONDS = 1e-3
 _LONGEST_SLEEP_SECONDS = 0.01
+#: MPI's counts are C ints, and Open MPI 4 has no wider ones. So larger arrays go in pieces.
+MOST_MESSAGE_BYTES = 1 << 28
 
 
 class DistError(RushlightError, RuntimeError):
@@ -77,6 +81,25 @@ class World:
         for rank, other in enumerate(calls):
             if other != calls[0]:
                 raise DistError(f"the ranks disagree: rank 0 is in {calls[0]}, and rank {rank} in {other}")
+
+    def broadcast(self, data: Array, source: int) -> None:
+        """Replace a flat array by that of the rank `source`."""
+        for piece in _pieces(data):
+            self.communicator.Bcast(data[piece], root=source)
+
+    def combine(self, data: Array, operation: str) -> None:
+        """Replace a flat array by the combination of every rank's. `operation` is MPI's name, such as SUM."""
+        for piece in _pieces(data):
+            self.communicator.Allreduce(self.mpi.IN_PLACE, data[piece], getattr(self.mpi, operation))
+
+    def gather(self, data: Array) -> Array:
+        """Return each rank's flat array as a row."""
+        rows = np.empty((self.size, data.size), data.dtype)
+        for piece in _pieces(data, copies=self.size):
+            received = np.ascontiguousarray(rows[:, piece])  # No copy, if there is only one piece.
+            self.communicator.Allgather(data[piece], received)
+            rows[:, piece] = received
+        return rows
 
     def _announce(self, call: str, timeout_seconds: float) -> list[str]:
         if len(call) > _ANNOUNCEMENT_BYTES:
@@ -127,6 +150,12 @@ class World:
         _flush()
         # The launcher ends a job that loses a rank. Unlike MPI_Abort, this lets it pass on our last words.
         os._exit(1)
+
+
+def _pieces(data: Array, copies: int = 1) -> Iterator[slice]:
+    """Divide a flat array so that this many copies of a piece fit in one message."""
+    step = max(MOST_MESSAGE_BYTES // (data.itemsize * copies), 1)
+    return (slice(start, start + step) for start in range(0, data.size, step))
 
 
 def _wait_for_every_rank_to_join(seconds: float) -> Any:
