@@ -51,4 +51,5 @@ def empty_cache() -> None:
     """Give unused GPU memory back to the driver. With no GPU it does nothing, as in PyTorch."""
     if is_available():
         workspace.release()
-        gpu.cupy().get_default_memory_pool().free_all_blocks()
+        with gpu.errors:
+            gpu.cupy().get_default_memory_pool().free_all_blocks()

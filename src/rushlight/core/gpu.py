@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+import traceback
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -22,8 +23,12 @@ from rushlight.core.errors import OutOfMemoryError as OutOfMemoryError
 #: A `cupy.ndarray`.
 GpuArray: TypeAlias = Any
 
-# Values of cudaError_t. The driver's CUresult has the same one for a failed allocation.
-_ALLOCATION_FAILED, _INSUFFICIENT_DRIVER, _NO_DEVICE = 2, 35, 100
+# Values of cudaError_t.
+_INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100
+# The status of a failed allocation, by the class of the error.
+_ALLOCATION_FAILED = {"CUDARuntimeError": 2, "CUDADriverError": 2, "CUBLASError": 3}
+# CuPy's packages, and NVIDIA's, with which it finds libraries and headers.
+_PACKAGES = ("cupy", "cupyx", "cupy_backends", "cuda")
 # The values of cudaDeviceAttr for the two parts of the compute capability.
 _CAPABILITY = (75, 76)
 
@@ -34,10 +39,10 @@ def absence() -> str | None:
     try:
         with loading.one_at_a_time:
             cuda = importlib.import_module("cupy").cuda
-    except ImportError as error:
-        if error.name != "cupy":
-            return f"CuPy is installed, but does not load: {str(error).strip()}"
-        return "CuPy is not installed: install Rushlight with its `cuda` extra"
+    except Exception as error:  # A library that is missing shows as almost any kind.
+        if isinstance(error, ImportError) and error.name == "cupy":
+            return "CuPy is not installed: install Rushlight with its `cuda` extra"
+        return f"CuPy is installed, but does not load: {str(error).strip()}"
     hidden = "the NVIDIA driver finds no GPU, or CUDA_VISIBLE_DEVICES hides it"
     try:
         if not cuda.runtime.getDeviceCount():
@@ -47,6 +52,8 @@ def absence() -> str | None:
         if error.status == _INSUFFICIENT_DRIVER:
             return "there is no NVIDIA driver, or it is older than the CUDA that CuPy was built for"
         return hidden if error.status == _NO_DEVICE else f"CUDA does not start: {error}"
+    except Exception as error:
+        return f"CUDA does not start: {error}"
     return None if major >= 8 else f"the GPU has compute capability {major}.{minor}, and 8.0 is the least"
 
 
@@ -60,24 +67,33 @@ def cupy() -> Any:
 def module(name: str) -> Any:
     """Another of CuPy's modules, such as `cupyx.scipy.special`."""
     cupy()
-    return importlib.import_module(name)
+    with errors:
+        return importlib.import_module(name)
 
 
 class _Errors(AbstractContextManager[None]):
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if error is None or absence():
+    def __exit__(self, kind: Any, error: BaseException | None, frames: Any) -> None:
+        if error is None or not _is_cupys(error):
             return
-        cuda = cupy().cuda
-        from_cuda = isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError)
-        if isinstance(error, cuda.memory.OutOfMemoryError) or (
-            from_cuda and error.status == _ALLOCATION_FAILED  # type: ignore[attr-defined]
-        ):
+        status = _ALLOCATION_FAILED.get(kind.__name__)
+        if isinstance(error, MemoryError) or (status and status == getattr(error, "status", None)):
             raise OutOfMemoryError(f"CUDA out of memory. {error}") from None
-        if from_cuda or (isinstance(error, RuntimeError) and kind.__module__.startswith("cupy")):
-            raise DeviceError(f"CUDA failed: {error}") from error
+        raise DeviceError(f"CUDA failed with {kind.__name__}: {error}") from error
+
+
+def _is_cupys(error: BaseException) -> bool:
+    """Say whether this is a failure of CuPy or of CUDA, rather than of the arguments or of other code.
+
+    Their classes have no common base, and for a missing header or a failed sort they raise Python's own.
+    """
+    modules = [kind.__module__ for kind in type(error).__mro__]
+    if isinstance(error, RuntimeError | OSError | ImportError | MemoryError):
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        modules += [frame.f_globals.get("__name__", "") for frame in frames[-1:]]
+    return any(name.partition(".")[0] in _PACKAGES for name in modules)
 
 
 #: `with gpu.errors:` turns CuPy's exceptions into ours. It goes around whatever allocates or launches.

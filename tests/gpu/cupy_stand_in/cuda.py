@@ -4,12 +4,16 @@ from types import SimpleNamespace
 
 
 class CUDARuntimeError(RuntimeError):
+    __module__ = "cupy_backends.cuda.api.runtime"
+
     def __init__(self, status):
         super().__init__(f"cudaError {status}")
         self.status = status
 
 
 class CUDADriverError(RuntimeError):
+    __module__ = "cupy_backends.cuda.api.driver"
+
     def __init__(self, status):
         super().__init__(f"CUresult {status}")
         self.status = status

@@ -12,6 +12,8 @@ CAPACITY = 8 << 30
 
 
 class OutOfMemoryError(MemoryError):
+    __module__ = "cupy.cuda.memory"
+
     def __init__(self, size, total, limit=0):
         super().__init__(f"Out of memory allocating {size:,} bytes (allocated so far: {total:,} bytes).")
 

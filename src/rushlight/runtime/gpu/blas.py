@@ -66,6 +66,8 @@ def load_library() -> Any:
         raise DeviceError(
             f"cuBLAS is not installed: install Rushlight with its `cuda` extra\n{error}"
         ) from None
+    except OSError as error:
+        raise DeviceError(f"cuBLAS does not load: {error}") from error
 
 
 class Blas:
