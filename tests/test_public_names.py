@@ -16,7 +16,7 @@ NOT_OPERATIONS = {
         ArgumentError AutogradError BFloat16Tensor BoolTensor ByteTensor CharTensor CheckpointError DTypeError
         DeviceError DivisionError DoubleTensor FloatTensor Generator HalfTensor IndexRangeError InputError
         IntTensor LongTensor ModelError RushlightError ShapeError ShortTensor Size Tensor TerminatedError
-        TracingError
+        TracingError to_dlpack
         OutOfMemoryError get_float32_matmul_precision set_float32_matmul_precision
         UnsupportedError bfloat16 bool cdouble cfloat channels_last channels_last_3d compile complex128
         complex64 cond contiguous_format default_generator device double dtype e enable_grad finfo float
@@ -70,6 +70,7 @@ NOT_OPERATIONS = {
         default_convert get_worker_info random_split DistributedSampler
     """,
     "utils.data.distributed": "DistributedSampler",
+    "utils.dlpack": "from_dlpack to_dlpack",
     "nn.parallel": "DistributedDataParallel",
     "distributed": """
         DistError DistributedDataParallel DistributedSampler ReduceOp all_gather all_reduce barrier broadcast

@@ -19,7 +19,7 @@ PAGES = {
     "tensor": ("Tensor",),
     "nn": ("nn", "nn.init", "nn.utils", "nn.utils.rnn"),
     "functional": ("nn.functional",),
-    "training": ("optim", "optim.lr_scheduler", "utils", "utils.data"),
+    "training": ("optim", "optim.lr_scheduler", "utils", "utils.data", "utils.dlpack"),
     "distributed": ("distributed", "nn.parallel", "utils.data.distributed"),
     "onnx": ("onnx", "onnx.backend"),
     "deploy": ("deploy",),

@@ -83,7 +83,7 @@ from rushlight.eager.functions import (
 )
 from rushlight.eager.functions import everyday as _everyday
 from rushlight.eager.functions.everyday import *  # noqa: F403
-from rushlight.eager.functions.exchange import from_dlpack, frombuffer
+from rushlight.eager.functions.exchange import from_dlpack, frombuffer, to_dlpack
 from rushlight.eager.functions.factories import empty_strided, eye, linspace, logspace, scalar_tensor
 from rushlight.eager.functions.layouts import Layout as layout
 from rushlight.eager.functions.layouts import MemoryFormat as memory_format
@@ -281,6 +281,7 @@ __all__ = [
     "strided",
     "tanh_",
     "tensor",
+    "to_dlpack",
     "uint2",
     "uint4",
     "uint8",

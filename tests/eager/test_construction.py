@@ -186,6 +186,36 @@ def test_dlpack_shares_memory_and_keeps_it_alive():
         np.from_dlpack(rl.ones(1, requires_grad=True))
 
 
+class EarlyProducer:
+    """From before DLPack had versions."""
+
+    def __init__(self, tensor):
+        self._tensor = tensor
+
+    def __dlpack__(self, stream=None):
+        return self._tensor.__dlpack__()
+
+
+@pytest.mark.parametrize("dtype", [rl.float32, rl.bfloat16, rl.int64, rl.complex64], ids=str)
+@pytest.mark.parametrize(
+    "offer",
+    [rl.utils.dlpack.to_dlpack, EarlyProducer, lambda x: x, lambda x: x.__dlpack__(max_version=(1, 0))],
+)
+def test_a_write_through_dlpack_reaches_the_original(offer, dtype):
+    base = rl.zeros(2, 3, dtype=dtype)
+    for view in (base.t()[::2], base[0, 0], base[:0]):
+        rl.from_dlpack(offer(view)).add_(1)
+    assert base.tolist() == [[2, 0, 1], [1, 0, 1]]
+
+
+def test_dlpack_keeps_read_only_memory_so_and_exports_a_parameter():
+    frozen = np.frombuffer(bytes(8), np.float32)
+    for offer in (frozen, rl.to_dlpack(rl.from_numpy(frozen))):
+        with pytest.raises(rl.UnsupportedError, match="read-only"):
+            rl.from_dlpack(offer).add_(1)
+    assert not rl.from_dlpack(rl.to_dlpack(rl.nn.Parameter(rl.ones(1)))).requires_grad
+
+
 @pytest.mark.parametrize(
     ("make", "text"),
     [

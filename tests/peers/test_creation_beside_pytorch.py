@@ -74,6 +74,14 @@ def test_dlpack_and_files_in_both_directions(name, tmp_path):
     assert (read.dtype, bits(read)) == (ours.dtype, bits(theirs))
 
 
+@pytest.mark.parametrize("name", ["int64", "bfloat16", "float32", "complex64"])
+def test_writes_through_capsules_in_both_directions(name):
+    for maker, taker in ((torch, rl), (rl, torch)):
+        original = maker.zeros(2, 3, dtype=getattr(maker, name))
+        taker.from_dlpack(maker.utils.dlpack.to_dlpack(original[:, 1])).add_(1)
+        assert original.tolist() == [[0, 1, 0]] * 2
+
+
 @pytest.mark.parametrize("zipped", [True, False])
 def test_the_advice_for_a_pickled_checkpoint_works(zipped, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,5 +1,5 @@
 """Tools around a model."""
 
-from rushlight.utils import data
+from rushlight.utils import data, dlpack
 
-__all__ = ["data"]
+__all__ = ["data", "dlpack"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -106,6 +107,21 @@ class _Offer:
         return self._capsule
 
 
+class _Writable:
+    """The memory of an array, which this keeps alive, without its read-only flag."""
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self.__array_interface__ = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+
+
+def _host_array(capsule: Any) -> Array:
+    """Take a capsule's memory. Only a versioned one can be read-only, but NumPy takes the others for so."""
+    is_versioned = _capsule_name(capsule) == b"dltensor_versioned"
+    array = np.from_dlpack(_Offer(capsule))
+    return array if is_versioned else np.asarray(_Writable(array))
+
+
 def from_dlpack(ext_tensor: Any, *, device: Place = None, copy: bool | None = None) -> Tensor:
     """A tensor that shares the memory of any object with `__dlpack__`, or of a DLPack capsule."""
     if hasattr(ext_tensor, "__dlpack__"):
@@ -130,7 +146,11 @@ def from_dlpack(ext_tensor: Any, *, device: Place = None, copy: bool | None = No
     if special:
         description.code = _UNSIGNED_CODE
     try:
-        array = gpu.cupy().from_dlpack(capsule) if on_gpu else np.from_dlpack(_Offer(capsule))
+        if on_gpu:
+            with gpu.errors:
+                array = gpu.cupy().from_dlpack(capsule)
+        else:
+            array = _host_array(capsule)
     finally:
         description.code = kind[0]
     shared = wrap(array.view(special.numpy) if special else array, CUDA if on_gpu else CPU)
@@ -138,6 +158,16 @@ def from_dlpack(ext_tensor: Any, *, device: Place = None, copy: bool | None = No
     if copy is False and result is not shared:
         raise ArgumentError(f"moving to the device {device} takes a copy, which copy=False forbids")
     return result
+
+
+def to_dlpack(tensor: Tensor) -> Any:
+    """Return a DLPack capsule of the tensor's memory, which one call of any `from_dlpack` can take."""
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"to_dlpack needs a tensor, got {type(tensor).__name__}")
+    tensor = tensor.detach()
+    # Every library takes a capsule without a version, but that cannot say that memory is read-only.
+    is_writable = tensor._device is CUDA or tensor.numpy().flags.writeable
+    return dlpack_capsule(tensor, max_version=None if is_writable else (1, 0))
 
 
 def dlpack_capsule(
@@ -156,7 +186,8 @@ def dlpack_capsule(
     array: Any = gpu.upload(input._data) if input._device is CUDA else input.numpy()
     if input.dtype in _CODES:
         array = array.view(f"u{input.dtype.itemsize}")
-    capsule = array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+    with gpu.errors if input._device is CUDA else nullcontext():
+        capsule = array.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
     if input.dtype in _CODES:
         _description(capsule).code = _CODES[input.dtype]
     return capsule
