@@ -56,6 +56,29 @@ def test_parameters_as_one_vector():
         nn.utils.vector_to_parameters(rl.zeros(6), parameters)
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, rl.compile], ids=["eager", "compiled"])
+def test_parameters_share_memory_with_the_vector_that_they_were_given(wrap):
+    layer, x = nn.Linear(2, 1), rl.ones(1, 2)
+    optimizer, predict = rl.optim.SGD(layer.parameters(), lr=1), wrap(layer)
+
+    @wrap
+    def step():
+        optimizer.zero_grad()
+        layer(x).sum().backward()
+        optimizer.step()
+
+    predict(x), step()
+    vector = rl.tensor([1.0, 2.0, 3.0])
+    nn.utils.vector_to_parameters(vector, layer.parameters())
+    assert predict(x).item() == 6
+    vector *= 2
+    assert predict(x).item() == 12
+    step(), step()
+    assert vector.tolist() == [0, 2, 4] and predict(x).item() == 6
+    nn.utils.vector_to_parameters(rl.ones(3, dtype=rl.float64), layer.parameters())
+    assert predict(x).item() == 3
+
+
 def test_padding_sequences():
     short, long = rl.tensor([1]), rl.tensor([2, 3, 4])
     assert pad_sequence([short, long]).tolist() == [[1, 2], [0, 3], [0, 4]]

@@ -172,3 +172,19 @@ def test_a_step_spoils_a_graph_that_saved_the_parameter():
 def test_bad_arguments_are_refused(make, error):
     with pytest.raises(error):
         make(nn.Parameter(rl.ones(1)))
+
+
+def test_at_a_milestone_a_scheduler_without_a_closed_form_carries_on_from_the_current_rate():
+    schedulers = rl.optim.lr_scheduler
+
+    class Halving(schedulers.LRScheduler):
+        def get_lr(self):
+            return [group["lr"] / 2 for group in self.optimizer.param_groups]
+
+    optimizer = rl.optim.SGD([rl.nn.Parameter(rl.ones(1))], lr=1.0)
+    parts = [schedulers.ExponentialLR(optimizer, 0.25), Halving(optimizer), schedulers.StepLR(optimizer, 9)]
+    scheduler, rates = schedulers.SequentialLR(optimizer, parts, [2, 4]), []
+    for _ in range(5):
+        rates += scheduler.get_last_lr()
+        scheduler.step()
+    assert rates == [1, 1 / 4, 1 / 8, 1 / 16, 1]

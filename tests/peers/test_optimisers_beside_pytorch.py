@@ -80,6 +80,14 @@ def warm_up_then(s, o, *later):
     return s.SequentialLR(o, [s.LinearLR(o, 0.1, total_iters=3), *later], [3, 9][: len(later)])
 
 
+def halving(s, o):
+    class Halving(s.LRScheduler):
+        def get_lr(self):
+            return [group["lr"] / 2 for group in self.optimizer.param_groups]
+
+    return Halving(o)
+
+
 SCHEDULES = {
     "step": lambda s, o: s.StepLR(o, 3, 0.5),
     "multi-step": lambda s, o: s.MultiStepLR(o, [7, 0, 2, 2], 0.5),
@@ -98,6 +106,7 @@ SCHEDULES = {
     "rising plateau": lambda s, o: s.ReduceLROnPlateau(o, "max", 0.5, 2, 0.2, "abs"),
     "sequential": lambda s, o: warm_up_then(s, o, s.CosineAnnealingLR(o, 6), s.ExponentialLR(o, 0.8)),
     "warm restarts": lambda s, o: warm_up_then(s, o, s.CosineAnnealingWarmRestarts(o, 3, 2)),
+    "no closed form": lambda s, o: warm_up_then(s, o, halving(s, o), s.OneCycleLR(o, 1.0, 20)),
     "chained": lambda s, o: s.ChainedScheduler([s.ConstantLR(o, 0.5, 3), s.CosineAnnealingLR(o, 20)]),
 }
 

@@ -17,7 +17,10 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
 
 @no_grad()
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """Copy a vector that `parameters_to_vector` might have made into the parameters."""
+    """Make the parameters views of a vector that `parameters_to_vector` might have made.
+
+    A parameter of another dtype or device than the vector keeps its own, and so gets a copy.
+    """
     if not isinstance(vec, Tensor):
         raise TypeError(f"vector_to_parameters takes a tensor, got {type(vec).__name__}")
     parameters = list(parameters)
@@ -25,4 +28,4 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
     if vec.shape != (sum(counts),):
         raise ShapeError(f"the parameters have {sum(counts)} elements, but the vector's shape is {vec.shape}")
     for parameter, part in zip(parameters, vec.split(counts)):
-        parameter.copy_(part.reshape(parameter.shape))
+        parameter.data = part.view(parameter.shape).to(parameter.device, parameter.dtype)

@@ -53,7 +53,10 @@ def _restart(scheduler: LRScheduler) -> None:
 
 
 class SequentialLR(_Combination):
-    """Runs each scheduler in turn. At each of the `milestones` the next starts from the first rate."""
+    """Runs each scheduler in turn. At each of the `milestones` the next starts from the first rate.
+
+    A scheduler of your own whose `get_lr` builds on the current rate carries on from that.
+    """
 
     def __init__(
         self,
@@ -69,25 +72,27 @@ class SequentialLR(_Combination):
             )
         self._milestones = list(milestones)
         self.last_epoch = 0
-        self._hand_over()  # Making the schedulers has applied the first step of every one.
+        self._start_from_first_rates()  # Making the schedulers has applied the first step of every one.
         for _ in range(last_epoch + 1):
             self.step()
 
     def _current(self) -> LRScheduler:
         return self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
 
-    def _hand_over(self) -> None:
+    def _start_from_first_rates(self) -> None:
         self._set_rates([group["initial_lr"] for group in self.optimizer.param_groups])
         _restart(self._current())
         self._last_lr = self._rates()
 
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1
-        if self.last_epoch in self._milestones:
-            self._hand_over()
-        else:
+        if self.last_epoch not in self._milestones:
             self._current().step()
-            self._last_lr = self._rates()
+        elif isinstance(self._current(), _Combination):
+            self._start_from_first_rates()
+        else:
+            LRScheduler.step(self._current(), 0)  # A subclass's own `step` may take no epoch.
+        self._last_lr = self._rates()
 
 
 class ChainedScheduler(_Combination):

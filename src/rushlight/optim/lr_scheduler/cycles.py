@@ -30,7 +30,7 @@ class CosineAnnealingLR(LRScheduler):
             return [rate + (base - self.eta_min) * now for rate, base in zip(self._rates(), self.base_lrs)]
         return [self.eta_min + (rate - self.eta_min) * now / before for rate in self._rates()]
 
-    def _rates_from_base(self) -> list[float]:
+    def _get_closed_form_lr(self) -> list[float]:
         height = _falling(self.last_epoch / self.T_max)
         return [self.eta_min + (base - self.eta_min) * height for base in self.base_lrs]
 

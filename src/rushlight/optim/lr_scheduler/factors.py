@@ -30,7 +30,7 @@ class _Scaling(LRScheduler):
         change = self._change(self.last_epoch)
         return [rate * change for rate in self._rates()]
 
-    def _rates_from_base(self) -> list[float]:
+    def _get_closed_form_lr(self) -> list[float]:
         return [rate * self._factor(self.last_epoch) for rate in self.base_lrs]
 
 

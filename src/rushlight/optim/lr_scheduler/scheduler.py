@@ -46,9 +46,9 @@ class LRScheduler:
     def step(self, epoch: int | None = None) -> None:
         """Set the rates for the next epoch, or for the given one."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self._set_rates(self.get_lr() if epoch is None else self._rates_from_base())
+        self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
 
-    def _rates_from_base(self) -> list[float]:
+    def _get_closed_form_lr(self) -> list[float]:
         """The rates for `last_epoch`, whatever they are now. Override it if `get_lr` builds on those."""
         return self.get_lr()
 
