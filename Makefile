@@ -7,16 +7,18 @@ FUZZ_SEEDS ?= 10000
 FUZZ_PROGRAMS ?= 500
 FUZZ_TARGETS := fuzz-graphs fuzz-mutations fuzz-operators
 BIN := $(VENV)/bin
+FLOORS := $(VENV)/floors
 BENCHMARKS := inference held_out matmuls precision accuracy scaling startup compile_time deploy training eager_overhead
 BENCH_TARGETS := $(BENCHMARKS:%=bench-%)
 
-.PHONY: help demo test test-peers test-gpu has-gpu fuzz lint docs bench $(BENCH_TARGETS) $(FUZZ_TARGETS)
+.PHONY: help demo test test-floors test-peers test-gpu has-gpu fuzz lint docs bench $(BENCH_TARGETS) $(FUZZ_TARGETS)
 # Two installs into one environment would collide, and two benchmarks would share the cores.
 .NOTPARALLEL:
 
 help:
 	@echo "make demo        search sentences by meaning with a compiled MiniLM (downloads 90 MB)"
 	@echo "make test        the tests that need no PyTorch and no model"
+	@echo "make test-floors a few of them on the oldest packages that pyproject.toml allows (needs Python 3.11)"
 	@echo "make test-peers  the tests on real models and beside PyTorch"
 	@echo "make test-gpu    the tests on an NVIDIA GPU, and then speed beside PyTorch"
 	@echo "make fuzz        compiled code against the reference on random programs, random graphs and damaged models"
@@ -31,6 +33,11 @@ demo: $(VENV)/installed-demo
 # A GPU is hidden, so that this checks the same on every machine.
 test: $(VENV)/installed-test
 	CUDA_VISIBLE_DEVICES= RUSHLIGHT_NUM_THREADS=2 $(BIN)/python -m pytest -n auto --maxprocesses 4
+
+# The tests that lean most on other packages.
+test-floors: $(FLOORS)/installed
+	CUDA_VISIBLE_DEVICES= RUSHLIGHT_NUM_THREADS=2 $(FLOORS)/bin/python -m pytest -n 2 \
+		tests/cli tests/eager tests/saving tests/testing tests/utils tests/distributed tests/onnx/test_session.py
 
 test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(VENV)/installed-peers $(VENV)/installed-openvino
 	$(BIN)/python -m pytest tests/peers
@@ -72,6 +79,12 @@ $(BIN)/pip:
 # One stamp for each extra of pyproject.toml.
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+$(FLOORS)/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m venv --clear $(FLOORS)
+	$(BIN)/python tools/floors.py > $(FLOORS)/constraints.txt
+	$(FLOORS)/bin/python -m pip install --quiet --constraint $(FLOORS)/constraints.txt --editable ".[test]"
 	@touch $@
 
 # Without their dependencies: OpenVINO's is its telemetry, and of scikit-image we read only the photographs.

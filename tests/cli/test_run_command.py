@@ -167,3 +167,8 @@ def test_a_terminal_shows_progress(rushlight, embedding, monkeypatch):
         stderr.write("end\n")
         stderr.flush()
         assert b"reading the model" in shown.read(4096)
+
+
+@pytest.mark.parametrize("command", ["run", "bench", "inspect", "build"])
+def test_a_missing_argument_shows_the_usage(rushlight, command):
+    rushlight(command).assert_refused(f"Usage: rushlight {command}", "Missing argument")
