@@ -81,7 +81,7 @@ def _groups(footprints: Mapping[str, Footprint]) -> list[list[str]]:
 
 
 def _share_elements(first: Array, second: Array) -> bool:
-    return np.may_share_memory(first, second, max_work=_MOST_WORK)
+    return np.may_share_memory(first, second, max_work=_MOST_WORK)  # type: ignore[arg-type]
 
 
 def view(memory: Array | gpu.GpuArray, like: Array, offset: int, strides: list[int]) -> Array | gpu.GpuArray:
