@@ -46,8 +46,9 @@ def case(operator, *inputs, outputs="y", **attributes):
     return operator, inputs, outputs.split(","), attributes
 
 
-def grouped(*extra, past="p", packed=False, last=exactly("n+p-1", "b"), **attributes):  # noqa: B008
-    parts = [floats("b", "n", 128), None, None] if packed else [floats("b", "n", w) for w in (64, 32, 32)]
+def grouped(*extra, past="p", new="n", packed=False, last=exactly("n+p-1", "b"), **attributes):  # noqa: B008
+    parts = [floats("b", "n", 64), *[floats("b", new, 32)] * 2]
+    parts = [floats("b", "n", 128), None, None] if packed else parts
     inputs = *parts, *[floats("b", 2, past, 16)] * 2, last, exactly("n+p"), *extra
     return case("GroupQueryAttention", *inputs, outputs="y,k,v", num_heads=4, kv_num_heads=2, **attributes)
 
@@ -141,6 +142,14 @@ CASES = {
     "groups, window and cap": grouped(
         None, None, None, floats("b", 1, "n", "n+p"), local_window_size=2, softcap=1.5, scale=0.5
     ),
+    "groups, borrowed cache": grouped(past="n+p", new=0),
+    "groups, borrowed cache, ragged and rotated": grouped(
+        *ANGLES, past=12, new=0, last=integers("b", low="n-1", high="n+p"), do_rotary=1, local_window_size=3
+    ),
+    "groups, given places": grouped(*ANGLES, integers("b", "n", high=8, dtype=np.int64), do_rotary=1),
+    "groups, padded prompt": grouped(last=integers("b", low="n-1 if p else 0", high="n+p")),
+    "groups, both ways": grouped(causal=0, last=integers("b", low="n-1 if p else 0", high="n+p")),
+    "groups, a negative cap is none": grouped(softcap=-1.0),
     "groups, sinks": grouped(None, None, None, None, floats(4)),
     "groups, smooth": grouped(smooth_softmax=1),
     "matmul": case("FusedMatMul", floats("b", 4, "n"), floats(3, 4), alpha=0.5, transA=1, transB=1),
@@ -233,6 +242,9 @@ def test_packed_projections_mean_what_separate_ones_do():
     ("mistake", "error", "cause"),
     [
         (grouped(last=exactly("n+p", "b")), RushlightError, "out of range"),
+        (grouped(new="n+1"), RushlightError, "must be as long as"),
+        (grouped(past=2, new=0), RushlightError, "out of range"),
+        (grouped(causal=0, local_window_size=2), RushlightError, "needs causal"),
         (grouped(do_rotary=1), RushlightError, "needs cos_cache"),
         (case("Attention", *PROJECTED, num_heads=5), RushlightError, "multiple of 5 heads"),
         (case("Attention", *PROJECTED, num_heads=2, do_rotary=1), UnsupportedError, "do_rotary"),

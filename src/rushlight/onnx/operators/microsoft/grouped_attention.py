@@ -10,6 +10,7 @@ from rushlight.core.sizes import Size
 from rushlight.eager import functions
 from rushlight.eager.functions.attention import scaled_dot_product_attention
 from rushlight.eager.functions.factories import positions
+from rushlight.eager.functions.probabilities import masked_softmax
 from rushlight.eager.promotion import widen
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import single
@@ -34,6 +35,16 @@ def _appended(past: Tensor | None, new: Tensor, starts: Tensor, total: Size) -> 
     return functions.gather(entries, 2, sources.expand((batch, heads, capacity, features)))
 
 
+def _given_places(position_ids: Tensor, batch: Size, length: Size, total: Size) -> Tensor:
+    """Return each token's place. In a first prompt, every row counts on from the very first id."""
+    if position_ids.shape != (batch, length):
+        raise ShapeError(f"position_ids must have shape {(batch, length)}, got {position_ids.shape}")
+    device = position_ids.device
+    is_first_prompt = functions.tensor_of_sizes((total - length,), (), device) == 0
+    counted = position_ids.narrow(0, 0, 1).narrow(1, 0, 1) + positions(length, device)
+    return functions.where(is_first_prompt, counted, position_ids)
+
+
 def _attend_adjusted(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor, scale: float, softcap: float, sink: Tensor | None
 ) -> Tensor:
@@ -41,9 +52,9 @@ def _attend_adjusted(
     group = int(query.shape[1] // key.shape[1])
     key, value = (functions.repeat_interleave(widen(x), group, 1) for x in (key, value))
     scores = functions.matmul(widen(query), key.transpose(2, 3)) * scale
-    scores = (softcap * functions.tanh(scores / softcap) if softcap else scores) + bias
+    scores = (softcap * functions.tanh(scores / softcap) if softcap > 0 else scores) + bias
     if sink is None:
-        return functions.matmul(functions.softmax(scores, -1), value).to(query.dtype)
+        return functions.matmul(masked_softmax(scores, axes=(3,)), value).to(query.dtype)
     sinks = sink.to(scores.dtype).reshape((-1, 1, 1)).expand((*scores.shape[:3], 1))
     weights = functions.softmax(functions.cat((scores, sinks), -1), -1)[..., :-1]
     return functions.matmul(weights, value).to(query.dtype)
@@ -76,10 +87,15 @@ def group_query_attention(
     smooth_softmax: int = 0,
     softcap: float = 0.0,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`seqlens_k` is the place of each row's last token. A first prompt may be padded on the right."""
+    """`seqlens_k` is the place of each row's last token. A first prompt may be padded on the right.
+
+    A layer that borrows the cache of another has keys and values of length 0: its past has them all.
+    """
     refuse("GroupQueryAttention", k_scale=k_scale, v_scale=v_scale)
     if (key is None) != (value is None) or (past_key is None) != (past_value is None):
         raise ModelError("keys and values must be given together")
+    if not causal and local_window_size >= 0:
+        raise ModelError("local_window_size needs causal attention")
     if kv_num_heads < 1 or num_heads % kv_num_heads:
         raise ShapeError(f"{num_heads} heads do not divide into {kv_num_heads} groups")
     if key is None or value is None:
@@ -89,29 +105,40 @@ def group_query_attention(
         query = split_heads(query, num_heads)
         key, value = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     batch, _, length, features = query.shape
-    device = query.device
+    device, added = query.device, key.shape[2]
+    if value.shape[2] != added or (added != length and (added != 0 or past_key is None)):
+        raise ShapeError(
+            f"keys and values must be as long as the {length} queries, or empty beside a past, "
+            f"got {added} and {value.shape[2]}"
+        )
+    total = single("total_sequence_length", total_sequence_length)
     ends = seqlens_k.to(dtypes.int64).reshape((batch, 1, 1, 1)) + 1
-    starts = functions.clamp(ends - length, min=0)
-    places = starts + positions(length, device, trailing=1)
+    places = functions.clamp(ends - length, min=0) + positions(length, device, trailing=1)
 
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise ModelError("do_rotary needs cos_cache and sin_cache")
-        angles = places.reshape((batch, length)) if position_ids is None else position_ids
-        query, key = (rotate(x, angles, cos_cache, sin_cache, bool(rotary_interleaved)) for x in (query, key))
-    total = single("total_sequence_length", total_sequence_length)
+        angles = places.reshape((batch, length))
+        if position_ids is not None:
+            angles = _given_places(position_ids, batch, length, total)
+        query, key = (
+            rotate(x, angles.narrow(1, 0, x.shape[2]), cos_cache, sin_cache, bool(rotary_interleaved))
+            for x in (query, key)
+        )
+    starts = functions.clamp(ends - added, min=0)
     key, value = _appended(past_key, key, starts, total), _appended(past_value, value, starts, total)
 
     columns = positions(total, device)
-    is_seen = columns <= places if causal else columns < ends
+    stops = functions.minimum(places + 1, ends) if causal else ends
+    is_seen = columns < stops
     if local_window_size >= 0:
-        is_seen = is_seen & (columns > places - local_window_size)
+        is_seen = is_seen & (columns >= stops - local_window_size)
     bias = functions.where(is_seen, 0.0 if attention_bias is None else attention_bias, -math.inf)
     used = functions.narrow(key, 2, 0, total), functions.narrow(value, 2, 0, total)
     scale = scale or 1 / math.sqrt(int(features))
     if head_sink is None and smooth_softmax == 1:
         head_sink = functions.zeros((1,), device=device)
-    if softcap or head_sink is not None:
+    if softcap > 0 or head_sink is not None:
         result = _attend_adjusted(query, *used, bias, scale, softcap, head_sink)
     else:
         result = scaled_dot_product_attention(query, *used, bias, scale=scale, enable_gqa=True)
