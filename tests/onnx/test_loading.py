@@ -104,6 +104,56 @@ def test_external_data_also_through_a_cache_of_links(tmp_path):
     np.testing.assert_array_equal(rl.onnx.load(snapshot / "model.onnx")(X).detach().numpy(), X @ WEIGHT)
 
 
+def save_in_shared_store(hub, shared):
+    """Lay a model out as huggingface_hub 2 does, with the files named in `shared` in the common store."""
+    (repository := hub / "models--owner--name").mkdir(parents=True)
+    blobs, snapshot = save_with_external_data(repository / "blobs").parent, repository / "snapshots/1/onnx"
+    snapshot.mkdir(parents=True)
+    for name, prefix in (("model.onnx", "0a"), ("data", "1b")):
+        blob = (blobs / name).rename(blobs / f"etag-{prefix}")
+        (snapshot / name).symlink_to(f"../../../blobs/{blob.name}")
+        (hub / "blobs" / prefix).mkdir(parents=True)
+        if name in shared:
+            blob.rename(hub / "blobs" / prefix / (prefix * 32))
+            blob.symlink_to(f"../../blobs/{prefix}/{prefix * 32}")
+    (hub / "blobs/.huggingface-shared-blobs").write_text("1\n")
+    return snapshot / "model.onnx"
+
+
+@pytest.mark.parametrize("shared", [["model.onnx", "data"], ["data"], ["model.onnx"]])
+def test_external_data_in_a_store_of_shared_blobs(shared, tmp_path):
+    save_in_shared_store(tmp_path / "disk", shared)
+    (tmp_path / "hub").symlink_to("disk")
+    path = tmp_path / "hub/models--owner--name/snapshots/1/onnx/model.onnx"
+    np.testing.assert_array_equal(rl.onnx.load(path)(X).detach().numpy(), X @ WEIGHT)
+    for _ in range(2):  # The second starts from the cache.
+        np.testing.assert_array_equal(rl.onnx.InferenceSession(path).run(None, {"x": X})[0], X @ WEIGHT)
+
+
+@pytest.mark.parametrize("route", ["outside", "blob", "other repository", "other store", "no marker"])
+def test_a_store_of_shared_blobs_opens_no_other_file(route, tmp_path):
+    hub = tmp_path / "hub"
+    path = save_in_shared_store(hub, ["model.onnx", "data"])
+    link = hub / "models--owner--name/blobs/etag-1b"
+    blob = link.resolve()
+    if route == "no marker":
+        (hub / "blobs/.huggingface-shared-blobs").unlink()
+    elif route in ("outside", "other store"):
+        link.unlink()
+        other = save_in_shared_store(tmp_path / "other", ["data"]).with_name("data").resolve()
+        link.symlink_to(other if route == "other store" else other.rename(tmp_path / "private"))
+    else:
+        # It lies beside the model's own blob, but the model's repository has no link to it.
+        target = blob = blob.rename(path.resolve().with_name("0a" + "f" * 62))
+        if route == "other repository":
+            (hub / "models--other/blobs").mkdir(parents=True)
+            (target := hub / "models--other/blobs/etag").symlink_to(blob)
+        path.with_name("data").unlink()
+        path.with_name("data").symlink_to(target)
+    with pytest.raises(rl.ModelError, match="lies outside the model's folder"):
+        rl.onnx.load(path)
+
+
 def test_external_data_beyond_four_gigabytes_of_its_file(tmp_path):
     path, offset = save_with_external_data(tmp_path / "model"), 2**32 + 4096
     model = onnx.load(path, load_external_data=False)

@@ -17,6 +17,24 @@ Source: TypeAlias = "str | os.PathLike[str] | bytes | ModelProto"
 SERIALISED = (str, os.PathLike, bytes, bytearray, memoryview)
 #: How the file begins that Git leaves in place of a large one.
 LFS_POINTER = b"version https://git-lfs"
+# It marks the folder of Hugging Face's cache in which all repositories share their large files.
+_SHARED_STORE_MARKER = ".huggingface-shared-blobs"
+
+
+def _resolved(path: Path) -> Path:
+    """Follow links to where a file belongs. A shared blob belongs to the repository that links to it.
+
+    Hugging Face links `REPOSITORY/snapshots/...` to `REPOSITORY/blobs/...`, and that to `blobs/XX/HASH`.
+    """
+    # Unlike `Path`'s methods, these raise nothing for a name that is too long or a circle of links.
+    target = Path(os.path.realpath(path))
+    store = target.parent.parent
+    if os.path.isfile(path) and os.path.isfile(store / _SHARED_STORE_MARKER):
+        while os.path.islink(path := Path(os.path.realpath(path.parent), path.name)):
+            if path.parent.name == "blobs" and path.parent.parent.parent == store.parent:
+                return path
+            path = path.parent / os.readlink(path)
+    return target
 
 
 class ModelFiles:
@@ -35,9 +53,8 @@ class ModelFiles:
             raise ModelError(
                 f"{subject} cannot be found from bytes or a ModelProto: load the model by its path"
             )
-        # Unlike `Path`'s methods, these raise nothing for a name that is too long or a circle of links.
-        path = Path(os.path.realpath(self.path.parent / location))
-        folders = self.path.parent.resolve(), self.path.resolve().parent
+        path = _resolved(self.path.parent / location)
+        folders = self.path.parent.resolve(), _resolved(self.path).parent
         if not any(map(path.is_relative_to, folders)):
             raise ModelError(f"{subject} lies outside the model's folder")
         if not os.path.isfile(path):
