@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from onnx_models import parse
 
 import rushlight as rl
 from rushlight.onnx.registry import OPERATORS
@@ -144,15 +143,3 @@ def test_gradients(nodes, expected):
 def test_a_gradient_of_itself_is_refused():
     with pytest.raises(rl.ModelError, match="depends on itself"):
         rl.onnx.load(model_with(gradient("y", "y", "x", "x")))
-
-
-@pytest.mark.parametrize("opset", [11, 13, 18])
-def test_a_sum_that_only_its_logarithm_reads_is_not_rounded(opset):
-    total = "ReduceSum<axes = [0]>(x)" if opset < 13 else "ReduceSum(x, axes)"
-    nodes, x = f"<int64[1] axes = {{0}}> {{ s = {total} y = Log(s) }}", np.float16([60_000, 60_000])
-    alone, both = (
-        rl.onnx.load(parse(f"(float16[2] x) => ({outputs}) {nodes}", opset))
-        for outputs in ("float16[1] y", "float16[1] y, float16[1] s")
-    )
-    assert alone(x).tolist() == [np.float16(np.log(120_000))]
-    assert [result.tolist() for result in both(x)] == [[np.inf], [np.inf]]

@@ -1,11 +1,13 @@
 """The cache of whole models: a session from it is a fresh one but for the time, whatever befalls it."""
 
+import copy
 import errno
 import gc
 import os
 import resource
 import shutil
 import signal
+import tempfile
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +19,7 @@ from capped import run_capped, run_script
 import rushlight as rl
 from rushlight.onnx import InferenceSession
 from rushlight.onnx.running import planning
-from rushlight.runtime import cache
+from rushlight.runtime import cache, threads
 
 # Its square in float32 is past the size up to which files are kept in memory, and read instead of mapped.
 WIDE = 520
@@ -60,6 +62,17 @@ def save_product(path, seed=0, **options):
 @pytest.fixture
 def model(tmp_path):
     return save_product(tmp_path / "model.onnx")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Gives the path of a file that holds the model. Only a model from a file is cached."""
+
+    def save(source):
+        onnx.save(source, tmp_path / "saved.onnx")
+        return tmp_path / "saved.onnx"
+
+    return save
 
 
 def assert_right(session, x=X, seed=0):
@@ -135,12 +148,12 @@ def everything_about(session):
 
 
 @pytest.mark.parametrize(("text", "initializers", "runs"), KINDS.values(), ids=KINDS)
-def test_a_cached_session_is_a_fresh_one(text, initializers, runs, loads):
+def test_a_cached_session_is_a_fresh_one(text, initializers, runs, loads, saved):
     source = parse(text, **initializers)
     onnx.helper.set_model_props(source, {"author": "ñu"})
     accounts = []
     for _ in range(2):
-        session = InferenceSession(source.SerializeToString())
+        session = InferenceSession(saved(source))
         accounts.append([everything_about(session)])
         for feed, expected in runs:
             assert plain(session.run(None, feed)) == expected
@@ -149,9 +162,9 @@ def test_a_cached_session_is_a_fresh_one(text, initializers, runs, loads):
     assert len(loads) == 1
 
 
-def test_a_cached_plan_for_other_data_is_not_counted(loads):
+def test_a_cached_plan_for_other_data_is_not_counted(loads, saved):
     text, initializers, runs = KINDS["a branch"]
-    source = parse(text, **initializers).SerializeToString()
+    source = saved(parse(text, **initializers))
     for chosen in (runs, runs[1:]):
         session = InferenceSession(source)
         assert [plain(session.run(None, feed)) for feed, _ in chosen] == [expected for _, expected in chosen]
@@ -159,25 +172,25 @@ def test_a_cached_plan_for_other_data_is_not_counted(loads):
     assert len(loads) == 1
 
 
-def test_a_size_from_data_is_explained_with_its_node():
+def test_a_size_from_data_is_explained_with_its_node(saved):
     text, initializers, [(feed, _), _] = KINDS["a branch"]
     for _ in range(2):
-        session = InferenceSession(parse(text, **initializers).SerializeToString())
+        session = InferenceSession(saved(parse(text, **initializers)))
         session.run(None, feed)
         assert 'depends on data at node "If"' in session.explain()
 
 
-def test_what_is_not_data_still_works(loads):
-    source = parse("(float[2, 2] x) => (float y) {y = Det(x)}").SerializeToString()
+def test_what_is_not_data_still_works(loads, saved):
+    source = saved(parse("(float[2, 2] x) => (float y) {y = Det(x)}"))
     for _ in range(2):
         assert InferenceSession(source).run(None, {"x": [[2, 0], [0, 3]]})[0] == 6
     assert len(loads) == 2
 
 
 @pytest.mark.parametrize("seed", ["<seed = 3.0>", ""])
-def test_random_streams_go_on_across_plans(seed, loads, monkeypatch):
+def test_random_streams_go_on_across_plans(seed, loads, saved):
     text = f"(float[] x) => (float[] y) {{r = RandomUniformLike{seed}(x) y = Mul(r, w)}}"
-    source = parse(text, w=floats(2), unused=weight()).SerializeToString()
+    source = saved(parse(text, w=floats(2), unused=weight()))
     feeds = [{"x": np.zeros(shape, np.float32)} for shape in [(4,), (2, 2), (4,)]]
 
     def draws(run):
@@ -251,8 +264,8 @@ def test_threads_may_each_be_first_to_use_a_part(model):
 def test_many_threads_fetch_once(model, loads):
     assert_right(InferenceSession(model))
     session = InferenceSession(model)
-    with ThreadPoolExecutor(6) as threads:
-        list(threads.map(assert_right, [session] * 12))
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(assert_right, [session] * 12))
     assert (session.stats.compilations, len(loads)) == (1, 1)
 
 
@@ -267,9 +280,9 @@ class TestTheKey:
             assert_right(InferenceSession(path), seed=seed)
         assert len(loads) == 2
 
-    def test_covers_the_options(self):
+    def test_covers_the_options(self, saved):
         text, _, [(feed, expected)] = KINDS["a function on the host"]
-        source = parse(text).SerializeToString()
+        source = saved(parse(text))
         assert plain(InferenceSession(source).run(None, feed)) == expected
         with pytest.raises(rl.UnsupportedError, match="strict=True"):
             InferenceSession(source, strict=True).run(None, feed)
@@ -318,9 +331,10 @@ class TestOneCopy:
     def test_a_session_holds_its_weights_once(self, model, as_bytes):
         assert_right(assert_right(InferenceSession(save_product(model, 1)), seed=1), X[None], seed=1)
         save_product(model)
+        source = model.read_bytes() if as_bytes else model  # Bytes are kept, and not copied.
         tracemalloc.start()
         try:
-            session = InferenceSession(model.read_bytes() if as_bytes else model)
+            session = InferenceSession(source)
             assert_right(assert_right(session), X[None])
             gc.collect()
             held, _ = tracemalloc.get_traced_memory()
@@ -344,27 +358,33 @@ class TestOneCopy:
         save_product(path, 1, **options)
         assert_right(session, X[None])
 
-    @pytest.mark.parametrize("cache_mebibytes", ["256", "0"])
-    def test_another_trace_outlives_a_file_that_was_overwritten(self, model, cache_mebibytes, monkeypatch):
-        monkeypatch.setenv("RUSHLIGHT_CACHE_MIB", cache_mebibytes)
+    @pytest.mark.parametrize("is_warm", [False, True])
+    @pytest.mark.parametrize(
+        "overwrite", [lambda path: save_product(path, 1), lambda path: path.write_bytes(b"")]
+    )
+    def test_another_trace_is_refused_if_the_file_was_overwritten(self, model, overwrite, is_warm):
+        if is_warm:
+            assert_right(InferenceSession(model))
         session = assert_right(InferenceSession(model))
-        save_product(model, 1)
-        assert_right(session, X[None])
-
-    def test_another_trace_is_refused_if_the_spare_copy_is_damaged_too(self, model):
-        session = assert_right(InferenceSession(model))
-        save_product(model, 1)
-        for copy in cache.folder("copies").iterdir():
-            copy.write_bytes(flip_a_bit(copy.read_bytes()))
+        overwrite(model)
         with pytest.raises(rl.ModelError, match=r"model\.onnx has changed .* open a new session"):
             session.run(None, {"x": X[None]})
         assert_right(session)
+        save_product(model)
+        assert_right(session, X[None])
 
-    def test_what_is_no_model_is_not_copied(self, model):
-        model.write_bytes(b"GGUF" * (1 << 20))
-        with pytest.raises(rl.ModelError, match="not an ONNX model"):
-            InferenceSession(model)
-        assert not cache.folder("copies").exists()
+    @pytest.mark.parametrize("options", [{}, {"save_as_external_data": True, "location": "data"}])
+    def test_the_cache_has_no_copy_of_a_file(self, tmp_path, folder, options):
+        assert_right(InferenceSession(save_product(tmp_path / "model.onnx", **options)))
+        assert not any(weight()[:2].tobytes() in content for content in contents_of(folder))
+
+    def test_copies_that_an_earlier_release_left_go(self, model):
+        cache.folder("copies").mkdir(0o700, parents=True)
+        stale, own = (cache.folder("copies") / name for name in ("0" * 64, "notes.txt"))
+        for path in (stale, own):
+            path.write_bytes(b"model")
+        assert_right(InferenceSession(model))
+        assert (stale.exists(), own.exists()) == (False, True)
 
     def test_another_trace_is_not_misled_by_the_callers_buffer(self, model):
         buffer = bytearray(model.read_bytes())
@@ -389,6 +409,59 @@ class TestOneCopy:
         assert np.all(session.run(None, {"x": np.ones((1, 1, 1), np.float32)})[0] == 1 + sum(range(40)))
 
 
+def contents_of(folder):
+    return [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+
+
+def run_session(source):
+    session = InferenceSession(source)
+    session.run(None, {"x": X[None]})
+    return session.run(None, {"x": X})[0]
+
+
+def run_eagerly(source):
+    return rl.onnx.load(source)(np.tile(X, (512, 1)))[:2].detach().numpy()
+
+
+def run_compiled(source):
+    model = copy.deepcopy(rl.onnx.load(source))
+    result = rl.compile(lambda x: model(x) + 0)(rl.from_numpy(X))
+    result.sum().backward()
+    return result.detach().numpy()
+
+
+@pytest.mark.parametrize(
+    ("run", "kind"),
+    [
+        *((run_session, kind) for kind in (bytes, bytearray, onnx.load_from_string)),
+        (run_eagerly, bytes),
+        (run_compiled, bytes),
+    ],
+)
+def test_a_model_given_in_memory_writes_nothing(run, kind, folder, monkeypatch):
+    """Not even machine code, which has the model's scalars in it."""
+
+    def refuse(*_, **__):
+        raise AssertionError("a temporary file was made")
+
+    scale = np.float32(1.2345678)
+    source = parse("(float[] x) => (float[] y) {p = MatMul(x, w) y = Mul(p, s)}", w=weight(), s=scale)
+    monkeypatch.setattr(tempfile, "_mkstemp_inner", refuse)
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
+    threads.pool(None)  # Its own code is no model's.
+    before = contents_of(folder)
+    np.testing.assert_allclose(run(kind(source.SerializeToString())), X @ weight() * scale, 1e-5, 1e-3)
+    assert contents_of(folder) == before
+
+
+def test_a_model_given_in_memory_leaves_others_their_cache(model, loads):
+    secret = rl.onnx.load(model.read_bytes())
+    secret(X)
+    for _ in range(2):
+        assert_right(InferenceSession(model))
+    assert len(loads) == 1
+
+
 def flip_a_bit(content):
     middle = len(content) // 2
     return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
@@ -397,7 +470,7 @@ def flip_a_bit(content):
 def run_with_files_limited(model, most_bytes):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
-    assert_right(assert_right(InferenceSession(model.read_bytes())), X[None])
+    assert_right(assert_right(InferenceSession(model)), X[None])
 
 
 def run_once(model):
@@ -424,15 +497,15 @@ class TestFaults:
         assert len(loads) == 2
 
     def test_processes_may_race(self, model, loads):
-        with ThreadPoolExecutor(3) as threads:
-            list(threads.map(run_capped, [run_once] * 3, [model] * 3))
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(run_capped, [run_once] * 3, [model] * 3))
         assert_right(InferenceSession(model))
         assert (len(loads), len(weight_entries())) == (0, 1)
 
     def test_a_full_disk_costs_only_time(self, model, folder):
         run_capped(run_with_files_limited, model, 100_000)
         assert weight_entries() == []
-        assert_right(InferenceSession(model.read_bytes()))
+        assert_right(InferenceSession(model))
 
     def test_a_read_only_disk_still_serves(self, model, loads, monkeypatch):
         def refuse(*_, **__):
@@ -456,14 +529,14 @@ class TestFaults:
         assert len(loads) == 2
 
     def test_the_least_recently_used_make_room(self, model, loads, monkeypatch):
-        monkeypatch.setenv("RUSHLIGHT_CACHE_MIB", "6")
+        monkeypatch.setenv("RUSHLIGHT_CACHE_MIB", "3")
         for seed in (0, 1, 0, 2, 0):
             assert_right(InferenceSession(save_product(model, seed)), seed=seed)
             assert sum(entry.stat().st_size for entry in weight_entries()) <= 3 << 20
         assert (len(loads), len(weight_entries())) == (3, 2)
 
     def test_the_users_own_files_never_make_room(self, model, monkeypatch):
-        monkeypatch.setenv("RUSHLIGHT_CACHE_MIB", "4")
+        monkeypatch.setenv("RUSHLIGHT_CACHE_MIB", "2")
         cache.folder("weights").mkdir(0o700, parents=True)
         checkpoint, partial = (cache.folder("weights") / name for name in ("best.pt", f".{'0' * 16}.partial"))
         for path in (checkpoint, partial):
@@ -477,4 +550,4 @@ class TestFaults:
         assert not folder.exists()
         monkeypatch.setenv("RUSHLIGHT_CACHE_MIB", "4G")
         with pytest.raises(rl.InputError, match="RUSHLIGHT_CACHE_MIB must be a whole number, got '4G'"):
-            InferenceSession(model.read_bytes())
+            InferenceSession(save_product(model, 1))

@@ -26,12 +26,13 @@ from rushlight.compiler.passes.widen import widen
 from rushlight.compiler.stages import Section, split_stages, with_assignments_last, with_own_outputs
 from rushlight.core.errors import UnsupportedError
 from rushlight.core.expressions import Symbol, symbols_of
-from rushlight.core.graph import Graph, Node
+from rushlight.core.graph import Graph, Node, SecretOrigin
 from rushlight.core.guards import Guard
 from rushlight.core.precision import Precision
 from rushlight.kernels.gpu.target import GpuTarget
 from rushlight.kernels.target import Target
 from rushlight.primitives import control
+from rushlight.runtime import cache
 from rushlight.runtime.program import HostStage, LoopStage, NativeStage, Program, Stage
 
 _Stage = TypeVar("_Stage", HostStage, Stage)
@@ -64,6 +65,11 @@ def compile_graph(
             f"precision={precision!r} is not supported on the GPU: "
             "convert the model to float16 or bfloat16 instead"
         )
+    with cache.read_only(when=any(isinstance(node.origin, SecretOrigin) for node in graph.nodes)):
+        return _compile(graph, target, strict, precision)
+
+
+def _compile(graph: Graph, target: Target, strict: bool, precision: Precision) -> Program:
     dump = Dump()
     dump("traced.txt", graph.__str__)
     current_observer().step("Simplifying")

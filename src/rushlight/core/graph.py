@@ -16,6 +16,12 @@ from rushlight.core.guards import Guard
 MERGED_WITH = ", merged with "
 
 
+class SecretOrigin(str):
+    """The origin of a node whose model must stay off the disk. Code for it may hold the model's numbers."""
+
+    __slots__ = ()
+
+
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
     """One operation, and the tensor that it makes. Sizes are integers or expressions."""

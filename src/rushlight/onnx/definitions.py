@@ -134,6 +134,8 @@ class ModelDefinition:
     #: By domain, name and overload.
     functions: dict[tuple[str, str, str], FunctionDefinition] = field(default_factory=dict)
     metadata: ModelMetadata = field(default_factory=ModelMetadata)
+    #: Whether nothing made from it may reach the disk cache, as for a model that was given in memory.
+    is_secret: bool = False
 
 
 def without_trailing_gaps(names: Iterable[str]) -> tuple[str, ...]:

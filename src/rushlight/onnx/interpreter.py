@@ -12,14 +12,14 @@ from typing import Any
 from rushlight.core import dtypes, forks
 from rushlight.core.devices import Device
 from rushlight.core.errors import DTypeError, ModelError, UnsupportedError
+from rushlight.core.graph import SecretOrigin
 from rushlight.core.sizes import Size
 from rushlight.eager import dispatch
 from rushlight.eager.randomness.generator import Generator
 from rushlight.eager.tensor import Tensor
-from rushlight.onnx import operators  # noqa: F401  (fills the registry)
+from rushlight.onnx import operators, wide_floats  # noqa: F401  (the first fills the registry)
 from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDefinition
 from rushlight.onnx.flattening import flatten, with_attributes
-from rushlight.onnx.joining import with_log_sums
 from rushlight.onnx.ordering import in_order
 from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Map, Operator, Subgraph, find_operator
 
@@ -83,7 +83,12 @@ class _OperatorStep(_Step):
                 inputs[position] = _as_sizes(tensor, node.inputs[position])
         keywords = dict(node.attributes)
         for name, inner in self.subgraphs.items():
-            keywords[name] = Subgraph(keywords[name], functools.partial(inner.call, values, device))
+            run = functools.partial(inner.call, values, device)
+            # A branch's results are the node's own. Other operators compute on those of their bodies.
+            is_branch = node.full_operator == "If"
+            keywords[name] = Subgraph(
+                keywords[name], run if is_branch else wide_floats.with_rounded_results(run)
+            )
         if schema.takes_context:
             keywords["context"] = Context(device, len(node.outputs), self.generator)
         results = self.operator.function(*inputs, **keywords)
@@ -111,7 +116,8 @@ class _BodyStep(_Step):
         if (body := self._bodies.get(types)) is None:
             body = self._expand(types)
             self._bodies = dict([*self._bodies.items(), (types, body)][-_MOST_BODIES:])
-        return body.call({}, device, [*inputs, *[None] * (len(body.inputs) - len(inputs))])
+        results = body.call({}, device, [*inputs, *[None] * (len(body.inputs) - len(inputs))])
+        return list(map(wide_floats.rounded, results))
 
     def _expand(self, types: Sequence[Any]) -> Interpreter:
         from rushlight.onnx.schema_bodies import body_of
@@ -120,7 +126,8 @@ class _BodyStep(_Step):
         graph = with_attributes(function, self.node.attributes)
         # A body need not compute the outputs that the node leaves out.
         outputs = tuple(x if name else graph.inputs[0] for x, name in zip(graph.outputs, self.node.outputs))
-        model = flatten(ModelDefinition(self.origin, function.opsets, replace(graph, outputs=outputs)))
+        graph, is_secret = replace(graph, outputs=outputs), isinstance(self.origin, SecretOrigin)
+        model = flatten(ModelDefinition(self.origin, function.opsets, graph, is_secret=is_secret))
         return Interpreter(model.graph, model)
 
 
@@ -146,8 +153,7 @@ class Interpreter:
         if not all(_is_supported(node, model) for node in graph.nodes):
             raise _unsupported_operators(model)
         given = [*graph.initializers, *self.inputs, *self._captures]
-        nodes = with_log_sums(in_order(graph, given, model.name), self._outputs, model.opsets)
-        self._steps = [_step_for(node, model) for node in nodes]
+        self._steps = [_step_for(node, model) for node in in_order(graph, given, model.name)]
         last_steps = {name: step for step in self._steps for name in (*step.node.reads(), *step.node.outputs)}
         for name in last_steps.keys() - {"", *self._outputs}:
             last_steps[name].last_uses.append(name)
@@ -185,18 +191,26 @@ class Interpreter:
                     yield from inner._operator_steps()
 
     def run(self, values: dict[str, Any], device: Device) -> list[Any]:
-        """The outputs, from the inputs and initializers by name. `values` is used up."""
+        """The outputs, from the inputs and initializers by name. `values` is used up.
+
+        A 16-bit float among them may be `Wide`.
+        """
         for step in self._steps:
             node = step.node
+            inputs = [values[name] if name else None for name in node.inputs]
+            has_halves = wide_floats.has_halves(inputs)
             with dispatch.located(step.origin):
-                results = step.apply([values[name] if name else None for name in node.inputs], values, device)
+                operands = wide_floats.operands_for(node, inputs, device) if has_halves else inputs
+                results = step.apply(list(operands), values, device)
                 if len(results) < len(node.outputs):
                     raise UnsupportedError(
                         f"{node.operator} gives {len(results)} output(s), not {len(node.outputs)}"
                     )
-            if observer := step_observer.get():
-                observer(node, step.opset, [values[name] if name else None for name in node.inputs], results)
-            values.update(zip(node.outputs, results))
+            if (observer := step_observer.get()) and not wide_floats.has_narrow_tables(node, operands):
+                observer(node, step.opset, operands, results)
+            values.update(
+                zip(node.outputs, wide_floats.marked(node, inputs, results) if has_halves else results)
+            )
             for name in step.last_uses:
                 del values[name]
         return [values[name] for name in self._outputs]
@@ -216,6 +230,7 @@ def _opset_of(node: NodeDefinition, model: ModelDefinition) -> int:
 
 def _step_for(node: NodeDefinition, model: ModelDefinition) -> _Step:
     opset, origin = _opset_of(node, model), f'node "{node.name or node.operator}" of {model.name}'
+    origin = SecretOrigin(origin) if model.is_secret else origin
     with dispatch.located(origin):
         if find_operator(node.domain, node.operator, opset):
             return _OperatorStep(node, opset, origin, model)

@@ -22,6 +22,8 @@ from rushlight.onnx.interpreter import Interpreter, check_opsets
 from rushlight.onnx.model_files import Source as Source
 from rushlight.onnx.reader import read_model
 from rushlight.onnx.weights import is_mask, is_weight, with_constants_as_initializers
+from rushlight.onnx.wide_floats import rounded
+from rushlight.runtime import cache
 
 
 def load(model: Source, *, outputs: Sequence[str] | None = None) -> OnnxModule:
@@ -78,7 +80,8 @@ class OnnxModule(Module):
         values = {**self._literals, **self._buffers, **self._parameters, **inputs}
         outer, state.checks_sizes = state.checks_sizes, True
         try:
-            outputs = self._interpreter.run(values, self._device)
+            with cache.read_only(when=self._definition.is_secret):  # Large eager operations compile too.
+                outputs = list(map(rounded, self._interpreter.run(values, self._device)))
         except (ShapeError, IndexRangeError) as error:
             error.args = ("\n  ".join([error.args[0], *self._inputs.disagreements(inputs)]),)
             raise

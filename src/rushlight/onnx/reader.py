@@ -73,7 +73,8 @@ def read_model(source: object) -> ModelDefinition:
             for function in model.functions
         }
         graph = _read_graph(model.graph, files, weights)
-        return ModelDefinition(name, _read_opsets(model), graph, functions, _read_metadata(model))
+        opsets, metadata = _read_opsets(model), _read_metadata(model)
+        return ModelDefinition(name, opsets, graph, functions, metadata, is_secret=files.path is None)
     except RushlightError as error:
         error.locate(name)
         raise

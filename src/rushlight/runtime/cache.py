@@ -13,9 +13,9 @@ import mmap
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
 
 import llvmlite
 import numpy as np
@@ -28,8 +28,10 @@ from rushlight.runtime.memory import aligned_bytes
 
 _DEFAULT_MIB = 8192
 # Each kind has a folder and a share of the limit, so that one large model does not push out all code.
-_PROGRAMS, _WEIGHTS, _COPIES = "programs", "weights", "copies"
-_SIXTEENTHS = {_PROGRAMS: 1, _WEIGHTS: 8, _COPIES: 7}
+_PROGRAMS, _WEIGHTS = "programs", "weights"
+_SIXTEENTHS = {_PROGRAMS: 1, _WEIGHTS: 15}
+# Earlier releases kept copies of models' files here.
+_COPIES = "copies"
 # Trimming lists a whole folder, so of the small entries only one in this many sets it off.
 _TRIM_ONE_IN = 16
 _LARGE = 1 << 20
@@ -38,6 +40,18 @@ _HUGE_PAGE = 2 << 20
 _OWN_NAME = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]{16}\.partial")
 # The parts of the package that have no say in any program.
 _BYSTANDERS = {"__pycache__", "cli", "deploy", "distributed", "measurement", "saving", "testing", "utils"}
+
+_is_read_only = ContextVar("is_read_only", default=False)
+
+
+@contextlib.contextmanager
+def read_only(when: bool) -> Iterator[None]:
+    """Keep this thread from writing entries, as while it compiles a model that must stay off the disk."""
+    outer = _is_read_only.set(when or _is_read_only.get())
+    try:
+        yield
+    finally:
+        _is_read_only.reset(outer)
 
 
 def folder(kind: str = _PROGRAMS) -> Path:
@@ -136,18 +150,6 @@ def write_weights(key: str, parts: Iterable[Array], size: int) -> bool:
     return _write(_WEIGHTS, key, _in_whole_pages(parts), size)
 
 
-def open_copy(digest: str) -> BinaryIO:
-    """A copy of a model's file, which the caller must check."""
-    path = _private_folder(_COPIES) / digest
-    _mark_used(path)
-    return path.open("rb")
-
-
-def write_copy(digest: str, pieces: Iterable[bytes], size: int) -> None:
-    if not os.path.isfile(folder(_COPIES) / digest):
-        _write(_COPIES, digest, pieces, size)
-
-
 def _in_whole_pages(parts: Iterable[Array]) -> Iterable[memoryview]:
     """The system caches a file in pieces no larger than the writes, and can map a huge one as a huge page."""
     page, filled = np.empty(_HUGE_PAGE, np.uint8), 0
@@ -163,13 +165,14 @@ def _in_whole_pages(parts: Iterable[Array]) -> Iterable[memoryview]:
 
 def _write(kind: str, key: str, pieces: Iterable[bytes | memoryview], size: int) -> bool:
     most, is_large = _most_bytes(kind), size >= _LARGE
-    if size > most:
+    if size > most or _is_read_only.get():
         return False
     try:
         folder(kind).mkdir(mode=0o700, parents=True, exist_ok=True)
         directory = _private_folder(kind)
         if is_large or int(key, 16) % _TRIM_ONE_IN == 0:
             _trim(directory, most - size)
+            _remove_copies()
         if is_large and shutil.disk_usage(directory).free < 2 * size:
             return False  # The last of the disk is not ours to take.
         with replacing(directory / key, durable=False) as file:
@@ -179,6 +182,12 @@ def _write(kind: str, key: str, pieces: Iterable[bytes | memoryview], size: int)
     except OSError:
         return False
     return True
+
+
+def _remove_copies() -> None:
+    with contextlib.suppress(OSError):
+        _trim(_private_folder(_COPIES), -1)
+        folder(_COPIES).rmdir()
 
 
 def _trim(directory: Path, most: int) -> None:

@@ -17,6 +17,7 @@ from rushlight import primitives
 from rushlight.core import dtypes, expressions, loading
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.expressions import Expression, Operation, Symbol
+from rushlight.core.graph import SecretOrigin
 from rushlight.primitives import Primitive, control
 
 _PACKAGE = "rushlight."
@@ -56,7 +57,7 @@ def _named(text: str) -> Any:
 
 def _encode(value: Any) -> Any:
     """A tuple is a JSON array. All else that JSON lacks is an object whose one key says what it is."""
-    if value is None or type(value) in (bool, int, float, str):
+    if value is None or type(value) in (bool, int, float, str, SecretOrigin):
         return value
     if type(value) is tuple:
         return list(map(_encode, value))

@@ -29,6 +29,7 @@ def operator(
     from rushlight.onnx.interpreter import Interpreter, check_opsets
     from rushlight.onnx.reader import read_model
     from rushlight.onnx.registry import NEWEST_OPSETS, find_operator
+    from rushlight.onnx.wide_floats import rounded
 
     version = NEWEST_OPSETS[""] if opset is None else opset
     if find_operator("", name, version) is None:
@@ -54,7 +55,7 @@ def operator(
         )
         check_opsets(model)
         device = next((tensor.device for tensor in given.values()), CPU)
-        values = Interpreter(model.graph, model).run(given, device)
+        values = list(map(rounded, Interpreter(model.graph, model).run(given, device)))
         return values[0] if len(values) == 1 else tuple(values)
 
     run.__name__ = name

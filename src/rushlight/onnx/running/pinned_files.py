@@ -2,7 +2,7 @@
 
 A session drops the file's weights once they are packed, and reads them again if it needs another
 program. An open file outlives being deleted or replaced. One that was overwritten is caught by the
-digest of each piece that is read, and a spare copy stands in for it. Two versions are never mixed.
+digest of each piece that is read, so two versions are never mixed.
 """
 
 from __future__ import annotations
@@ -13,20 +13,20 @@ import hashlib
 import io
 import os
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from rushlight.core.errors import ModelError
 from rushlight.onnx.model_files import ModelFiles
-from rushlight.runtime import cache
 from rushlight.runtime.digests import digest_each
 
 # It fits a core's own cache between being read and being hashed.
 _PIECE = 256 << 10
 #: A file up to this size is kept in memory, which costs less than a descriptor.
 SMALL = 1 << 20
-# Some models have a file for each tensor. Those past this many are opened again by their paths.
-_MOST_HELD = 16
+# Some models have a file for each tensor. Those past these limits are opened again by their paths.
+_MOST_HELD_OPEN = 16
+_MOST_BYTES_IN_MEMORY = 16 * SMALL
 
 _Opener = Callable[[], contextlib.AbstractContextManager[BinaryIO]]
 
@@ -43,12 +43,11 @@ def _read_piece(file: BinaryIO, number: int) -> bytes:
 
 
 class _Pin:
-    """One file: ways to read it again, and the digest of each of its pieces."""
+    """One file: a way to read it again, and the digest of each of its pieces."""
 
     def __init__(self, file: BinaryIO, subject: str, reopen: _Opener | None = None) -> None:
-        """With `reopen`, the file is not held open."""
-        self._subject, self._is_held = subject, reopen is None
-        self._sources: list[_Opener] = [reopen] if reopen else []
+        """Take over the file. With `reopen`, it is neither held open nor kept in memory."""
+        self._subject = subject
         with contextlib.ExitStack() as closing:
             closing.enter_context(file)
             self.size = file.seek(0, io.SEEK_END)
@@ -61,41 +60,20 @@ class _Pin:
                 range(-(-self.size // _PIECE)),
                 self.size,
             )
-            if self._is_held:
-                self._hold(file)
-                if not is_in_memory:
-                    closing.pop_all()
-        self._can_change = not (is_in_memory and self._is_held)
+            if reopen is None and not is_in_memory:
+                closing.pop_all()
+                weakref.finalize(self, file.close).atexit = False  # Other handlers may still run the session.
+        self._open = reopen or functools.partial(contextlib.nullcontext, file)
         self.digest = hashlib.sha256(b"".join(self._digests)).hexdigest()
 
-    def keep_spare(self) -> None:
-        if not self._can_change:
-            return
-        cache.write_copy(self.digest, self._pieces(), self.size)
-        if not self._is_held:
-            self._sources.append(functools.partial(cache.open_copy, self.digest))
-            return
-        try:
-            self._hold(cache.open_copy(self.digest))
-        except OSError:
-            self._hold(_set_aside(self._pieces))
-
-    def _pieces(self) -> Iterable[bytes]:
-        return map(self.piece, range(len(self._digests)))
-
-    def _hold(self, file: BinaryIO) -> None:
-        weakref.finalize(self, file.close).atexit = False  # Other handlers may still run the session.
-        self._sources.append(lambda: contextlib.nullcontext(file))
-
     def piece(self, number: int) -> bytes:
-        for source in self._sources:
-            with contextlib.suppress(OSError, ModelError), source() as file:
-                piece = _read_piece(file, number)
-                if hashlib.sha256(piece).digest() == self._digests[number]:
-                    return piece
+        with contextlib.suppress(OSError, ModelError), self._open() as file:
+            piece = _read_piece(file, number)
+            if hashlib.sha256(piece).digest() == self._digests[number]:
+                return piece
         raise ModelError(
-            f"{self._subject} has changed since the session opened it, and its copy in the cache is lost. "
-            "These inputs need it to be read again: open a new session"
+            f"{self._subject} has changed since the session opened it, and these inputs need it to be read "
+            "again: open a new session. To update a model that is in use, rename a new file over it"
         )
 
 
@@ -126,34 +104,14 @@ class _Reader(io.RawIOBase):
         return len(part)
 
 
-def _set_aside(pieces: Callable[[], Iterable[Any]]) -> BinaryIO:
-    """A private copy: out of memory, if a disk has room."""
-    import tempfile
-
-    with contextlib.suppress(OSError), contextlib.ExitStack() as unless_written:
-        file = unless_written.enter_context(tempfile.TemporaryFile())
-        file.writelines(pieces())
-        file.flush()
-        unless_written.pop_all()
-        return file
-    return io.BytesIO(b"".join(pieces()))
-
-
 class PinnedFiles(ModelFiles):
-    def __init__(self, source: object) -> None:
-        super().__init__(source)
-        is_large = memoryview(self._content).nbytes > SMALL
-        file = _set_aside(lambda: [self._content]) if is_large else super().open()
-        self._content = b""
-        self._model = _Pin(file, str(self.path or self.name))
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        self._model = _Pin(super().open(), str(self.path))
+        self._open_count = self._bytes_in_memory = 0
         self._external: dict[str, _Pin] = {}
         # The process may change its working folder before it reads them again.
         self._by_path = ModelFiles(self.path and self.path.absolute())
-
-    def keep_spares(self) -> None:
-        """Copy the files that someone could overwrite. This waits until they are known to be a model."""
-        for pin in [*([self._model] if self.path else []), *self._external.values()]:
-            pin.keep_spare()
 
     @property
     def digest(self) -> str:
@@ -174,10 +132,18 @@ class PinnedFiles(ModelFiles):
 
     def open_external(self, location: str, subject: str) -> BinaryIO:
         if location not in self._external:
-            by_path, is_held = self._by_path, len(self._external) < _MOST_HELD
+            file = super().open_external(location, subject)
+            reopen = functools.partial(self._by_path.open_external, location, subject)
+            is_held = self._take_room(file.seek(0, io.SEEK_END))
             self._external[location] = _Pin(
-                super().open_external(location, subject),
-                f'the external data "{location}"',
-                reopen=None if is_held else lambda: by_path.open_external(location, subject),
+                file, f'the external data "{location}"', None if is_held else reopen
             )
         return io.BufferedReader(_Reader(self._external[location]))
+
+    def _take_room(self, size: int) -> bool:
+        """Count a file of this size, and tell whether it may be held."""
+        if size <= SMALL:
+            self._bytes_in_memory += size
+            return self._bytes_in_memory <= _MOST_BYTES_IN_MEMORY
+        self._open_count += 1
+        return self._open_count <= _MOST_HELD_OPEN

@@ -15,10 +15,12 @@ from rushlight.eager.grad_mode import no_grad
 from rushlight.eager.randomness.generator import default_generator
 from rushlight.eager.recordings import Recording
 from rushlight.eager.tensor import Tensor, wrap
+from rushlight.kernels.gpu.target import GpuTarget
 from rushlight.kernels.target import Target
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.reader import read_model
 from rushlight.onnx.running.plans import Interface, Plan, fill
+from rushlight.onnx.wide_floats import is_for_gpu
 
 
 class Draft(NamedTuple):
@@ -57,7 +59,11 @@ class Planner:
         precision: Precision,
     ) -> Draft:
         def function(tensors: list[Tensor]) -> list[Any]:
-            results = self._module.forward(**{name: fill(part, tensors) for name, part in template.items()})
+            outer = is_for_gpu.set(isinstance(target, GpuTarget))
+            try:
+                results = self._module.forward(**{name: fill(x, tensors) for name, x in template.items()})
+            finally:
+                is_for_gpu.reset(outer)
             return list(results) if type(results) is tuple else [results]
 
         for stream, current in zip(self._streams, streams):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -18,7 +19,6 @@ from rushlight.core.precision import Precision
 from rushlight.kernels.gpu.target import GPU
 from rushlight.kernels.target import host_target
 from rushlight.onnx.inputs import Inputs
-from rushlight.onnx.model_files import SERIALISED
 from rushlight.onnx.running.model_cache import ModelCache
 from rushlight.onnx.running.pinned_files import SMALL, PinnedFiles
 from rushlight.onnx.running.plans import LoadedPlan
@@ -43,22 +43,27 @@ class Runner:
         self._thread_count, self._strict, self._precision = thread_count, strict, precision
         self._target = host_target()
         self._planner: Planner | None = None
-        self._files = PinnedFiles(source) if isinstance(source, SERIALISED) else None
-        options = repr((self._target, strict, precision))
-        self._cache = ModelCache(self._files, options) if self._files else None
+        #: Where to read the model again, for another program. None for a `ModelProto`, which may change.
+        self._source: PinnedFiles | bytes | None = None
+        #: A model that did not come from the disk may be secret, and so is kept from it.
+        self._cache: ModelCache | None = None
+        if isinstance(source, str | os.PathLike):
+            self._source = PinnedFiles(source)
+            self._cache = ModelCache(self._source, repr((self._target, strict, precision)))
+        elif isinstance(source, bytes | bytearray | memoryview):
+            self._source = bytes(source)  # This copies only what its owner could change.
         interface = self._cache.read_interface() if self._cache else None
         if interface is None:
-            interface = self._load(self._files or source).interface
+            interface = self._load(source if self._source is None else self._source).interface
             if self._cache:
                 self._cache.write_interface(interface)
-        if self._files:
-            self._files.keep_spares()
         self.interface = interface
         self._inputs = Inputs(interface.required, interface.overridable)
         self._streams = [stream.copy() for stream in interface.streams]
         self._weights = SharedWeights(self._cache.key() if self._cache else "")
         #: Whether the file's weights stay once they are packed: they are few, or cannot be read again.
-        self._keeps_planner = self._files is None or self._files.size <= SMALL
+        size = self._source.size if isinstance(self._source, PinnedFiles) else len(self._source or b"")
+        self._keeps_planner = size <= SMALL
         #: By signature, the newest first. Callers hold a list without the lock, so none is ever changed.
         self._plans: dict[str, list[LoadedPlan]] = {}
         #: The sizes first seen with each signature, by input and rank. None marks an axis that has changed.
@@ -171,7 +176,7 @@ class Runner:
         self, signature: str, template: dict[str, Any], inputs: list[Array], size_names: list[dict[int, str]]
     ) -> LoadedPlan:
         self._warn_if_restless(signature, inputs)
-        plan, sources, needs_planner = (self._planner or self._load(self._files)).draft(
+        plan, sources, needs_planner = (self._planner or self._load(self._source)).draft(
             template,
             inputs,
             size_names,

@@ -110,5 +110,4 @@ def embed_layer_normalization(
         counts = functions.zeros((batch,), dtype=dtypes.int32, device=input_ids.device)
     else:
         counts = functions.sum(mask == 1, 1, dtype=dtypes.int32)
-    result = functions.layer_norm(total, total.shape[-1:], gamma, beta, epsilon)
-    return result.to(word_embedding.dtype), counts, total.to(word_embedding.dtype)
+    return functions.layer_norm(total, total.shape[-1:], gamma, beta, epsilon), counts, total
