@@ -33,6 +33,7 @@ def varying(first, second):
     return [{axis: f"axis{axis}" for axis, (a, b) in enumerate(zip(first, second)) if a != b}]
 
 
+CAREFUL_POOL = "MaxPool IsNaN Less Cast Where MaxPool Equal Where Equal Where"
 LAYERS = [
     (lambda: nn.Linear(4, 3), ROWS, "Gemm"),
     (lambda: nn.Linear(4, 3), TOKENS, "Transpose MatMul Add"),
@@ -40,8 +41,8 @@ LAYERS = [
     (lambda: nn.Conv2d(4, 2, 3, padding=1, dilation=2), IMAGES, "Conv"),
     (lambda: nn.Conv2d(4, 2, 2, padding="same"), IMAGES, "Conv"),
     (lambda: nn.ConvTranspose2d(4, 2, 3, 2, 1, 1), IMAGES, "ConvTranspose"),
-    (lambda: nn.MaxPool2d(3, 2, 1), IMAGES, "MaxPool"),
-    (lambda: nn.MaxPool2d(3, 2, ceil_mode=True), IMAGES, "MaxPool"),
+    (lambda: nn.MaxPool2d(3, 2, 1), IMAGES, CAREFUL_POOL),
+    (lambda: nn.MaxPool2d(3, 2, ceil_mode=True), IMAGES, CAREFUL_POOL),
     (lambda: nn.AvgPool2d(3, 2, 1, count_include_pad=False), IMAGES, "AveragePool"),
     (lambda: nn.AvgPool2d(3, 2, 1, ceil_mode=True), IMAGES, None),
     (lambda: nn.AdaptiveAvgPool2d(1), IMAGES, "GlobalAveragePool"),
@@ -88,7 +89,13 @@ def test_a_layer_is_its_operator_and_takes_other_sizes(make, shapes, expected, o
     proto = exported(layer, rl.randn(shapes[0]), dynamic_shapes=varying(*shapes), opset_version=opset)
     assert_agrees(proto, layer, rl.randn(shapes[1]))
     if expected and opset == 23:
-        assert operators(proto) == expected.split()
+        # What checks the assumptions about sizes is not the layer's.
+        is_checked = any(node.name.startswith("assumes") for node in proto.graph.node)
+        assert (
+            (f" {expected} " in f" {' '.join(operators(proto))} ")
+            if is_checked
+            else operators(proto) == expected.split()
+        )
 
 
 def test_expand_is_never_given_minus_one():
@@ -196,6 +203,63 @@ def test_the_file_fails_off_the_path_that_was_traced(model, breaking):
     assert_agrees(proto, model, rl.ones(7))
     with pytest.raises(Exception, match="assumes"):
         run(proto, breaking)
+
+
+@pytest.mark.parametrize(
+    ("model", "size"),
+    [
+        (lambda x: rl.tensor(-1.0) if x.shape[0] == 0 else x.max(), 0),
+        (lambda x: x.sum() + (1 if x.shape[0] else 7), 0),
+        (lambda x: x[3:].sum() + (x.shape[0] > 3), 3),
+    ],
+)
+def test_the_file_checks_that_what_was_not_empty_is_not(model, size):
+    proto = exported(model, rl.ones(5), dynamic_shapes=[["n"]])
+    assert_agrees(proto, model, rl.ones(6))
+    with pytest.raises(Exception, match="assumes"):
+        run(proto, np.ones(size, np.float32))
+
+
+def test_a_cache_may_start_empty():
+    def model(x, past):
+        keys, (held, new) = rl.cat([past, x], 1), (past.shape[1], x.shape[1])
+        is_seen = rl.arange(held + new) <= rl.arange(held, held + new)[:, None]
+        return F.scaled_dot_product_attention(x, keys, keys, is_seen), keys
+
+    shapes = [{1: "new"}, {1: "held"}]
+    proto = exported(model, rl.randn(2, 3, 4), rl.randn(2, 5, 4), dynamic_shapes=shapes)
+    assert_agrees(proto, model, rl.randn(2, 2, 4), rl.randn(2, 0, 4))
+
+
+NAN, INF = np.nan, np.inf
+ODD = [[1, NAN, 3, 2], [NAN, INF, NAN, 0], [-INF, -INF, INF, NAN], [INF, -INF, 2, 2], [-INF, -INF, NAN, -INF]]
+ODD_CASES = {
+    "amax": (lambda x: x.amax(1), lambda x: x.max(1)),
+    "amin": (lambda x: x.amin(0), lambda x: x.min(0)),
+    "max": (lambda x: x.max(), np.max),
+    "argmax": (lambda x: x.argmax(1), lambda x: x.argmax(1)),
+    "argmin": (lambda x: x.argmin(1), lambda x: x.argmin(1)),
+    "argsort": (lambda x: x.argsort(dim=1, stable=True), lambda x: x.argsort(1, kind="stable")),
+    "topk": (lambda x: x.topk(2).values, lambda x: np.sort(x)[:, :1:-1]),
+    "cummax": (lambda x: x.cummax(1).values, lambda x: np.maximum.accumulate(x, 1)),
+    "pool": (lambda x: F.max_pool1d(x, 2), lambda x: x.reshape(5, 2, 2).max(2)),
+    "scatter": (
+        lambda x: x[:, :1].scatter_reduce(1, rl.zeros(5, 3, dtype=rl.int64), x[:, 1:], "amin"),
+        lambda x: x.min(1, keepdims=True),
+    ),
+    "attention": (
+        lambda x: F.scaled_dot_product_attention(rl.ones(5, 1).to(x), *[rl.ones(4, 1).to(x)] * 2, x)[4],
+        lambda x: np.full(1, NAN, x.dtype),
+    ),
+}
+
+
+@pytest.mark.parametrize(("dtype", "opset"), [(np.float32, 18), (np.float16, 20), (np.float64, 20)])
+@pytest.mark.parametrize("name", ODD_CASES)
+def test_nan_and_infinity_mean_what_they_do_in_numpy(name, dtype, opset):
+    (model, reference), x = ODD_CASES[name], np.array(ODD, dtype)
+    proto = exported(model, rl.from_numpy(np.ones_like(x)), opset_version=opset)
+    np.testing.assert_array_equal(run(proto, x)[0], reference(x), strict=True)
 
 
 def test_training_mode_is_reported_and_changes_nothing():

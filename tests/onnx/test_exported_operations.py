@@ -15,8 +15,6 @@ from tests.operations.test_operations_on_devices import outcome, size_names
 
 pytestmark = pytest.mark.filterwarnings("ignore:the model's code")
 
-# ONNX does not say how its maxima and its sort treat NaN.
-NAN_IS_THE_RUNTIMES = {"amax", "amin", "argmax", "argmin", "median", "nn.functional.max_pool1d"}
 REFUSED = {"randperm": "draws random bits"}
 
 
@@ -49,8 +47,7 @@ def check(sample):
     is_symbolic = record.symbolic and sample.call is record.calls[0]
     names = [size_names(x) if is_symbolic else None for x in tensors]
     proto = exported(lambda *given: visible(call(sample, given)), *tensors, dynamic_shapes=names)
-    has_nan = record.name in NAN_IS_THE_RUNTIMES and any(np.isnan(x).any() for x in sample.arrays)
-    sample.assert_same(evaluate(proto, sample.arrays), expected, values=not (record.random or has_nan))
+    sample.assert_same(evaluate(proto, sample.arrays), expected, values=not record.random)
 
 
 @pytest.mark.parametrize("record", [record for record in TABLE if record.traces], ids=repr)

@@ -6,6 +6,7 @@ import functools
 import math
 
 from rushlight.core import dtypes
+from rushlight.onnx.writing.extremes import place_of_extreme
 from rushlight.onnx.writing.movement import Steps
 from rushlight.onnx.writing.rules import COMPOSITIONS, composition
 from rushlight.onnx.writing.shaping import Shaper
@@ -100,9 +101,9 @@ def _log_softmax(build: Shaper, x: Value, *, axes: Steps) -> Value | None:
 @composition("masked_softmax")
 def _masked_softmax(build: Shaper, x: Value, *, axes: Steps) -> Value | None:
     weights = _softmax(build, x, axes=axes)
-    return weights and build(
-        "Where", build("Equal", build.reduce("ReduceMax", x, axes), -math.inf), 0, weights
-    )
+    # ReduceMax may skip a NaN, which the sum does not.
+    tests = (build("Equal", build.reduce(name, x, axes), -math.inf) for name in ("ReduceMax", "ReduceSum"))
+    return weights and build("Where", build("And", *tests), 0, weights)
 
 
 @composition("mean")
@@ -113,4 +114,4 @@ def _mean(build: Shaper, x: Value, *, axes: Steps) -> Value | None:
 
 @composition("first_extreme")
 def _first_extreme(build: Shaper, x: Value, *, axis: int, greatest: bool) -> Value:
-    return build("ArgMax" if greatest else "ArgMin", x, dtype=dtypes.int64, axis=axis)
+    return place_of_extreme(build, "ArgMax" if greatest else "ArgMin", x, axis)

@@ -41,7 +41,7 @@ def _never_negative(node: Node) -> list[Index]:
     return found
 
 
-def worth_checking(guards: Sequence[Guard], graph: Graph) -> list[Guard]:
+def worth_reporting(guards: Sequence[Guard], graph: Graph) -> list[Guard]:
     """All but those that only rule out empty or enormous tensors. A 0 read from data may be a false flag."""
     from_data = {node.attributes["symbol"] for node in graph.nodes if node.primitive is primitives.read_size}
     not_empty = {Guard(size - 1, ">=") for node in graph.nodes for size in node.shape}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index
 from rushlight.onnx.writing.activations import is_single
+from rushlight.onnx.writing.extremes import pooled_maximum
 from rushlight.onnx.writing.movement import Sizes, Steps
 from rushlight.onnx.writing.reductions import are_fixed, convolution
 from rushlight.onnx.writing.rules import composition
@@ -85,7 +87,8 @@ def _pool(
 
 @composition("max_pool")
 def _max_pool(build: Shaper, x: Value, **geometry: Any) -> Value | None:
-    return _pool(build, "MaxPool", x, **geometry) if x.dtype.is_floating_point else None
+    pool: Any = functools.partial(_pool, build, "MaxPool", **geometry)
+    return pooled_maximum(build, pool, x) if x.dtype.is_floating_point and pool(x) else None
 
 
 @composition("average_pool")

@@ -10,6 +10,7 @@ import numpy as np
 from rushlight.core import dtypes, expressions
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.expressions import Index, Symbol
+from rushlight.onnx.writing.extremes import scattered_extreme
 from rushlight.onnx.writing.rules import primitive
 from rushlight.onnx.writing.shaping import END, Shaper
 from rushlight.onnx.writing.values import Value
@@ -177,7 +178,14 @@ def _accumulate(
     )
     target = build.reshape(build.cast(x, wide), [*head, expressions.product(indexed), *tail])
     updates = build.reshape(build.cast(updates, wide), places.sizes)
-    result = build("ScatterElements", target, places, updates, axis=axis, reduction=reduction)
+
+    def scatter(reduction: str, target: Value, updates: Value) -> Value:
+        return build("ScatterElements", target, places, updates, axis=axis, reduction=reduction)
+
+    if reduction in ("max", "min"):
+        result = scattered_extreme(build, scatter, reduction, target, updates)
+    else:
+        result = scatter(reduction, target, updates)
     result.shape = target.shape
     return build.cast(build.reshape(result, x.sizes), x.dtype)
 

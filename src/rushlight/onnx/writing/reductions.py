@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.core import dtypes
+from rushlight.onnx.writing.extremes import extreme, sorting_order
 from rushlight.onnx.writing.movement import Sizes, Steps, pad
 from rushlight.onnx.writing.rules import PRIMITIVES, primitive
-from rushlight.onnx.writing.runtime_types import carrier
 from rushlight.onnx.writing.shaping import Shaper
 from rushlight.onnx.writing.values import Value
 
@@ -19,7 +19,8 @@ _REDUCTIONS = {"sum": "ReduceSum", "product": "ReduceProd", "max": "ReduceMax", 
 
 def _reduce(operator: str, build: Shaper, x: Value, *, axes: Steps) -> Value:
     if x.dtype is not dtypes.bool:
-        return build.reduce(operator, x, axes)
+        is_extreme = operator in ("ReduceMax", "ReduceMin")
+        return extreme(build, operator, x, axes) if is_extreme else build.reduce(operator, x, axes)
     # Counting gives "any" and "all" their right values for no elements too.
     is_all = operator == "ReduceMin"
     counted = build.cast(build("Not", x) if is_all else x, dtypes.int64)
@@ -63,12 +64,9 @@ def _log_sum_scan(build: Shaper, x: Value, *, axis: int) -> Value:
 
 @primitive("argsort")
 def _argsort(build: Shaper, x: Value, *, axis: int, descending: bool) -> Value:
-    """TopK puts the lower index first among equals, which makes it stable."""
     if 0 in x.sizes:
         return build.full(x.sizes, 0, dtypes.int64)
-    keys = build.cast(x, carrier("TopK", x.dtype))
-    attributes = {"axis": axis, "largest": int(descending)}
-    return build.results("TopK", [keys, build.size(x.sizes[axis])], [keys.dtype, dtypes.int64], attributes)[1]
+    return sorting_order(build, x, axis, descending)
 
 
 @primitive("matmul")

@@ -45,8 +45,7 @@ def traced_model(
     fixed = _fixed_sizes(call)
     # The inputs' shapes already say which sizes are fixed.
     guards = [guard for guard in guards if not symbols_of(guard.difference) <= fixed.keys()]
-    binding = assumptions.worth_checking(guards, graph)
-    outputs = assumptions.checked(build, outputs, [*binding, *assumptions.signs(graph)])
+    outputs = assumptions.checked(build, outputs, [*guards, *assumptions.signs(graph)])
     model, arrays = make_model(
         build, name, dict(zip(call.input_names, inputs)), dict(zip(call.output_names, outputs))
     )
@@ -57,7 +56,7 @@ def traced_model(
                 dimensions[axis].dim_param = label
     if guards:
         model.metadata_props.add(key="rushlight.assumes", value="; ".join(map(str, guards)))
-    _warn(call, fixed, binding)
+    _warn(call, fixed, assumptions.worth_reporting(guards, graph))
     return model, arrays
 
 
