@@ -210,10 +210,12 @@ def test_the_file_fails_off_the_path_that_was_traced(model, breaking):
     [
         (lambda x: rl.tensor(-1.0) if x.shape[0] == 0 else x.max(), 0),
         (lambda x: x.sum() + (1 if x.shape[0] else 7), 0),
-        (lambda x: x[3:].sum() + (x.shape[0] > 3), 3),
+        (lambda x: rl.arange(x.shape[0] - 3).sum() if x.shape[0] >= 3 else -x.sum(), 2),
+        (lambda x: F.avg_pool1d(x[None], 3) if x.shape[0] >= 3 else x, 2),
+        (lambda x: x.unfold(0, 3, 1), 2),
     ],
 )
-def test_the_file_checks_that_what_was_not_empty_is_not(model, size):
+def test_the_file_checks_what_export_does_not_warn_of(model, size):
     proto = exported(model, rl.ones(5), dynamic_shapes=[["n"]])
     assert_agrees(proto, model, rl.ones(6))
     with pytest.raises(Exception, match="assumes"):

@@ -13,11 +13,19 @@ from rushlight.onnx.writing.shaping import Shaper
 from rushlight.onnx.writing.values import Value
 
 
-def restrictions(graph: Graph, environment: SizeEnvironment) -> list[Guard]:
-    """The guards, but for those without which the graph's own operators would have no meaning."""
+def worth_checking(graph: Graph, environment: SizeEnvironment) -> list[Guard]:
+    """Return the guards but for those that a Conv checks itself. Other operators take any size in silence."""
+    convolutions = [node for node in graph.nodes if node.primitive is primitives.convolution]
+    return _not_implied_by(convolutions, graph.guards, environment)
+
+
+def _not_implied_by(
+    nodes: Sequence[Node], guards: Sequence[Guard], environment: SizeEnvironment
+) -> list[Guard]:
+    """Leave out the guards without which these nodes would have no meaning."""
     required: set[Index] = {
         0,
-        *(size for node in graph.nodes for size in _never_negative(node) if not isinstance(size, int)),
+        *(size for node in nodes for size in _never_negative(node) if not isinstance(size, int)),
     }
 
     def is_implied(guard: Guard) -> bool:
@@ -26,7 +34,7 @@ def restrictions(graph: Graph, environment: SizeEnvironment) -> list[Guard]:
             difference in required or any(expressions.is_nonnegative(difference - size) for size in required)
         )
 
-    return [guard for guard in graph.guards if not is_implied(guard)]
+    return [guard for guard in guards if not is_implied(guard)]
 
 
 def _never_negative(node: Node) -> list[Index]:
@@ -41,13 +49,16 @@ def _never_negative(node: Node) -> list[Index]:
     return found
 
 
-def worth_reporting(guards: Sequence[Guard], graph: Graph) -> list[Guard]:
-    """All but those that only rule out empty or enormous tensors. A 0 read from data may be a false flag."""
+def worth_reporting(guards: Sequence[Guard], graph: Graph, environment: SizeEnvironment) -> list[Guard]:
+    """Leave out the guards that only rule out invalid, empty or enormous tensors.
+
+    A 0 that is read from data may be a false flag, so it is reported.
+    """
     from_data = {node.attributes["symbol"] for node in graph.nodes if node.primitive is primitives.read_size}
     not_empty = {Guard(size - 1, ">=") for node in graph.nodes for size in node.shape}
     return [
         guard
-        for guard in guards
+        for guard in _not_implied_by(graph.nodes, guards, environment)
         if expressions.symbols_of(guard.difference) & from_data
         or not (guard in not_empty or _excludes_only_extremes(guard))
     ]

@@ -41,7 +41,7 @@ def traced_model(
         translation[node].name = translation[node].name or label
 
     build.origin = None
-    guards = assumptions.restrictions(graph, trace.environment)
+    guards = assumptions.worth_checking(graph, trace.environment)
     fixed = _fixed_sizes(call)
     # The inputs' shapes already say which sizes are fixed.
     guards = [guard for guard in guards if not symbols_of(guard.difference) <= fixed.keys()]
@@ -56,7 +56,7 @@ def traced_model(
                 dimensions[axis].dim_param = label
     if guards:
         model.metadata_props.add(key="rushlight.assumes", value="; ".join(map(str, guards)))
-    _warn(call, fixed, assumptions.worth_reporting(guards, graph))
+    _warn(call, fixed, assumptions.worth_reporting(guards, graph, trace.environment))
     return model, arrays
 
 
