@@ -39,6 +39,15 @@ class Network(nn.Module):
         return self.vision(images), self.encoder(self.embedding(ids)).cumsum(1), ids.half() / 3
 
 
+def test_a_models_16_bit_floats_stay_wide(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        norm (float16[2] x) => (float16[1] y) {s = Mul(x, x) t = ReduceSum(s) y = Sqrt(t)}
+    """)
+    (result,) = Library.of(rl.onnx.load(model), tmp_path)(np.float16([300, 400]))
+    np.testing.assert_array_equal(result, np.float16([500]), strict=True)
+
+
 @EVERYWHERE
 def test_a_network_at_several_shapes(target, tmp_path):
     network, sizes = Network(), {"images": {0: "batch", 3: "width"}, "ids": ["batch", "length"]}

@@ -141,3 +141,25 @@ def test_node(name):
         with rl.no_grad():
             outputs = module(*on_gpu(inputs))
         node_suite.compare(on_host(list(outputs) if len(expected) > 1 else [outputs]), expected, case)
+
+
+def test_16_bit_floats_are_wide_but_for_products():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 20]>
+        halves (float16[2, 64] x, float16[64, 2] w) => (float16[] norm, float16[] scaled, float16[] y) {
+            squares = Mul(x, x)
+            axes = Constant<value_ints = [1]>()
+            total = ReduceSum(squares, axes)
+            norm = Sqrt(total)
+            scaled = Gemm<alpha = 0.125>(x, w)
+            signs = Sign(x)
+            y = MatMul(signs, w)
+        }
+    """)
+    feed = {"x": np.full((2, 64), 40, np.float16), "w": np.full((64, 2), 40, np.float16)}
+    session = ort.InferenceSession(model, providers=[CUDA])
+    eager = rl.onnx.load(model).to("cuda")(*(rl.from_numpy(x).to("cuda") for x in feed.values()))
+    for results in (session.run(None, feed), [x.cpu().numpy() for x in eager]):
+        assert [(x.dtype, *np.unique(x)) for x in results] == [(np.float16, n) for n in (320, 12_800, 2560)]
+    (product,) = (line for line in session.explain().splitlines() if '"MatMul"' in line and "product" in line)
+    assert "float16" in product

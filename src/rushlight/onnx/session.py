@@ -44,6 +44,7 @@ class InferenceSession:
     """Runs an ONNX model as compiled code, with NumPy arrays in and out.
 
     The first run compiles it, or fetches its program and packed weights from the disk cache.
+    A model that is given as bytes or as a `ModelProto` is never written there.
     It runs on the first of `providers` that is available, and by default on the CPU.
     `strict` and `precision` mean what they do for `rushlight.compile`.
     """

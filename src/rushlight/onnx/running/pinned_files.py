@@ -63,7 +63,7 @@ class _Pin:
             if reopen is None and not is_in_memory:
                 closing.pop_all()
                 weakref.finalize(self, file.close).atexit = False  # Other handlers may still run the session.
-        self._open = reopen or functools.partial(contextlib.nullcontext, file)
+        self._open: _Opener = reopen or (lambda: contextlib.nullcontext(file))
         self.digest = hashlib.sha256(b"".join(self._digests)).hexdigest()
 
     def piece(self, number: int) -> bytes:
