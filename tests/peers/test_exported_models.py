@@ -21,7 +21,8 @@ def test_the_digits_network():
     rl.manual_seed(0)
     network = digits.make_network().eval()
     proto = exported(network, rl.rand(1, 1, 28, 28), dynamic_shapes=[{0: "batch"}])
-    assert operators(proto) == ["Conv", "BatchNormalization", "Relu", "MaxPool"] * 2 + ["Reshape", "Gemm"]
+    pool = "MaxPool IsNaN Less Cast Where MaxPool Equal Where Equal Where"
+    assert " ".join(operators(proto)) == f"Conv BatchNormalization Relu {pool} " * 2 + "Reshape Gemm"
     assert_agrees(proto, network, rl.rand(5, 1, 28, 28))
 
 

@@ -36,7 +36,9 @@ def folder(tmp_path, monkeypatch):
 def loads(monkeypatch):
     """Grows each time that a model's file is parsed."""
     calls, read = [], planning.read_model
-    monkeypatch.setattr(planning, "read_model", lambda source: calls.append(1) or read(source))
+    monkeypatch.setattr(
+        planning, "read_model", lambda *args, **kwargs: calls.append(1) or read(*args, **kwargs)
+    )
     return calls
 
 
@@ -342,6 +344,18 @@ class TestOneCopy:
             tracemalloc.stop()
         assert session.stats.compilations == 2
         assert held < 1.5 * weight().nbytes
+
+    def test_weights_are_packed_straight_from_bytes(self, model):
+        source = model.read_bytes()
+        InferenceSession(source)  # Imports what reads a model.
+        tracemalloc.start()
+        try:
+            session = InferenceSession(source)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert peak < 0.5 * weight().nbytes
+        assert_right(session)
 
     def test_the_cache_holds_them_once(self, model):
         assert_right(InferenceSession(model))

@@ -50,12 +50,14 @@ _IMPOSTORS = {
 }
 
 
-def read_model(source: object) -> ModelDefinition:
+def read_model(source: object, *, may_borrow: bool = False) -> ModelDefinition:
+    """With `may_borrow`, the weights of a model given as `bytes` are read-only views of those."""
+    lender = source if may_borrow and isinstance(source, bytes) else None
     files = source if isinstance(source, ModelFiles) else ModelFiles(source)
     name = files.name
     if isinstance(source, (ModelFiles, *SERIALISED)):
         with files.open() as file:
-            model, weights = _parse(file, str(files.path or name))
+            model, weights = _parse(file, str(files.path or name), lender)
     elif _is_model_proto(source):
         model, weights = source, {}
     else:
@@ -86,7 +88,7 @@ def _is_model_proto(source: object) -> TypeGuard[messages.ModelProto]:
     return isinstance(source, onnx.ModelProto)
 
 
-def _parse(file: BinaryIO, name: str) -> tuple[messages.ModelProto, dict[int, Array]]:
+def _parse(file: BinaryIO, name: str, lender: bytes | None) -> tuple[messages.ModelProto, dict[int, Array]]:
     head = file.read(max(map(len, _IMPOSTORS)))
     if not head:
         raise ModelError(f"{name} is empty")
@@ -94,7 +96,7 @@ def _parse(file: BinaryIO, name: str) -> tuple[messages.ModelProto, dict[int, Ar
         if head.startswith(beginning):
             raise ModelError(f"{name} {complaint}")
     try:
-        structure, weights = separate_weights(file)
+        structure, weights = separate_weights(file, lender)
         return messages.ModelProto.FromString(structure), weights
     except (WireError, DecodeError) as error:
         if "depth" in str(error).lower():

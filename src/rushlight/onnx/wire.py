@@ -24,8 +24,11 @@ class WireError(ValueError):
     """Bytes that are not a protobuf message."""
 
 
-def separate_weights(file: BinaryIO) -> tuple[bytes, dict[int, Array]]:
-    """The model without its initializers' `raw_data`, and that data as bytes, by the initializer's place."""
+def separate_weights(file: BinaryIO, lender: bytes | None = None) -> tuple[bytes, dict[int, Array]]:
+    """The model without its initializers' `raw_data`, and that data as bytes, by the initializer's place.
+
+    Given the file's contents as `lender`, the data is not copied: it is read-only, and may be unaligned.
+    """
     weights: dict[int, Array] = {}
     initializers = 0
 
@@ -40,6 +43,9 @@ def separate_weights(file: BinaryIO) -> tuple[bytes, dict[int, Array]]:
             if tag != route[0]:
                 file.seek(start)
                 kept += file.read(stop - start)
+            elif tag == _RAW_DATA and lender is not None:
+                weights[initializers] = np.frombuffer(lender, np.uint8, length, file.tell())
+                file.seek(stop)
             elif tag == _RAW_DATA:
                 weights[initializers] = np.empty(length, np.uint8)
                 if file.readinto(weights[initializers]) != length:  # type: ignore[attr-defined]

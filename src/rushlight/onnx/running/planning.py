@@ -36,7 +36,7 @@ class Planner:
     """The model as a module, with the weights of its file."""
 
     def __init__(self, source: object) -> None:
-        self._module = module = OnnxModule(read_model(source))
+        self._module = module = OnnxModule(read_model(source, may_borrow=True))
         module.requires_grad_(False)
         self._streams = [generator._state for generator in module._interpreter.generators()]
         self.interface = Interface(
