@@ -111,6 +111,20 @@ def exact_nodes(graph: Graph) -> set[Node]:
     return exact
 
 
+def compared_nodes(graph: Graph) -> set[Node]:
+    """Return the floating-point work that feeds a test for equality, back to the nearest sums.
+
+    There equal windows must give equal results, as they do in a direct sum. `x == x` only looks for NaN.
+    """
+    compared: set[Node] = set()
+    for node in reversed(graph.nodes):
+        compares = node.primitive is primitives.equal and node.operands[0] is not node.operands[1]
+        stops = node.primitive.family is Family.CONTRACTION or node.primitive is primitives.reduce_sum
+        if compares or (node in compared and not stops):
+            compared.update(operand for operand in node.operands if operand.dtype.is_floating_point)
+    return compared
+
+
 def is_native(node: Node) -> bool:
     """Whether generated code can compute the node."""
     if any(part.dtype not in operations.DTYPES for part in (node, *node.operands)):

@@ -8,6 +8,7 @@ from rushlight.compiler.analysis import only_compiled
 from rushlight.compiler.indexing import Position, unflatten, variable
 from rushlight.core.expressions import Symbol, product
 from rushlight.core.graph import Node
+from rushlight.kernels.screening import filter_profile
 from rushlight.primitives import Family, Primitive
 
 #: (*batch, *rows, *taps, depth) times the panels (*batch, panels, taps * depth, width) gives
@@ -15,8 +16,12 @@ from rushlight.primitives import Family, Primitive
 packed_product = Primitive("packed_product", Family.CONTRACTION, only_compiled, only_compiled)
 
 #: The padded input (batch, *extents, channels) and weights give (batch, *places, filters), by the tiles in
-#: `axes`. With `transforms` it is Winograd's, and takes transformed and plain panels; else it is depthwise.
+#: `axes`. With `transforms` it is Winograd's, and takes transformed and plain panels and the filters'
+#: profile. Else it is depthwise.
 tiled_convolution = Primitive("tiled_convolution", Family.CONTRACTION, only_compiled, only_compiled)
+
+#: What Winograd's kernel needs to know of its filters. It has no kernel, so it runs in the preparation.
+profile_filters = Primitive("profile_filters", Family.OTHER, only_compiled, filter_profile)
 
 #: These read their operands straight from memory, and take an epilogue.
 PRODUCTS = (packed_product, tiled_convolution)

@@ -78,6 +78,16 @@ class Tiles:
             corner.insert(0, first.to(dtypes.int64))
         return Tile(rest.to(dtypes.int64), tuple(corner))
 
+    def outputs_inside(self, frame: Frame, tile: Tile, lanes: int) -> Value:
+        """Return a mask with a lane for each of the tile's outputs, set unless it lies past the end."""
+        k, rest = frame.k, frame.k.lane_numbers(lanes, dtypes.int32)
+        inside = rest < self.outputs
+        for axis, place, first in reversed(list(zip(self.axes, self.places, tile.corner))):
+            left = (frame.index(extent_of(place)) - first + (axis.dilation - 1)) // axis.dilation
+            inside &= rest % axis.outputs < k.minimum(left, axis.outputs).to(dtypes.int32)
+            rest //= axis.outputs
+        return inside
+
     def fill_table(
         self, frame: Frame, tile: Tile, spans: Sequence[int], table: Pointer, zeros: Pointer
     ) -> None:

@@ -4,8 +4,8 @@ A task transforms a block of tiles, multiplies each of their points by that poin
 microkernel, and transforms the sums back, all within its own memory. A long window is cut into chunks,
 which add to the depth.
 
-A transform mixes the inputs of a whole tile, so one infinity would turn outputs that never see it into NaN.
-A tile whose sums are not all finite is therefore computed again, directly, from the plain weights.
+A transform mixes the inputs of a whole tile, so its rounding reaches outputs that never read them. Each tile
+is therefore screened first (`screening.py`), and one that fails is summed directly, from the plain weights.
 """
 
 from __future__ import annotations
@@ -13,19 +13,21 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rushlight.core.dtypes import DType, float32, int32, int64
+from rushlight.core.dtypes import DType, float32, int64
 from rushlight.core.expressions import Index, ceil_divide, maximum, minimum
 from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import POINTER, Module, Pointer, Value
 from rushlight.kernels.microkernel import Block, Microkernel
 from rushlight.kernels.products import LEAST_MULTIPLICATIONS
+from rushlight.kernels.screening import Screen
 from rushlight.kernels.terms import extent_of
-from rushlight.kernels.tiles import Tiles
+from rushlight.kernels.tiles import TiledAxis, Tiles
 from rushlight.kernels.toom_cook import Transform, point_count
 
 # The tiles of a task. Few keep its own memory in the caches, but weights from beyond them need more.
@@ -33,8 +35,35 @@ _FEW_TILES = 16
 _MANY_TILES = 24
 # Transforming back magnifies the sums' rounding, so they are taken in short slices, which round less.
 _MOST_STEPS = 64
+# A direct sum takes slices as long as the general kernel's.
+_MOST_DIRECT_STEPS = 384
 # The columns whose sums exist at once.
 _COLUMNS = 32
+
+
+def _chunk_counts(axes: Sequence[TiledAxis], transforms: Sequence[Transform]) -> list[int]:
+    return [-(-axis.window // part.window) for axis, part in zip(axes, transforms)]
+
+
+def screen_for(
+    axes: Sequence[TiledAxis], transforms: Sequence[Transform], channels: int, lanes: int
+) -> Screen:
+    chunks = _chunk_counts(axes, transforms)
+    spans = tuple(part.size + (count - 1) * part.window for part, count in zip(transforms, chunks))
+    window, outputs = zip(*((axis.window, axis.outputs) for axis in axes))
+    return Screen(window, outputs, spans, channels, lanes)
+
+
+@dataclass(frozen=True)
+class _Sorted:
+    """A task's tiles, as the two products that compute them. Both are for the first panel of all."""
+
+    #: A row for each tile that passed. Its `first` is the distance between points.
+    transformed: Block
+    #: A row for each output of each tile that failed.
+    direct: Block
+    #: Each tile's number among those that passed, or the complement of its number among the others.
+    places: Pointer
 
 
 @dataclass(frozen=True)
@@ -45,6 +74,8 @@ class WinogradNest:
     #: (points, panels, chunks * channels, width), and the plain (panels, taps * channels, width).
     transformed_buffer: int
     plain_buffer: int
+    #: What `filter_profile` made of the weights.
+    profile_buffer: int
 
     @property
     def _points(self) -> int:
@@ -52,12 +83,15 @@ class WinogradNest:
 
     @property
     def _chunks(self) -> list[int]:
-        return [-(-axis.window // part.window) for axis, part in zip(self.tiles.axes, self.transforms)]
+        return _chunk_counts(self.tiles.axes, self.transforms)
 
     @property
-    def _spans(self) -> list[int]:
-        """The inputs of a tile along each axis."""
-        return [part.size + (chunks - 1) * part.window for part, chunks in zip(self.transforms, self._chunks)]
+    def _screen(self) -> Screen:
+        return screen_for(self.tiles.axes, self.transforms, self.tiles.channels, self.microkernel.lanes)
+
+    @property
+    def _spans(self) -> tuple[int, ...]:
+        return self._screen.spans
 
     @property
     def _depth(self) -> int:
@@ -107,60 +141,112 @@ class WinogradNest:
         k, tiles, width = frame.k, self.tiles, self.microkernel.width
         tile_parts, column_parts = self._parts(frame)
         first, stop = frame.share(frame.index(tiles.count), task // column_parts, tile_parts)
-        # A group is computed again as a whole, so the groups must be the same for any number of threads.
         groups = frame.share(frame.index(self._groups), task % column_parts, column_parts)
         panels = groups[0] * self._group, k.minimum(groups[1] * self._group, frame.index(self._panels))
-        table = frame.scratch(int64, math.prod(self._spans))
-        zeros = frame.zeros(float32, tiles.channels)
-        block = self._transform_inputs(frame, first, stop, table, zeros)
-        results = frame.scratch(float32, tiles.outputs * self._group * width)
+        work, line = self._sort_tiles(frame, first, stop), self._group * width
+        results = frame.scratch(float32, tiles.outputs * line)
         with k.loop(panels[1], start=panels[0], step=self._group) as panel:
             count = k.minimum(panels[1] - panel, self._group)
             following = k.select(panel + count < panels[1], panel + count, panels[0])
-            self._multiply(frame, block, panel, count, following)
+            with k.when(k.index(work.transformed.rows) > 0):
+                self._multiply(frame, work.transformed, panel, count, following)
+            with k.when(k.index(work.direct.rows) > 0):
+                self._convolve_directly(frame, work.direct, panel, count)
             with k.loop(stop - first) as number:
-                tile, sums = tiles.locate(frame, first + number), block.sums + number * block.sums_stride
-                is_finite = k.call(self._define_outputs(k.module), sums, results, count, returns=int32)
-                with k.when(is_finite.equals(0)):
-                    tiles.fill_table(frame, tile, self._spans, table, zeros)
-                    self._convolve_directly(frame, table, results, panel, count)
-                columns = panel * width, (panel + count) * width
-                tiles.finish(
-                    frame, tile, results, self._group * width, columns, self.microkernel.epilogue_lanes
+                place = work.places[number]
+                with k.when(place >= 0):
+                    sums = work.transformed.sums + place * work.transformed.sums_stride
+                    k.call(self._define_outputs(k.module), sums, results, count)
+                ready = k.select_pointer(
+                    place >= 0, results, work.direct.sums + ~place * (tiles.outputs * line)
                 )
+                tile, columns = tiles.locate(frame, first + number), (panel * width, (panel + count) * width)
+                tiles.finish(frame, tile, ready, line, columns, self.microkernel.epilogue_lanes)
 
-    def _transform_inputs(
-        self, frame: Frame, first: Value, stop: Value, table: Pointer, zeros: Pointer
-    ) -> Block:
-        """Gives the block that `_multiply` takes."""
-        k, tiles, most, width = frame.k, self.tiles, self._most_tiles(frame), self.microkernel.width
-        # An odd number of cache lines from point to point spreads a tile's stores over the cache's sets.
-        line = ALIGNMENT // float32.itemsize
-        stride = (-(-most * self._depth // line) | 1) * line
-        inputs, rows = frame.scratch(float32, self._points * stride), frame.scratch(int64, most)
-        transform = self._define_inputs(k.module)
+    def _sort_tiles(self, frame: Frame, first: Value, stop: Value) -> _Sorted:
+        """Screen each tile. Transform its inputs if it passes, and else list its windows."""
+        k, tiles = frame.k, self.tiles
+        table, zeros = frame.scratch(int64, math.prod(self._spans)), frame.zeros(float32, tiles.channels)
+        transformed, direct = self._transformed_block(frame), self._direct_block(frame)
+        inputs = frame.scratch(float32, self._points * self._point_stride(frame))
+        places, passed = frame.scratch(int64, self._most_tiles(frame)), k.variable(0)
+        profile = frame.buffer(self.profile_buffer, float32)
         with k.loop(stop - first) as number:
-            row = inputs + number * self._depth
-            rows.set_pointer(number, row)
-            tiles.fill_table(frame, tiles.locate(frame, first + number), self._spans, table, zeros)
-            for chunk, corner in enumerate(itertools.product(*map(range, self._chunks))):
-                start = self._entry([index * part.window for index, part in zip(corner, self.transforms)])
-                k.call(transform, table + start, row + chunk * tiles.channels, stride, tiles.channels)
-        tile_sums = self._group * self._points * width
-        weights = frame.buffer(self.transformed_buffer, float32)
+            tile = tiles.locate(frame, first + number)
+            tiles.fill_table(frame, tile, self._spans, table, zeros)
+            for passes in k.branches(self._screen.passes(frame, tiles, tile, table, profile)):
+                if passes:
+                    places[number], row = passed.value, inputs + passed.value * self._depth
+                    transformed.table.set_pointer(passed.value, row)
+                    self._transform_inputs(frame, table, row)
+                    passed.value += 1
+                else:
+                    failed = number - passed.value
+                    places[number] = ~failed
+                    self._list_windows(frame, table, direct, failed * tiles.outputs)
+        direct_rows = (stop - first - passed.value) * tiles.outputs
+        return _Sorted(replace(transformed, rows=passed.value), replace(direct, rows=direct_rows), places)
+
+    def _point_stride(self, frame: Frame) -> int:
+        """An odd number of cache lines from point to point spreads a tile's stores over the cache's sets."""
+        line = ALIGNMENT // float32.itemsize
+        return (-(-self._most_tiles(frame) * self._depth // line) | 1) * line
+
+    def _transform_inputs(self, frame: Frame, table: Pointer, row: Pointer) -> None:
+        k, channels = frame.k, self.tiles.channels
+        transform, stride = self._define_inputs(k.module), self._point_stride(frame)
+        for chunk, corner in enumerate(itertools.product(*map(range, self._chunks))):
+            start = self._entry([index * part.window for index, part in zip(corner, self.transforms)])
+            k.call(transform, table + start, row + chunk * channels, stride, channels)
+
+    def _list_windows(self, frame: Frame, table: Pointer, direct: Block, first_row: Value) -> None:
+        k, tap, entry = frame.k, frame.k.index(0), frame.k.index(0)
+        with ExitStack() as loops:
+            for axis, span in zip(self.tiles.axes, self._spans):
+                step = loops.enter_context(k.loop(axis.window))
+                tap, entry = tap * axis.window + step, entry * span + step
+            rows = direct.table + (tap * direct.table_step + first_row)
+            for row, output in enumerate(np.ndindex(*self._screen.outputs)):
+                rows.set_pointer(row, table.pointer_at(entry + self._entry(output)))
+
+    def _transformed_block(self, frame: Frame) -> Block:
+        most, width = self._most_tiles(frame), self.microkernel.width
+        weights, tile_sums = (
+            frame.buffer(self.transformed_buffer, float32),
+            self._group * self._points * width,
+        )
         return Block(
-            table=rows,
+            table=frame.scratch(int64, most),
             panel=weights,
             sums=frame.scratch(float32, most * tile_sums),
             ahead=weights,
             ahead_bytes=width * float32.itemsize,
             table_step=0,
-            rows=stop - first,
+            rows=0,
             taps=1,
-            first=stride,
+            first=self._point_stride(frame),
             depth=self._depth,
             stride=1,
             sums_stride=tile_sums,
+            resume=0,
+        )
+
+    def _direct_block(self, frame: Frame) -> Block:
+        rows, taps = self._most_tiles(frame) * self.tiles.outputs, math.prod(self._screen.window)
+        weights, width = frame.buffer(self.plain_buffer, float32), self.microkernel.width
+        return Block(
+            table=frame.scratch(int64, taps * rows),
+            panel=weights,
+            sums=frame.scratch(float32, rows * self._group * width),
+            ahead=weights,
+            ahead_bytes=width * float32.itemsize,
+            table_step=rows,
+            rows=0,
+            taps=taps,
+            first=0,
+            depth=self.tiles.channels,
+            stride=1,
+            sums_stride=self._group * width,
             resume=0,
         )
 
@@ -189,40 +275,30 @@ class WinogradNest:
                 )
                 self.microkernel.call(k, arguments)
 
-    def _convolve_directly(
-        self, frame: Frame, table: Pointer, results: Pointer, first_panel: Value, count: Value
-    ) -> None:
-        k, tiles, width = frame.k, self.tiles, self.microkernel.width
-        taps = list(itertools.product(*(range(axis.window) for axis in tiles.axes)))
-        outputs = list(itertools.product(*(range(axis.outputs) for axis in tiles.axes)))
-        entries = [self._entry(tap) + self._entry(output) for tap in taps for output in outputs]
-        name = "windows_" + "_".join(
-            f"{axis.window}x{axis.outputs}x{span}" for axis, span in zip(tiles.axes, self._spans)
-        )
-        k.module.integer_table(name, entries)
-        windows = frame.scratch(int64, len(entries))
-        with k.loop(len(entries)) as entry:
-            windows.set_pointer(entry, table.pointer_at(k.address_of(name, int32)[entry].to(int64)))
-        with k.loop(count) as number:
-            panel = frame.buffer(self.plain_buffer, float32) + (first_panel + number) * (
-                len(taps) * tiles.channels * width
-            )
-            block = Block(
-                table=windows,
+    def _convolve_directly(self, frame: Frame, block: Block, first_panel: Value, count: Value) -> None:
+        """A slice of the depth is a part of one tap, or several whole taps."""
+        k, width, channels = frame.k, self.microkernel.width, self.tiles.channels
+        taps, most_taps = k.index(block.taps), max(_MOST_DIRECT_STEPS // channels, 1)
+        steps = frame.index(ceil_divide(channels, ceil_divide(channels, _MOST_DIRECT_STEPS)))
+        with (
+            k.loop(count) as number,
+            k.loop(taps, step=most_taps) as tap,
+            k.loop(channels, step=steps) as step,
+        ):
+            here_taps, depth = k.minimum(most_taps, taps - tap), k.minimum(steps, channels - step)
+            panel = block.panel + (((first_panel + number) * taps + tap) * channels + step) * width
+            arguments = replace(
+                block,
+                table=block.table + tap * block.table_step,
                 panel=panel,
-                sums=results + number * width,
-                ahead=panel,
-                ahead_bytes=0,
-                table_step=len(outputs),
-                rows=len(outputs),
-                taps=len(taps),
-                first=0,
-                depth=tiles.channels,
-                stride=1,
-                sums_stride=self._group * width,
-                resume=0,
+                ahead=panel + here_taps * depth * width,
+                sums=block.sums + number * width,
+                taps=here_taps,
+                first=step,
+                depth=depth,
+                resume=tap + step,
             )
-            self.microkernel.call(k, block)
+            self.microkernel.call(k, arguments)
 
     def _define_inputs(self, module: Module) -> str:
         """`(table, row, point_stride, channels)`: transform one chunk of one tile."""
@@ -248,7 +324,7 @@ class WinogradNest:
         return name
 
     def _define_outputs(self, module: Module) -> str:
-        """`(sums, results, panels)`: transform one tile's sums back, and say whether all are finite."""
+        """`(sums, results, panels)`: transform one tile's sums back."""
         tile = self.microkernel
         name = f"transform_sums_{tile.vectors}_" + "_".join(
             f"{part.size}x{part.window}" for part in self.transforms
@@ -259,24 +335,15 @@ class WinogradNest:
             [part.size for part in self.transforms],
             [part.of_products for part in self.transforms],
         )
-        with module.function(name, [POINTER, POINTER, int64], int32) as (k, (sums, results, panels)):
-            total = k.variable(k.constant(0, float32, tile.lanes))
-            with k.loop(panels) as panel, k.loop(tile.width, step=tile.lanes) as column:
-                start = sums.to(float32) + (panel * (self._points * tile.width) + column)
-                values = _along_each_axis(
-                    [(start + point * tile.width).load(tile.lanes) for point in range(self._points)],
-                    sizes,
-                    functions,
-                )
-                for output, value in enumerate(values):
-                    (results.to(float32) + ((output * self._group + panel) * tile.width + column)).store(
-                        value
-                    )
-                # What is not finite survives any sum, and makes a NaN when it is multiplied by 0.
-                while len(values) > 1:
-                    values = [*values[2:], values[0] + values[1]]
-                total.value = k.multiply_add(values[0], 0.0, total.value)
-            k.finish((~total.value.is_nan().any()).to(int32))
+        with (
+            module.function(name, [POINTER, POINTER, int64]) as (k, (sums, results, panels)),
+            k.loop(panels) as panel,
+            k.loop(tile.width, step=tile.lanes) as column,
+        ):
+            start = sums.to(float32) + (panel * (self._points * tile.width) + column)
+            points = [(start + point * tile.width).load(tile.lanes) for point in range(self._points)]
+            for output, value in enumerate(_along_each_axis(points, sizes, functions)):
+                (results.to(float32) + ((output * self._group + panel) * tile.width + column)).store(value)
         return name
 
 

@@ -11,13 +11,14 @@ from collections.abc import Sequence
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import exact_nodes, static_in_stage
+from rushlight.compiler.analysis import compared_nodes, exact_nodes, static_in_stage
 from rushlight.compiler.attention import find_attention
 from rushlight.compiler.packed import (
     narrow_convolution,
     narrow_matmul,
     packed_product,
     prefer_order,
+    profile_filters,
     tiled_convolution,
 )
 from rushlight.compiler.tiling import depthwise_tiles, winograd_tiles
@@ -27,13 +28,14 @@ from rushlight.kernels.language.dots import SMALL_BYTES
 from rushlight.kernels.panels import Blocks
 from rushlight.kernels.target import Target
 from rushlight.kernels.toom_cook import Transform, joint_weight_matrix
+from rushlight.kernels.winograd import screen_for
 
 # With fewer channels than this, a tap is too little work: each line of the window becomes one.
 _FEW_CHANNELS = 16
 
 
 def pack(graph: Graph, target: Target) -> Graph:
-    static, exact = static_in_stage(graph), exact_nodes(graph)
+    static, exact = static_in_stage(graph), exact_nodes(graph) | compared_nodes(graph)
     untouched = set(static)
     for attention in find_attention(graph):
         untouched |= {attention.scores, attention.mixed}
@@ -139,6 +141,8 @@ def _tiled(node: Node, target: Target, *, may_transform: bool) -> Node | None:
             building.reshape(by_tap, (product(by_tap.shape[:-1]), node.shape[1])),
         )
         weights = [_panels(matrix, tile[1] * lanes) for matrix in matrices]
+        screen = screen_for(*plan, building.typical(x.shape[1]), lanes)
+        weights.append(building.derive(profile_filters, [weight], [screen.profile_size], screen=screen))
         method = {"axes": plan[0], "transforms": plan[1], "tile": tile}
     else:
         return None

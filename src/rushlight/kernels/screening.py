@@ -1,0 +1,195 @@
+"""Deciding, tile by tile, whether Winograd's method would be as accurate as a direct sum.
+
+A direct sum's error is relative to `sum(|x| * |w|)` over the output's own window. Winograd's is relative to
+the L2 norm of the whole tile, with each channel scaled by the size of its weights. So a tile is transformed
+only if, for each of its outputs, the first is sure to be not far below the second:
+
+1. The window holds a fair share of the tile's energy and mass. That rules out markers and runs of zeros.
+2. The window's mass is spread over more inputs than any filter has small weights. Write `z` for the scaled
+   inputs, and `r` for a filter's scaled weights. By Cauchy and Schwarz, for any `small`,
+   `sum(z * r) >= small * (L1(z) - L2(z) * L2(max(1 - r / small, 0)))`, so the sum cannot vanish.
+3. Only inputs whose products get rounded count towards that mass. So sums of small integers stay exact.
+4. The energy is in a range where nothing overflows or underflows. That rules out NaN and infinity too.
+
+`filter_profile` measures the weights once, and `Screen` tests the inputs against that.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rushlight.core.dtypes import Array, float32, int32, int64
+from rushlight.kernels.frame import Frame
+from rushlight.kernels.language import POINTER, Module, Pointer, Value
+from rushlight.kernels.tiles import Tile, Tiles
+
+# In an even image, a window has a quarter of its tile's energy, and a ninth in a corner.
+_LEAST_SHARE = 1 / 32
+# Beside its filter's typical weight. Trained filters have about one in a hundred that are smaller.
+_SMALL_WEIGHT = 1 / 256
+# A tap or a channel that some filter weighs less than this counts for that much less.
+_WEAK_TAP = 1 / 4
+_WEAK_CHANNEL = 1 / 10
+# The least L1 / L2 of a window: that of nine equal inputs, which hardly meet only small weights by chance.
+_LEAST_SPREAD = 3.0
+# The least L1 of a window beside the L2 of its tile, and the same once times a filter's bulk. Trained
+# networks on real inputs pass both in about 99 tiles of 100.
+_LEAST_MASS = 1.8
+_LEAST_WEIGHED_MASS = 0.6
+# These keep every intermediate number that matters between 2^-120 and 2^120.
+_CHANNEL_SCALES_FROM = 2.0**-30
+_FILTER_SCALES = 2.0**-90, 2.0**40
+_ENERGIES = 2.0**-100, 2.0**100
+_LEAST_SUM = 2.0**-110
+# Positions that are measured together, so that their sums overlap in time.
+_POSITIONS = 4
+# A profile begins with the least spread squared, the least energy and the least mass squared. Then comes the
+# mask of an input's low bits: if none is set, its products with some filter are exact.
+_HEADER = 16
+
+
+@dataclass(frozen=True)
+class Screen:
+    """The test for one shape of tile. Positions and outputs are numbered in row-major order."""
+
+    window: tuple[int, ...]
+    outputs: tuple[int, ...]
+    #: The inputs of a tile along each axis.
+    spans: tuple[int, ...]
+    channels: int
+    lanes: int
+
+    @property
+    def _output_lanes(self) -> int:
+        return max(1 << (math.prod(self.outputs) - 1).bit_length(), 4)
+
+    @property
+    def _padded_channels(self) -> int:
+        return -(-self.channels // self.lanes) * self.lanes
+
+    @property
+    def profile_size(self) -> int:
+        """The header, two weights for each position in each output's window, and two for each channel."""
+        return _HEADER + 2 * (math.prod(self.spans) * self._output_lanes + self._padded_channels)
+
+    def arrange(self, header: Sequence[float], bits: int, taps: Array, channels: Sequence[Array]) -> Array:
+        """Lay a profile out for `passes`."""
+        windows = np.zeros((*self.spans, self._output_lanes), np.float32)
+        for number, corner in enumerate(np.ndindex(*self.outputs)):
+            inside = (slice(first, first + size) for first, size in zip(corner, self.window))
+            windows[(*inside, number)] = taps.reshape(self.window)
+        # The last vector overlaps the one before, whose channels must not count twice.
+        whole, padding = self.channels // self.lanes * self.lanes, self._padded_channels - self.channels
+        start = np.zeros(_HEADER, np.float32)
+        start[:3], start.view(np.int32)[3] = header, (1 << bits - 1) - 1
+        vectors = (np.insert(scales, whole, np.zeros(padding)) for scales in channels)
+        return np.concatenate([start, windows, windows**2, *vectors], axis=None, dtype=np.float32)
+
+    def passes(self, frame: Frame, tiles: Tiles, tile: Tile, table: Pointer, profile: Pointer) -> Value:
+        """Return whether the tile may be transformed. `table` has the address of each of its positions."""
+        k, positions, lanes = frame.k, math.prod(self.spans), self._output_lanes
+        windows = profile + _HEADER
+        measures = frame.scratch(float32, 2 * (positions + _POSITIONS))
+        scales, rounded_bits = windows + 2 * positions * lanes, profile.to(int32)[3].to(int64)
+        k.call(
+            _define_measure(k.module, self.lanes),
+            table,
+            measures,
+            scales,
+            positions,
+            self.channels,
+            rounded_bits,
+        )
+        mass, energy = (k.variable(k.constant(0, float32, lanes)) for _ in range(2))
+        total = k.variable(k.constant(0, float32))
+        with k.loop(positions) as position:
+            here, weights = measures + position * 2, windows + position * lanes
+            mass.value = k.multiply_add(weights.load(lanes), here[0], mass.value)
+            energy.value = k.multiply_add((weights + positions * lanes).load(lanes), here[1], energy.value)
+            total.value += here[1]
+        is_fair = energy.value >= k.maximum(total.value * _LEAST_SHARE, profile[1])
+        is_spread = mass.value * mass.value >= k.maximum(energy.value * profile[0], total.value * profile[2])
+        fails = ~(is_fair & is_spread) & tiles.outputs_inside(frame, tile, lanes)
+        return ~fails.any() & (total.value < _ENERGIES[1])
+
+
+def _define_measure(module: Module, lanes: int) -> str:
+    """Define the function that stores each position's mass (its L1 norm) and energy (its sum of squares)."""
+    name = "measure_inputs"
+    if name in module.definitions:
+        return name
+    with module.function(name, [POINTER] * 3 + [int64] * 3) as (k, arguments):
+        table, measures, scales, positions, channels, rounded_bits = arguments
+        for_mass = scales.to(float32)
+        for_energy = for_mass + ((channels + (lanes - 1)) & -lanes)
+        with k.loop(positions, step=_POSITIONS) as first:
+            rows = [
+                table.pointer_at(k.minimum(first + row, positions - 1), float32) for row in range(_POSITIONS)
+            ]
+            sums = [[k.variable(k.constant(0, float32, lanes)) for _ in range(2)] for _ in rows]
+            with k.loop(channels, step=lanes) as step:
+                mass_scale, energy_scale = ((part + step).load(lanes) for part in (for_mass, for_energy))
+                for row, (mass, energy) in zip(rows, sums):
+                    x = (row + k.minimum(step, channels - lanes)).load(lanes)
+                    is_exact = (x.bits_as(int32) & rounded_bits.to(int32)).equals(0)
+                    mass.value = k.multiply_add(k.select(is_exact, 0.0, abs(x)), mass_scale, mass.value)
+                    scaled = x * energy_scale
+                    energy.value = k.multiply_add(scaled, scaled, energy.value)
+            (measures.to(float32) + first * 2).store(_lane_sums([x.value for pair in sums for x in pair]))
+    return name
+
+
+def _lane_sums(vectors: list[Value]) -> Value:
+    """Return a vector with the sum of each one's lanes. Their number is a power of two."""
+    count, share = len(vectors), vectors[0].lanes
+    while share > 1:
+        # Each vector holds `share` partial sums of each of its sources. Halve that, and join pairs.
+        lanes, half = vectors[0].lanes, share // 2
+        pairs = list(zip(vectors[::2], vectors[1::2])) or [(vectors[0], None)]
+        low = [lane for lane in range(lanes * min(len(vectors), 2)) if lane % share < half]
+        vectors = [a.shuffle(low, b) + a.shuffle([lane + half for lane in low], b) for a, b in pairs]
+        share = half
+    (result,) = vectors if len(vectors) == 1 else [vectors[0].shuffle(list(range(count)), vectors[1])]
+    return result
+
+
+def filter_profile(weight: Array, *, screen: Screen) -> Array:
+    """Measure the filters (filters, channels, *window), for `Screen.passes`."""
+    sizes = np.abs(weight, order="C").reshape(*weight.shape[:2], -1)
+    peaks = sizes.max((1, 2))
+    if not peaks.all():  # A filter of zeros gives exact zeros by either method.
+        sizes, peaks = sizes[peaks != 0], peaks[peaks != 0]
+    if not peaks.size or not _FILTER_SCALES[0] <= peaks.min() <= peaks.max() <= _FILTER_SCALES[1]:
+        return np.full(screen.profile_size, np.nan, np.float32)
+    sizes *= np.ldexp(np.float32(1), 24 - np.frexp(peaks)[1])[:, None, None]
+    bits = _fewest_bits(sizes)
+
+    # Take a scale for each channel and for each filter out of the weights, which leaves them near 1.
+    squares = np.einsum("fct,fct->fc", sizes, sizes) / sizes.shape[2]
+    channel_scales = np.sqrt((squares / squares.mean(1, keepdims=True)).mean(0)).clip(_CHANNEL_SCALES_FROM)
+    squares /= channel_scales**2
+    filter_squares = squares.mean(1, keepdims=True)
+    channels = (np.sqrt((squares / filter_squares).min(0)) / _WEAK_CHANNEL).clip(max=1)
+    sizes /= (channel_scales * np.sqrt(filter_squares))[..., None]
+    taps = (np.sqrt(np.einsum("fct,fct->ft", sizes, sizes).min(0) / sizes.shape[1]) / _WEAK_TAP).clip(max=1)
+
+    # A filter whose bulk lies far under its few large weights needs more inputs to make up for that.
+    bulk = sizes.clip(max=1).mean((1, 2)).min()
+    floors = np.outer(channels, taps) * _SMALL_WEIGHT
+    shortfalls = np.subtract(floors, sizes, out=sizes).clip(0, out=sizes)
+    deficit = np.sqrt(np.einsum("fct,fct,t->f", shortfalls, shortfalls, taps.clip(2.0**-40) ** -2).max())
+    spread = max(deficit / _SMALL_WEIGHT + 0.5, _LEAST_SPREAD)
+    least_energy = max((_LEAST_SUM / float(peaks.min())) ** 2, _ENERGIES[0])
+    header = [spread**2, least_energy, max(_LEAST_MASS, _LEAST_WEIGHED_MASS / bulk) ** 2]
+    return screen.arrange(header, bits, taps, [channels * channel_scales, channel_scales])
+
+
+def _fewest_bits(sizes: Array) -> int:
+    """Return the fewest bits that hold all of some filter as integers, or 24. Each peak is near 2^24."""
+    whole = sizes.astype(np.int32)
+    used = np.bitwise_or.reduce(whole, (1, 2))[(whole == sizes).all((1, 2))]
+    return 25 - int((used & -used).max(initial=1)).bit_length()
