@@ -34,6 +34,7 @@ _SMALL_WEIGHT = 1 / 256
 # A tap or a channel that some filter weighs less than this counts for that much less.
 _WEAK_TAP = 1 / 4
 _WEAK_CHANNEL = 1 / 10
+_MANY_CHANNELS = 1 / 4
 # The least L1 / L2 of a window: that of nine equal inputs, which hardly meet only small weights by chance.
 _LEAST_SPREAD = 3.0
 # The least L1 of a window beside the L2 of its tile, and the same once times a filter's bulk. Trained
@@ -113,8 +114,10 @@ class Screen:
             total.value += here[1]
         is_fair = energy.value >= k.maximum(total.value * _LEAST_SHARE, profile[1])
         is_spread = mass.value * mass.value >= k.maximum(energy.value * profile[0], total.value * profile[2])
-        fails = ~(is_fair & is_spread) & tiles.outputs_inside(frame, tile, lanes)
-        return ~fails.any() & (total.value < _ENERGIES[1])
+        fails = k.variable(~(is_fair & is_spread) & k.first_lanes(tiles.outputs, lanes))
+        with k.when(fails.value.any()), frame.scope():
+            fails.value &= tiles.outputs_inside(frame, tile, lanes)
+        return ~fails.value.any() & (total.value < _ENERGIES[1])
 
 
 def _define_measure(module: Module, lanes: int) -> str:
@@ -173,7 +176,7 @@ def filter_profile(weight: Array, *, screen: Screen) -> Array:
     channel_scales = np.sqrt((squares / squares.mean(1, keepdims=True)).mean(0)).clip(_CHANNEL_SCALES_FROM)
     squares /= channel_scales**2
     filter_squares = squares.mean(1, keepdims=True)
-    channels = (np.sqrt((squares / filter_squares).min(0)) / _WEAK_CHANNEL).clip(max=1)
+    channels = _channel_weights(np.sqrt(squares / filter_squares))
     sizes /= (channel_scales * np.sqrt(filter_squares))[..., None]
     taps = (np.sqrt(np.einsum("fct,fct->ft", sizes, sizes).min(0) / sizes.shape[1]) / _WEAK_TAP).clip(max=1)
 
@@ -186,6 +189,16 @@ def filter_profile(weight: Array, *, screen: Screen) -> Array:
     least_energy = max((_LEAST_SUM / float(peaks.min())) ** 2, _ENERGIES[0])
     header = [spread**2, least_energy, max(_LEAST_MASS, _LEAST_WEIGHED_MASS / bulk) ** 2]
     return screen.arrange(header, bits, taps, [channels * channel_scales, channel_scales])
+
+
+def _channel_weights(sizes: Array) -> Array:
+    """Return how much each channel's mass counts, from its size in each filter.
+
+    Among many short filters, some weigh any channel little by chance. That lowers it only if the weights
+    are all but zero, or if the same filter neglects many channels.
+    """
+    neglects_many = (sizes < _WEAK_CHANNEL).mean(1, keepdims=True) > _MANY_CHANNELS
+    return (sizes / _WEAK_CHANNEL).min(0, where=neglects_many | (sizes < _SMALL_WEIGHT), initial=1)
 
 
 def _fewest_bits(sizes: Array) -> int:
