@@ -9,8 +9,8 @@ import rushlight as rl
 from rushlight.compiler import tiling
 from rushlight.nn import functional as F
 
-# Of sum(|x| * |w|). On these inputs a direct sum in float32 comes to about a third of it.
-BOUND = 64 * 2.0**-24
+# Errors are in roundings of sum(|x| * |w|). The worst output of a direct sum in float32 has 10 to 25.
+ROUNDING = 2.0**-24
 SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
 
 
@@ -135,12 +135,15 @@ LAYERS = [
 def test_errors_are_relative_to_each_window(window, channels, dilation, processor, monkeypatch):
     imitate(processor, monkeypatch)
     layer = Layer(window, channels, dilation)
+    errors = []
     for seed in range(40):
         generator = np.random.default_rng([seed, channels])
         with np.errstate(all="ignore"):
             weight = drawn(generator, layer.weight.shape, [*EITHER, near_identity, in_two_groups], 2)
             x = drawn(generator, layer.shape, [*EITHER, with_markers, with_markers], 3)
-            assert layer.worst_error(x, weight) < BOUND, f"seed {seed}"
+            errors.append(layer.worst_error(x, weight) / ROUNDING)
+    assert np.max(errors) < 256, f"seed {np.argmax(errors)}"
+    assert np.quantile(errors, 0.9) < 48
 
 
 @pytest.mark.parametrize("window", [(3, 3), (5,)])

@@ -48,6 +48,8 @@ _ENERGIES = 2.0**-100, 2.0**100
 _LEAST_SUM = 2.0**-110
 # Positions that are measured together, so that their sums overlap in time.
 _POSITIONS = 4
+# The screen is the first to read the inputs, so it fetches those of about the next task.
+_POSITIONS_AHEAD = 72
 # A profile begins with the least spread squared, the least energy and the least mass squared. Then comes the
 # mask of an input's low bits: if none is set, its products with some filter are exact.
 _HEADER = 16
@@ -138,6 +140,7 @@ def _define_measure(module: Module, lanes: int) -> str:
                 mass_scale, energy_scale = ((part + step).load(lanes) for part in (for_mass, for_energy))
                 for row, (mass, energy) in zip(rows, sums):
                     x = (row + k.minimum(step, channels - lanes)).load(lanes)
+                    (row + (step + channels * _POSITIONS_AHEAD)).prefetch(level=2)
                     is_exact = (x.bits_as(int32) & rounded_bits.to(int32)).equals(0)
                     mass.value = k.multiply_add(k.select(is_exact, 0.0, abs(x)), mass_scale, mass.value)
                     scaled = x * energy_scale
