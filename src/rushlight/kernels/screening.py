@@ -28,7 +28,7 @@ from rushlight.kernels.language import POINTER, Module, Pointer, Value
 from rushlight.kernels.tiles import Tile, Tiles
 
 # In an even image, a window has a quarter of its tile's energy, and a ninth in a corner.
-_LEAST_SHARE = 1 / 32
+_LEAST_SHARE = 1 / 16
 # Beside its filter's typical weight. Trained filters have about one in a hundred that are smaller.
 _SMALL_WEIGHT = 1 / 256
 # A tap or a channel that some filter weighs less than this counts for that much less.
