@@ -29,6 +29,9 @@ from rushlight.kernels.tiles import Tile, Tiles
 
 # In an even image, a window has a quarter of its tile's energy, and a ninth in a corner.
 _LEAST_SHARE = 1 / 16
+# Where a filter's weights nearly all have one sign, the channels' errors add up and do not average out.
+_ONE_SIGN = 0.9
+_LEAST_SHARE_OF_ONE_SIGN = 1 / 6
 # Beside its filter's typical weight. Trained filters have about one in a hundred that are smaller.
 _SMALL_WEIGHT = 1 / 256
 # A tap or a channel that some filter weighs less than this counts for that much less.
@@ -50,7 +53,7 @@ _LEAST_SUM = 2.0**-110
 _POSITIONS = 4
 # The screen is the first to read the inputs, so it fetches those of about the next task.
 _POSITIONS_AHEAD = 72
-# A profile begins with the least spread squared, the least energy and the least mass squared. Then comes the
+# A profile begins with the least spread squared, energy, mass squared and share. Then comes the
 # mask of an input's low bits: if none is set, its products with some filter are exact.
 _HEADER = 16
 
@@ -88,7 +91,7 @@ class Screen:
         # The last vector overlaps the one before, whose channels must not count twice.
         whole, padding = self.channels // self.lanes * self.lanes, self._padded_channels - self.channels
         start = np.zeros(_HEADER, np.float32)
-        start[:3], start.view(np.int32)[3] = header, (1 << bits - 1) - 1
+        start[:4], start.view(np.int32)[4] = header, (1 << bits - 1) - 1
         vectors = (np.insert(scales, whole, np.zeros(padding)) for scales in channels)
         return np.concatenate([start, windows, windows**2, *vectors], axis=None, dtype=np.float32)
 
@@ -97,7 +100,7 @@ class Screen:
         k, positions, lanes = frame.k, math.prod(self.spans), self._output_lanes
         windows = profile + _HEADER
         measures = frame.scratch(float32, 2 * (positions + _POSITIONS))
-        scales, rounded_bits = windows + 2 * positions * lanes, profile.to(int32)[3].to(int64)
+        scales, rounded_bits = windows + 2 * positions * lanes, profile.to(int32)[4].to(int64)
         k.call(
             _define_measure(k.module, self.lanes),
             table,
@@ -114,7 +117,7 @@ class Screen:
             mass.value = k.multiply_add(weights.load(lanes), here[0], mass.value)
             energy.value = k.multiply_add((weights + positions * lanes).load(lanes), here[1], energy.value)
             total.value += here[1]
-        is_fair = energy.value >= k.maximum(total.value * _LEAST_SHARE, profile[1])
+        is_fair = energy.value >= k.maximum(total.value * profile[3], profile[1])
         is_spread = mass.value * mass.value >= k.maximum(energy.value * profile[0], total.value * profile[2])
         fails = k.variable(~(is_fair & is_spread) & k.first_lanes(tiles.outputs, lanes))
         with k.when(fails.value.any()), frame.scope():
@@ -167,6 +170,7 @@ def filter_profile(weight: Array, *, screen: Screen) -> Array:
     """Measure the filters (filters, channels, *window), for `Screen.passes`."""
     sizes = np.abs(weight, order="C").reshape(*weight.shape[:2], -1)
     peaks = sizes.max((1, 2))
+    has_one_sign = abs(weight.sum(tuple(range(1, weight.ndim)))) > _ONE_SIGN * sizes.sum((1, 2))
     if not peaks.all():  # A filter of zeros gives exact zeros by either method.
         sizes, peaks = sizes[peaks != 0], peaks[peaks != 0]
     if not peaks.size or not _FILTER_SCALES[0] <= peaks.min() <= peaks.max() <= _FILTER_SCALES[1]:
@@ -190,7 +194,8 @@ def filter_profile(weight: Array, *, screen: Screen) -> Array:
     deficit = np.sqrt(np.einsum("fct,fct,t->f", shortfalls, shortfalls, taps.clip(2.0**-40) ** -2).max())
     spread = max(deficit / _SMALL_WEIGHT + 0.5, _LEAST_SPREAD)
     least_energy = max((_LEAST_SUM / float(peaks.min())) ** 2, _ENERGIES[0])
-    header = [spread**2, least_energy, max(_LEAST_MASS, _LEAST_WEIGHED_MASS / bulk) ** 2]
+    share = _LEAST_SHARE_OF_ONE_SIGN if has_one_sign.any() else _LEAST_SHARE
+    header = [spread**2, least_energy, max(_LEAST_MASS, _LEAST_WEIGHED_MASS / bulk) ** 2, share]
     return screen.arrange(header, bits, taps, [channels * channel_scales, channel_scales])
 
 
