@@ -140,3 +140,36 @@ def test_other_dtypes(dtype, bound):
         weights = softmax(query @ key.mT / 20**0.5 + np.triu(np.full((queries, keys), -np.inf), 1))
         np.testing.assert_allclose(fast(*tensors).double().numpy(), weights @ value, 0, bound)
     assert "attention_" in fast.explain()
+
+
+@pytest.mark.parametrize("name", ["added", "cleared"])
+@pytest.mark.parametrize("size", [1e-36, 1e25, 1e37, 3e38])
+def test_values_of_any_size(name, size):
+    fast = attention(name)
+    for queries, keys in [(40, 700), (2, 700), (20, 20)]:
+        query, key, value = operands(queries, keys)
+        value = np.float32(size * (0.9 + value / 40))
+        bias = np.triu(np.full((queries, keys), -np.inf, np.float32), keys - queries + 1)
+        expected = WEIGHTS[name][1](query.astype(float) @ key.mT, bias) @ value
+        result = fast(*map(rl.from_numpy, (query, key, value, bias))).numpy()
+        np.testing.assert_allclose(result, expected, 1e-5)
+
+
+@pytest.mark.parametrize("logit", [-80, -90, -95])
+@pytest.mark.parametrize("number", [1e37, np.inf])
+def test_a_tiny_weight_on_a_huge_value_counts(logit, number):
+    query, key, value = (np.zeros_like(x) for x in operands(20, 2))
+    value[:, 1], bias = number, np.tile(np.float32([0, logit]), (20, 1))
+    result = attention("added")(*map(rl.from_numpy, (query, key, value, bias))).numpy()
+    np.testing.assert_allclose(result, np.exp(float(logit)) * number, 1e-3)
+
+
+def test_a_query_that_overflows_leaves_the_others_bits_alone():
+    fast, (query, key, value) = attention("added"), operands(20, 700)
+    bias = np.zeros((20, 700), np.float32)
+    bias[1:, :50] = -np.inf
+    usual = fast(*map(rl.from_numpy, (query, key, value, bias))).numpy()
+    value[:, :50] = 3e38
+    result = fast(*map(rl.from_numpy, (query, key, value, bias))).numpy()
+    assert np.isfinite(result).all()
+    np.testing.assert_array_equal(result[:, 1:], usual[:, 1:])

@@ -29,7 +29,7 @@ def loops(request):
     for name in [*REFERENCES, "power"]:
         for key, lanes in [(name, target.lanes(float32)), ((name, 1), 1), ((name, 3), 3)]:
             loops.add(key, getattr(mathematics, name), [float32] * (1 + (name == "power")), float32, lanes)
-    loops.add("exp_of_negative", mathematics.exp_of_negative, [float32], float32, target.lanes(float32))
+    loops.add("scaled_exp", mathematics.scaled_exp, [float32], float32, target.lanes(float32))
     return loops
 
 
@@ -92,11 +92,11 @@ def test_a_result_depends_on_neither_the_width_nor_the_other_lanes(loops, sweep,
 
 def test_the_exponential_for_a_softmax(loops, sweep):
     x = np.concatenate([-np.abs(sweep), np.float32([0, mathematics.LEAST_EXPONENT])])
-    actual, expected = loops.run("exp_of_negative", x), np.exp(x.astype(np.float64))
-    normal = expected >= 2.0**-126
+    actual, expected = loops.run("scaled_exp", x), np.exp(x.astype(np.float64))
+    actual, normal = actual.astype(np.float64) / 2**mathematics.EXP_SCALE_BITS, x >= -120
     ulp = np.ldexp(1.0, np.frexp(expected)[1] - 24)
     assert (np.abs(actual - expected) <= (2.2 + np.abs(x) / 20) * ulp)[normal].all()
-    assert (actual[x < -87.34] < 2.0**-126).all() and not actual[x <= mathematics.LEAST_EXPONENT].any()
+    assert (actual[x < -120] < 2.0**-170).all() and not actual[x <= mathematics.LEAST_EXPONENT].any()
     assert (actual[x == 0] == 1).all() and np.isnan(actual[np.isnan(x)]).all()
 
 

@@ -5,8 +5,8 @@ then the microkernel's rows and need no packing, each lane does its own softmax 
 mask, and the weights come out already packed for the second product. Only one block's scores exist
 at a time.
 
-A true softmax takes two sweeps, and divides the results rather than the weights. It also leaves out the last
-keys if their weights are sure to be 0, as under a causal mask or in padding.
+A true softmax takes two sweeps, and divides the results rather than the weights, unless that overflows.
+It also leaves out the last keys if their weights are sure to be 0, as under a causal mask or in padding.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from rushlight.kernels import mathematics
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame, tasks_wanted
 from rushlight.kernels.heads import Head
-from rushlight.kernels.language import Pointer, Value, Variable
+from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.microkernel import Block, Microkernel
 from rushlight.kernels.products import LEAST_MULTIPLICATIONS
 from rushlight.kernels.rows import Sweeps
@@ -287,26 +287,37 @@ class _BlockWriter:
         with self._chunks(key_count) as (start, stop):
             part = k.variable(k.constant(0, float32, width))
             with k.loop(stop, start=start) as key:
-                weight = mathematics.exp_of_negative(k, self._place(key).load(width) - shift)
+                weight = mathematics.scaled_exp(k, self._place(key).load(width) - shift)
                 self._place(key).store(weight)
                 part.value += weight
             total.value += part.value
             self._mix(start, stop)
-        if softmax.clears_nan:
-            self._clear_spoilt_rows(total, key_count)
-        frame.known[softmax.total] = k.select(key_count > 0, total.value, 1.0)
-        factor = 1.0 / self.evaluator.value(softmax.divisor)
-        with k.loop(frame.index(extent_of(self.head.channel))) as channel:
-            place = self.panel + channel * width
-            place.store(place.load(width) * factor)
+        unscale = 2.0**-mathematics.EXP_SCALE_BITS
+        frame.known[softmax.total] = k.select(key_count > 0, total.value * unscale, 1.0)
+        self._divide(unscale / self.evaluator.value(softmax.divisor), key_count, softmax.clears_nan)
 
-    def _clear_spoilt_rows(self, total: Variable, key_count: Value) -> None:
-        k, spoilt = self.k, total.value.is_nan()
+    def _divide(self, factor: Value, key_count: Value, clears_nan: bool) -> None:
+        """Scale the results. A query with one that is not finite has its weights scaled and mixed again."""
+        k, width, channels = self.k, self.tile.width, self.frame.index(extent_of(self.head.channel))
+        probe = k.variable(k.constant(0, float32, width))
+        with k.loop(channels) as channel:
+            place = self.panel + channel * width
+            result = place.load(width) * factor
+            place.store(result)
+            probe.value += result * 0.0  # NaN if the result is not finite.
+        spoilt = probe.value.is_nan()
         with k.when(spoilt.any()):
-            with k.loop(key_count) as key:
-                self._place(key).store(k.select(spoilt, 0.0, self._place(key).load(self.tile.width)))
-            self._mix(k.index(0), key_count)
-            total.value = k.select(spoilt, 1.0, total.value)
+            with self._chunks(key_count) as (start, stop):
+                with k.loop(stop, start=start) as key:
+                    weight = self._place(key).load(width)
+                    scaled = (
+                        k.select(factor.is_nan(), 0.0, weight * factor) if clears_nan else weight * factor
+                    )
+                    self._place(key).store(k.select(spoilt, scaled, weight))
+                self._mix(start, stop)
+            with k.loop(channels) as channel:
+                place = self.panel + channel * width
+                place.store(place.load(width) * k.select(spoilt, 1.0, factor))
 
 
 def _table(frame: Frame, start: Pointer, count: Index, stride: Index) -> Pointer:

@@ -44,8 +44,10 @@ _PI_HIGH = math.floor(math.pi * 2**30) / 2**30
 _PI_LOW = math.pi - _PI_HIGH + 1.2246467991473532e-16  # The last term is what math.pi lacks.
 _GREATEST_REDUCED_ANGLE = 2.0**20
 
-#: From here down, `exp_of_negative` is exactly 0.
-LEAST_EXPONENT = -88.0
+#: What `scaled_exp` multiplies by, so that all of float32's subnormal results become normal numbers.
+EXP_SCALE_BITS = 48
+#: From here down, `scaled_exp` is exactly 0.
+LEAST_EXPONENT = -121.25
 
 _SQRT_HALF_BITS = 0x3F3504F3
 
@@ -78,11 +80,12 @@ def exp(k: Kernel, x: Value) -> Value:
     return _polynomial(k, r, (1.0, *_EXP)) * first * second
 
 
-def exp_of_negative(k: Kernel, x: Value) -> Value:
-    """For x <= 0, as in a softmax. Within 2.2 + |x| / 20 ulp, but a subnormal result may be 0."""
+def scaled_exp(k: Kernel, x: Value) -> Value:
+    """Return exp(x) 2^EXP_SCALE_BITS for x <= 0, as in a softmax. Within 2.2 + |x| / 20 ulp down to -120."""
     x = k.maximum(LEAST_EXPONENT, x)
-    shifted = k.multiply_add(x, 1 / math.log(2), _ROUNDER_32 + 127)
-    n = shifted - (_ROUNDER_32 + 127)
+    rounder = _ROUNDER_32 + 127 + EXP_SCALE_BITS
+    shifted = k.multiply_add(x, 1 / math.log(2), rounder)
+    n = shifted - rounder
     if k.target.fused_multiply_add:
         r = k.multiply_add(n, -math.log(2), x)
     else:
