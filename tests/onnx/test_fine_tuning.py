@@ -1,6 +1,7 @@
 """Training a loaded file: which numbers are parameters, inner outputs, and gradients through control flow."""
 
 import io
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from onnx_models import parse
 
 import rushlight as rl
 from rushlight import nn
+from rushlight.onnx.weights import is_mask
 
 generator = np.random.default_rng(0)
 
@@ -65,6 +67,28 @@ def test_masks_tables_and_settings_are_not_parameters():
         "scales": np.float16([1, 1, 2, 2]),
     }
     assert names(rl.onnx.load(parse(text, **stored)).named_parameters()) == {"identity", "zeros"}
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda ones: np.concatenate([ones[:, :1] * 0, ones.cumsum(2)], 1), False),
+        (lambda ones: ones * 0, False),
+        (np.tril, True),
+        (np.triu, True),
+        (lambda ones: np.triu(ones * -1e9, 1), True),
+        (lambda ones: np.triu(ones * -1e9, 1) * np.float32([1, 2])[:, None, None], False),
+        (lambda ones: np.stack([np.tril(ones[0]), np.triu(ones[0])]), False),
+    ],
+)
+def test_telling_a_mask_from_a_table_copies_neither(make, expected):
+    array = make(np.ones((2, 900, 1100), np.float32))
+    tracemalloc.start()
+    try:
+        assert is_mask(array) is expected
+        assert tracemalloc.get_traced_memory()[1] < array.nbytes / 10
+    finally:
+        tracemalloc.stop()
 
 
 def test_constant_nodes_are_weights_only_in_a_file_that_has_no_others():

@@ -12,6 +12,7 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import is_view
 from rushlight.compiler.indexing import Position, variable, viewed
 from rushlight.core import dtypes
+from rushlight.core.blocks import float_blocks
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Index, Symbol, symbols_of
 from rushlight.core.graph import Node
@@ -83,7 +84,7 @@ def _known_values(node: Node) -> Array | None:
 
 def is_filled_with(node: Node, number: int) -> bool:
     values = _known_values(node)
-    return values is not None and bool(np.all(values.astype(np.float64) == number))
+    return values is not None and all(np.all(block == number) for _, block in float_blocks(values))
 
 
 def known_range(coded: Coded) -> tuple[int, int]:
@@ -98,7 +99,7 @@ def is_zero_within(coded: Coded, least: int, greatest: int) -> bool:
         return least <= 0 <= greatest
     dtype, values = _source(coded.zero).dtype, _known_values(coded.zero)
     if values is not None:
-        return bool(np.isin(values.astype(np.float64), range(least, greatest + 1)).all())
+        return all(np.isin(block, range(least, greatest + 1)).all() for _, block in float_blocks(values))
     return dtype.is_integer and all(least <= int(end) <= greatest for end in dtypes.extremes(dtype))
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from rushlight.core import dtypes
+from rushlight.core.blocks import float_blocks
 from rushlight.core.dtypes import Array
 from rushlight.onnx.definitions import GraphDefinition, NodeDefinition
 
@@ -33,14 +34,28 @@ def is_mask(array: Array) -> bool:
     """Zeros and one huge negative number, to add to scores; or a triangle of ones, to multiply them by."""
     if array.ndim < 2 or not array.size:
         return False
-    # The first elements rule out nearly every weight, so loading need not read them all.
-    if len(np.unique(array.flat[:8].astype(np.float64))) > 2:
-        return False
-    values = array.astype(np.float64)
-    if (least := values.min()) <= _HIDDEN:
-        return bool(np.all((values == 0) | (values == least)))
-    ones = np.ones(array.shape[-2:])
-    return min(ones.shape) > 1 and any(np.all(values == half(ones)) for half in (np.tril, np.triu))
+    return _hides_scores(array) or any(
+        _is_triangle(array, side) for side in (np.less_equal, np.greater_equal)
+    )
+
+
+def _hides_scores(array: Array) -> bool:
+    hidden = None
+    for _, values in float_blocks(array):
+        if (others := values[values != 0]).size:
+            hidden = others[0] if hidden is None else hidden
+            if not hidden <= _HIDDEN or np.any(others != hidden):
+                return False
+    return hidden is not None
+
+
+def _is_triangle(array: Array, side: np.ufunc) -> bool:
+    rows, columns = array.shape[-2:]
+    for start, values in float_blocks(array):
+        row, column = np.divmod(np.arange(start, start + values.size), columns)
+        if np.any(values != side(column, row % rows)):
+            return False
+    return min(rows, columns) > 1
 
 
 def with_constants_as_initializers(graph: GraphDefinition) -> GraphDefinition:
