@@ -271,3 +271,16 @@ def test_sixteen_bit_floats_cast_to_integers_are_integers():
     stored = rl.from_numpy(weight)
     result = rl.compile(lambda x: x @ stored.to(rl.int32))(rl.from_numpy(x)).numpy()
     np.testing.assert_array_equal(result, x @ weight.astype(np.int32), strict=True)
+
+
+@pytest.mark.parametrize("scale", [0.0123, 1e37])
+def test_a_code_at_its_zero_point_weighs_exactly_nothing(scale):
+    generator = np.random.default_rng(0)
+    zeros = generator.integers(100, 200, 20).astype(np.uint8)
+    w, x = zeros + generator.integers(3, size=(32, 20), dtype=np.uint8), np.full((3, 32), 1e-3, np.float32)
+    w[5], x[:, 5] = zeros, 1e20
+    nodes = [node("DequantizeLinear", "w,s,z", "b", axis=1), node("MatMul", "x,b")]
+    run, names = session(nodes, x, w=w, s=np.full(20, scale, np.float32), z=zeros)
+    for rows in (1, 3):
+        np.testing.assert_allclose(run(x[:rows]), x[:rows] @ ((w - zeros) * scale), 1e-5)
+    assert "_bit_blocks" in names

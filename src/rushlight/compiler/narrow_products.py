@@ -143,15 +143,13 @@ def block_product(node: Node, left: Node, weights: Coded, blocks: Blocks) -> Nod
         return building.expand(found, header)
 
     scale, zero = for_each_block(weights.scale, 1), for_each_block(weights.zero, 0)
-    offset = elementwise(
-        primitives.multiply, elementwise(primitives.subtract, scalar(weights.least, float32), zero), scale
-    )
+    zero = elementwise(primitives.subtract, zero, scalar(weights.least, float32))
     levels = _less(weights.codes, scalar(weights.least, int32) if weights.least else None)
     levels = building.reshape(levels, (count, words, blocks.codes_in_word, columns))
     shifts = building.constant(np.arange(0, 32, blocks.bits, dtype=np.int32).reshape(-1, 1))
     packed = reduce(primitives.reduce_sum, elementwise(primitives.shift_left, levels, shifts), [2])
     parts = [
-        *(building.bitcast(x, int32) for x in (scale, offset)),
+        *(building.bitcast(x, int32) for x in (scale, zero)),
         building.reshape(packed, (count, words, columns)),
     ]
     stored = building.reshape(building.concatenate(parts, axis=1), (count * (words + 2), columns))

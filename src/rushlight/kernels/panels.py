@@ -64,9 +64,9 @@ class Halved:
 
 @dataclass(frozen=True)
 class Blocks:
-    """Unsigned codes that stand for the float32 `code * scale + offset`.
+    """Unsigned codes that stand for the float32 `(code - zero) * scale`.
 
-    Each tap of the product is one block: a step of scales, a step of offsets, and then steps of 32-bit
+    Each tap of the product is one block: a step of scales, a step of zero points, and then steps of 32-bit
     words, each of which holds consecutive codes of one column, the first in its lowest bits.
     """
 
@@ -86,14 +86,14 @@ class Blocks:
     def steps(self, k: Kernel, panels: Sequence[Pointer], depth: Value, vectors: int, lanes: int) -> Steps:
         width = vectors * lanes
         starts = [panel.to(dtypes.float32) + vector * lanes for panel in panels for vector in range(vectors)]
-        scales, offsets = ([(start + skip).load(lanes) for start in starts] for skip in (0, width))
+        scales, zeros = ([(start + skip).load(lanes) for start in starts] for skip in (0, width))
         with k.loop(self.size // self.codes_in_word) as number:
             words = [(start.to(dtypes.uint32) + (number + 2) * width).load(lanes) for start in starts]
             for place in range(self.codes_in_word):
                 codes = [(word >> place * self.bits) & ((1 << self.bits) - 1) for word in words]
                 weights = [
-                    k.multiply_add(code.to(dtypes.int32).to(dtypes.float32), scale, offset)
-                    for code, scale, offset in zip(codes, scales, offsets)
+                    (code.to(dtypes.int32).to(dtypes.float32) - zero) * scale
+                    for code, scale, zero in zip(codes, scales, zeros)
                 ]
                 yield number * self.codes_in_word + place, weights
 
