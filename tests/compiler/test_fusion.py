@@ -104,7 +104,7 @@ def test_attention_is_found_through_reshapes_of_the_batch():
     assert launches(attend, [q, k, v, bias], expected) == ["attention"]
 
 
-def test_batch_norm_folds_into_a_convolution_and_channels_stay_last():
+def test_batch_norm_joins_a_convolution_and_channels_stay_last():
     x, weight, (mean, scale, shift) = normal(2, 16, 5, 5), normal(16, 16, 1, 1) / 4, normal(3, 16)
     variance = np.abs(normal(16)) + 1
     w, statistics = rl.tensor(weight), [rl.tensor(array) for array in (mean, variance, scale, shift)]
@@ -122,7 +122,7 @@ def test_batch_norm_folds_into_a_convolution_and_channels_stay_last():
     assert launches(network, [x], expected.mean((1, 2))) == ["loop", "product", "product", "rows"]
     fast = rl.compile(network)
     fast(rl.from_numpy(x))
-    assert fast.explain().count("packed_product, add, maximum ->") == 2
+    assert fast.explain().count("multiply, packed_product, add, maximum ->") == 2
 
 
 def test_equal_subexpressions_are_computed_once():

@@ -268,3 +268,45 @@ def test_the_unused_lanes_of_a_division_do_not_reach_a_sum_or_a_padding(length):
     expected = (x / y).sum(), 0.5, [*x / y, np.nan, 0]
     for result, wanted in zip(rl.compile(function)(rl.from_numpy(x), rl.from_numpy(y)), expected):
         np.testing.assert_array_equal(result.numpy(), wanted)
+
+
+@pytest.mark.parametrize("is_weight", [False, True])
+@pytest.mark.parametrize(
+    ("inputs", "weights", "scale"),
+    [(1, 1, np.inf), (1, 1, np.nan), (1e30, 1e30, 0), (1e-30, 1e20, 1e30), (1e30, 1e-20, 1e-30)],
+)
+def test_a_scale_applies_to_the_finished_sum(inputs, weights, scale, is_weight):
+    generator = np.random.default_rng(0)
+    x, w, bias = (generator.uniform(1, 2, shape).astype(np.float32) for shape in [(5, 20), (20, 7), 7])
+    x, w, bias = x * np.float32(inputs), w * np.float32(weights), bias * np.float32(inputs * weights % 1e38)
+    w[3], w[:, 1] = -w[3] / 4, -w[:, 1]
+    matrix, shift = rl.from_numpy(w), rl.from_numpy(bias)
+    factor = rl.full((7,), scale) if is_weight else scale
+
+    def function(x):
+        convolved = rl.nn.functional.conv1d(x.T[None], matrix.T[..., None])[0].T
+        return (x @ matrix) * factor, (x @ matrix[:, :] + shift) * factor, convolved * factor
+
+    with np.errstate(all="ignore"):
+        sums = (x.astype(np.float64) @ w).astype(np.float32)
+        expected = sums * np.float32(scale), (sums + bias) * np.float32(scale), sums * np.float32(scale)
+    for number, right in enumerate(expected):
+        np.testing.assert_allclose(run(lambda x, number=number: function(x)[number], x), right, 1e-5)
+
+
+def test_batch_norm_after_a_convolution_takes_any_statistics():
+    convolution, norm = rl.nn.Conv2d(16, 3, 1, bias=False), rl.nn.BatchNorm2d(3, eps=1e-45).eval()
+    fast, x = rl.compile(rl.nn.Sequential(convolution, norm)), np.full((1, 16, 2, 2), 1e-30, np.float32)
+    with rl.no_grad():
+        convolution.weight.fill_(1e25)
+        np.testing.assert_allclose(fast(rl.from_numpy(x)).numpy(), 16e-5, 1e-5)
+        norm.running_var.copy_(rl.tensor([1e-36, 4, 1e30]))
+        expected = 16e-5 / np.sqrt([1e-36, 4, 1e30])
+        np.testing.assert_allclose(fast(rl.from_numpy(x)).numpy()[0, :, 0, 0], expected, 1e-5)
+
+
+def test_a_scaled_count_compares_equal():
+    ones = rl.ones(300, 4)
+    assert run(
+        lambda x: (x @ ones) * (1 / 300) == np.float32(300) * np.float32(1 / 300), np.ones((2, 300), "f")
+    ).all()

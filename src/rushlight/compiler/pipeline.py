@@ -14,7 +14,6 @@ from rushlight.compiler.emission import native_code
 from rushlight.compiler.gpu.pack import pack_for_gpu
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.passes.extract_weights import extract_weights
-from rushlight.compiler.passes.fold_scales import fold_scales
 from rushlight.compiler.passes.keep_narrow import keep_narrow
 from rushlight.compiler.passes.lower_precision import lower_precision
 from rushlight.compiler.passes.merge_siblings import merge_siblings
@@ -46,7 +45,6 @@ def _whole_graph_passes(target: Target, precision: Precision) -> dict[str, Calla
         "widen": None if isinstance(target, GpuTarget) else widen,
         "transpose_products": transpose_products,
         "keep_narrow": partial(keep_narrow, target=target) if narrows else None,
-        "fold_scales": fold_scales,
         "lower_precision": partial(lower_precision, target=target, precision=precision) if narrows else None,
         "share": share,
         "split_extremes": split_extremes,

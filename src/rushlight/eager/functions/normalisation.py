@@ -195,7 +195,7 @@ def _observe(
 def _batch_norm(
     x: Tensor, centre: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, *, eps: float
 ) -> Tensor:
-    # Neither factor reads `x`, so both are worked out once, and can fold into a convolution before it.
+    # Neither factor reads `x`, so both are worked out once, and cost a convolution one multiply-add.
     wide = widen(x)
     scale = _affine(rsqrt(cast(variance, wide.dtype) + eps), weight, None)
     shift = _affine(-cast(centre, wide.dtype), scale, bias)
