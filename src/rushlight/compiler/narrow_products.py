@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -144,10 +145,17 @@ def block_product(node: Node, left: Node, weights: Coded, blocks: Blocks) -> Nod
 
     scale, zero = for_each_block(weights.scale, 1), for_each_block(weights.zero, 0)
     zero = elementwise(primitives.subtract, zero, scalar(weights.least, float32))
-    levels = _less(weights.codes, scalar(weights.least, int32) if weights.least else None)
-    levels = building.reshape(levels, (count, words, blocks.codes_in_word, columns))
-    shifts = building.constant(np.arange(0, 32, blocks.bits, dtype=np.int32).reshape(-1, 1))
-    packed = reduce(primitives.reduce_sum, elementwise(primitives.shift_left, levels, shifts), [2])
+    codes = building.reshape(weights.codes, (count, words, blocks.codes_in_word, columns))
+
+    def in_place(place: int) -> Node:
+        """Widen one code of each word at a time: all at once would take up to eight times the room."""
+        levels = _less(
+            building.narrow(codes, 2, place, 1), scalar(weights.least, int32) if weights.least else None
+        )
+        return elementwise(primitives.shift_left, levels, scalar(place * blocks.bits, int32))
+
+    merge = functools.partial(elementwise, primitives.bitwise_or)
+    packed = functools.reduce(merge, map(in_place, range(blocks.codes_in_word)))
     parts = [
         *(building.bitcast(x, int32) for x in (scale, zero)),
         building.reshape(packed, (count, words, columns)),
