@@ -103,6 +103,16 @@ def test_narrow_precisions(target, precision, instruction, error, tmp_path):
 
 
 @pytest.mark.parametrize("target", ["aarch64", "wasm32"])
+def test_winograd_keeps_zeros_and_does_not_spread_a_marker(target, tmp_path):
+    generator = np.random.default_rng(0)
+    images, filters = (generator.standard_normal(x, np.float32) for x in [(1, 34, 21, 22), (32, 34, 3, 3)])
+    images[..., 2:7, 3:8], images[..., 15, 15], weight = 0, 1e20, rl.from_numpy(filters)
+    library, names = built(lambda x: F.conv2d(x, weight, padding=1), tmp_path, (images,), target=target)
+    errors = abs(library(images)[0] - convolved(images.astype(float), filters))
+    assert "transform_inputs" in names and (errors <= 4e-6 * convolved(abs(images), abs(filters))).all()
+
+
+@pytest.mark.parametrize("target", ["aarch64", "wasm32"])
 def test_tiled_convolutions_causal_attention_and_packed_weights(target, tmp_path):
     generator = np.random.default_rng(0)
     shapes = [(1, 32, 13, 14), (1, 2, 37, 32), (32, 32, 3, 3), (32, 1, 3, 3), (2, 21, 2)]

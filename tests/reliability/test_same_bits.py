@@ -32,12 +32,13 @@ def bits(results):
 _GENERATOR = np.random.default_rng(0)
 WEIGHT, FILTERS = values(_GENERATOR, 450, 210), values(_GENERATOR, 40, 32, 3, 3)
 CODES = rl.tensor(_GENERATOR.integers(-128, 128, (448, 210), np.int8))
-# Winograd's kernel computes the filters near an infinite one again, directly.
+# With an infinite weight, Winograd's kernel sums every tile directly.
 SPOILT_FILTERS = values(_GENERATOR, 112, 64, 3, 3)
 SPOILT_FILTERS[50, 0, 0, 0] = np.inf
 
 
 def convolutions(x):
+    x = rl.where(x[:, :1] > 2, x * 1e4, x)  # Markers, so that Winograd's kernel sums some tiles directly.
     y = F.conv2d(x, FILTERS, padding=1).relu()
     return (
         y,

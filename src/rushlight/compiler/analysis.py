@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable
 from typing import Any, NoReturn
 
@@ -114,15 +115,20 @@ def exact_nodes(graph: Graph) -> set[Node]:
 def compared_nodes(graph: Graph) -> set[Node]:
     """Return the floating-point work that feeds a test for equality, back to the nearest sums.
 
-    There equal windows must give equal results, as they do in a direct sum. `x == x` only looks for NaN.
+    There equal windows must give equal results, as they do in a direct sum.
     """
     compared: set[Node] = set()
     for node in reversed(graph.nodes):
-        compares = node.primitive is primitives.equal and node.operands[0] is not node.operands[1]
+        compares = node.primitive is primitives.equal and not _looks_for_special_value(*node.operands)
         stops = node.primitive.family is Family.CONTRACTION or node.primitive is primitives.reduce_sum
         if compares or (node in compared and not stops):
             compared.update(operand for operand in node.operands if operand.dtype.is_floating_point)
     return compared
+
+
+def _looks_for_special_value(left: Node, right: Node) -> bool:
+    """Return whether a test for equality only finds NaN or infinity."""
+    return left is right or any(scalar_value(side) in (math.inf, -math.inf) for side in (left, right))
 
 
 def is_native(node: Node) -> bool:

@@ -19,6 +19,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,6 +27,8 @@ from rushlight.core.dtypes import Array, float32, int32, int64
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Module, Pointer, Value
 from rushlight.kernels.tiles import Tile, Tiles
+
+_Number = TypeVar("_Number", float, Value)
 
 # In an even image, a window has a quarter of its tile's energy, and a ninth in a corner.
 _LEAST_SHARE = 1 / 16
@@ -53,9 +56,23 @@ _LEAST_SUM = 2.0**-110
 _POSITIONS = 4
 # The screen is the first to read the inputs, so it fetches those of about the next task.
 _POSITIONS_AHEAD = 72
-# A profile begins with the least spread squared, energy, mass squared and share. Then comes the
-# mask of an input's low bits: if none is set, its products with some filter are exact.
+# A profile's header has this many slots, which keeps its vectors aligned.
 _HEADER = 16
+
+
+class _Limits(NamedTuple, Generic[_Number]):
+    """What the filters ask of each window. These begin a profile."""
+
+    energy: _Number
+    #: Beside the tile's energy.
+    share: _Number
+    #: The square of the mass, beside the window's energy and beside the tile's.
+    spread: _Number
+    mass: _Number
+
+
+# The next slot masks an input's low bits: if none is set, its products with some filter are exact.
+_ROUNDED_BITS = len(_Limits._fields)
 
 
 @dataclass(frozen=True)
@@ -82,16 +99,16 @@ class Screen:
         """The header, two weights for each position in each output's window, and two for each channel."""
         return _HEADER + 2 * (math.prod(self.spans) * self._output_lanes + self._padded_channels)
 
-    def arrange(self, header: Sequence[float], bits: int, taps: Array, channels: Sequence[Array]) -> Array:
+    def arrange(self, limits: _Limits[float], bits: int, taps: Array, channels: Sequence[Array]) -> Array:
         """Lay a profile out for `passes`."""
         windows = np.zeros((*self.spans, self._output_lanes), np.float32)
         for number, corner in enumerate(np.ndindex(*self.outputs)):
-            inside = (slice(first, first + size) for first, size in zip(corner, self.window))
-            windows[(*inside, number)] = taps.reshape(self.window)
+            inside = tuple(slice(first, first + size) for first, size in zip(corner, self.window))
+            windows[..., number][inside] = taps.reshape(self.window)
         # The last vector overlaps the one before, whose channels must not count twice.
         whole, padding = self.channels // self.lanes * self.lanes, self._padded_channels - self.channels
         start = np.zeros(_HEADER, np.float32)
-        start[:4], start.view(np.int32)[4] = header, (1 << bits - 1) - 1
+        start[:_ROUNDED_BITS], start.view(np.int32)[_ROUNDED_BITS] = limits, (1 << bits - 1) - 1
         vectors = (np.insert(scales, whole, np.zeros(padding)) for scales in channels)
         return np.concatenate([start, windows, windows**2, *vectors], axis=None, dtype=np.float32)
 
@@ -100,7 +117,7 @@ class Screen:
         k, positions, lanes = frame.k, math.prod(self.spans), self._output_lanes
         windows = profile + _HEADER
         measures = frame.scratch(float32, 2 * (positions + _POSITIONS))
-        scales, rounded_bits = windows + 2 * positions * lanes, profile.to(int32)[4].to(int64)
+        scales, rounded_bits = windows + 2 * positions * lanes, profile.to(int32)[_ROUNDED_BITS].to(int64)
         k.call(
             _define_measure(k.module, self.lanes),
             table,
@@ -117,8 +134,11 @@ class Screen:
             mass.value = k.multiply_add(weights.load(lanes), here[0], mass.value)
             energy.value = k.multiply_add((weights + positions * lanes).load(lanes), here[1], energy.value)
             total.value += here[1]
-        is_fair = energy.value >= k.maximum(total.value * profile[3], profile[1])
-        is_spread = mass.value * mass.value >= k.maximum(energy.value * profile[0], total.value * profile[2])
+        least = _Limits(*(profile[slot] for slot in range(_ROUNDED_BITS)))
+        is_fair = energy.value >= k.maximum(total.value * least.share, least.energy)
+        is_spread = mass.value * mass.value >= k.maximum(
+            energy.value * least.spread, total.value * least.mass
+        )
         fails = k.variable(~(is_fair & is_spread) & k.first_lanes(tiles.outputs, lanes))
         with k.when(fails.value.any()), frame.scope():
             fails.value &= tiles.outputs_inside(frame, tile, lanes)
@@ -153,17 +173,16 @@ def _define_measure(module: Module, lanes: int) -> str:
 
 
 def _lane_sums(vectors: list[Value]) -> Value:
-    """Return a vector with the sum of each one's lanes. Their number is a power of two."""
+    """Return a vector with the sum of each one's lanes. It takes 8 vectors of 4, 8 or 16 lanes."""
     count, share = len(vectors), vectors[0].lanes
     while share > 1:
         # Each vector holds `share` partial sums of each of its sources. Halve that, and join pairs.
         lanes, half = vectors[0].lanes, share // 2
-        pairs = list(zip(vectors[::2], vectors[1::2])) or [(vectors[0], None)]
+        pairs = zip(vectors[::2], vectors[1::2] or vectors)
         low = [lane for lane in range(lanes * min(len(vectors), 2)) if lane % share < half]
         vectors = [a.shuffle(low, b) + a.shuffle([lane + half for lane in low], b) for a, b in pairs]
         share = half
-    (result,) = vectors if len(vectors) == 1 else [vectors[0].shuffle(list(range(count)), vectors[1])]
-    return result
+    return vectors[0] if len(vectors) == 1 else vectors[0].shuffle(list(range(count)), vectors[1])
 
 
 def filter_profile(weight: Array, *, screen: Screen) -> Array:
@@ -174,7 +193,7 @@ def filter_profile(weight: Array, *, screen: Screen) -> Array:
     if not peaks.all():  # A filter of zeros gives exact zeros by either method.
         sizes, peaks = sizes[peaks != 0], peaks[peaks != 0]
     if not peaks.size or not _FILTER_SCALES[0] <= peaks.min() <= peaks.max() <= _FILTER_SCALES[1]:
-        return np.full(screen.profile_size, np.nan, np.float32)
+        return np.full(screen.profile_size, np.nan, np.float32)  # No tile passes.
     sizes *= np.ldexp(np.float32(1), 24 - np.frexp(peaks)[1])[:, None, None]
     bits = _fewest_bits(sizes)
 
@@ -192,11 +211,13 @@ def filter_profile(weight: Array, *, screen: Screen) -> Array:
     floors = np.outer(channels, taps) * _SMALL_WEIGHT
     shortfalls = np.subtract(floors, sizes, out=sizes).clip(0, out=sizes)
     deficit = np.sqrt(np.einsum("fct,fct,t->f", shortfalls, shortfalls, taps.clip(2.0**-40) ** -2).max())
-    spread = max(deficit / _SMALL_WEIGHT + 0.5, _LEAST_SPREAD)
-    least_energy = max((_LEAST_SUM / float(peaks.min())) ** 2, _ENERGIES[0])
-    share = _LEAST_SHARE_OF_ONE_SIGN if has_one_sign.any() else _LEAST_SHARE
-    header = [spread**2, least_energy, max(_LEAST_MASS, _LEAST_WEIGHED_MASS / bulk) ** 2, share]
-    return screen.arrange(header, bits, taps, [channels * channel_scales, channel_scales])
+    limits = _Limits(
+        energy=max((_LEAST_SUM / float(peaks.min())) ** 2, _ENERGIES[0]),
+        share=_LEAST_SHARE_OF_ONE_SIGN if has_one_sign.any() else _LEAST_SHARE,
+        spread=max(deficit / _SMALL_WEIGHT + 0.5, _LEAST_SPREAD) ** 2,
+        mass=max(_LEAST_MASS, _LEAST_WEIGHED_MASS / bulk) ** 2,
+    )
+    return screen.arrange(limits, bits, taps, [channels * channel_scales, channel_scales])
 
 
 def _channel_weights(sizes: Array) -> Array:
