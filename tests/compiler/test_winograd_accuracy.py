@@ -197,13 +197,15 @@ def test_a_marker_does_not_spread(marker, channels):
 
 
 def test_equal_windows_compare_equal():
-    weight = rl.from_numpy(np.random.default_rng(0).standard_normal((32, 32, 3, 3), np.float32))
+    generator = np.random.default_rng(0)
+    weight = rl.from_numpy(generator.standard_normal((32, 32, 3, 3), np.float32))
+    pattern = rl.from_numpy(np.tile(generator.standard_normal((1, 32, 3, 3), np.float32), (7, 7)))
 
-    def is_peak(x):
-        y = F.conv2d(x, weight).sigmoid()
-        return y == y.amax((2, 3), keepdim=True)
+    def repeats(x):
+        y = F.conv2d(x, weight).abs()
+        return y[..., 3:] == y[..., :-3]
 
-    assert rl.compile(is_peak)(rl.full((1, 32, 20, 20), 0.037)).all()
+    assert rl.compile(repeats)(pattern).all()
 
 
 @pytest.mark.parametrize("window", [(3, 3), (5,)])

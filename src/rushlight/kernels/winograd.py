@@ -27,7 +27,7 @@ from rushlight.kernels.microkernel import Block, Microkernel
 from rushlight.kernels.products import LEAST_MULTIPLICATIONS
 from rushlight.kernels.screening import Screen
 from rushlight.kernels.terms import extent_of
-from rushlight.kernels.tiles import TiledAxis, Tiles
+from rushlight.kernels.tiles import Tile, TiledAxis, Tiles
 from rushlight.kernels.toom_cook import Transform, point_count
 
 # The tiles of a task. Few keep its own memory in the caches, but weights from beyond them need more.
@@ -64,6 +64,8 @@ class _Sorted:
     direct: Block
     #: Each tile's number among those that passed, or the complement of its number among the others.
     places: Pointer
+    #: Each tile's batch and corner, which take divisions to find.
+    locations: Pointer
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ class WinogradNest:
         groups = frame.share(frame.index(self._groups), task % column_parts, column_parts)
         panels = groups[0] * self._group, k.minimum(groups[1] * self._group, frame.index(self._panels))
         work, line = self._sort_tiles(frame, first, stop), self._group * width
-        results = frame.scratch(float32, tiles.outputs * line)
+        results, rank = frame.scratch(float32, tiles.outputs * line), 1 + len(tiles.axes)
         with k.loop(panels[1], start=panels[0], step=self._group) as panel:
             count = k.minimum(panels[1] - panel, self._group)
             following = k.select(panel + count < panels[1], panel + count, panels[0])
@@ -160,7 +162,8 @@ class WinogradNest:
                 ready = k.select_pointer(
                     place >= 0, results, work.direct.sums + ~place * (tiles.outputs * line)
                 )
-                tile, columns = tiles.locate(frame, first + number), (panel * width, (panel + count) * width)
+                batch, *corner = (work.locations[number * rank + axis] for axis in range(rank))
+                tile, columns = Tile(batch, tuple(corner)), (panel * width, (panel + count) * width)
                 tiles.finish(frame, tile, ready, line, columns, self.microkernel.epilogue_lanes)
 
     def _sort_tiles(self, frame: Frame, first: Value, stop: Value) -> _Sorted:
@@ -170,9 +173,12 @@ class WinogradNest:
         transformed, direct = self._transformed_block(frame), self._direct_block(frame)
         inputs = frame.scratch(float32, self._points * self._point_stride(frame))
         places, passed = frame.scratch(int64, self._most_tiles(frame)), k.variable(0)
-        profile = frame.buffer(self.profile_buffer, float32)
+        profile, rank = frame.buffer(self.profile_buffer, float32), 1 + len(tiles.axes)
+        locations = frame.scratch(int64, self._most_tiles(frame) * rank)
         with k.loop(stop - first) as number:
             tile = tiles.locate(frame, first + number)
+            for axis, position in enumerate([tile.batch, *tile.corner]):
+                locations[number * rank + axis] = position
             tiles.fill_table(frame, tile, self._spans, table, zeros)
             for passes in k.branches(self._screen.passes(frame, tiles, tile, table, profile)):
                 if passes:
@@ -185,7 +191,9 @@ class WinogradNest:
                     places[number] = ~failed
                     self._list_windows(frame, table, direct, failed * tiles.outputs)
         direct_rows = (stop - first - passed.value) * tiles.outputs
-        return _Sorted(replace(transformed, rows=passed.value), replace(direct, rows=direct_rows), places)
+        return _Sorted(
+            replace(transformed, rows=passed.value), replace(direct, rows=direct_rows), places, locations
+        )
 
     def _point_stride(self, frame: Frame) -> int:
         """An odd number of cache lines from point to point spreads a tile's stores over the cache's sets."""
