@@ -17,6 +17,7 @@ only if, for each of its outputs, the first is sure to be not far below the seco
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
@@ -119,12 +120,11 @@ class Screen:
         measures = frame.scratch(float32, 2 * (positions + _POSITIONS))
         scales, rounded_bits = windows + 2 * positions * lanes, profile.to(int32)[_ROUNDED_BITS].to(int64)
         k.call(
-            _define_measure(k.module, self.lanes),
+            _define_measure(k.module, self.channels, self.lanes),
             table,
             measures,
             scales,
             positions,
-            self.channels,
             rounded_bits,
         )
         mass, energy = (k.variable(k.constant(0, float32, lanes)) for _ in range(2))
@@ -145,14 +145,14 @@ class Screen:
         return ~fails.value.any() & (total.value < _ENERGIES[1])
 
 
-def _define_measure(module: Module, lanes: int) -> str:
+def _define_measure(module: Module, channels: int, lanes: int) -> str:
     """Define the function that stores each position's mass (its L1 norm) and energy (its sum of squares)."""
-    name = "measure_inputs"
+    name = f"measure_inputs_{channels}"
     if name in module.definitions:
         return name
-    with module.function(name, [POINTER] * 3 + [int64] * 3) as (k, arguments):
-        table, measures, scales, positions, channels, rounded_bits = arguments
-        for_mass = scales.to(float32)
+    with module.function(name, [POINTER] * 3 + [int64] * 2) as (k, arguments):
+        table, measures, scales, positions, rounded_bits = arguments
+        for_mass, low_bits = scales.to(float32), rounded_bits.to(int32).broadcast(lanes)
         for_energy = for_mass + ((channels + (lanes - 1)) & -lanes)
         with k.loop(positions, step=_POSITIONS) as first:
             rows = [
@@ -161,10 +161,11 @@ def _define_measure(module: Module, lanes: int) -> str:
             sums = [[k.variable(k.constant(0, float32, lanes)) for _ in range(2)] for _ in rows]
             with k.loop(channels, step=lanes) as step:
                 mass_scale, energy_scale = ((part + step).load(lanes) for part in (for_mass, for_energy))
+                channel = k.minimum(step, channels - lanes) if channels % lanes else step
                 for row, (mass, energy) in zip(rows, sums):
-                    x = (row + k.minimum(step, channels - lanes)).load(lanes)
-                    (row + (step + channels * _POSITIONS_AHEAD)).prefetch(level=2)
-                    is_exact = (x.bits_as(int32) & rounded_bits.to(int32)).equals(0)
+                    x = (row + channel).load(lanes)
+                    (row + channel + channels * _POSITIONS_AHEAD).prefetch(level=2)
+                    is_exact = (x.bits_as(int32) & low_bits).equals(0)
                     mass.value = k.multiply_add(k.select(is_exact, 0.0, abs(x)), mass_scale, mass.value)
                     scaled = x * energy_scale
                     energy.value = k.multiply_add(scaled, scaled, energy.value)
@@ -174,15 +175,16 @@ def _define_measure(module: Module, lanes: int) -> str:
 
 def _lane_sums(vectors: list[Value]) -> Value:
     """Return a vector with the sum of each one's lanes. It takes 8 vectors of 4, 8 or 16 lanes."""
-    count, share = len(vectors), vectors[0].lanes
-    while share > 1:
-        # Each vector holds `share` partial sums of each of its sources. Halve that, and join pairs.
-        lanes, half = vectors[0].lanes, share // 2
-        pairs = zip(vectors[::2], vectors[1::2] or vectors)
-        low = [lane for lane in range(lanes * min(len(vectors), 2)) if lane % share < half]
-        vectors = [a.shuffle(low, b) + a.shuffle([lane + half for lane in low], b) for a, b in pairs]
-        share = half
-    return vectors[0] if len(vectors) == 1 else vectors[0].shuffle(list(range(count)), vectors[1])
+    count, lanes, bit = len(vectors), vectors[0].lanes, 1
+    while bit < min(count, lanes):
+        # Join pairs: a lane takes from the second if it has this bit, and adds the lane that differs in it.
+        own = [lane + lanes * bool(lane & bit) for lane in range(lanes)]
+        other = [lane ^ bit for lane in own]
+        vectors = [a.shuffle(own, b) + a.shuffle(other, b) for a, b in zip(vectors[::2], vectors[1::2])]
+        bit *= 2
+    if lanes > count:
+        return operator.add(*vectors[0].halves())
+    return vectors[0] if lanes == count else vectors[0].shuffle(list(range(count)), vectors[1])
 
 
 def filter_profile(weight: Array, *, screen: Screen) -> Array:
