@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -121,9 +122,12 @@ def draw_weights(library: ModuleType, model: Any, generator: np.random.Generator
 
 
 def training_step(
-    library: ModuleType, name: str, *, compiled: bool = False, device: str = "cpu"
+    library: ModuleType, name: str, *, compiled: bool = False, device: str = "cpu", draws: bool = False
 ) -> Callable[[], float]:
-    """A function that takes one AdamW step and gives the loss. Every library starts from the same weights."""
+    """A function that takes one AdamW step and gives the loss. Every library starts from the same weights.
+
+    If it `draws`, Python's own generator scales the inputs of the loss, so the Python has to run at each step.
+    """
     make, shape, target_count, classes = NETWORKS[name]
     model, generator = make(library), np.random.default_rng(0)
     draw_weights(library, model, generator)
@@ -141,9 +145,14 @@ def training_step(
     is_torch = library.__name__ == "torch"
     forward = library.compile(model) if compiled and is_torch else model
 
+    python_random = random.Random(0)
+
     def step(x: Any, targets: Any) -> Any:
         optimizer.zero_grad()
-        loss = library.nn.functional.cross_entropy(forward(x), targets)
+        logits = forward(x)
+        if draws:
+            logits = logits * python_random.uniform(0.9, 1.1)
+        loss = library.nn.functional.cross_entropy(logits, targets)
         loss.backward()
         optimizer.step()
         return loss

@@ -10,16 +10,16 @@ if TYPE_CHECKING:
     from rushlight._tensor_names import *  # noqa: F403
     from rushlight.backends import get_float32_matmul_precision as get_float32_matmul_precision
     from rushlight.backends import set_float32_matmul_precision as set_float32_matmul_precision
-    from rushlight.eager.compiled import compile as compile
     from rushlight.eager.control import cond as cond
     from rushlight.eager.control import while_loop as while_loop
+    from rushlight.jit.compiled import compile as compile
     from rushlight.runtime.threads import get_num_threads as get_num_threads
     from rushlight.runtime.threads import set_num_threads as set_num_threads
     from rushlight.saving import load as load
     from rushlight.saving import save as save
 
 _DEFERRED = {
-    "compile": "eager.compiled",
+    "compile": "jit.compiled",
     "cond": "eager.control",
     "while_loop": "eager.control",
     "get_float32_matmul_precision": "backends",
@@ -43,7 +43,7 @@ _SUBPACKAGES = (
     "utils",
 )
 # `from rushlight import primitives` asks this module for the name first.
-_LAYERS = ("compiler", "core", "eager", "kernels", "primitives", "runtime")
+_LAYERS = ("compiler", "core", "eager", "jit", "kernels", "primitives", "runtime")
 
 
 @functools.cache
@@ -67,7 +67,6 @@ def _load(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
-    # Also before `compile`, which watches the names that a function reads.
     if name == "__all__" or not (name.startswith("_") or _DEFERRED.get(name) == "runtime.threads"):
         _load_tensor_names()
     if name in _DEFERRED:

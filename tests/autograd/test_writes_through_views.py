@@ -155,8 +155,10 @@ def test_a_trace_changes_no_real_tensor():
         (x * weight).sum().backward()
         x[0] = 5
         weight.data.sub_(weight.grad)
-        assert [id(real) for real, _ in trace.writes()] == [id(example), id(weight)]
-        assert [id(real) for real, _ in trace.gradients()] == [id(weight)]
+        assert [memory.tensor is x or memory.array is weight._data for memory in trace.captures.written] == [
+            True
+        ] * 2
+        trace.finish([x])
     assert (example.tolist(), weight.tolist(), weight.grad) == ([1, 1], [1, 2], None)
     assert (example._version.count, weight._version.count) == (0, 0)
 
@@ -183,24 +185,8 @@ def test_a_gradient_reaches_the_base_of_a_view_made_outside():
     assert weight.grad.tolist() == [0, 3]
 
 
-def test_writing_to_memory_with_an_unknown_alias_is_refused():
+def test_a_write_reaches_an_alias_that_is_no_view():
     state = rl.zeros(2)
     part = state[:1].detach()
-    with pytest.raises(rl.TracingError, match="shares memory"):
-        rl.compile(lambda: state.add_(1) + part)()
-
-
-def test_reading_a_traced_value_names_the_line():
-    def function(x):
-        return x if x.sum() > 0 else -x
-
-    with pytest.raises(rl.TracingError, match=r"through_views.py:\d+: return x if x.sum\(\) > 0"):
-        rl.compile(function)(rl.ones(2))
-
-
-def test_a_traced_tensor_cannot_be_used_later():
-    kept = []
-    rl.compile(lambda x: kept.append(x * 2))(rl.ones(2))
-    for use in (lambda x: x + 1, lambda x: x.t(), lambda x: x.tolist(), lambda x: x.softmax(0)):
-        with pytest.raises(rl.TracingError, match="used outside"):
-            use(kept[0])
+    fast = rl.compile(lambda: state.add_(1) + part)
+    assert [fast().tolist() for _ in range(3)] == [[2, 2], [4, 4], [6, 6]]

@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from rushlight.eager import compiled
+from rushlight.eager import programs
 from rushlight.kernels.language import dots
 from rushlight.kernels.target import TARGETS, Target, host_target
 
@@ -30,5 +30,5 @@ def imitate(name, monkeypatch):
     target = Imitation(
         **settings | {"name": name, "first_cache_bytes": 48 << 10, "second_cache_bytes": 2 << 20}
     )
-    monkeypatch.setattr(compiled, "host_target", lambda: target)
+    monkeypatch.setattr(programs, "host_target", lambda: target)
     monkeypatch.setattr(dots, "_INTRINSICS", {})

@@ -198,10 +198,14 @@ def test_a_tensor_of_one_integer_is_a_size():
     assert fast.stats.compilations == 1
 
 
-def test_outputs_share_no_memory_with_inputs_weights_or_each_other():
-    x, weight = np.float32([1, 2]), rl.tensor([3.0, 4.0])
-    arrays = [*run(lambda x: (x, x.view(2, 1), weight, x + 1, x + 1), x), x, weight.numpy()]
-    assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
+def test_results_share_memory_as_in_eager_code():
+    x, weight = rl.tensor([1.0, 2.0]), rl.tensor([3.0, 4.0])
+    fast = rl.compile(lambda x: (x, x.view(2, 1), weight, x + 1, x + 1, x.clone(), weight * 1))
+    for _ in range(2):
+        same, view, outside, *new = fast(x)
+        assert same is x and outside is weight and np.shares_memory(view.numpy(), x.numpy())
+        arrays = [tensor.numpy() for tensor in (*new, x, weight)]
+        assert not any(np.shares_memory(a, b) for n, a in enumerate(arrays) for b in arrays[:n])
 
 
 def test_many_slices_of_a_symbolic_axis_do_not_blow_up_its_size():

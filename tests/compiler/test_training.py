@@ -109,7 +109,7 @@ def test_what_users_change_between_steps_is_seen(compiled, monkeypatch):
     agree(runs, batch=3)
 
 
-def test_a_scheduler_needs_no_new_compilation_and_the_loss_comes_back_detached():
+def test_a_scheduler_needs_no_new_compilation():
     runs = Run("step"), Run(None)
     schedulers = [rl.optim.lr_scheduler.OneCycleLR(run.optimizer, 0.05, total_steps=8) for run in runs]
     for _ in range(5):
@@ -117,9 +117,11 @@ def test_a_scheduler_needs_no_new_compilation_and_the_loss_comes_back_detached()
         for scheduler in schedulers:
             scheduler.step()
     assert runs[0].step.stats.compilations == 1
-    assert not runs[0].advance().requires_grad
-    with pytest.raises(RuntimeError, match="outside the compiled function"):
-        rl.compile(schedulers[0].step)()
+    assert "The Python is skipped" in runs[0].step.explain()
+    loss = runs[0].advance()
+    assert loss.numpy() == loss.item()
+    with pytest.raises(RuntimeError, match="a second time"):
+        loss.backward()
 
 
 def test_a_resumed_run_matches_an_unbroken_one_bit_for_bit(tmp_path):
@@ -159,14 +161,6 @@ def test_changing_an_input_before_the_backward_pass_is_an_error():
         loss.backward()
 
 
-def test_reading_a_value_names_the_line_and_the_ways_out():
-    def branching(x):
-        return x if x.sum() > 0 else -x
-
-    with pytest.raises(RuntimeError, match=r"rl.cond, rl.while_loop(.|\n)*test_training.py:\d+: return x if"):
-        rl.compile(branching)(rl.ones(2))
-
-
 def test_cond_and_while_loop():
     def halve(x):
         x = rl.cond(x.sum() > 0, lambda x: x, lambda x: -x, [x])
@@ -184,11 +178,11 @@ def test_cond_and_while_loop():
 
 
 def test_a_function_that_keeps_recompiling_says_why():
-    scale = 0
-    fast = rl.compile(lambda x: x * scale)
-    with pytest.warns(RuntimeWarning, match="scale changed from 6 to 7"):
-        for scale in range(8):
-            assert fast(rl.ones(())).item() == scale
+    count = 0
+    fast = rl.compile(lambda x: sum([x] * count, x))
+    with pytest.warns(RuntimeWarning, match="count changed from 7 to 8"):
+        for count in range(1, 9):
+            assert fast(rl.ones(())).item() == count + 1
 
 
 def test_a_convolution_of_a_constant_by_changing_weights():

@@ -83,13 +83,12 @@ def test_a_write_of_what_the_host_gave_as_a_view_of_the_same_input():
     np.testing.assert_equal(x, expected)
 
 
-def test_writing_to_one_of_two_overlapping_arguments_is_refused():
-    fast, x = rl.compile(accumulate), rl.ones(5)
+def test_writing_to_one_of_two_overlapping_arguments():
+    fast, x, expected = rl.compile(accumulate), rl.arange(5.0), np.arange(5.0)
     for _ in range(2):  # While tracing, and then with a program in hand.
-        with pytest.raises(RuntimeError, match="shares memory"):
-            fast(x[1:], x[:-1])
+        assert fast(x[1:], x[:-1]).tolist() == accumulate(expected[1:], expected[:-1]).tolist()
         fast(rl.ones(4), rl.ones(4))
-    assert x.tolist() == [1] * 5
+    assert x.tolist() == expected.tolist()
 
 
 def test_gradients_are_set_and_then_accumulate():

@@ -86,15 +86,23 @@ def a_compiled_loss_averages_its_gradient(rank):
 
 
 @check
-def a_compiled_backward_pass_or_collective_is_refused(rank):
-    model = DistributedDataParallel(network(rank))
+def a_compiled_backward_pass_or_collective_takes_part(rank):
+    model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
     step = rl.compile(lambda x: model(x).sum().backward())
-    with pytest.raises(rl.TracingError, match="would not be averaged"):
-        step(rl.ones(1, 4))
-    with model.no_sync(), pytest.raises(rl.TracingError, match="would not be averaged"):
-        step(rl.ones(1, 4))
-    with pytest.raises(rl.TracingError, match="call it outside"):
-        rl.compile(dist.all_reduce)(rl.ones(2))
+    for _ in range(3):
+        model.zero_grad()
+        with model.no_sync():
+            step(rl.full((1, 1), 1.0 + rank))
+        assert model.module.weight.grad.item() == 1 + rank
+        step(rl.full((1, 1), 1.0 + rank))
+        assert model.module.weight.grad.item() == 3
+
+    @rl.compile
+    def total(x):
+        dist.all_reduce(doubled := x * 2)
+        return doubled + 1
+
+    assert [total(rl.tensor(1.0 + rank + call)).item() for call in range(3)] == [7, 11, 15]
 
 
 @check

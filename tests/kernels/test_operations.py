@@ -17,7 +17,11 @@ from rushlight.primitives import elementwise
 from rushlight.primitives.primitive import Primitive
 
 DTYPES = sorted(operations.DTYPES, key=lambda dtype: dtype.name)
-PRIMITIVES = {value.name: value for value in vars(elementwise).values() if isinstance(value, Primitive)}
+PRIMITIVES = {
+    value.name: value
+    for value in vars(elementwise).values()
+    if isinstance(value, Primitive) and not value.has_effect
+}
 UNARY = {"negative", "absolute", "floor", "ceil", "trunc", "rint", "sqrt", "invert", "copy"}
 UNARY_TRANSCENDENTAL = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"}
 TRANSCENDENTAL = UNARY_TRANSCENDENTAL | {"power", "atan2"}

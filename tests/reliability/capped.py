@@ -17,7 +17,7 @@ MEGABYTES = 2048
 # Children are forked from a process that has imported the library and has never used it. So each starts
 # at once, and has none of the threads or the state of the tests before it.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_MODULES = ["_tensor_names", "eager.compiled", "onnx.reader", "onnx.running.planning", "onnx.running.runner"]
+_MODULES = ["_tensor_names", "jit.compiled", "onnx.reader", "onnx.running.planning", "onnx.running.runner"]
 _CONTEXT.set_forkserver_preload(["onnx", "pytest", *(f"rushlight.{name}" for name in _MODULES)])
 
 

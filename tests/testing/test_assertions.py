@@ -117,7 +117,9 @@ def test_assert_reference_checks_dtypes_when_asked():
 
 
 def fails_when_compiled(x):
-    return x * x.sum().item()
+    if state.trace is not None:
+        raise rl.TracingError("this cannot be compiled")
+    return x * 2
 
 
 @pytest.mark.parametrize(

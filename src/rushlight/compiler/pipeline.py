@@ -111,10 +111,10 @@ class _Assembler:
         self._count = len(self._registers)
         self._prepared: dict[Node, None] = {}
         self._stages: list[Stage] = []
-        self._bound = {
-            symbol for shape in self._input_shapes for size in shape for symbol in symbols_of(size)
-        }
         self._unchecked = {guard: symbols_of(guard.difference) for guard in graph.guards}
+        # The caller gives every symbol that no stage reads.
+        read = {node.attributes["symbol"] for node in graph.nodes if node.primitive is primitives.read_size}
+        self._bound = {symbol for symbols in self._unchecked.values() for symbol in symbols} - read
         self._entry_guards = self._checkable_guards()
 
     def _new_register(self, table: dict[Node, int], node: Node) -> int:

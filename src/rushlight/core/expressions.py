@@ -378,7 +378,7 @@ def map_sizes(attribute: Any, function: Callable[[Any], Any], kind: type = Expre
     if kind is Expression and hasattr(attribute, "map_sizes"):  # The body of a loop.
         return attribute.map_sizes(function)
     if isinstance(attribute, tuple):
-        return tuple(map_sizes(item, function, kind) for item in attribute)
+        return tuple([item if type(item) is int else map_sizes(item, function, kind) for item in attribute])
     if isinstance(attribute, dict):
         return {name: map_sizes(item, function, kind) for name, item in attribute.items()}
     return attribute

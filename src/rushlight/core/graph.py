@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -108,6 +108,13 @@ class Graph:
                 for new in ordered[first_new:]:
                     new.origin = original.origin
         return self._with(ordered, [replaced.get(output, output) for output in self.outputs])
+
+    def substitute(self, replacements: Mapping[Node, Node]) -> Graph:
+        """Have whatever reads one of these placeholders read its replacement."""
+        graph = self.rewrite(
+            lambda _, node: node.with_operands(replacements.get(x, x) for x in node.operands)
+        )
+        return graph.with_outputs([replacements.get(node, node) for node in graph.outputs])
 
     def with_outputs(self, outputs: list[Node]) -> Graph:
         placed = {*self.inputs, *self.weights, *self.nodes}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +29,28 @@ class Guard:
         return f"{left} {self.relation} {left - self.difference}"
 
 
+def bind(
+    patterns: Iterable[Sequence[Index]],
+    shapes: Iterable[Sequence[int]],
+    guards: Iterable[Guard],
+    known: Mapping[Symbol, int],
+) -> dict[Symbol, int] | None:
+    """Return the symbols' values for these shapes, or None if they miss their patterns or break a guard.
+
+    Each size of a pattern is an integer or a lone symbol.
+    """
+    bindings = dict(known)
+    for pattern, shape in zip(patterns, shapes):
+        if len(pattern) != len(shape):
+            return None
+        for expected, size in zip(pattern, shape):
+            for symbol in expressions.symbols_of(expected):
+                expected = bindings.setdefault(symbol, size)
+            if expected != size:
+                return None
+    return bindings if all(guard.holds(bindings) for guard in guards) else None
+
+
 class UndecidedError(Exception):
     """A question about symbols needed a guard while none was allowed."""
 
@@ -36,13 +58,33 @@ class UndecidedError(Exception):
 class SizeEnvironment:
     """The symbols of one trace, their values at hand, and the guards recorded so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, can_run_again: bool = False) -> None:
         self.hints: dict[Symbol, int] = {}
         self.guards: list[Guard] = []
+        #: Whether other sizes can run the Python again, as under `compile`. Reading a size's value then
+        #: guards it but leaves it a symbol, so that the same program may serve the next value.
+        self.can_run_again = can_run_again
+        #: Whether sizes are handed out as real `int`s, whose values C code can read unnoticed.
+        self.gives_integers = False
+        #: Once the trace is over, its sizes act as the numbers that they were.
+        self.is_open = True
         #: While this is off, a question that cannot be proved raises `UndecidedError`.
         self.may_guard = True
+        #: While this is on, NumPy computes on arrays of sizes rather than on their values.
+        self.holds_objects = False
+        #: Every guard that was needed, repeats included, and whether it eliminated an atom.
+        self.log: list[tuple[Guard, bool]] = []
+        #: The eliminations so far. Environments with equal ones resolve sizes alike.
+        self.eliminations: frozenset[tuple[expressions.Atom, Index]] = frozenset()
         self._recorded: set[Guard] = set()
         self._replacements: dict[expressions.Atom, Index] = {}
+
+    def at(self, hints: Mapping[Symbol, int]) -> SizeEnvironment:
+        """Return a closed copy with other values for the symbols, for which the guards hold too."""
+        copy = SizeEnvironment(can_run_again=self.can_run_again)
+        copy.hints, copy.is_open, copy.gives_integers = {**self.hints, **hints}, False, True
+        copy.eliminations, copy._replacements = self.eliminations, dict(self._replacements)
+        return copy
 
     def new_symbol(self, name: str, hint: int) -> Symbol:
         while Symbol(name) in self.hints:
@@ -52,7 +94,7 @@ class SizeEnvironment:
 
     def resolve(self, size: Index) -> Index:
         """The size in its simplest form, given the equalities that are guarded."""
-        while (simpler := expressions.substitute(size, self._replacements)) != size:
+        while self._replacements and (simpler := expressions.substitute(size, self._replacements)) != size:
             size = simpler
         return size
 
@@ -66,9 +108,7 @@ class SizeEnvironment:
         if expressions.is_nonnegative(difference - 1) or expressions.is_nonnegative(-difference - 1):
             return False
         answer = self.hint(difference) == 0
-        self._record(Guard(difference, "==" if answer else "!="))
-        if answer:
-            self._eliminate(difference)
+        self.assume(Guard(difference, "==" if answer else "!="), eliminates=answer)
         return answer
 
     def is_nonnegative(self, difference: Index) -> bool:
@@ -78,7 +118,7 @@ class SizeEnvironment:
         if expressions.is_nonnegative(-difference - 1):
             return False
         answer = self.hint(difference) >= 0
-        self._record(Guard(difference if answer else -difference - 1, ">="))
+        self.assume(Guard(difference if answer else -difference - 1, ">="), eliminates=False)
         return answer
 
     def specialise(self, size: Index) -> int:
@@ -88,12 +128,25 @@ class SizeEnvironment:
             self.is_zero(symbol.expression - self.hints[symbol])
         return hint
 
-    def _record(self, guard: Guard) -> None:
+    def read(self, size: Index) -> int:
+        """Return the size's value for Python, which may do anything with it."""
+        if not self.can_run_again:
+            return self.specialise(size)
+        hint = self.hint(size)
+        if not isinstance(difference := self.resolve(size) - hint, int):
+            self.assume(Guard(difference, "=="), eliminates=False)
+        return hint
+
+    def assume(self, guard: Guard, eliminates: bool) -> None:
+        """Record a guard that holds for the values at hand."""
         if guard not in self._recorded:
             if not self.may_guard:
                 raise UndecidedError
             self._recorded.add(guard)
             self.guards.append(guard)
+        self.log.append((guard, eliminates))
+        if eliminates:
+            self._eliminate(guard.difference)
 
     def _eliminate(self, difference: Index) -> None:
         """Solve `difference == 0` for one atom, so that equal sizes come to look the same."""
@@ -103,4 +156,5 @@ class SizeEnvironment:
             parts = expressions.split_linear(difference, atom) if newest in atom.symbols else None
             if parts is not None and parts[0] in (1, -1):
                 self._replacements[atom] = -parts[0] * parts[1]
+                self.eliminations = frozenset(self._replacements.items())
                 return

@@ -9,6 +9,8 @@ from typing import Any, Self
 class RemovableHandle:
     """Removes a hook, by `remove()` or at the end of a `with` block."""
 
+    _watched_attributes = ("_hooks",)
+
     def __init__(self, hooks: list[Hook], hook: Hook) -> None:
         self._hooks = hooks
         self._hook = hook
@@ -26,6 +28,8 @@ class RemovableHandle:
 
 class Hook:
     """One registration. A function may be registered twice, so these compare by identity."""
+
+    _watched_attributes = ("function",)
 
     def __init__(self, function: Callable[..., Any], with_kwargs: bool, always_call: bool) -> None:
         self.function = function

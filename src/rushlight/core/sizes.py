@@ -12,6 +12,8 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from rushlight.core import expressions
 from rushlight.core.errors import IndexRangeError, ShapeError
 from rushlight.core.expressions import Index
@@ -28,19 +30,18 @@ def _operator(
     function: Callable[[Any, Any], Any],
     symbolic: Callable[[SizeEnvironment, Index, Index], Any] | None = None,
 ) -> tuple[Callable[[SymbolicSize, Any], Any], Callable[[SymbolicSize, Any], Any]]:
-    """An operator and its reflection. Beside anything but an integer, the size is fixed."""
+    """An operator and its reflection. Beside anything but an integer, the size's value is read."""
 
-    def apply(environment: SizeEnvironment, left: Any, right: Any) -> Any:
-        if not all(isinstance(side, SymbolicSize | numbers.Real) for side in (left, right)):
+    def apply(left: Any, right: Any) -> Any:
+        if not (isinstance(left, _NUMBERS) and isinstance(right, _NUMBERS)):
             return NotImplemented
-        if symbolic is not None and all(is_size(side) for side in (left, right)):
-            return symbolic(environment, expression_of(left), expression_of(right))
-        return function(*(int(side) if isinstance(side, SymbolicSize) else side for side in (left, right)))
+        if symbolic is not None and is_size(left) and is_size(right):
+            for side in (left, right):
+                if isinstance(side, SymbolicSize) and side.environment.is_open:
+                    return symbolic(side.environment, expression_of(left), expression_of(right))
+        return function(*(side.read() if isinstance(side, SymbolicSize) else side for side in (left, right)))
 
-    return (
-        lambda self, other: apply(self.environment, self, other),
-        lambda self, other: apply(self.environment, other, self),
-    )
+    return (lambda self, other: apply(self, other)), (lambda self, other: apply(other, self))
 
 
 def _floor_divide(environment: SizeEnvironment, dividend: Index, divisor: Index) -> Index:
@@ -51,13 +52,14 @@ def _floor_divide(environment: SizeEnvironment, dividend: Index, divisor: Index)
 
 
 class SymbolicSize:
-    """A size that is not known until the program runs."""
+    """A size that is not known until the program runs. `wrap` makes one of the two kinds below."""
 
-    __slots__ = ("environment", "expression")
+    __slots__ = ()
 
-    def __init__(self, expression: Index, environment: SizeEnvironment) -> None:
-        self.expression = expression
-        self.environment = environment
+    expression: Index
+    environment: SizeEnvironment
+    #: The value at hand.
+    hint: int
 
     __add__, __radd__ = _operator(operator.add, lambda scope, a, b: wrap(a + b, scope))
     __sub__, __rsub__ = _operator(operator.sub, lambda scope, a, b: wrap(a - b, scope))
@@ -70,6 +72,12 @@ class SymbolicSize:
     )
     __truediv__, __rtruediv__ = _operator(operator.truediv)
     __pow__, __rpow__ = _operator(operator.pow)
+    __divmod__, __rdivmod__ = _operator(divmod)
+    __lshift__, __rlshift__ = _operator(operator.lshift)
+    __rshift__, __rrshift__ = _operator(operator.rshift)
+    __and__, __rand__ = _operator(operator.and_)
+    __or__, __ror__ = _operator(operator.or_)
+    __xor__, __rxor__ = _operator(operator.xor)
     __ge__, __le__ = _operator(operator.ge, lambda scope, a, b: scope.is_nonnegative(a - b))
     __gt__, __lt__ = _operator(operator.gt, lambda scope, a, b: scope.is_nonnegative(a - b - 1))
     _equals, _ = _operator(operator.eq, lambda scope, a, b: scope.is_zero(a - b))
@@ -77,8 +85,20 @@ class SymbolicSize:
     def __eq__(self, other: object) -> Any:
         return self._equals(other)
 
+    def __ne__(self, other: object) -> Any:
+        equal = self._equals(other)
+        return equal if equal is NotImplemented else not equal
+
     def __neg__(self) -> Size:
         return self * -1
+
+    def __pos__(self) -> Size:
+        return self
+
+    __trunc__ = __floor__ = __ceil__ = __pos__
+
+    def __invert__(self) -> Size:
+        return -1 - self
 
     def __abs__(self) -> Size:
         return maximum(self, -self)
@@ -86,17 +106,63 @@ class SymbolicSize:
     def __bool__(self) -> bool:
         return self != 0
 
-    def __index__(self) -> int:
-        return self.environment.specialise(self.expression)
+    def __int__(self) -> int:
+        return self.environment.specialise(self.expression) if self.environment.is_open else self.hint
+
+    def read(self) -> int:
+        """Return the value, on which the Python depends from then on."""
+        return self.environment.read(self.expression) if self.environment.is_open else self.hint
+
+    __index__ = read
 
     def __float__(self) -> float:
-        return float(int(self))
+        return float(self.read())
+
+    def __round__(self, digits: int | None = None) -> int:
+        return round(self.read(), digits)
 
     def __hash__(self) -> int:
-        return hash(int(self))
+        return hash(self.read())
+
+    def __format__(self, specification: str) -> str:
+        return format(self.read(), specification)
+
+    def __str__(self) -> str:
+        return str(self.read())
 
     def __repr__(self) -> str:
-        return f"{self.expression}={self.environment.hint(self.expression)}"
+        """Name the size in the errors of an export or a session."""
+        is_named = self.environment.is_open and not self.environment.can_run_again
+        return f"{self.expression}={self.hint}" if is_named else str(self)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        return int, (self.read(),)
+
+
+class _OpaqueSize(SymbolicSize):
+    """Not a real `int`, so that no read of its value goes unnoticed. It passes `isinstance` for one."""
+
+    __slots__ = ("environment", "expression", "hint")
+    __class__ = property(lambda self: int)  # type: ignore[assignment]
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(int, name)  # Asking for what an `int` lacks reads nothing.
+        return getattr(self.read(), name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """Give NumPy the value, unless it is only to hold the size in an array of objects."""
+        if not self.environment.holds_objects:
+            return np.array(self.read(), dtype)
+        array = np.empty((), object)
+        array[()] = self
+        return array
+
+
+class _IntegerSize(SymbolicSize, int):  # type: ignore[misc]
+    """A real `int`, which Python may keep and do anything with. The trace holds only for these sizes."""
+
+
+_NUMBERS = (int, float, SymbolicSize, numbers.Real)
 
 
 def is_size(value: object) -> bool:
@@ -108,18 +174,39 @@ def as_size(value: Any) -> Size:
     return value if isinstance(value, SymbolicSize) else operator.index(value)
 
 
-def wrap(size: Index, environment: SizeEnvironment) -> Size:
-    size = environment.resolve(size)
-    return size if isinstance(size, int) else SymbolicSize(size, environment)
+def wrap(size: Index, environment: SizeEnvironment, *, opaque: bool = False) -> Size:
+    if isinstance(size, int) or isinstance(size := environment.resolve(size), int):
+        return size
+    hint = environment.hint(size)
+    result: SymbolicSize = _IntegerSize(hint) if environment.gives_integers and not opaque else _OpaqueSize()
+    result.expression, result.environment, result.hint = size, environment, hint
+    return result
 
 
 def expression_of(size: Size) -> Index:
-    return size.environment.resolve(size.expression) if isinstance(size, SymbolicSize) else int(size)
+    if not isinstance(size, SymbolicSize):
+        return int(size)
+    return size.environment.resolve(size.expression) if size.environment.is_open else size.hint
 
 
 def hint_of(size: Size) -> int:
     """The value at hand, with no guard. Only for choices that cannot change the result."""
-    return size.environment.hint(size.expression) if isinstance(size, SymbolicSize) else size
+    return size.hint if isinstance(size, SymbolicSize) else size
+
+
+def expressions_in(attribute: Any) -> Any:
+    """Replace each size in nested tuples and dicts with its expression."""
+    return expressions.map_sizes(attribute, expression_of, SymbolicSize)
+
+
+def hints_in(attribute: Any) -> Any:
+    """Replace each size in nested tuples and dicts with its value at hand."""
+    return expressions.map_sizes(attribute, hint_of, SymbolicSize)
+
+
+def wrap_all(attribute: Any, environment: SizeEnvironment) -> Any:
+    """Replace each expression in nested tuples and dicts with a size."""
+    return expressions.map_sizes(attribute, lambda size: wrap(size, environment))
 
 
 def provably_equal(left: Size, right: Size) -> bool:
@@ -141,7 +228,7 @@ def same_shape(left: Sequence[Size], right: Sequence[Size]) -> bool:
 def _combine(function: Callable[[Index, Index], Index], left: Size, right: Size) -> Any:
     result = function(expression_of(left), expression_of(right))
     for side in (left, right):
-        if isinstance(side, SymbolicSize):
+        if isinstance(side, SymbolicSize) and side.environment.is_open:
             if _undecided_choices(result) > _MOST_UNDECIDED_CHOICES:
                 return left if (left <= right) == (function is expressions.minimum) else right
             return wrap(result, side.environment)
@@ -192,7 +279,9 @@ def broadcast_shapes(*shapes: Sequence[Size]) -> Shape:
                 result[axis] = size
             elif not is_one(size):
                 listed = " and ".join(str(tuple(shape)) for shape in shapes)
-                raise ShapeError(f"shapes {listed} do not broadcast: {other} and {size} meet at axis {axis}")
+                raise ShapeError(
+                    f"shapes {listed} do not broadcast: {other!r} and {size!r} meet at axis {axis}"
+                )
     return tuple(result)
 
 

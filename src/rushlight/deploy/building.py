@@ -17,9 +17,9 @@ from rushlight.deploy.bounds import Bounds, checked_limits
 from rushlight.deploy.planning import make_plan
 from rushlight.deploy.plans import Plan
 from rushlight.deploy.tracing import TracedModel, trace_model, trace_onnx
-from rushlight.eager.compiled import Compiled
-from rushlight.eager.dynamic_shapes import DynamicShapes
 from rushlight.eager.state import state
+from rushlight.jit.compiled import original
+from rushlight.jit.dynamic_shapes import DynamicShapes
 from rushlight.onnx.module import OnnxModule, load
 
 # It starts identifiers of C, names of files and targets of make. POSIX has `sem_open`, and we have the rest.
@@ -50,7 +50,7 @@ def build(
     """
     builder = Builder(folder, name, max_sizes or {}, target, precision)
     model = load(model) if isinstance(model, str | os.PathLike) else model
-    model = model._function if isinstance(model, Compiled) else model
+    model = original(model)
     if not callable(model):
         raise TypeError(f"build takes a module, a function or a path, got {type(model).__name__}")
     if state.trace is not None:

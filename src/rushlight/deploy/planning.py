@@ -122,7 +122,7 @@ class _Planner:
             plan.generator = inputs[-1].buffer if is_generator else plan.generator
 
         registers = _Registers(program, (tensor._data for tensor in recording.weights), inputs, memory)
-        results = {register: n for n, register in enumerate(program.outputs[: recording.result_count])}
+        results = {register: n for n, register in enumerate(program.outputs[: len(model.output_names)])}
         self._add_stages(program, registers, results)
         for place, output in model.carried.items():
             self._add_copy(registers[program.outputs[output]].buffer, inputs[place].buffer)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from rushlight.core.devices import CUDA
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ArgumentError, DeviceError, IndexRangeError, ShapeError, UnsupportedError
 from rushlight.eager import structures
-from rushlight.eager.dynamic_shapes import DynamicShapes, read_call
 from rushlight.eager.recordings import Recording
 from rushlight.eager.state import recording as recording_gradients
-from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.tensor import Tensor
+from rushlight.jit.dynamic_shapes import DynamicShapes, read_call
+from rushlight.jit.freezing import observed, warn_of_doubts
+from rushlight.jit.snapshots import Entry, Snapshot
 from rushlight.onnx.module import OnnxModule
 
 # Above 1, because a size of 1 broadcasts and would give a program that is not the general one.
@@ -51,23 +53,33 @@ def trace_model(
     input_names = argument_names(model, *structures.unflatten(structure, iter(tensors)))
     output_names: list[str] = []
 
+    replaced: list[tuple[str, Tensor, Tensor]] = []
+    earlier: list[Tensor] = []
+
     def function(inputs: list[Tensor]) -> Any:
-        assert state.trace is not None
-        state.trace.watches.function(model)
         args, kwargs = structures.unflatten(structure, iter(inputs))
-        results = model(*args, **kwargs)
+        with observed(model, args, kwargs) as observer:
+            with observer.watching():
+                results = model(*args, **kwargs)
+            replaced.extend(_replaced_tensors(observer.snapshot))
+        warn_of_doubts(observer, "the library")
+        earlier.extend(old for _, old, _ in replaced)
         output_names.extend(result_names(results))
-        return results
+        return results, [new for _, _, new in replaced]
 
     with recording_gradients(False):
-        # A tensor of its own for each, since one may be passed twice.
-        recording = Recording(function, [wrap(x._data, x._device, x.dtype) for x in tensors], size_names)
+        recording = Recording(function, tensors, size_names, earlier)
     if CUDA in (x._device for x in (*tensors, *recording.weights, *recording.state)):
         raise DeviceError('a library runs on the processor: move the model and its inputs with .to("cpu")')
-    if not recording.result_count:
+    if recording.uses_gradients:
+        raise UnsupportedError("a library cannot read or set the grad of a tensor")
+    if written := [name for place, name in enumerate(input_names) if place in recording.written]:
+        message = f"the model changes the input {', '.join(written)}, but a library writes only to a copy of an input"
+        warnings.warn(message, UserWarning, stacklevel=3)
+    if not output_names:
         raise ArgumentError("there is nothing to build: the model returns no tensor")
-    traced = TracedModel(recording, input_names, output_names, size_names, _carried(recording, len(tensors)))
-    if not isinstance(model, OnnxModule) or len(model._outputs) != recording.result_count:
+    traced = TracedModel(recording, input_names, output_names, size_names, _carried(recording, replaced))
+    if not isinstance(model, OnnxModule) or len(model._outputs) != len(output_names):
         return traced
     names, shapes = zip(*((value.name, value.shape or ()) for value in model._outputs))
     return replace(traced, output_names=list(names), declared_shapes=list(shapes))
@@ -111,26 +123,32 @@ def trace_onnx(
         raise
 
 
-def _carried(recording: Recording, argument_count: int) -> dict[int, int]:
-    """Refuse the changes that only Python could repeat. A buffer that is replaced by its like is none."""
-    if recording.side_effect:
-        raise UnsupportedError(f"a library cannot repeat what the model does: {recording.side_effect}")
-    if recording.gradient_owners or recording.gradients_read:
-        raise UnsupportedError("a library cannot read or set the grad of a tensor")
+def _replaced_tensors(snapshot: Snapshot) -> list[tuple[str, Tensor, Tensor]]:
+    """Return the name, the old value and the new of each tensor that the call replaced. Refuse other changes."""
+    replaced = []
+    for place in (*snapshot.arguments.changes(), *snapshot.outside.changes()):
+        old, new = (place.old, place.read()) if isinstance(place, Entry) else (None, None)
+        if not (isinstance(old, Tensor) and isinstance(new, Tensor) and snapshot.holders[id(old)] == 1):
+            _refuse_change(f"{place.name}\n  at {place.line}")
+        replaced.append((place.name, old, new))
+    return replaced
+
+
+def _refuse_change(place: str) -> NoReturn:
+    raise UnsupportedError(
+        "a library cannot repeat the model's changes to Python, and can only replace a tensor with another of the "
+        f"same shape and dtype: take it as an input, and return its next value. The model sets {place}"
+    )
+
+
+def _carried(recording: Recording, replaced: Sequence[tuple[str, Tensor, Tensor]]) -> dict[int, int]:
     graph, carried = recording.graph, {}
-    places = {id(source): argument_count + place for place, source in recording.sources.items()}
-    captured = set(map(id, (*recording.state, *recording.weights)))
-    results: list[Any] = graph.outputs[recording.result_count :]
-    values = structures.unflatten(recording.assigned_values, iter(results))
-    for (entry, old), new in zip(recording.assigned, values):
-        is_tensor = any(new is result for result in results)
-        if is_tensor and isinstance(old, Tensor) and id(old) not in captured and not old._literal:
-            continue  # It is only overwritten.
-        before = graph.inputs[places[id(entry)]] if id(entry) in places else None
-        if not is_tensor or before is None or (before.shape, before.dtype) != (new.shape, new.dtype):
-            raise UnsupportedError(
-                f"the model sets {entry.key!r}, and a library can only replace a tensor with another of the "
-                "same shape and dtype: take it as an input, and return its next value"
-            )
-        carried[places[id(entry)]] = graph.outputs.index(new, recording.result_count)
+    first = len(graph.inputs) - len(recording.state)
+    places = {id(tensor._data): place for place, tensor in enumerate(recording.state, first)}
+    for output, (name, old, _) in enumerate(replaced, len(graph.outputs) - len(replaced)):
+        if (place := places.get(id(old._data))) is not None:  # Or it is only overwritten.
+            before, after = graph.inputs[place], graph.outputs[output]
+            if (before.shape, before.dtype) != (after.shape, after.dtype):
+                _refuse_change(name)
+            carried[place] = output
     return carried

@@ -11,7 +11,6 @@ from typing import Any
 from rushlight.core.errors import ArgumentError, UnsupportedError
 from rushlight.distributed.group import world_of
 from rushlight.distributed.replica import Replica
-from rushlight.eager.compiled import Compiled
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 from rushlight.nn.module import Module
@@ -34,7 +33,7 @@ class DistributedDataParallel(Module):
 
     def __init__(
         self,
-        module: Module | Compiled,
+        module: Module,
         device_ids: None = None,
         output_device: None = None,
         *,
@@ -44,24 +43,18 @@ class DistributedDataParallel(Module):
         find_unused_parameters: bool = False,
     ) -> None:
         super().__init__()
-        inner: object = module
-        while isinstance(inner, Compiled):
-            inner = inner._function
-        if not isinstance(inner, Module):
-            raise TypeError(f"DistributedDataParallel takes a module, got {type(inner).__name__}")
+        if not isinstance(module, Module):
+            raise TypeError(f"DistributedDataParallel takes a module, got {type(module).__name__}")
         if device_ids or output_device is not None:
             raise UnsupportedError("device_ids and output_device must be None: move the module yourself")
-        if not any(parameter.requires_grad for parameter in inner.parameters()):
+        if not any(parameter.requires_grad for parameter in module.parameters()):
             raise ArgumentError("DistributedDataParallel needs a module with a parameter that requires grad")
         mebibytes = _DEFAULT_BUCKET_MEBIBYTES if bucket_cap_mb is None else bucket_cap_mb
         if not mebibytes >= 0:
             raise ArgumentError(f"bucket_cap_mb must not be negative, got {bucket_cap_mb!r}")
         world_of(process_group)
-        self.module = inner
-        if module is not inner:
-            # The attribute is what gets called; the child under its name still owns the parameters.
-            vars(self)["module"] = module
-        self._replica = Replica(inner, next(_numbers), mebibytes * 2**20, broadcast_buffers)
+        self.module = module
+        self._replica = Replica(module, next(_numbers), mebibytes * 2**20, broadcast_buffers)
         self._replica.start()
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -9,14 +9,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from rushlight.core.dtypes import Array
-from rushlight.core.errors import TracingError
 from rushlight.core.hooks import RemovableHandle
 from rushlight.distributed.collectives import bytes_of, describe, store, working_dtype
 from rushlight.distributed.group import world_of
 from rushlight.distributed.world import DistError, World, digest
 from rushlight.eager.autograd.engine import after_backward
 from rushlight.eager.functions import tensor, zeros_like
-from rushlight.eager.state import state
+from rushlight.eager.observing import doubt
 from rushlight.eager.tensor import Tensor
 from rushlight.nn.module import Module
 
@@ -24,7 +23,7 @@ from rushlight.nn.module import Module
 class Replica:
     """Averages a module's gradients at the end of each backward pass that reaches it.
 
-    It listens on leaves, rather than in `forward`, because a compiled call runs no Python of the module's.
+    It listens on leaves, rather than in `forward`, because a compiled call may run no Python of the module's.
     """
 
     def __init__(self, module: Module, number: int, bucket_bytes: float, with_buffers: bool) -> None:
@@ -67,13 +66,7 @@ class Replica:
         self._broadcast(world, [each for _, _, each in members])
 
     def _on_gradient(self) -> None:
-        # Even under `no_sync`: the program would later run, just as well, outside it.
-        if state.trace is not None:
-            raise TracingError(
-                "a compiled function cannot call backward() through DistributedDataParallel, since the "
-                "ranks' gradients would not be averaged: compile the model, or the function that gives "
-                "the loss, and call backward() and optimizer.step() outside it"
-            )
+        doubt("averages gradients over the ranks")
         self.anchor.grad = None
         if self.is_averaging:
             after_backward(self._synchronise, order=self._number)
@@ -120,7 +113,7 @@ class Replica:
             bucket, size = [], 0
             for each in (each for each in tensors if each.dtype is dtype):
                 bucket.append(each)
-                size += each._data.nbytes
+                size += each.nbytes
                 if size >= self._bucket_bytes:
                     yield bucket
                     bucket, size = [], 0
@@ -131,8 +124,8 @@ class Replica:
 def _parts(flat: Array, bucket: Sequence[Tensor]) -> Iterator[tuple[Tensor, Array]]:
     start = 0
     for each in bucket:
-        yield each, flat[start : start + each._data.size].reshape(each._data.shape)
-        start += each._data.size
+        yield each, flat[start : start + each.numel()].reshape(each.shape)
+        start += each.numel()
 
 
 def _remove(handles: Sequence[RemovableHandle]) -> None:

@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.core.dtypes import Array
-from rushlight.core.errors import RushlightError, TracingError
+from rushlight.core.errors import RushlightError
 from rushlight.eager.state import state
 from rushlight.runtime import threads
 from rushlight.runtime.cores import paid_cores
@@ -69,7 +69,7 @@ class World:
     def agree(self, call: str) -> None:
         """Wait for every rank, and raise unless all are in this same call."""
         if state.trace is not None:
-            raise TracingError(f"{call} cannot be part of a compiled function: call it outside")
+            state.trace.cut("waits for other ranks")
         if os.getpid() != self._process:
             raise DistError(f"{call} was called in a child of rank {self.rank}, which is not a rank itself")
         if self._broken or self._unanswered:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from rushlight.core.devices import REFERENCE
+from rushlight.eager import strides
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 from rushlight.primitives import Primitive
@@ -44,13 +45,18 @@ def run(
     (or an equal one) at each call, and read no tensor but its arguments. An `elementwise` one keeps its
     operands' layout.
     """
-    if state.trace is None:
-        elements = 0
-        for tensor in tensors:
-            if tensor is not None:
-                elements += tensor._data.size if tensor._device is not REFERENCE else -(1 << 62)
-        if elements >= large:
-            return _compiled_call(elementwise)(function, tensors, attributes)
+    if (trace := state.trace) is not None:
+        result: Any = trace.call(function, tensors, attributes)
+        if elementwise:
+            strides.follow_operands(result, tensors)
+        trace.end_operation()
+        return result
+    elements = 0
+    for tensor in tensors:
+        if tensor is not None:
+            elements += tensor._data.size if tensor._device is not REFERENCE else -(1 << 62)
+    if elements >= large:
+        return _compiled_call(elementwise)(function, tensors, attributes)
     return function(*tensors, **attributes)
 
 

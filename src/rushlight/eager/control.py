@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ from rushlight.core.sizes import Size
 from rushlight.eager.dispatch import read_sizes
 from rushlight.eager.functions.joining import stack
 from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor, literal, placed, wrap
-from rushlight.eager.tracing import Trace, Traced
+from rushlight.eager.tensor import Tensor, Traced, literal, placed, wrap
+from rushlight.eager.tracing import Trace
 from rushlight.primitives import control
 from rushlight.primitives.evaluation import quietly
 
@@ -73,19 +74,26 @@ def is_true(condition: Tensor) -> bool:
 
 
 def repeat(
-    body: Body, states: Sequence[Any], count: Size, device: Device, *, conditional: bool = False
+    body: Body,
+    states: Sequence[Any],
+    count: Size,
+    device: Device,
+    *,
+    conditional: bool = False,
+    users_code: Sequence[Callable[..., Any]] = (),
 ) -> tuple[list[Any], list[Tensor] | None]:
     """Run `body` `count` times, or if `conditional` only while the first state, a 0-d bool, is true.
 
     Gives the last states, and the stacks, which may be None if no step was taken. Under tracing the body
     is traced once if it can be: if the states are tensors that keep their types, no size in it depends on
-    them, and no gradient flows through it. Otherwise the steps are traced one by one.
+    them, no gradient flows through it, it writes to no tensor from outside, and the functions of the
+    `users_code` in it have no effects. Otherwise the steps are traced one by one.
     """
     if (trace := state.trace) is not None and all(isinstance(value, Tensor) for value in states):
         first_step = literal(np.zeros((), np.int64), device)
         trace.loops_on_trial += 1
         try:
-            if results := _traced_once(trace, body, [first_step, *states], count, conditional):
+            if results := _traced_once(trace, body, [first_step, *states], count, conditional, users_code):
                 return results
         except control.DependsOnStepError:
             pass
@@ -101,7 +109,7 @@ def repeat(
     while len(steps) < count and (not conditional or is_true(states[0])):
         if state.trace is not None and len(steps) == _MOST_UNROLLED_STEPS:
             raise UnsupportedError(
-                f"a loop that changes shapes or needs gradients is compiled step by step, "
+                f"a loop that changes shapes, has effects or needs gradients is compiled step by step, "
                 f"and this one takes more than {_MOST_UNROLLED_STEPS} steps"
             )
         following, outputs = body(literal(np.array(len(steps), np.int64), device), states)
@@ -111,28 +119,30 @@ def repeat(
 
 
 def _traced_once(
-    trace: Trace, body: Body, initial: list[Tensor], count: Size, conditional: bool
+    trace: Trace,
+    body: Body,
+    initial: list[Tensor],
+    count: Size,
+    conditional: bool,
+    users_code: Sequence[Callable[..., Any]],
 ) -> tuple[list[Any], list[Tensor]] | None:
-    starts = [trace.node_of(tensor) for tensor in initial]
-    carried = [Node(control.loop_state, (), {}, start.shape, start.dtype) for start in starts]
-    step, *states = (wrap(Traced(trace, node), x._device, x.dtype) for node, x in zip(carried, initial))
-    written = [trace.node_of(value) for _, value in trace.writes()]
-    with trace.collecting(carried) as nodes:
-        following, outputs = body(step, states)
+    trace.values_of(initial)
+    starts = list(map(trace.node_of, initial))
+    with trace.loop_body(initial) as ((step, *states), nodes):
+        carried = list(map(trace.node_of, (step, *states)))
+        with trace.once_for_all_steps(tuple(users_code)) if users_code else nullcontext():
+            following, outputs = body(step, states)
         if not all(isinstance(value, Tensor) for value in following):
             return None
         results = [trace.node_of(tensor) for tensor in (step + 1, *following, *outputs)]
-    if written != [trace.node_of(value) for _, value in trace.writes()]:
-        raise UnsupportedError(
-            "the body of a compiled loop may not draw random numbers or write to outside tensors"
-        )
     if state.grad_enabled and any(tensor._requires_grad for tensor in (*initial, *following, *outputs)):
         return None
     for old, new in zip(initial[1:], following, strict=True):
         if old.dtype is not new.dtype or not sizes.same_shape(old.shape, new.shape):
             return None
 
-    graph, captured = _body_graph(carried, nodes, results)
+    key = "loop", tuple(carried), tuple(results), tuple(x for x in nodes if x.primitive.has_effect)
+    graph, captured = trace.shared(key, lambda: _body_graph(carried, nodes, results))
     operands = [wrap(Traced(trace, node), CPU, node.dtype) for node in (*starts, *captured)]
     count = sizes.maximum(count, 0)
     attributes = {"body": graph, "count": count, "state_count": len(starts), "conditional": conditional}
@@ -196,7 +206,9 @@ def while_loop(
         return [_one_flag(cond_fn(*values)), *values], []
 
     first = _one_flag(cond_fn(*carried_inputs))
-    return tuple(repeat(body, [first, *carried_inputs], ENDLESS, first._device, conditional=True)[0][1:])
+    states = [first, *carried_inputs]
+    finals, _ = repeat(body, states, ENDLESS, first._device, conditional=True, users_code=(cond_fn, body_fn))
+    return tuple(finals[1:])
 
 
 def _one_flag(condition: Tensor | bool) -> Tensor:

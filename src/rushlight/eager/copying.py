@@ -57,8 +57,8 @@ def _shallow_copy(self: Tensor) -> Tensor:
 
 def _copied_memory(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     """Within one deep copy, tensors that shared memory share one copy of it."""
-    base = base_of(tensor)
-    key = "memory", id(base._data)
+    base = views.current(base_of(tensor))
+    key = "memory", id(base._data), base._version
     if key not in memo:
         memo[key] = base._data, base.detach().clone()
     whole = memo[key][1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,13 +22,17 @@ from rushlight.core.errors import (
     UnsupportedError,
 )
 from rushlight.core.sizes import Size
-from rushlight.eager import acceleration, views
+from rushlight.eager import acceleration, strides, views
 from rushlight.eager.autograd.compositions import composition, elementwise_composition
 from rushlight.eager.autograd.nodes import Missing, OperationNode
 from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor, Version, wrap
+from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.versions import Version
 from rushlight.primitives import Family, Primitive, on_gpu
 from rushlight.primitives.evaluation import QUIET, quietly
+
+if TYPE_CHECKING:
+    from rushlight.eager.tracing import Trace
 
 __all__ = [
     "apply",
@@ -55,7 +59,7 @@ _reshape, _copy = primitives.reshape, primitives.copy
 def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
     """Apply a primitive to operands that are already promoted, with attributes in normal form."""
     if state.trace is not None:
-        return _apply_traced(primitive, list(map(views.current, operands)), attributes)
+        return _apply_traced(primitive, operands, attributes)
     # On small tensors this function is most of the cost of an operation, so it makes one pass and few calls.
     arrays: list[Array] = []
     device, dtype, tracked, elements = CPU, operands[0].dtype, False, 0
@@ -101,7 +105,19 @@ def apply(primitive: Primitive, *operands: Tensor, **attributes: Any) -> Tensor:
             else:
                 result._version = Version()
         elif elements < acceleration.LARGE or primitive.family not in _ARITHMETIC or primitive is _copy:
-            result._data = _asarray(QUIET.copy().run(primitive.reference, *arrays, **attributes))
+            result._data = made = _asarray(QUIET.copy().run(primitive.reference, *arrays, **attributes))
+            # Strides must not depend on whether NumPy or a program made the result.
+            if (
+                made.ndim > 1
+                and primitive is not _copy
+                and not (made.flags.c_contiguous and arrays[0].flags.c_contiguous)
+            ):
+                is_elementwise = primitive.family is Family.ELEMENTWISE
+                result._data = (
+                    strides.in_elementwise_order(made, arrays)
+                    if is_elementwise
+                    else np.ascontiguousarray(made)
+                )
             result._version = Version()
         else:
             primitive.infer(*operands, **attributes)
@@ -185,16 +201,52 @@ def _apply_to_missing(
     return result
 
 
-def _apply_traced(primitive: Primitive, operands: list[Tensor], attributes: dict[str, Any]) -> Tensor:
-    assert state.trace is not None
-    result = state.trace.record(primitive, operands, attributes, _common_device(operands))
+def _apply_traced(primitive: Primitive, operands: Sequence[Tensor], attributes: dict[str, Any]) -> Tensor:
+    trace = state.trace
+    assert trace is not None
+    tracked, device = False, CPU
+    for operand in operands:
+        if operand._seen != operand._version.updates:
+            views.refresh(operand)
+        if type(operand._data) is Missing:
+            missing = operand._data
+            return (
+                _apply_to_missing(primitive, operands, attributes, missing)
+                if state.inlining
+                else missing.refuse()
+            )
+        if operand._requires_grad:
+            tracked = state.grad_enabled
+        if operand._device is not CPU:
+            device = _common_device(operands)
     if primitive.family is _VIEW:
-        parent = operands[0]
-        if primitive is not _reshape or parent._steps is None or views.can_reshape(parent, result.shape):
-            views.attach(result, parent, primitive, attributes)
-    if state.grad_enabled and any(operand._requires_grad for operand in operands):
+        result, attributes = _view_traced(trace, primitive, operands[0], attributes)
+    else:
+        result = trace.record(primitive, operands, attributes, device)
+        if primitive is _copy:
+            if (order := attributes["order"]) != tuple(range(len(order))):
+                result._version.order = order
+        elif primitive.family is Family.ELEMENTWISE:
+            strides.follow_operands(result, operands)
+    if tracked:
         _record(primitive, result, operands, attributes)
+    trace.end_operation()
     return result
+
+
+def _view_traced(
+    trace: Trace, primitive: Primitive, parent: Tensor, attributes: dict[str, Any]
+) -> tuple[Tensor, dict[str, Any]]:
+    attributes = trace.generalise(primitive, attributes)
+    by_strides = primitive is _reshape and strides.may_copy(parent, attributes["shape"])
+    if by_strides and not strides.can_reshape(parent, attributes["shape"]):
+        result = trace.record(primitive, (parent,), attributes, parent._device)
+    else:
+        result = trace.view(parent, primitive, attributes)
+        views.attach(result, parent, primitive, attributes)
+    if by_strides:
+        trace.note_layout(parent, result)
+    return result, attributes
 
 
 def _record(
@@ -209,7 +261,7 @@ def _record(
 def create(primitive: Primitive, device: Device, **attributes: Any) -> Tensor:
     """Apply a primitive that has no operands."""
     if state.trace is not None:
-        return state.trace.record(primitive, (), attributes, device)
+        return state.trace.record(primitive, (), state.trace.generalise(primitive, attributes), device)
     if state.checks_sizes:
         check_fits(*primitive.infer(**attributes), device)
     if device is CUDA:

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from rushlight import primitives
 from rushlight.compiler.building import inverse
+from rushlight.core import gpu, guards
 from rushlight.core.devices import CUDA
 from rushlight.core.dtypes import DType, get_default_dtype
 from rushlight.core.errors import RushlightError
+from rushlight.eager import structures
+from rushlight.eager.captures import may_overlap
 from rushlight.eager.dispatch import apply
-from rushlight.eager.recordings import Recording
+from rushlight.eager.following import FollowingTrace
+from rushlight.eager.programs import Programs, on_devices
+from rushlight.eager.strides import elementwise_order, order_of
 from rushlight.eager.tensor import Tensor, wrap
-from rushlight.eager.variants import AliasError, Variant
+from rushlight.eager.versions import Version
 from rushlight.kernels import operations
-from rushlight.kernels.target import host_target
-from rushlight.runtime import threads
+from rushlight.runtime.native import REMEMBERED_SHAPES
 
 _MOST_PROGRAMS = 512
 _MOST_LAYOUTS = 4096
@@ -41,12 +43,64 @@ class _Layout:
 
 @functools.lru_cache(_MOST_LAYOUTS)
 def _layout(dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], on_gpu: bool = False) -> _Layout:
-    # Axes of size 1 and broadcast ones keep their places.
-    movable = [axis for axis, (size, stride) in enumerate(zip(shape, strides)) if size != 1 and stride]
-    moves = dict(zip(movable, sorted(movable, key=lambda axis: -abs(strides[axis]))))
-    order = tuple(moves.get(axis, axis) for axis in range(len(shape)))
-    free_axes = tuple(place for place, axis in enumerate(order) if shape[axis] != 1)
-    return _Layout(dtype, None if order == tuple(sorted(order)) else order, free_axes, len(shape), on_gpu)
+    order = order_of(shape, strides)
+    free_axes = tuple(place for place, axis in enumerate(order or range(len(shape))) if shape[axis] != 1)
+    return _Layout(dtype, order, free_axes, len(shape), on_gpu)
+
+
+class Variant:
+    """The program for the sizes that one trace's guards allow."""
+
+    def __init__(self, trace: FollowingTrace, programs: Programs, results: Any) -> None:
+        outputs: list[Tensor] = []
+        self._structure = structures.flatten(results, outputs)
+        self._devices = [tensor._device for tensor in outputs]
+        segment = trace.segment([(trace.node_of(tensor), tensor._device) for tensor in outputs])
+        memories, environment = trace.captures.memories, trace.environment
+        self._launch = programs.launch_for(segment, memories, ())
+        self._outside = [memory.array for memory in trace.outside]
+        self._written = [number for number, _ in segment.writes]
+        patterns = segment.placeholders[: len(trace.inputs)]
+        checked = [guard for guard in environment.guards if guard not in segment.guards_on_data()]
+        self._bind = functools.lru_cache(REMEMBERED_SHAPES)(
+            lambda shapes: guards.bind((node.shape for node in patterns), shapes, checked, {})
+        )
+
+    def run(self, tensors: list[Tensor], arrays: list[Any]) -> tuple[Any] | None:
+        if (bindings := self._bind(tuple([array.shape for array in arrays]))) is None:
+            return None
+        versions = [tensor._version for tensor in tensors]
+        for written in self._written:
+            _check_writable(written, arrays, versions)
+        if (outputs := self._launch.run(arrays + self._outside, versions, bindings)) is None:
+            return None
+        outputs = on_devices(outputs, self._devices, self._launch.program.uses_gpu)
+        return (structures.unflatten(self._structure, map(wrap, outputs, self._devices)),)
+
+
+class _AliasError(Exception):
+    """An operand that the program would write is read-only, or overlaps another."""
+
+
+def _check_writable(written: int, arrays: Sequence[Any], versions: Sequence[Version]) -> None:
+    array, version = arrays[written], versions[written]
+    if not gpu.is_writable(array):
+        raise _AliasError
+    if version.open_loans or versions.count(version) > 1:
+        if any(may_overlap(array, other) for number, other in enumerate(arrays) if number != written):
+            raise _AliasError
+
+
+@functools.lru_cache(_MOST_PROGRAMS)
+def _programs_of(function: Callable[..., Any], settings: Hashable, layouts: Hashable) -> Programs:
+    """Attributes that differ only in their floats share programs, in which those become inputs."""
+    return Programs()
+
+
+def _without_floats(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_without_floats, value))
+    return float if isinstance(value, float) else value
 
 
 class _Program:
@@ -60,39 +114,42 @@ class _Program:
         default: DType,
     ) -> None:
         self._function, self._attributes, self._layouts = function, dict(attributes), layouts
+        self._programs = _programs_of(function, _without_floats(attributes), layouts)
         self._given = [layout for layout in layouts if layout is not None]
         self._has_kernels = all(layout.dtype in operations.DTYPES for layout in self._given)
         self._variants: list[Variant] = []
 
-    def _traced(self, inputs: list[Tensor]) -> Any:
-        operands = (
-            tensor if layout.order is None else apply(primitives.permute, tensor, axes=inverse(layout.order))
-            for tensor, layout in zip(inputs, self._given)
-        )
-        return self._function(*(layout and next(operands) for layout in self._layouts), **self._attributes)
+    def _trace(self, tensors: list[Tensor], arrays: list[Any]) -> Variant:
+        trace, operands = FollowingTrace(self._programs.memo), []
+        with trace.active():
+            for number, (tensor, array, layout) in enumerate(zip(tensors, arrays, self._given)):
+                names = {axis: f"size{number}_{axis}" for axis in layout.free_axes}
+                operand = trace.add_input(wrap(array, tensor._device), names)
+                if layout.order is not None:
+                    operand = apply(primitives.permute, operand, axes=inverse(layout.order))
+                operands.append(operand)
+            given = iter(operands)
+            results = self._function(
+                *(layout and next(given) for layout in self._layouts), **self._attributes
+            )
+            return Variant(trace, self._programs, results)
 
     def run(self, tensors: list[Tensor]) -> tuple[Any] | None:
         arrays = [
             tensor._data if layout.order is None else tensor._data.transpose(layout.order)
             for tensor, layout in zip(tensors, self._given)
         ]
-        pool = threads.pool()
         for variant in self._variants:
-            if (outputs := variant.run(tensors, arrays, pool)) is not None:
-                return (variant.results(outputs),)
+            if (results := variant.run(tensors, arrays)) is not None:
+                return results
         if not self._has_kernels:
             return None
-        examples = [wrap(array, tensor._device) for array, tensor in zip(arrays, tensors)]
-        names = [
-            {axis: f"size{n}_{axis}" for axis in layout.free_axes} for n, layout in enumerate(self._given)
-        ]
         try:
-            variant = Variant(Recording(self._traced, examples, names), host_target())
+            variant = self._trace(tensors, arrays)
         except RushlightError:
             return None  # The plain call raises it again, in terms of the user's own sizes.
         self._variants = [*self._variants, variant]
-        outputs = variant.run(tensors, arrays, pool)
-        return None if outputs is None else (variant.results(outputs),)
+        return variant.run(tensors, arrays)
 
 
 _program = functools.lru_cache(_MOST_PROGRAMS)(_Program)
@@ -117,7 +174,7 @@ def call(
     program = _program_for(function, tuple(attributes.items()), tuple(operands), get_default_dtype())
     try:
         result = program.run([tensor for tensor in tensors if tensor is not None])
-    except AliasError:
+    except _AliasError:
         result = None
     return function(*tensors, **attributes) if result is None else result[0]
 
@@ -132,10 +189,7 @@ def call_elementwise(
     given = [x for x in tensors if x is not None]
     if all(x._data.flags.c_contiguous for x in given):
         return call(function, tensors, attributes)
-    shape = np.broadcast_shapes(*(x._data.shape for x in given))
-    whole = [x for x in given if x._data.shape == shape]
-    first = next((x for x in whole if 0 not in x._data.strides), whole[0] if whole else None)
-    order = None if first is None else _layout(first.dtype, shape, first._data.strides).order
+    order = elementwise_order([x._data for x in given])
     if order is None:
         return call(function, tensors, attributes)
     reordered = [x if x is None or not x.ndim else _reordered(x, order) for x in tensors]

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from rushlight.core.errors import ShapeError, UnsupportedError
+from rushlight.core.errors import ShapeError
 from rushlight.eager import views
 from rushlight.eager.functions import (
     activations,
@@ -57,8 +57,7 @@ def _reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def method(self: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         if state.trace is not None:
-            name = function.__name__
-            raise UnsupportedError(f"{name}_ is not supported in compiled code: use {name}")
+            state.trace.selections.make_views(state.trace, self._version)
         if state.grad_enabled:
             check_not_leaf(views.current(self))
         if self.requires_grad and self.is_leaf:

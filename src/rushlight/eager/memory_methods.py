@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from rushlight.core import sizes
-from rushlight.core.errors import TracingError
 from rushlight.core.sizes import Size
-from rushlight.eager import views
 from rushlight.eager.functions.layouts import (
     Layout,
     MemoryFormat,
@@ -19,6 +18,7 @@ from rushlight.eager.functions.layouts import (
     strided,
 )
 from rushlight.eager.state import state
+from rushlight.eager.strides import is_plain, layout_of
 from rushlight.eager.tensor import Tensor
 from rushlight.eager.views import base_of
 
@@ -28,7 +28,7 @@ class MemoryMethods:
 
     def stride(self: Any, dim: int | None = None) -> Any:
         """How many elements apart in memory neighbours lie along each axis, or along `dim`."""
-        layout = views.layout_of(self)
+        layout = _layout_read(self)
         strides = [stride // layout.itemsize for stride in layout.strides]
         # An axis with no neighbours has the stride that it would have if it were dense.
         inner = 1
@@ -37,12 +37,13 @@ class MemoryMethods:
                 strides[axis] = inner
             inner = strides[axis] * max(layout.shape[axis], 1)
         if state.trace is not None:
-            _fix_sizes(self)
+            for size in (*self.shape, *base_of(self).shape):
+                operator.index(size)  # Strides are read at the sizes at hand, and hold only for those.
         return tuple(strides) if dim is None else strides[sizes.normalise_axis(dim, layout.ndim)]
 
     def is_contiguous(self: Any, memory_format: MemoryFormat = contiguous_format) -> bool:
         """Whether the elements lie side by side in the order of this format."""
-        layout = views.layout_of(self)
+        layout = _layout_read(self)
         if memory_format in (contiguous_format, preserve_format):
             return layout.flags.c_contiguous
         fits = self.ndim == (4 if memory_format is MemoryFormat.channels_last else 5)
@@ -50,13 +51,16 @@ class MemoryMethods:
 
     def storage_offset(self: Any) -> int:
         """How many elements after the start of its base's memory this tensor starts."""
-        return (self.data_ptr() - base_of(self).data_ptr()) // self.dtype.itemsize if self.numel() else 0
+        if state.trace is not None:
+            state.trace.cut("reads a tensor's address")
+        return (_address(self) - _address(base_of(self))) // self.dtype.itemsize if self.numel() else 0
 
     def data_ptr(self: Any) -> int:
         """The address of the first element."""
         if state.trace is not None:
-            raise TracingError("a tensor has no address while a function is being compiled")
-        return self._data.ctypes.data if isinstance(self._data, np.ndarray) else self._data.data.ptr
+            state.trace.cut("reads a tensor's address")
+        self._version.share_for_good()
+        return _address(self)
 
     def element_size(self: Any) -> int:
         """The bytes in one element."""
@@ -93,10 +97,16 @@ class MemoryMethods:
         return self.numel() * self.dtype.itemsize
 
 
-def _fix_sizes(tensor: Tensor) -> None:
-    """Strides are read at the sizes at hand, so the program holds only for those."""
-    for size in (*tensor.shape, *views.current(tensor)._version.value.shape):
-        int(size)
+def _address(tensor: Tensor) -> int:
+    return tensor._data.ctypes.data if isinstance(tensor._data, np.ndarray) else tensor._data.data.ptr
+
+
+def _layout_read(tensor: Tensor) -> Any:
+    if state.trace is not None:
+        state.trace.value_of(tensor)
+        if not is_plain(tensor):
+            state.trace.note_layout(tensor)
+    return layout_of(tensor)
 
 
 def attach() -> None:

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from rushlight import primitives
 from rushlight.core import gpu, sizes
 from rushlight.core.devices import CPU, CUDA
 from rushlight.core.errors import AutogradError, DeviceError, DTypeError, ShapeError, UnsupportedError
 from rushlight.eager import views
 from rushlight.eager.autograd.nodes import WriteNode, edge_of, keep_old_values
 from rushlight.eager.autograd.old_values import copy_for_keepers
-from rushlight.eager.state import recording, state
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.state import state
+from rushlight.eager.strides import layout_of
+from rushlight.eager.tensor import Tensor
 from rushlight.eager.views import base_of
 
 
 def write(destination: Tensor, value: Tensor) -> Tensor:
     """Store `value`, which broadcasts and may overlap it, in `destination`, and return `destination`."""
     target, value = views.current(destination), views.current(value)
+    if state.trace is not None:
+        state.trace.selections.make_views(state.trace, target._version)
     _check(target, value)
     base = base_of(target)
     node = None
@@ -34,10 +36,12 @@ def write(destination: Tensor, value: Tensor) -> Tensor:
             # A value that is derived from the whole base already leads back to its history.
             old = None if derived and base is target else edge_of(base)
             node = WriteNode(old, value, views.steps_of(target, since=base))
+    if target._version.keepers is not None:
+        copy_for_keepers(target._version)
     if state.trace is None:
         _store(target, value)
     else:
-        _store_traced(target, value)
+        state.trace.store(target, value)
     if node is not None:
         rewrite_history(base, node)
     return destination
@@ -65,15 +69,15 @@ def _check(target: Tensor, value: Tensor) -> None:
         raise DTypeError(
             f"a value of {value.dtype.name} cannot be written to a tensor of {target.dtype.name}"
         )
-    shape, given = target._data.shape, value._data.shape
+    shape, given = target._sizes(), value._sizes()
     if value._device is not target._device and (given or value._device is not CPU):
         raise DeviceError(f"tensors must be on one device, got {target._device} and {value._device}")
     if not given:
         return
     if (state.trace is not None or given != shape) and sizes.broadcast_shapes(shape, given) != shape:
         raise ShapeError(f"a value of shape {given} cannot be written to a tensor of shape {shape}")
-    if target._steps is not None or state.trace is None:
-        layout = views.layout_of(target)
+    if target._steps is not None or target._version.value is None:
+        layout = layout_of(target)
         if 0 in layout.strides and layout.size and _repeats(layout.shape, layout.strides):
             raise ShapeError(
                 "more than one element of the written-to tensor refers to a single memory location: "
@@ -86,8 +90,6 @@ def _repeats(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 
 
 def _store(target: Tensor, value: Tensor) -> None:
-    if target._version.keepers is not None:
-        copy_for_keepers(target._version)
     if target._device is not CUDA and target._data.flags.writeable:
         np.copyto(target._data, value._data)
     elif gpu.is_writable(target._data):
@@ -97,14 +99,3 @@ def _store(target: Tensor, value: Tensor) -> None:
     target._version.count += 1
     if base_of(target)._literal:
         base_of(target)._literal = False
-
-
-def _store_traced(target: Tensor, value: Tensor) -> None:
-    version = target._version
-    with recording(False):
-        if not sizes.same_shape(value.shape, target.shape):
-            value = primitives.expand(value, shape=tuple(target.shape))
-        whole = wrap(version.value, target._device, version.value.node.dtype)
-        version.value = views.embed(whole, views.steps_of(target), value)._data
-    version.updates += 1
-    target._data, target._seen = value._data, version.updates

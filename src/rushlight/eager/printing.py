@@ -68,8 +68,10 @@ def set_printoptions(
 
 
 def _has_values(tensor: Tensor) -> bool:
-    """What stands for an array under tracing, or in a backward pass, has no strides."""
-    return state.trace is None and hasattr(type(tensor._data), "strides")
+    """What stands for an array in an export, or in a backward pass, has no strides."""
+    if state.trace is not None:
+        return state.trace.environment.can_run_again
+    return hasattr(type(tensor._data), "strides")
 
 
 def represent(tensor: Tensor) -> str:
@@ -79,7 +81,7 @@ def represent(tensor: Tensor) -> str:
     if not _has_values(tensor):
         body = "<traced>"
         notes.append(f"size={tuple(tensor.shape)}")
-    elif not tensor._data.size:
+    elif not tensor.numel():
         body = "[]"
         notes += [] if tensor.ndim == 1 else [f"size={tuple(tensor.shape)}"]
     else:

@@ -133,7 +133,7 @@ def cast(value: TensorOrScalar, dtype: DType) -> Tensor:
 
 def check_fits(value: object, dtype: DType) -> None:
     """Refuse a number that is to be stored, as a fill or a bound is, if the dtype would overflow."""
-    if not isinstance(value, numbers.Real) or dtype is dtypes.string:
+    if not isinstance(value, numbers.Real) or isinstance(value, SymbolicSize) or dtype is dtypes.string:
         return
     number: Any = value
     if dtype.is_integer:

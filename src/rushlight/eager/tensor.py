@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import operator
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from rushlight.core import dtypes, gpu, sizes
 from rushlight.core.devices import CUDA, Device
 from rushlight.core.dtypes import Array, DType
-from rushlight.core.errors import AutogradError, ShapeError
+from rushlight.core.errors import AutogradError, ShapeError, TracingError
 from rushlight.core.sizes import Shape, Size
 from rushlight.eager.shape import Size as _Size
 from rushlight.eager.state import state
+from rushlight.eager.versions import Version
 
 if TYPE_CHECKING:
+    from rushlight.core.graph import Node
     from rushlight.core.hooks import Hooks
     from rushlight.eager.autograd.methods import AutogradMethods
     from rushlight.eager.creation_methods import CreationMethods
@@ -26,16 +29,38 @@ else:
     _Methods = object
 
 
-class Version:
-    """Counts the writes to one piece of memory. All views of it share the counter."""
+class Traced:
+    """What a pending tensor holds in place of an array: a node of the graph that is being traced."""
 
-    count = 0
-    #: Counts the writes that were recorded or traced, which views have to catch up with.
-    updates = 0
-    #: Under tracing there is no memory, and this is the `Traced` that it would hold now.
-    value: Any = None
-    #: The autograd nodes that want a copy before the next write: see `autograd.old_values`.
-    keepers: Any = None
+    __slots__ = ("_shape", "_shape_state", "node", "trace")
+
+    def __init__(self, trace: Any, node: Node) -> None:
+        #: None once the value is lost, because its program failed.
+        self.trace = trace
+        self.node = node
+        self._shape_state: Any = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def shape(self) -> Shape:
+        environment = (self.trace or self.refuse()).environment
+        if not environment.hints:
+            return self.node.shape  # type: ignore[return-value]
+        if self._shape_state != (now := (environment.gives_integers, environment.eliminations)):
+            self._shape, self._shape_state = sizes.wrap_all(self.node.shape, environment), now
+        return self._shape
+
+    def refuse(self, *_: Any) -> NoReturn:
+        raise TracingError(
+            "this tensor has no values here: it was made in an export, in a compiled call that failed, "
+            "or in one that another thread is running"
+        )
+
+    #: Whatever takes this for an array.
+    __getattr__ = refuse
 
 
 class Tensor(_Methods):
@@ -82,7 +107,14 @@ class Tensor(_Methods):
     @property
     def shape(self) -> Shape:
         """The size of each axis."""
-        return _Size(self._data.shape)
+        return _Size(self._data.shape if state.trace is None else self._sizes())
+
+    def _sizes(self) -> Shape:
+        """The shape as a plain tuple. To a trace, a real tensor's sizes may be symbolic."""
+        trace, data = state.trace, self._data
+        if trace is None or self._literal or not hasattr(type(data), "strides"):
+            return data.shape
+        return trace.value_of(self).shape
 
     @property
     def ndim(self) -> int:
@@ -102,12 +134,12 @@ class Tensor(_Methods):
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or the size of one axis."""
-        shape = self._data.shape
+        shape = self._sizes()
         return _Size(shape) if dim is None else shape[sizes.normalise_axis(dim, len(shape))]
 
     def numel(self) -> Size:
         """The number of elements."""
-        return sizes.product(self._data.shape)
+        return sizes.product(self._sizes())
 
     nelement = numel
 
@@ -117,13 +149,23 @@ class Tensor(_Methods):
             raise TypeError(
                 "can't convert a tensor on cuda:0 to NumPy: use cpu() to copy it to the host first"
             )
-        if state.trace is None and state.grad_enabled and not force and self.requires_grad:
+        # Once its backward pass is over, a loss has no gradient left to lose.
+        if (
+            state.grad_enabled
+            and not force
+            and self.requires_grad
+            and not getattr(self._node, "is_released", False)
+        ):
             raise AutogradError("can't call numpy() on a tensor that requires grad: use detach().numpy()")
-        return self._values()
+        if self._device is CUDA:
+            return self._values()
+        if state.trace is not None and (constant := state.trace.share(self)) is not None:
+            return constant
+        return self._version.lend(self._data)
 
     def _values(self) -> Array:
-        if state.trace is not None:
-            return state.trace.read(self)
+        if state.trace is not None and (constant := state.trace.read(self)) is not None:
+            return constant
         return gpu.download(self._data) if self._device is CUDA else self._data
 
     def _set_history(self, node: Any) -> None:
@@ -165,7 +207,7 @@ class Tensor(_Methods):
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("len() of a 0-d tensor")
-        return int(self._data.shape[0])
+        return operator.index(self._sizes()[0])
 
     def __hash__(self) -> int:
         return id(self)
@@ -180,7 +222,11 @@ def wrap(data: Any, device: Device, dtype: DType | None = None) -> Tensor:
     tensor._data = data
     tensor._device = device
     tensor._version = Version()
-    tensor.dtype = dtype or dtypes.from_numpy(data.dtype)
+    if type(data) is not Traced:
+        tensor.dtype = dtype or dtypes.from_numpy(data.dtype)
+        return tensor
+    tensor.dtype, tensor._version.value = data.node.dtype, data
+    (data.trace or data.refuse()).adopt(tensor)
     return tensor
 
 

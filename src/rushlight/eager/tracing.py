@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import math
-import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NoReturn
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,68 +15,63 @@ from rushlight.core.capacity import MOST_NODES, check_memory, check_shape
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import TracingError, UnsupportedError
-from rushlight.core.expressions import Index, Symbol, key_of, map_sizes
+from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import Graph, Node
-from rushlight.core.guards import SizeEnvironment, UndecidedError
-from rushlight.core.sizes import Shape, Size, SymbolicSize
+from rushlight.core.guards import SizeEnvironment
+from rushlight.core.keys import key_for
+from rushlight.core.sizes import Size
+from rushlight.core.stack import users_line
 from rushlight.eager import views
-from rushlight.eager.autograd.nodes import Missing
-from rushlight.eager.stand_ins import StandIns
-from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor, wrap
-from rushlight.eager.watches import Watches
+from rushlight.eager.autograd.nodes import Missing, next_number
+from rushlight.eager.captures import Captures, Memory, Place
+from rushlight.eager.mutation import write
+from rushlight.eager.observing import Observer
+from rushlight.eager.selections import Selections
+from rushlight.eager.size_tensors import SizeTensors, constant
+from rushlight.eager.state import recording, state
+from rushlight.eager.tensor import Tensor, Traced, wrap
+from rushlight.eager.versions import Version
 from rushlight.primitives import Primitive, control
-from rushlight.primitives.evaluation import quietly, run_reference
+from rushlight.primitives.evaluation import run_reference
 
-# Tensors up to this many elements are worked out while tracing, since they may be used as sizes.
-_SMALL = 64
-# A size can double its expression at each step. One longer than this as text is computed as data instead.
-_LONGEST_SIZE = 1000
-_SIZE_DTYPES = (dtypes.int64, dtypes.int32, dtypes.bool)
-
-
-@dataclass(frozen=True, slots=True)
-class Traced:
-    """What a tensor holds in place of an array while it is being traced."""
-
-    trace: Trace
-    node: Node
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(sizes.wrap(size, self.trace.environment) for size in self.node.shape)
-
-    def __getattr__(self, name: str) -> NoReturn:
-        """Whatever takes this for an array."""
-        raise TracingError("a tensor made while compiling a function was kept and used outside it")
-
-
-def _users_line() -> str:
-    """The innermost line on the stack that is not the library's."""
-    library = Path(__file__).parents[1]
-    frames = traceback.extract_stack()
-    frame = next((frame for frame in frames[::-1] if library not in Path(frame.filename).parents), frames[0])
-    return f"{frame.filename}:{frame.lineno}: {frame.line}"
+_Result = TypeVar("_Result")
 
 
 class Trace:
-    """A graph under construction."""
+    """A graph under construction, for code that cannot run again: an export, a build or a session.
 
-    def __init__(self) -> None:
-        self.environment = SizeEnvironment()
+    A tensor is either pending, and holds a `Traced`, or real. Real tensors and their views keep their
+    arrays, and `captures` says what those would hold by now.
+    """
+
+    def __init__(self, environment: SizeEnvironment | None = None) -> None:
+        self.environment = environment or SizeEnvironment()
         self.origin: str | None = None
-        #: The tensors from outside that the function read, in the order of the graph's weights.
-        self.captured: list[Tensor] = []
-        self.watches = Watches()
-        #: 0-d float64 tensors, each with the function that gives its value before every run.
-        self.live_numbers: list[tuple[Tensor, Callable[[], float]]] = []
+        #: Is told what the library reads and does that is no tensor operation.
+        self.observer = Observer()
         #: How many loops around the present operation are being tried for a body that is traced once.
         self.loops_on_trial = 0
-        self._graph = Graph([], [], [], [])
-        self._outside = StandIns(self._capture)
+        #: By id, the tensors whose `grad` was read before it was set, and those whose `grad` was set.
+        #: Each comes with the `grad` that it had.
+        self.gradients_read: dict[int, tuple[Tensor, Tensor | None]] = {}
+        self.gradients_set: dict[int, tuple[Tensor, Tensor | None]] = {}
+        #: Autograd's nodes with lower numbers were made before the trace.
+        self.first_history = next_number()
+        self.inputs: list[Memory] = []
         self._symbols: dict[tuple[str, int], Symbol] = {}
+        self._begin_graph()
+
+    def _begin_graph(self) -> None:
+        self.captures = Captures()
+        self.selections = Selections()
+        #: Weak references to the pending tensors, and to autograd's nodes.
+        self.tensors: list[weakref.ref[Tensor]] = []
+        self.histories: list[weakref.ref[Any]] = []
+        self._nodes: list[Node] = []
         self._examples: dict[Node, Array] = {}
-        self._size_arrays: dict[Node, Array] = {}
+        self._size_tensors = SizeTensors(self.environment, self._known_value, self._new_symbols)
+        #: For pending memory that was made in a loop on trial, how many loops were around it.
+        self._depths: dict[Version, int] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -89,252 +81,365 @@ class Trace:
         finally:
             state.trace = outer
 
+    # The graph's ends
+
     def add_input(self, example: Tensor, size_names: Mapping[int, str]) -> Tensor:
-        """A new input, symbolic on the named axes. Axes of one name and one size share a symbol."""
-        shape: list[Index] = list(example._data.shape)
-        for axis, name in size_names.items():
-            key = name, example._data.shape[axis]
-            if key not in self._symbols:
-                self._symbols[key] = self.environment.new_symbol(*key)
-            shape[axis] = self._symbols[key].expression
-        node = Node(primitives.placeholder, (), {}, tuple(shape), example.dtype)
-        self._graph.inputs.append(node)
-        self._examples[node] = example._data
-        return self._outside.add_input(example, Traced(self, node))
-
-    def finish(self, outputs: Sequence[Tensor]) -> Graph:
-        nodes = [self.node_of(output) for output in outputs]
-        self._graph.guards = self.environment.guards
-        graph = self._graph.with_outputs(nodes)
-        # Memory that the program writes is read through one tensor only.
-        replaced = {own.node: replayed.node for own, replayed in self._outside.replacements()}
-        self.captured = [tensor for tensor, node in zip(self.captured, graph.weights) if node not in replaced]
-        weights = [node for node in graph.weights if node not in replaced]
-        # An input keeps its symbols, which the call binds. But only an axis of a constant 1 broadcasts, so
-        # one that has been fixed at 1 is read through a reshape that says so.
-        for node in graph.inputs:
-            shape = tuple(map(self.environment.resolve, node.shape))
-            if shape.count(1) > node.shape.count(1):
-                replaced[node] = Node(primitives.reshape, (node,), {"shape": shape}, shape, node.dtype)
-        if replaced:
-            graph = graph.rewrite(
-                lambda _, node: node.with_operands(replaced.get(x, x) for x in node.operands)
-            )
-            graph = Graph(graph.inputs, weights, graph.nodes, [], graph.guards).with_outputs(
-                [replaced.get(node, node) for node in graph.outputs]
-            )
-        return graph.map_sizes(self.environment.resolve)
-
-    @contextmanager
-    def collecting(self, first: list[Node]) -> Iterator[list[Node]]:
-        """Add these nodes. The list that the block gets holds, afterwards, those that were added in it.
-
-        Checks are moved to the list, since they are to run only if the block does.
-        """
-        self._graph.nodes.extend(first)
-        start, collected = len(self._graph.nodes), list[Node]()
-        try:
-            yield collected
-        finally:
-            collected.extend(self._graph.nodes[start:])
-            self._graph.nodes[start:] = [x for x in collected if x.primitive is not primitives.check]
-
-    def writes(self) -> list[tuple[Tensor, Tensor]]:
-        """Each input's example and each captured tensor that was written, with its final value."""
-        return self._outside.writes()
-
-    def real_of(self, stand_in: Tensor) -> Tensor | None:
-        """The input's example or the outside tensor that a traced one stands for, if there is one."""
-        return self._outside.real_of(stand_in)
-
-    def rewrites_history(self) -> bool:
-        """Whether a write to an input or to an outside tensor was recorded for its gradient."""
-        return self._outside.rewrites_history()
-
-    def gradients(self) -> list[tuple[Tensor, Tensor | None]]:
-        """Each input's example and each outside tensor whose `grad` was set, with its final `grad`."""
-        return list(self._outside.gradients_set.values())
-
-    def gradients_read(self) -> list[tuple[Tensor, Tensor | None]]:
-        """Those whose `grad` was read before it was set, with what it was: the graph depends on that."""
-        return list(self._outside.gradients_read.values())
-
-    def read_gradient(self, tensor: Tensor) -> Tensor | None:
-        return self._outside.read_gradient(self.stand_in(tensor))
-
-    def set_gradient(self, tensor: Tensor, grad: Tensor | None) -> None:
-        self._outside.set_gradient(self.stand_in(tensor), grad)
-
-    def stand_in(self, tensor: Tensor) -> Tensor:
-        """The tensor itself if it is traced, else the traced tensor that takes its place."""
-        data = tensor._data
-        if not isinstance(data, Traced):
-            return tensor if isinstance(data, Missing) else self._outside.stand_in(tensor)
-        if data.trace is not self:
-            raise TracingError("a tensor made while compiling one function was kept and used in another")
-        if tensor._version.value is None:
-            tensor._version.value = data
+        """Return a new input, symbolic on the named axes. Axes of one name and one size share a symbol."""
+        array = example._data if type(example._data) is not Traced else self.example(self.node_of(example))
+        tensor = wrap(array.view(), example._device, example.dtype)
+        tensor._requires_grad = example._requires_grad
+        self.inputs.append(self._capture(tensor, self.named_shape(tensor._data.shape, size_names)).memory)
         return tensor
 
-    def node_of(self, tensor: Tensor) -> Node:
-        tensor = self.stand_in(tensor)
-        if tensor._seen != tensor._version.updates:
-            with self.active():
-                views.refresh(tensor)
-        return tensor._data.node
+    def named_shape(self, shape: Sequence[int], size_names: Mapping[int, str]) -> tuple[Index, ...]:
+        return tuple(
+            self.symbol(size_names[axis], size).expression if axis in size_names else size
+            for axis, size in enumerate(shape)
+        )
 
-    def read(self, tensor: Tensor) -> Array:
-        """The values, for Python, if they are the same in every run."""
-        array = self.constant_value(tensor)
-        if array is None:
-            raise TracingError(
-                "a tensor's values cannot be read in Python while a function is being compiled: "
-                "use rl.cond, rl.while_loop or rl.where, or return the value and read it outside"
-                f"\n  at {_users_line()}"
-            )
-        return array
+    def symbol(self, name: str, value: int) -> Symbol:
+        if (name, value) not in self._symbols:
+            self._symbols[name, value] = self.environment.new_symbol(name, value)
+        return self._symbols[name, value]
 
-    def _capture(self, tensor: Tensor) -> Traced:
+    @property
+    def outside(self) -> list[Memory]:
+        """The memories that are not inputs, in the order of the graph's weights."""
+        return [memory for memory in self.captures.memories if memory not in self.inputs]
+
+    @property
+    def captured(self) -> list[Tensor]:
+        """A tensor over each of those."""
+        return [memory.tensor for memory in self.outside]
+
+    def finish(self, outputs: Sequence[Tensor]) -> Graph:
+        """Return the graph, and give every tensor back the `grad` that it had."""
+        with self.active():
+            nodes = [self.node_of(output) for output in outputs]
+        self.restore_gradients()
+        inputs, weights = ([x.placeholder for x in part] for part in (self.inputs, self.outside))
+        graph = Graph(inputs, weights, self._nodes, [], self.environment.guards)  # type: ignore[arg-type]
+        return resolved(graph.with_outputs(nodes), self.environment)
+
+    def restore_gradients(self) -> None:
+        for tensor, grad in self.gradients_set.values():
+            tensor._grad = grad
+
+    # Tensors
+
+    def adopt(self, tensor: Tensor) -> None:
+        """Note a tensor that has become pending."""
+        self.tensors.append(weakref.ref(tensor))
+        if self.loops_on_trial:
+            self._depths.setdefault(tensor._version, self.loops_on_trial)
+
+    def value_of(self, tensor: Tensor) -> Traced:
+        """Return what the tensor holds by now."""
         data = tensor._data
+        if type(data) is Traced:
+            if data.trace is not self:
+                data.refuse()
+            if tensor._seen != tensor._version.updates:
+                with self.active():
+                    views.refresh(tensor)
+            return tensor._data
+        place = self.captures.places.get(id(data)) or self._capture(tensor)
+        if (base := place.base) is not None and place.seen != base.writes:
+            place.value, place.seen = self.replay(base.value, place.steps), base.writes
+        return place.value
+
+    def values_of(self, tensors: Sequence[Any], *, reads: bool = True) -> list[Any]:
+        """Return `value_of` each tensor, or None for None. An operation that only views them `reads` none."""
+        return [tensor if tensor is None else self.value_of(tensor) for tensor in tensors]
+
+    def node_of(self, tensor: Tensor) -> Node:
+        return self.value_of(tensor).node
+
+    def _capture(self, tensor: Tensor, shape: tuple[Index, ...] | None = None) -> Place:
+        array, memory = tensor._data, Memory(tensor)
+        if type(array) is Missing:
+            array.refuse()
         if tensor._literal:
-            return Traced(self, self._constant(data))
-        node = Node(primitives.placeholder, (), {}, data.shape, tensor.dtype)
-        self._graph.weights.append(node)
-        self.captured.append(tensor)
-        self._examples[node] = data
-        return Traced(self, node)
+            memory.value = Traced(self, self._append(constant(array, self.origin)))
+        else:
+            for other in self.captures.overlapping(array, tensor._version) if self.captures.written else ():
+                if other.writes:
+                    self._separate_aliases()
+                    break
+            self._bind(memory, shape)
+        self.captures.places[id(array)] = memory
+        return memory
+
+    def _bind(self, memory: Memory, shape: tuple[Index, ...] | None) -> None:
+        """Make the memory one of the graph's inputs or weights."""
+        node = Node(primitives.placeholder, (), {}, shape or memory.array.shape, memory.tensor.dtype)
+        memory.value = Traced(self, node)
+        self.captures.add(memory, node)
+
+    def _separate_aliases(self) -> None:
+        """A graph knows each array apart, so one that is written may overlap no other."""
+        raise TracingError(
+            "this code writes to a tensor that shares memory with another that it uses, which a file "
+            f"cannot repeat: clone() one of them\n  at {users_line()}"
+        )
+
+    def replay(self, value: Traced, steps: Sequence[views.Step]) -> Traced:
+        """Return a view of a value."""
+        for primitive, attributes in steps:
+            if primitive is primitives.reinterpret:
+                # Generated code can compute a bitcast, but no other reinterpretation.
+                kinds = value.dtype, attributes["dtype"]
+                if kinds[0].itemsize == kinds[1].itemsize and dtypes.bool not in kinds:
+                    primitive = primitives.bitcast
+            value = Traced(self, self._node(primitive, [value], attributes))
+        return value
+
+    def view(self, parent: Tensor, primitive: Primitive, attributes: dict[str, Any]) -> Tensor:
+        """Return a tensor for a step that `views.attach` is about to add. A real tensor's view is real."""
+        value = self.replay(self.values_of([parent], reads=False)[0], [(primitive, attributes)])
+        if type(parent._data) is Traced:
+            return wrap(value, parent._device, value.dtype)
+        origin, step = self.captures.places[id(parent._data)], (primitive, attributes)
+        array = views.of_array(parent._data, [step])
+        self.captures.places[id(array)] = Place(array, origin.memory, (*origin.steps, step), value)
+        return wrap(array, parent._device, value.dtype)
+
+    def alias(self, copy: Tensor, original: Tensor) -> None:
+        """Turn a copy that has just been made into a view. Until a write, the graph still reads the copy."""
+        value, attributes = self.value_of(copy), {"shape": tuple(original.shape)}
+        view = self.view(original, primitives.reshape, attributes)
+        if type(view._data) is not Traced:
+            self.captures.places[id(view._data)].value = value
+            copy._data = view._data
+        views.attach(copy, original, primitives.reshape, attributes)
+
+    def store(self, target: Tensor, value: Tensor) -> None:
+        """Record a write."""
+        if self._depths.get(target._version, 0) < self.loops_on_trial:
+            raise control.DependsOnStepError  # Only its states carry from one step of a loop to the next.
+        self.values_of([target, value])
+        if type(target._data) is not Traced:
+            value = self._before_real_write(target, value)
+        new, shape = self.value_of(value), self.value_of(target).shape
+        if not sizes.same_shape(new.shape, shape):
+            new = self.replay(new, [(primitives.expand, {"shape": tuple(shape)})])
+        version = target._version
+        if type(target._data) is Traced:
+            version.value = self._embedded(version.value, views.steps_of(target), new, target._device)
+            version.count += 1
+            version.updates += 1
+            target._data, target._seen = new, version.updates
+        else:
+            place = self.captures.places[id(target._data)]
+            memory = place.memory
+            self.captures.write(memory, self._embedded(memory.value, place.steps, new, target._device))
+            place.value, place.seen = new, memory.writes
+
+    def _before_real_write(self, target: Tensor, value: Tensor) -> Tensor:
+        """Make sure that the target's memory is known by one placeholder alone. Return the value to store."""
+        memory = self.captures.places[id(target._data)].memory
+        if memory.placeholder is None:
+            memory.tensor._literal = False
+            self._bind(memory, None)
+        if not memory.writes and self.captures.overlapping(memory.array, memory.version):
+            value = wrap(self.value_of(value), value._device, value.dtype)
+            self._separate_aliases()
+        return value
+
+    def _embedded(self, whole: Traced, steps: Sequence[views.Step], part: Traced, device: Device) -> Traced:
+        if not steps:
+            return part
+        with recording(False):
+            return self.value_of(views.embed(wrap(whole, device), steps, wrap(part, device)))
+
+    def set_data(self, tensor: Tensor, data: Tensor) -> bool:
+        """Return whether `tensor.data = data` may give the tensor other memory. A file can only write."""
+        if data.dtype is not tensor.dtype or data.shape != tensor.shape:
+            raise TracingError(f"a file cannot change a tensor's shape or dtype\n  at {users_line()}")
+        with recording(False):
+            write(tensor, data)
+        return False
+
+    def note_layout(self, source: Tensor, result: Tensor | None = None) -> None:
+        """Say that strides, which may be others at other sizes, decided whether `result` is a view."""
+
+    def read_gradient(self, tensor: Tensor) -> Tensor | None:
+        if id(tensor) not in self.gradients_set and type(tensor._data) is not Traced:
+            self.gradients_read[id(tensor)] = tensor, tensor._grad
+        return tensor._grad
+
+    def set_gradient(self, tensor: Tensor, grad: Tensor | None) -> None:
+        if self.loops_on_trial:
+            raise control.DependsOnStepError
+        if type(tensor._data) is not Traced:
+            self.gradients_set.setdefault(id(tensor), (tensor, tensor._grad))
+        tensor._grad = grad
+
+    def live_number(self, current: Callable[[], float]) -> Tensor:
+        """Return a 0-d float64 tensor, which a program that runs without the Python fills from `current`."""
+        return wrap(np.array(current(), np.float64), CPU, dtypes.float64)
+
+    def declare(self, array: Any, shape: Sequence[Size]) -> None:
+        """Say which symbolic shape an array has that the trace may come to read."""
+
+    # Operations
 
     def record(
         self, primitive: Primitive, operands: Sequence[Tensor], attributes: dict[str, Any], device: Device
     ) -> Tensor:
+        node = self._node(primitive, self.values_of(operands), attributes)
+        return wrap(Traced(self, node), device, node.dtype)
+
+    def uninterrupted(self) -> AbstractContextManager[Any]:
+        """Return a context for several operations between which no user's code runs."""
+        return nullcontext()
+
+    def once_for_all_steps(self, functions: tuple[Callable[..., Any], ...]) -> AbstractContextManager[Any]:
+        """Return a context for tracing a loop's body, which ends the attempt if these have effects."""
+        return self.observer.without_effects(self, functions)
+
+    def end_operation(self) -> None:
+        """Say that the last operation's result is complete, with its strides and its history."""
+
+    def generalise(self, primitive: Primitive, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Return the attributes with symbols for the sizes that differ from call to call."""
+        return attributes
+
+    def call(
+        self,
+        function: Callable[..., _Result],
+        tensors: Sequence[Any],
+        attributes: Mapping[str, Any],
+        *,
+        folds: bool = True,
+    ) -> _Result:
+        """Record a function that reads nothing but its arguments, and records no gradient.
+
+        If it `folds`, its result on constants is worked out at once, like that of any small operation.
+        """
+        return function(*tensors, **attributes)
+
+    def marked(
+        self, result: Tensor, inputs: Sequence[Any], name: str, attributes: Mapping[str, Any]
+    ) -> Tensor:
+        """Return the result in memory of its own, and name it for the exporter as one operation."""
+        named = {"given": tuple(x is not None for x in inputs), **attributes}
+        operands = [result, *(x for x in inputs if x is not None)]
+        return self.record(
+            primitives.composition, operands, {"name": name, "attributes": named}, result._device
+        )
+
+    def key_for(self, attributes: Mapping[str, Any]) -> Hashable:
+        """Return what is equal for equal attributes, without reading any size."""
+        if not attributes:
+            return ()
+        return key_for(sizes.expressions_in(attributes) if self.environment.hints else attributes)
+
+    def shared(self, key: Hashable, make: Callable[[], _Result]) -> _Result:
+        """Return `make()`, or what it gave for this key before, if earlier recordings are being followed."""
+        return make()
+
+    @contextmanager
+    def loop_body(self, starts: Sequence[Tensor]) -> Iterator[tuple[list[Tensor], list[Node]]]:
+        """Yield stand-ins for a loop's states, and a list that afterwards holds the nodes added meanwhile."""
+        start, states, collected = len(self._nodes), [], list[Node]()
+        for number, tensor in enumerate(starts):
+            first = self.node_of(tensor)
+            node = self._append(Node(control.loop_state, (), {"number": number}, first.shape, first.dtype))
+            states.append(wrap(Traced(self, node), tensor._device, tensor.dtype))
+            self._depths[states[-1]._version] = 0  # In the first step it is the caller's tensor.
+        try:
+            yield states, collected
+        finally:
+            collected.extend(self._nodes[start:])
+            self._drop_checks(start)
+
+    def _drop_checks(self, start: int) -> None:
+        """The checks in a loop's body are to run only if the body does."""
+        self._nodes[start:] = [x for x in self._nodes[start:] if x.primitive is not primitives.check]
+
+    def _node(self, primitive: Primitive, operands: Sequence[Traced], attributes: dict[str, Any]) -> Node:
         shape, dtype = primitive.infer(*operands, **attributes)
-        plain_shape, plain_attributes = map_sizes(
-            (tuple(shape), attributes), sizes.expression_of, SymbolicSize
-        )
+        plain_shape, plain_attributes = sizes.expressions_in((tuple(shape), attributes))
         check_shape([self.environment.hint(size) for size in plain_shape])
-        node = Node(
-            primitive, tuple(map(self.node_of, operands)), plain_attributes, plain_shape, dtype, self.origin
-        )
-        node = self._worked_out(node) or self._append(node)
-        return wrap(Traced(self, node), device, dtype)
+        nodes = tuple([operand.node for operand in operands])
+        node = Node(primitive, nodes, plain_attributes, plain_shape, dtype, self.origin)
+        return self._append(self._size_tensors.worked_out(node) or node)
+
+    def _append(self, node: Node) -> Node:
+        if len(self._nodes) >= MOST_NODES:
+            raise UnsupportedError(f"a compiled program may have at most {MOST_NODES:,} operations")
+        self._nodes.append(node)
+        return node
+
+    # Values
+
+    def _known_value(self, node: Node) -> Array | None:
+        return node.attributes["value"] if node.primitive is primitives.constant else None
 
     def constant_value(self, tensor: Tensor) -> Array | None:
-        node = self.node_of(tensor)
-        return node.attributes["value"] if node.primitive is primitives.constant else None
+        return Trace._known_value(self, self.value_of(tensor).node)
+
+    def read(self, tensor: Tensor) -> Array | None:
+        """Return a constant's values for Python, or None once the tensor's own array has them."""
+        array = self.constant_value(tensor)
+        if array is None:
+            self.cut("reads a tensor's values")
+        return array
+
+    def share(self, tensor: Tensor) -> Array | None:
+        """`read`, for memory that Python may also write."""
+        return self.read(tensor)
+
+    def cut(self, reason: str) -> None:
+        """Bring all real memory up to date, and make every tensor real. `reason` follows the word "it"."""
+        raise TracingError(
+            f"this code {reason}, which a file cannot repeat: use rl.cond, rl.while_loop or rl.where, "
+            f"or return the value and read it outside\n  at {users_line()}"
+        )
 
     def read_sizes(self, tensor: Tensor) -> list[Size]:
         for size in tensor.shape:
             int(size)  # The number of sizes is part of the program's structure.
-        return [size + 0 for size in self._size_array(self.node_of(tensor)).flat]
-
-    def _append(self, node: Node) -> Node:
-        if len(self._graph.nodes) >= MOST_NODES:
-            raise UnsupportedError(f"a compiled program may have at most {MOST_NODES:,} operations")
-        self._graph.nodes.append(node)
-        return node
-
-    def _constant(self, value: Array) -> Node:
-        dtype = dtypes.from_numpy(value.dtype)
-        return self._append(Node(primitives.constant, (), {"value": value}, value.shape, dtype, self.origin))
-
-    def _worked_out(self, node: Node) -> Node | None:
-        """The node as a constant or as sizes, if it is small and that takes no guard."""
-        known = (primitives.constant, primitives.from_sizes)
-        if node.primitive in (primitives.constant, control.loop) or not self._is_small(node):
-            return None
-        if not all(operand.primitive in known for operand in node.operands):
-            return None
-        if all(operand.primitive is primitives.constant for operand in node.operands):
-            symbolic: list[Index] = []
-            map_sizes(node.attributes, symbolic.append)
-            if not symbolic:
-                values = [operand.attributes["value"] for operand in node.operands]
-                return self._constant(run_reference(node.primitive, values, node.attributes, {}, node.origin))
-        if not self._follows_from_sizes(node):
-            return None
-        self.environment.may_guard = False
-        try:
-            elements = tuple(map(sizes.expression_of, self._size_array(node).flat))
-        except UndecidedError:
-            return None
-        finally:
-            self.environment.may_guard = True
-        attributes: dict[str, Any] = {"values": elements, "shape": node.shape, "dtype": node.dtype}
-        if all(isinstance(element, int) for element in elements):
-            return self._constant(primitives.from_sizes.reference(**attributes))
-        return self._append(Node(primitives.from_sizes, (), attributes, node.shape, node.dtype, node.origin))
-
-    def _is_small(self, node: Node) -> bool:
-        shape = [self.environment.resolve(size) for size in node.shape]
-        return (
-            all(isinstance(size, int) for size in shape)
-            and math.prod(map(self.environment.hint, shape)) <= _SMALL
-        )
-
-    def _follows_from_sizes(self, node: Node) -> bool:
-        return node.primitive.on_sizes is not None and all(
-            part.dtype in _SIZE_DTYPES and self._is_small(part) for part in (node, *node.operands)
-        )
-
-    def _size_array(self, root: Node) -> Array:
-        """The node's elements as an object array of sizes."""
-        stack, known = [root], self._size_arrays
-        while stack:
-            if (node := stack.pop()) in known:
-                continue
-            if node.primitive is primitives.constant:
-                known[node] = node.attributes["value"].astype(object)
-            elif not self._follows_from_sizes(node):
-                known[node] = self._new_symbols(node)
-            elif missing := [operand for operand in node.operands if operand not in known]:
-                stack += [node, *reversed(missing)]
-            else:
-                known[node] = self._computed_sizes(node)
-        return known[root]
-
-    def _computed_sizes(self, node: Node) -> Array:
-        attributes = map_sizes(node.attributes, lambda size: sizes.wrap(size, self.environment))
-        operands = (self._size_arrays[operand] for operand in node.operands)
-        result = quietly(node.primitive.on_sizes, *operands, **attributes).astype(object)
-        # Sizes do not wrap round, as the tensor's own integers do.
-        least, most = dtypes.extremes(node.dtype)
-        if all(
-            least <= sizes.hint_of(size) <= most and len(key_of(sizes.expression_of(size))) <= _LONGEST_SIZE
-            for size in result.flat
-        ):
-            return result
-        if not self.environment.may_guard:
-            raise UndecidedError
-        return self._new_symbols(node)
+        elements = self._size_tensors.elements(self.values_of([tensor])[0].node)
+        return [sizes.wrap(sizes.expression_of(size), self.environment) for size in elements.flat]
 
     def _new_symbols(self, node: Node) -> Array:
-        """A symbol for each element, bound when the program has computed it."""
-        example = self._example(node)
+        """Return a symbol for each element, bound when the program has computed it."""
+        example = self.example(node)
         shape = tuple(map(self.environment.specialise, node.shape))
-        result = np.empty(shape, object)
-        whole = self._apply(primitives.cast, wrap(Traced(self, node), CPU, node.dtype), dtype=dtypes.int64)
+        result, ones = np.empty(shape, object), (1,) * len(shape)
+        whole = self._apply(primitives.cast, Traced(self, node), dtype=dtypes.int64)
         elements = []
         for place in np.ndindex(shape):
-            ones = (1,) * len(shape)
             element = self._apply(primitives.slice, whole, starts=place, shape=ones, steps=ones)
             element = self._apply(primitives.reshape, element, shape=())
-            # Symbols are never negative, so a negative value is read as its complement. A value
-            # that turns up with the other sign fails like a guard.
             value = int(example[place])
             elements.append((place, value, self._apply(primitives.invert, element) if value < 0 else element))
         for place, value, element in elements:
-            symbol = self.environment.new_symbol(f"size{len(self.environment.hints)}", max(value, ~value))
-            operands, attributes = (self.node_of(element),), {"symbol": symbol}
-            self._append(Node(primitives.read_size, operands, attributes, (), dtypes.int64, self.origin))
-            size = SymbolicSize(symbol.expression, self.environment)
-            result[place] = -1 - size if value < 0 else size
+            symbol, result[place] = self.size_from_data(value)
+            attributes = {"symbol": symbol}
+            self._append(
+                Node(primitives.read_size, (element.node,), attributes, (), dtypes.int64, self.origin)
+            )
         return result
 
-    def _apply(self, primitive: Primitive, operand: Tensor, **attributes: DType | tuple[int, ...]) -> Tensor:
-        return self.record(primitive, (operand,), attributes, CPU)
+    def size_from_data(self, value: int) -> tuple[Symbol, Size]:
+        """Return a new symbol, and the size that has this value in terms of it.
 
-    def _example(self, root: Node) -> Array:
-        """The node's value for the inputs at hand."""
+        Symbols are never negative, so a negative value is read as its complement. A value that turns up
+        with the other sign fails like a guard.
+        """
+        symbol = self.environment.new_symbol(f"size{len(self.environment.hints)}", max(value, ~value))
+        size = -1 - symbol.expression if value < 0 else symbol.expression
+        return symbol, sizes.wrap(size, self.environment, opaque=True)
+
+    def _apply(self, primitive: Primitive, operand: Traced, **attributes: DType | tuple[int, ...]) -> Traced:
+        return Traced(self, self._node(primitive, [operand], attributes))
+
+    def example(self, root: Node) -> Array:
+        """Return the node's value for the inputs at hand, by the primitives' NumPy definitions."""
+        self._examples |= self._given()
         stack = [root]
         while stack:
             node = stack[-1]
@@ -348,3 +453,18 @@ class Trace:
                     node.primitive, arrays, node.attributes, self.environment.hints, node.origin
                 )
         return gpu.download(self._examples[root])
+
+    def _given(self) -> dict[Any, Array]:
+        return {x.placeholder: x.array if x.snapshot is None else x.snapshot for x in self.captures.memories}
+
+
+def resolved(graph: Graph, environment: SizeEnvironment) -> Graph:
+    """Return the graph with every size in the simplest form that the guards allow."""
+    # An input keeps its symbols, which the call binds. But only an axis of a constant 1 broadcasts, so
+    # one that has been fixed at 1 is read through a reshape that says so.
+    replaced = {}
+    for node in graph.inputs:
+        shape = tuple(map(environment.resolve, node.shape))
+        if shape.count(1) > node.shape.count(1):
+            replaced[node] = Node(primitives.reshape, (node,), {"shape": shape}, shape, node.dtype)
+    return (graph.substitute(replaced) if replaced else graph).map_sizes(environment.resolve)

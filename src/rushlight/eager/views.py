@@ -8,20 +8,16 @@ is replayed when it is next used.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from rushlight import primitives
-from rushlight.core import sizes
-from rushlight.core.dtypes import Array
-from rushlight.core.expressions import map_sizes
-from rushlight.core.sizes import SymbolicSize
+from rushlight.core import dtypes, sizes
 from rushlight.eager.state import recording, state
 from rushlight.eager.tensor import Tensor, wrap
-from rushlight.primitives import Primitive, adjoints
+from rushlight.primitives import Primitive, adjoints, on_gpu
 
 Step: TypeAlias = tuple[Primitive, dict[str, Any]]
 
@@ -46,6 +42,8 @@ def take_view(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> None:
     """Turn a tensor into a view of its former self, which its earlier views then follow."""
     former = object.__new__(Tensor)
     vars(former).update(vars(current(tensor)))
+    if former._version.value is not None:
+        former._data.trace.adopt(former)
     with recording(True):
         view = function(former)
     if view is not former:
@@ -100,10 +98,20 @@ def embed(whole: Tensor, steps: Sequence[Step], part: Tensor) -> Tensor:
     return part
 
 
+def of_array(array: Any, steps: Sequence[Step]) -> Any:
+    """Take the steps from a real array."""
+    for primitive, attributes in steps:
+        attributes = sizes.hints_in(attributes)
+        if isinstance(array, np.ndarray):
+            array = primitive.reference(array, **attributes)
+        else:
+            dtype = attributes.get("dtype") or dtypes.from_numpy(array.dtype)
+            array = on_gpu.compute(primitive, [array], attributes, dtype)
+    return array
+
+
 def current(tensor: Tensor) -> Tensor:
-    """The tensor past all writes to its base, or its stand-in if it is from outside the trace."""
-    if state.trace is not None:
-        tensor = state.trace.stand_in(tensor)
+    """Return the tensor, after catching up with the writes to its base."""
     if tensor._seen != tensor._version.updates:
         refresh(tensor)
     return tensor
@@ -118,17 +126,17 @@ def refresh(tensor: Tensor) -> None:
             fresh = replay(base, steps_of(tensor, since=base))
         if fresh._requires_grad:
             tensor._set_history(fresh._node)
-    if version.value is not None:
-        whole = wrap(version.value, tensor._device, version.value.node.dtype)
-        tensor._data = replay(whole, steps_of(tensor))._data
+    if (whole := version.value) is not None:
+        tensor._data = (whole.trace or whole.refuse()).replay(whole, steps_of(tensor))
 
 
 def detached(tensor: Tensor) -> Tensor:
     """A tensor over the same memory, with no history."""
-    tensor = current(tensor)
-    result = wrap(tensor._data, tensor._device, tensor.dtype)
-    result._version, result._seen = tensor._version, tensor._seen
     if state.trace is not None:
+        state.trace.value_of(tensor)  # So that the trace knows the memory by the tensor that owns it.
+    result = wrap(current(tensor)._data, tensor._device, tensor.dtype)
+    result._version, result._seen = tensor._version, tensor._seen
+    if tensor._version.value is not None:
         result._steps = tensor._steps
     return result
 
@@ -138,26 +146,3 @@ def become_base(tensor: Tensor) -> None:
     tensor._base = None
     if tensor._version.value is None:
         tensor._steps = None
-
-
-def layout_of(tensor: Tensor) -> Array:
-    """An array with the tensor's strides. A traced one's is at the sizes at hand, and must not be read."""
-    tensor = current(tensor)
-    if tensor._version.value is None:
-        return tensor._data
-    shape = tuple(map(sizes.hint_of, tensor._version.value.shape))
-    itemsize = tensor._version.value.node.dtype.itemsize
-    strides = [math.prod(shape[axis + 1 :]) * itemsize for axis in range(len(shape))]
-    array = np.lib.stride_tricks.as_strided(np.empty(1, f"V{itemsize}"), shape, strides)
-    for primitive, attributes in steps_of(tensor):
-        array = primitive.reference(array, **map_sizes(attributes, sizes.hint_of, SymbolicSize))
-    return array
-
-
-def can_reshape(tensor: Tensor, shape: Sequence[sizes.Size]) -> bool:
-    """Whether the tensor's strides allow a view of this shape."""
-    try:
-        np.reshape(layout_of(tensor), tuple(map(sizes.hint_of, shape)), copy=False)
-    except ValueError:
-        return False
-    return True

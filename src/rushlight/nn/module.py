@@ -15,8 +15,6 @@ from rushlight.eager.functions.layouts import MemoryFormat
 from rushlight.eager.grad_mode import no_grad
 from rushlight.eager.state import state as thread_state
 from rushlight.eager.tensor import Tensor
-from rushlight.eager.watches import Watches
-from rushlight.eager.wrappers import Wrapper
 from rushlight.nn import state
 from rushlight.nn.calling import call_with_hooks
 from rushlight.nn.parameter import Buffer, Parameter
@@ -38,6 +36,10 @@ class Module:
     #: The buffers that `state_dict` leaves out.
     _transient_buffers: set[str]
     _hooks: Hooks
+    #: What `compile()` made.
+    _compiled: Any = None
+    #: What a compiled function depends on, whether or not its code names it.
+    _watched_attributes: tuple[str, ...] = ("_parameters", "_buffers", "_modules", "_hooks")
 
     def __init__(self) -> None:
         vars(self).update(
@@ -52,20 +54,24 @@ class Module:
     forward: Callable[..., Any] = _undefined_forward
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if thread_state.trace is not None:
-            self._watch(thread_state.trace.watches)
+        if self._compiled is not None and thread_state.trace is None:
+            if self._compiled._function is not self:  # This is a shallow copy.
+                self._compiled = self._compiled.of(self)
+            return self._compiled(*args, **kwargs)
         if self._hooks:
             return call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
-    def _watch(self, watches: Watches) -> None:
-        """Have a compiled function see changes to this module and to those under it."""
-        for module in () if watches.has(vars(self)) else self.modules():
-            attributes, hooks = vars(module), module._hooks
-            for table in (attributes, *(attributes[table] for table in _TABLES), hooks, *hooks.values()):
-                watches.container(table, type(module).__name__)
-            for function in (module.forward, *(hook.function for each in hooks.values() for hook in each)):
-                watches.function(function)
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Have calls of this very module run compiled. It takes the options of `rushlight.compile`."""
+        from rushlight.jit.compiled import Compiled, options_of  # The compiler is slow to import.
+
+        self._compiled = Compiled(self, options_of(*args, **kwargs))
+
+    def _as_module(self, compiled: Any) -> Module:
+        from rushlight.nn.compiled import CompiledModule  # It is a subclass of this.
+
+        return CompiledModule(self, compiled)
 
     # Members
 
@@ -113,13 +119,6 @@ class Module:
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) and name in vars(self).get("_modules", ()):
-            del vars(self)[name]  # The compiled form of the child that is being replaced.
-        if isinstance(value, Wrapper) and isinstance(child := value._function, Module):
-            # Calls go to the compiled form, while the module is a child like any other.
-            setattr(self, name, child)
-            vars(self)[name] = value
-            return
         held = None if name in vars(self) else self._table_of(name)
         table = _table_for(value) or held
         if table is None:
@@ -137,7 +136,6 @@ class Module:
     def __delattr__(self, name: str) -> None:
         if table := self._table_of(name):
             del vars(self)[table][name]
-            vars(self).pop(name, None)
             self._transient_buffers.discard(name)
         else:
             super().__delattr__(name)

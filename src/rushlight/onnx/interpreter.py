@@ -110,7 +110,7 @@ class _BodyStep(_Step):
             if name and not isinstance(value, Tensor):
                 raise DTypeError(f'{self.node.operator} cannot take "{name}", {_kind_of(value)}')
         types = tuple(
-            None if x is None else (x.dtype, tuple(n if isinstance(n, int) else None for n in x.shape))
+            None if x is None else (x.dtype, tuple(n if type(n) is int else None for n in x.shape))
             for x in inputs
         )
         if (body := self._bodies.get(types)) is None:

@@ -69,6 +69,8 @@ class OnnxModule(Module):
             else:
                 self._parameters[name] = Parameter(wrap(array, CPU))
 
+    _watched_attributes = (*Module._watched_attributes, "_device")
+
     def _bind_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         return self._inputs.bind(args, kwargs, self._as_tensor)
 

@@ -108,8 +108,7 @@ class Adam(RuleOptimizer):
             "maximize": read_switch(group, "maximize"),
             "differentiable": read_switch(group, "differentiable"),
         }
-        for parameter in parameters:
-            _adam(parameter, *self._state_of(parameter, wanted), parameter.grad, *numbers, **switches)
+        _adam([(x, *self._state_of(x, wanted), x.grad) for x in parameters], numbers, **switches)
 
 
 class AdamW(Adam):

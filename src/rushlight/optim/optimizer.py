@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from rushlight.core.hooks import Hooks, RemovableHandle
-from rushlight.eager.state import state
+from rushlight.eager.observing import depend, unobserved
 from rushlight.eager.tensor import Tensor
-from rushlight.eager.watches import Watches
 
 #: Parameters under "params", and the settings that apply to them.
 Group: TypeAlias = dict[str, Any]
@@ -25,9 +24,6 @@ class Optimizer:
     A group is a dictionary with its parameters under "params"; `defaults` supplies the settings that
     it lacks. A subclass defines `step`, and keeps what it needs for each parameter in `state`.
     """
-
-    #: Whether a compiled step sees new values in `param_groups` without being traced again.
-    _reads_settings_live = False
 
     def __init__(self, params: Parameters, defaults: dict[str, Any]) -> None:
         if isinstance(params, Tensor):
@@ -59,7 +55,15 @@ class Optimizer:
                 parameter.grad = parameter.grad.detach().zero_()
 
     def _parameters(self) -> list[Tensor]:
-        return [parameter for group in self.param_groups for parameter in group["params"]]
+        return [parameter for group in self._groups() for parameter in group["params"]]
+
+    @unobserved
+    def _groups(self) -> list[Group]:
+        """Return `param_groups`. A compiled step depends on their parameters, but not on their settings."""
+        name = f"{type(self).__name__}.param_groups"
+        for group in depend(lambda: tuple(self.param_groups), name):
+            depend(functools.partial(group.get, "params"), name, follow=True)
+        return self.param_groups
 
     def add_param_group(self, param_group: Group) -> None:
         """Optimise more parameters, with settings of their own."""
@@ -177,13 +181,6 @@ def _copy_for(parameter: Tensor, value: Any, name: object = None) -> Any:
 def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(step)
     def hooked(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
-        if state.trace is not None and type(self).step is hooked:
-            return _traced_step(
-                self, functools.partial(with_hooks, self, *args, **kwargs), state.trace.watches
-            )
-        return with_hooks(self, *args, **kwargs)
-
-    def with_hooks(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         # Only the outermost `step` runs the hooks, not one reached through `super()`.
         if not getattr(self, "_hooks", None) or type(self).step is not hooked:
             return step(self, *args, **kwargs)
@@ -196,33 +193,3 @@ def _with_hooks(step: Callable[..., Any]) -> Callable[..., Any]:
         return result
 
     return hooked
-
-
-def _traced_step(optimizer: Optimizer, step: Callable[[], Any], watches: Watches) -> Any:
-    """A compiled step is traced again if the optimiser is given other parameters or other state."""
-    name = type(optimizer).__name__
-
-    def watch_state() -> None:
-        watches.container(optimizer.state, f"{name}.state")
-        for entries in optimizer.state.values():
-            watches.container(entries, f"{name}.state")
-
-    watches.value(lambda: optimizer.param_groups, f"{name}.param_groups")
-    watches.value(lambda: optimizer.state, f"{name}.state")
-    watches.container(optimizer.param_groups, f"{name}.param_groups")
-    # Ours read their settings at each run, and make their state in real memory. Another's numbers are
-    # built into the program, so any change to them counts, even one that the step makes itself.
-    is_ours = optimizer._reads_settings_live
-    for group in optimizer.param_groups:
-        watched: Any = group["params"] if is_ours else group
-        watches.container(watched, f"{name}.param_groups")
-    if not is_ours:
-        watch_state()
-        watches.function(optimizer.step)
-    watches.container(optimizer._hooks, f"the hooks of {name}")
-    for hooks in optimizer._hooks.values():
-        watches.container(hooks, f"the hooks of {name}")
-    result = step()
-    if is_ours:
-        watch_state()
-    return result

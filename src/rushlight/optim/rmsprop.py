@@ -85,5 +85,4 @@ class RMSprop(RuleOptimizer):
             read_number(group, "weight_decay") if read_switch(group, "weight_decay") else None,
         )
         switches = {name: read_switch(group, name) for name in ("maximize", "differentiable")}
-        for parameter in parameters:
-            _rmsprop(parameter, *self._state_of(parameter, wanted), parameter.grad, *numbers, **switches)
+        _rmsprop([(x, *self._state_of(x, wanted), x.grad) for x in parameters], numbers, **switches)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from rushlight.core.errors import TracingError
-from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 from rushlight.optim.optimizer import Group, Parameters
 from rushlight.optim.updates import RuleOptimizer, UpdateRule, read_number, read_switch
@@ -77,12 +75,14 @@ class SGD(RuleOptimizer):
         )
         switches = {name: read_switch(group, name) for name in ("nesterov", "maximize", "differentiable")}
         has_momentum = read_switch(group, "momentum")
-        for parameter in parameters:
-            velocity, damped = None, None
-            if has_momentum:
-                # The first gradient enters the running sum undamped.
-                damped = None if self.state[parameter].get("momentum_buffer") is None else dampening
-                if damped is not dampening and state.trace is not None:
-                    raise TracingError("with dampening, SGD's first step differs: take it before compiling")
-                (velocity,) = self._state_of(parameter, {"momentum_buffer": True})
-            _sgd(parameter, velocity, parameter.grad, lr, momentum, damped, weight_decay, **switches)
+        # The first gradient enters the running sum undamped.
+        first = [x for x in parameters if not has_momentum or self.state[x].get("momentum_buffer") is None]
+        later = [x for x in parameters if has_momentum and self.state[x].get("momentum_buffer") is not None]
+        for part, damping in (
+            [(parameters, None)] if dampening is None else [(first, None), (later, dampening)]
+        ):
+            velocities = [
+                self._state_of(x, {"momentum_buffer": True})[0] if has_momentum else None for x in part
+            ]
+            rows = [(x, velocity, x.grad) for x, velocity in zip(part, velocities)]
+            _sgd(rows, (lr, momentum, damping, weight_decay), **switches)

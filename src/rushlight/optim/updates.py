@@ -7,6 +7,7 @@ group only through `read_number` and `read_switch`, and keep step counts in tens
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,11 +16,13 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, CUDA
 from rushlight.core.errors import UnsupportedError
-from rushlight.eager import acceleration, views
+from rushlight.eager import acceleration
 from rushlight.eager.grad_mode import enable_grad, set_grad_enabled
 from rushlight.eager.mutation import write
+from rushlight.eager.observing import depend
 from rushlight.eager.promotion import cast, widen
 from rushlight.eager.state import state as thread_state
+from rushlight.eager.strides import layout_of
 from rushlight.eager.tensor import Tensor, placed, wrap
 from rushlight.optim.optimizer import Group, Optimizer
 
@@ -34,15 +37,17 @@ def read_number(group: Group, name: str, index: int | None = None) -> Tensor:
     def current() -> Any:
         return group[name] if index is None else group[name][index]
 
-    value, trace = current(), thread_state.trace
-    if trace is not None:
-        trace.watches.value(lambda: isinstance(now := current(), Tensor) and now, f"the optimiser's {name}")
-    if isinstance(value, Tensor):
+    value = depend(
+        lambda: isinstance(now := current(), Tensor) and now, f"the optimiser's {name}", follow=True
+    )
+    if value is not False:
         return cast(value.reshape(()), dtypes.float64)
-    number = wrap(np.array(value, np.float64), CPU, dtypes.float64)
-    if trace is not None:
-        trace.live_numbers.append((number, current))
-    return number
+    trace = thread_state.trace
+    return (
+        wrap(np.array(current(), np.float64), CPU, dtypes.float64)
+        if trace is None
+        else trace.live_number(current)
+    )
 
 
 def read_switch(group: Group, name: str) -> bool:
@@ -51,8 +56,7 @@ def read_switch(group: Group, name: str) -> bool:
     def is_on() -> bool:
         return isinstance(group[name], Tensor) or bool(group[name])
 
-    trace = thread_state.trace
-    return is_on() if trace is None else trace.watches.value(is_on, f"whether the optimiser uses {name}")
+    return depend(is_on, f"whether the optimiser uses {name}")
 
 
 def _new_state(name: str, parameter: Tensor) -> Tensor:
@@ -60,7 +64,7 @@ def _new_state(name: str, parameter: Tensor) -> Tensor:
     if name == "step":
         # From the host, each count would cost every step on the GPU a round trip.
         return placed(np.zeros((), np.float32), CUDA if parameter.device is CUDA else CPU, dtypes.float32)
-    layout, dtype = views.layout_of(parameter), parameter.dtype.numpy
+    layout, dtype = layout_of(parameter), parameter.dtype.numpy
     if parameter.device is CUDA:
         zeros = np.broadcast_to(np.zeros((), dtype), layout.shape)
     else:
@@ -88,20 +92,38 @@ class UpdateRule:
         self._assign = assign
         self._in_place = in_place
 
-    def __call__(self, *tensors: Tensor | None, differentiable: bool, **switches: bool) -> None:
+    def __call__(
+        self,
+        rows: Sequence[Sequence[Tensor | None]],
+        numbers: Sequence[Tensor | None],
+        *,
+        differentiable: bool,
+        **switches: bool,
+    ) -> None:
+        """Update each parameter. Its row has the rule's first arguments, and the `numbers` come after."""
         if differentiable:
-            # The backward pass needs the values that are about to be overwritten.
-            self._assign(
-                tensors, [None if tensor is None else tensor.clone() for tensor in tensors], switches
-            )
-        else:
-            acceleration.run(self._in_place, tensors, switches, _WORTH_COMPILING)
+            for row in rows:
+                # The backward pass needs the values that are about to be overwritten.
+                self._assign(row, [None if x is None else x.clone() for x in (*row, *numbers)], switches)
+        elif (trace := thread_state.trace) is None:
+            for row in rows:
+                acceleration.run(self._in_place, (*row, *numbers), switches, _WORTH_COMPILING)
+        elif rows:
+            # As one step, which the next recording follows with one look-up.
+            with trace.uninterrupted():
+                tensors = [*numbers, *itertools.chain.from_iterable(rows)]
+                trace.call(
+                    self._all_in_place, tensors, {"width": len(rows[0]), "first": len(numbers), **switches}
+                )
+
+    def _all_in_place(self, *tensors: Tensor | None, width: int, first: int, **switches: bool) -> None:
+        for start in range(first, len(tensors), width):
+            self._in_place(*tensors[start : start + width], *tensors[:first], **switches)
 
 
 class RuleOptimizer(Optimizer):
     """An optimiser that applies an `UpdateRule` to each parameter by itself."""
 
-    _reads_settings_live = True
     #: The settings that must not be negative.
     _non_negative: tuple[str, ...] = ()
 
@@ -109,7 +131,7 @@ class RuleOptimizer(Optimizer):
         """Update each parameter that has a gradient. A `closure` runs first, and its result is returned."""
         with enable_grad():
             loss = None if closure is None else closure()
-        for group in self.param_groups:
+        for group in self._groups():
             with set_grad_enabled(read_switch(group, "differentiable")):
                 self._update(group, [tensor for tensor in group["params"] if tensor.grad is not None])
         return loss

@@ -97,7 +97,7 @@ def unsliced(x: Value, shape: Sequence[Size], starts: Shape, steps: tuple[int, .
     firsts = list(starts)
     for axis, step in enumerate(steps):
         length = x.shape[axis]
-        if isinstance(length, int) and length <= 1:
+        if type(length) is int and length <= 1:
             firsts[axis] = firsts[axis] * length
             continue
         if step < 0:
@@ -153,14 +153,19 @@ def transposed_convolution(
     phase `r` is a convolution of stride 1, and one convolution computes them all with no inserted zeros.
     """
     rank = len(strides)
-    shapes = f"input {tuple(x.shape)} and weight {tuple(weight.shape)}"
+
+    def shapes() -> str:
+        return f"input {tuple(x.shape)} and weight {tuple(weight.shape)}"
+
     if not len(x.shape) == len(weight.shape) == rank + 2:
-        raise ShapeError(f"a transposed convolution over {rank} axes needs rank {rank + 2}, got {shapes}")
+        raise ShapeError(f"a transposed convolution over {rank} axes needs rank {rank + 2}, got {shapes()}")
     if groups < 1 or x.shape[1] != weight.shape[0] or weight.shape[0] % groups != 0:
-        raise ShapeError(f"the channels of {shapes} do not fit a transposed convolution in {groups} group(s)")
+        raise ShapeError(
+            f"the channels of {shapes()} do not fit a transposed convolution in {groups} group(s)"
+        )
     if any(step < 1 for step in (*weight.shape[2:], *strides, *dilations)):
         raise ShapeError(
-            f"the window of {shapes}, strides {strides} and dilations {dilations} must be positive"
+            f"the window of {shapes()}, strides {strides} and dilations {dilations} must be positive"
         )
     spans = [(int(size) - 1) * dilation + 1 for size, dilation in zip(weight.shape[2:], dilations)]
     extents = [
@@ -170,7 +175,7 @@ def transposed_convolution(
         )
     ]
     if any(size < 0 for size in (*before, *after, *output_padding, *extents)):
-        raise ShapeError(f"padding {before} and {after} does not fit a transposed convolution of {shapes}")
+        raise ShapeError(f"padding {before} and {after} does not fit a transposed convolution of {shapes()}")
 
     # Only an axis of stride 1 can leave its dilation to the convolution.
     for axis, (stride, dilation) in enumerate(zip(strides, dilations), 2):
@@ -184,7 +189,7 @@ def transposed_convolution(
     for axis, stride in enumerate(strides):
         reach, extra = (taps[axis] - 1) * dilations[axis], output_padding[axis]
         # A symbolic remainder of a division by the stride gives way to its bound, to keep the padding fixed.
-        extra = extra if isinstance(extra, int) or extra >= stride else stride - 1
+        extra = extra if type(extra) is int or extra >= stride else stride - 1
         lows.append(sizes.maximum(reach - before[axis] // stride, 0))
         highs.append(sizes.maximum((spans[axis] - after[axis] + extra - 1) // stride, 0))
         starts.append(before[axis] - (reach - lows[-1]) * stride)

@@ -84,13 +84,16 @@ def _infer_convolution(
     dilations: tuple[int, ...],
     groups: int,
 ) -> TensorType:
-    shapes = f"input {tuple(x.shape)} and weight {tuple(weight.shape)}"
+
+    def shapes() -> str:
+        return f"input {tuple(x.shape)} and weight {tuple(weight.shape)}"
+
     if not len(x.shape) == len(weight.shape) == len(strides) + 2:
         raise ShapeError(
-            f"a convolution over {len(strides)} axes needs rank {len(strides) + 2}, got {shapes}"
+            f"a convolution over {len(strides)} axes needs rank {len(strides) + 2}, got {shapes()}"
         )
     if groups < 1 or x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups != 0:
-        raise ShapeError(f"the channels of {shapes} do not fit a convolution in {groups} group(s)")
+        raise ShapeError(f"the channels of {shapes()} do not fit a convolution in {groups} group(s)")
     if any(size < 0 for size in (*before, *after)):
         raise ShapeError(f"a convolution's padding must be at least 0, got {before} and {after}")
     extents = tuple(low + size + high for low, size, high in zip(before, x.shape[2:], after))

@@ -53,8 +53,8 @@ def _call(*arrays: Array, name: str, function: Callable[..., Sequence[Array]]) -
 host_call = Primitive("host_call", Family.OTHER, _bundle_type, _call)
 
 
-class DependsOnStepError(Exception):
-    """Tracing needed a value that differs from one step of a loop to the next."""
+class DependsOnStepError(BaseException):
+    """A loop's body cannot be traced once for all steps. No `except Exception` in the body may swallow it."""
 
 
 def _unknown(**_: Any) -> NoReturn:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rushlight import primitives
-from rushlight.core import dtypes, expressions
+from rushlight.core import dtypes, expressions, guards
 from rushlight.core.capacity import check_memory
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
@@ -37,16 +37,7 @@ class Prepared:
 
 
 def bind_sizes(program: Program, shapes: Shapes) -> dict[Symbol, int] | None:
-    bindings: dict[Symbol, int] = {}
-    for (pattern, _), shape in zip(program.inputs, shapes):
-        if len(pattern) != len(shape):
-            return None
-        for expected, size in zip(pattern, shape):
-            for symbol in expressions.symbols_of(expected):
-                expected = bindings.setdefault(symbol, size)
-            if expected != size:
-                return None
-    return bindings if all(guard.holds(bindings) for guard in program.guards) else None
+    return guards.bind((pattern for pattern, _ in program.inputs), shapes, program.guards, {})
 
 
 def without_preparation(program: Program) -> Program:
@@ -63,11 +54,22 @@ def _run_on_host(stage: HostStage, registers: list[Any], bindings: dict[Symbol, 
     return run_reference(stage.primitive, operands, stage.attributes, bindings, stage.origin)
 
 
-def run_preparation(program: Program, weights: Iterable[Array]) -> list[Any]:
-    """The registers, with the prepared ones filled. It loads no code, so any target's program will do."""
+def run_preparation(
+    program: Program, weights: Iterable[Array], ready: Mapping[int, Array] | None = None
+) -> list[Any]:
+    """Return the registers, with the prepared ones filled. Those that are `ready` are not made again.
+
+    It loads no code, so any target's program will do.
+    """
     registers: list[Any] = [None] * program.register_count
     for register, weight in enumerate(weights, len(program.inputs)):
         registers[register] = dense(weight) if register in program.prepared else weight
+    for register, array in (ready or {}).items():
+        registers[register] = array
+    needed = {register for register in program.prepared if registers[register] is None}
+    for stage in reversed(program.preparation):
+        if stage.output in needed:
+            needed.update(register for register in stage.inputs if registers[register] is None)
     made = {
         register: (tuple(expressions.evaluate(size, {}) for size in shape), dtype.numpy)
         for register, (shape, dtype) in program.prepared.items()
@@ -77,7 +79,9 @@ def run_preparation(program: Program, weights: Iterable[Array]) -> list[Any]:
     source_bytes = sum(array.nbytes for array in registers if array is not None)
     homes = dict(zip(made, aligned_arrays(list(made.values()), reused=source_bytes)))
     for stage in program.preparation:
-        if stage.output in homes and stage.primitive is primitives.copy:
+        if stage.output not in needed:
+            pass
+        elif stage.output in homes and stage.primitive is primitives.copy:
             registers[stage.output] = registers[stage.inputs[0]]  # It is about to be copied anyway.
         else:
             registers[stage.output] = _run_on_host(stage, registers, {})
@@ -108,8 +112,8 @@ class Executable:
             if isinstance(stage, LoopStage)
         }
 
-    def prepare(self, weights: Iterable[Array]) -> Prepared:
-        program, registers = self.program, run_preparation(self.program, weights)
+    def prepare(self, weights: Iterable[Array], ready: Mapping[int, Array] | None = None) -> Prepared:
+        program, registers = self.program, run_preparation(self.program, weights, ready)
         bodies = {
             number: self._bodies[number].prepare([registers[register] for register in stage.prepared])
             for number, stage in enumerate(program.stages)

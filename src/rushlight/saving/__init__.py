@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, BinaryIO
 
-from rushlight.core.errors import CheckpointError, TracingError
+from rushlight.core.errors import CheckpointError
 from rushlight.core.files import replacing
 from rushlight.eager.state import state
 from rushlight.saving import container
@@ -21,7 +21,7 @@ def save(obj: Any, f: str | os.PathLike[str] | BinaryIO) -> None:
     A file at the path is replaced only once the new one is whole and on the disk.
     """
     if state.trace is not None:
-        raise TracingError("save cannot run while a function is being compiled")
+        state.trace.cut("saves a file")
     encoder = Encoder()
     structure = encoder.document(obj)
     if isinstance(f, str | os.PathLike):

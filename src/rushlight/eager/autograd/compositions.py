@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from rushlight import primitives
-from rushlight.eager import acceleration, views
+from rushlight.eager import acceleration, strides, views
 from rushlight.eager.autograd.engine import Pass
-from rushlight.eager.autograd.nodes import OperationNode, edge_of
+from rushlight.eager.autograd.nodes import Missing, OperationNode, edge_of
 from rushlight.eager.state import recording, state
 from rushlight.eager.tensor import Tensor
 from rushlight.primitives import Reads
@@ -34,9 +34,17 @@ class _Operation:
         self.reads = Reads.OPERANDS
 
     def run(self, tensors: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
+        """Compute the result, with no history."""
         if state.inlining:
-            return self.function(*tensors, **attributes)
-        return acceleration.run(self.function, tensors, attributes, self.large, self.is_elementwise)
+            result = self.function(*tensors, **attributes)
+        else:
+            result = acceleration.run(self.function, tensors, attributes, self.large, self.is_elementwise)
+        if state.trace is None or type(result._data) is Missing:
+            return _fresh(result, tensors, self)
+        result = state.trace.marked(result, tensors, self.name, attributes)
+        if self.is_elementwise:
+            strides.follow_operands(result, tensors)
+        return result
 
     def _recomputed(self, grad: Tensor, result: None, *inputs: Any, **attributes: Any) -> list[Tensor | None]:
         """Run the formula again, this time recording its parts, and differentiate those."""
@@ -88,8 +96,6 @@ class composition(Generic[_Parameters]):
     def __call__(self, *inputs: _Parameters.args, **attributes: _Parameters.kwargs) -> Tensor:
         operation = self._operation
         tensors: Any = inputs
-        if state.trace is not None:
-            return self._traced([x if x is None else views.current(x) for x in tensors], attributes)
         tracked = False
         for x in tensors:
             if x is not None:
@@ -97,30 +103,17 @@ class composition(Generic[_Parameters]):
                     views.refresh(x)
                 if x._requires_grad:
                     tracked = state.grad_enabled
-        if not tracked or (state.inlining and not operation.has_rule):
-            return _fresh(operation.run(tensors, attributes), tensors)
+        if not tracked:
+            return operation.run(tensors, attributes)
+        if state.inlining and not operation.has_rule:
+            return _fresh(operation.function(*tensors, **attributes), tensors, operation)
         state.grad_enabled = False
         try:
-            result = _fresh(operation.run(tensors, attributes), tensors)
+            result = operation.run(tensors, attributes)
         finally:
             state.grad_enabled = True
         if result.dtype.is_floating_point:
             OperationNode(operation, result, tensors, attributes)
-        return result
-
-    def _traced(self, inputs: list[Any], attributes: dict[str, Any]) -> Tensor:
-        operation, tensors = self._operation, [x for x in inputs if x is not None]
-        named = {"given": tuple(x is not None for x in inputs), **attributes}
-        inlined = not operation.has_rule
-        with recording(state.grad_enabled and inlined):
-            result = operation.function(*inputs, **attributes)
-            # The inputs only name what the result is made from, so no gradient passes through them here.
-            result = primitives.composition(
-                result, *map(views.detached, tensors), name=operation.name, attributes=named
-            )
-        tracked = state.grad_enabled and any(x._requires_grad for x in tensors)
-        if tracked and not inlined and result.dtype.is_floating_point:
-            OperationNode(operation, result, inputs, attributes)
         return result
 
 
@@ -145,14 +138,18 @@ def elementwise_composition(function: Callable[_Parameters, Tensor]) -> composit
     return composed
 
 
-def _fresh(result: Tensor, inputs: tuple[Tensor | None, ...]) -> Tensor:
-    """The result as a base with memory of its own, as it is when the formula runs compiled."""
-    shared = result._literal
+def _fresh(result: Tensor, inputs: Sequence[Tensor | None], operation: _Operation) -> Tensor:
+    """Return the result as a base with memory of its own, laid out as when the formula runs compiled."""
+    if type(result._data) is Missing:
+        return result
+    layout, shared = strides.layout_of(result), result._literal
     for x in inputs:
         if x is not None and x._version is result._version:
             shared = True
+    if not (operation.is_elementwise or layout.flags.c_contiguous):
+        shared = True
     if result._base is not None:
-        shared = shared or result._base._literal or 0 in result._data.strides
+        shared = shared or result._base._literal or 0 in layout.strides
         if not shared:
             views.become_base(result)
     return primitives.copy(result, order=tuple(range(result.ndim))) if shared else result

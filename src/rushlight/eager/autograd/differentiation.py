@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -11,7 +10,8 @@ from rushlight.core.errors import AutogradError, ShapeError
 from rushlight.eager import views
 from rushlight.eager.autograd.engine import Pass
 from rushlight.eager.autograd.nodes import Edge, conform, edge_of
-from rushlight.eager.state import recording, state
+from rushlight.eager.state import recording
+from rushlight.eager.strides import layout_of
 from rushlight.eager.tensor import Tensor
 from rushlight.primitives import adjoints
 
@@ -36,7 +36,7 @@ def backward(
     chosen = None if inputs is None else _inputs(inputs)
     for tensor in chosen or ():
         if tensor._node is not None:
-            tensor._node.retained = weakref.ref(tensor)
+            tensor.retain_grad()
     _pass(retain_graph, create_graph).accumulate(roots, grads, chosen)
 
 
@@ -78,7 +78,7 @@ def grad(
 
 def _contiguous_like(gradient: Tensor, tensor: Tensor) -> Tensor:
     """A contiguous tensor gets a contiguous gradient, whatever layout the rules used: callers `view` it."""
-    if state.trace is None and tensor._data.flags.c_contiguous and not gradient._data.flags.c_contiguous:
+    if layout_of(tensor).flags.c_contiguous and not layout_of(gradient).flags.c_contiguous:
         return primitives.copy(gradient, order=tuple(range(gradient.ndim)))
     return gradient
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,11 +14,13 @@ from rushlight import primitives
 from rushlight.core.devices import CUDA
 from rushlight.core.errors import AutogradError
 from rushlight.core.hooks import Hooks
-from rushlight.eager import acceleration, views
+from rushlight.eager import acceleration, strides, views
 from rushlight.eager.autograd.nodes import Edge, Node, OperationNode, WriteNode
+from rushlight.eager.autograd.regions import Region, region_from
 from rushlight.eager.mutation import write
 from rushlight.eager.state import recording, state
-from rushlight.eager.tensor import Tensor, Version
+from rushlight.eager.tensor import Tensor
+from rushlight.eager.versions import Version
 
 
 class Pass:
@@ -27,7 +30,7 @@ class Pass:
         self._retain_graph = retain_graph
         self._create_graph = create_graph
         self._gradients: dict[int, Any] = {}
-        self._pending: list[tuple[int, Node]] = []
+        self._pending: list[tuple[float, Node]] = []
         self._leaves: list[Tensor] = []
         #: Memory that someone else may hold, and so that cannot become a `grad` without a copy.
         self._shared: set[Version] = set()
@@ -64,29 +67,76 @@ class Pass:
             self._shared.add(grad._version)
             if needed is None or id(root) in needed:
                 self._send(root, grad)
+        if (trace := state.trace) is not None:
+            self._visit_region(
+                lambda node: node.call is None and node.number > trace.first_history, kept, needed
+            )
         while self._pending:
-            _, node = heapq.heappop(self._pending)
-            grad = self._after_hooks(node.hooks, self._gradients.pop(id(node)))
-            if id(node) in kept:
-                self._gradients[id(node)] = grad
-            if retain and node.retained is not None and (tensor := node.retained()) is not None:
-                self._shared.add(grad._version)
-                self._add_to_grad(tensor, grad)
-            wanted = [edge is not None and (needed is None or id(edge) in needed) for edge in node.edges]
-            if not any(wanted):
-                continue
-            gradients = node.backward(grad, wanted)
-            if not self._retain_graph:
+            call = self._pending[0][1].call
+            if call is None or trace is not None:
+                self._visit(kept, needed, retain)
+            else:
+                call.run_backward(functools.partial(self._visit_call, call, kept, needed, retain))
+
+    def _visit_call(self, call: Any, kept: set[int], needed: set[int] | None, retain: bool) -> None:
+        """Visit the nodes of one compiled call, under a trace. They are numbered in one run."""
+        assert state.trace is not None
+        for _, node in self._pending:
+            if node.call is call and node.shape and isinstance(grad := self._gradients[id(node)], Tensor):
+                state.trace.declare(grad._data, node.shape)
+        self._visit_region(lambda node: node.call is call, kept, needed)
+        while self._pending and self._pending[0][1].call is call:
+            self._visit(kept, needed, retain)
+
+    def _visit_region(self, belongs: Callable[[Node], bool], kept: set[int], needed: set[int] | None) -> None:
+        """Visit the newest nodes as one step of the trace, if they allow that."""
+        assert state.trace is not None
+        starts = [node for _, node in sorted(self._pending) if belongs(node)]
+        if self._create_graph or state.inlining or not starts or starts[0] is not self._pending[0][1]:
+            return
+        if (region := region_from(starts, belongs, kept, needed)) is None:
+            return
+        self._pending = sorted(pair for pair in self._pending if not belongs(pair[1]))
+        grads = [self._gradients.pop(id(node)) for node in starts]
+        try:
+            gradients = state.trace.call(
+                _pull_back, [*grads, *region.operands], {"region": region}, folds=False
+            )
+            for node in () if self._retain_graph else region.nodes:
                 node.release()
-            if not isinstance(node, OperationNode | WriteNode):
-                self._shared.update(each._version for each in gradients if isinstance(each, Tensor))
-            for edge, want, gradient in zip(node.edges, wanted, gradients):
-                if want and gradient is not None:
+            for edge, gradient in zip(region.exits, gradients):
+                if gradient is not None:
                     self._send(edge, gradient)
+        finally:
+            region.forget()
+
+    def _visit(self, kept: set[int], needed: set[int] | None, retain: bool) -> None:
+        _, node = heapq.heappop(self._pending)
+        if state.trace is not None and node.number < state.trace.first_history:
+            state.trace.observer.doubt("differentiates operations from before the call")
+        grad = self._after_hooks(node.hooks, self._gradients.pop(id(node)))
+        if id(node) in kept:
+            self._gradients[id(node)] = grad
+        if retain and node.retained is not None and (tensor := node.retained()) is not None:
+            self._shared.add(grad._version)
+            self._add_to_grad(tensor, grad)
+        wanted = [edge is not None and (needed is None or id(edge) in needed) for edge in node.edges]
+        if not any(wanted):
+            return
+        gradients = node.backward(grad, wanted)
+        if not self._retain_graph:
+            node.release()
+        if not isinstance(node, OperationNode | WriteNode):
+            self._shared.update(each._version for each in gradients if isinstance(each, Tensor))
+        for edge, want, gradient in zip(node.edges, wanted, gradients):
+            if want and gradient is not None:
+                self._send(edge, gradient)
 
     def _send(self, edge: Any, grad: Any) -> None:
         earlier = self._gradients.get(id(edge))
         if earlier is not None:
+            if state.trace is not None and isinstance(earlier, Tensor):
+                state.trace.declare(earlier._data, grad._sizes())
             grad = earlier + grad
         elif isinstance(edge, Node):
             heapq.heappush(self._pending, (-edge.number, edge))
@@ -124,19 +174,39 @@ class Pass:
 
     def _owned(self, grad: Tensor, tensor: Tensor) -> Tensor:
         """The gradient in memory of its own, with the tensor's strides."""
-        order = tuple(range(tensor.ndim))
-        if state.trace is None:
-            if not tensor._data.flags.c_contiguous:
-                strides = tensor._data.strides
-                order = tuple(sorted(order, key=lambda axis: -abs(strides[axis]) or -float("inf")))
+        order = tuple(range((layout := strides.layout_of(tensor)).ndim))
+        if not layout.flags.c_contiguous:
+            order = tuple(sorted(order, key=lambda axis: -abs(layout.strides[axis]) or -float("inf")))
+        if grad._version in self._shared or grad._literal or self._create_graph:
+            is_ours = False
+        elif state.trace is not None:
+            is_ours = (
+                layout.flags.c_contiguous
+                and grad._version.value is not None
+                and grad._steps is None
+                and strides.is_plain(grad)
+            )
+        else:
             flags = grad._data.transpose(order).flags
-            is_ours = grad._version not in self._shared and not grad._literal
             # Under a tensor on the GPU, a NumPy array is a literal's.
             is_writable = not isinstance(grad._data, np.ndarray) if grad._device is CUDA else flags.writeable
-            if is_ours and flags.c_contiguous and is_writable and not self._create_graph:
-                self._shared.add(grad._version)
-                return views.detached(grad)
+            is_ours = flags.c_contiguous and is_writable
+        if is_ours:
+            self._shared.add(grad._version)
+            return views.detached(grad)
         return primitives.copy(grad, order=order)
+
+
+def _pull_back(*tensors: Tensor, region: Region) -> list[Tensor | None]:
+    """Return the gradient of each exit, in memory of its own, from those of the region's starts."""
+    inner, inside = Pass(retain_graph=True, create_graph=False), set(region.nodes)
+    needed = set(map(id, (*region.nodes, *region.exits)))
+    for node, grad in zip(region.starts, tensors):
+        inner._send(node, grad)
+    while inner._pending and inner._pending[0][1] in inside:
+        inner._visit(set(), needed, retain=False)
+    gradients = (inner._gradients.get(id(edge)) for edge in region.exits)
+    return [x if x is None else primitives.copy(x, order=tuple(range(x.ndim))) for x in gradients]
 
 
 def after_backward(callback: Callable[[], None], *, order: int) -> None:

@@ -14,7 +14,6 @@ from rushlight.core.errors import (
     DeviceError,
     DTypeError,
     ShapeError,
-    TracingError,
     UnsupportedError,
 )
 from rushlight.core.hooks import Hooks, RemovableHandle
@@ -22,8 +21,7 @@ from rushlight.core.sizes import Size
 from rushlight.eager import dispatch, views
 from rushlight.eager.autograd import differentiation
 from rushlight.eager.autograd.nodes import Node
-from rushlight.eager.mutation import write
-from rushlight.eager.state import recording, state
+from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, literal
 
 
@@ -33,11 +31,7 @@ class AutogradMethods:
     @property
     def requires_grad(self: Any) -> bool:
         """Whether operations on this tensor are recorded, so that it can be given a gradient."""
-        return (
-            self._requires_grad
-            if state.trace is None and self._base is None
-            else views.current(self)._requires_grad
-        )
+        return self._requires_grad if self._base is None else views.current(self)._requires_grad
 
     @requires_grad.setter
     def requires_grad(self: Any, requires_grad: bool) -> None:
@@ -78,7 +72,7 @@ class AutogradMethods:
                 raise DTypeError(f"a tensor of {self.dtype.name} cannot take a grad of {grad.dtype.name}")
             if grad._device is not self._device:
                 raise DeviceError(f"a tensor on {self._device} cannot take a grad on {grad._device}")
-            if grad._data.shape != self._data.shape:
+            if grad._sizes() != self._sizes():
                 raise ShapeError(f"a tensor of shape {self.shape} cannot take a grad of shape {grad.shape}")
         if state.trace is None:
             self._grad = grad
@@ -111,13 +105,11 @@ class AutogradMethods:
             raise TypeError(f"a tensor's data must be a tensor, got {type(data).__name__}")
         if self._requires_grad and not data.dtype.is_floating_point:
             raise DTypeError(f"a tensor that requires grad cannot take data of {data.dtype.name}")
-        if state.trace is not None:
-            if data.dtype is not self.dtype or data.shape != self.shape:
-                raise TracingError("a compiled function cannot change a tensor's shape or dtype through data")
-            with recording(False):
-                write(self, data)
+        if views.current(data)._data is views.current(self)._data and data._version is self._version:
+            return views.become_base(self)  # As after `tensor.data += 1`.
+        if state.trace is not None and not state.trace.set_data(self, data):
             return
-        views.become_base(views.current(self))
+        self._base, self._steps = None, None if data._version.value is None else data._steps
         self._data, self._device, self.dtype = data._data, data._device, data.dtype
         self._version, self._seen, self._literal = data._version, data._version.updates, False
         self._rewritten = 0
@@ -148,7 +140,7 @@ class AutogradMethods:
         """Have `backward` set this tensor's `grad` although it is not a leaf."""
         tensor = _requiring_grad(self, "retain_grad")
         if isinstance(tensor._node, Node):
-            tensor._node.retained = weakref.ref(tensor)
+            _to_change(tensor._node).retained = weakref.ref(tensor)
 
     @property
     def retains_grad(self: Any) -> bool:
@@ -184,9 +176,15 @@ def _requiring_grad(tensor: Tensor, purpose: str) -> Tensor:
     return views.current(tensor)
 
 
+def _to_change(node: Node) -> Node:
+    if state.trace is not None and node.number < state.trace.first_history:
+        state.trace.observer.doubt("changes the history of a tensor from outside")
+    return node
+
+
 def _hooks_of(tensor: Tensor) -> Hooks:
     if isinstance(tensor._node, Node):
-        tensor._node.hooks = hooks = tensor._node.hooks or Hooks()
+        _to_change(tensor._node).hooks = hooks = tensor._node.hooks or Hooks()
     else:
         tensor._hooks = hooks = tensor._hooks or Hooks()
     return hooks

@@ -14,13 +14,14 @@ from typing import Any, NoReturn, TypeAlias
 
 from rushlight import primitives
 from rushlight.core import gpu, sizes
-from rushlight.core.devices import CUDA
+from rushlight.core.devices import CUDA, Device
 from rushlight.core.errors import AutogradError
 from rushlight.core.hooks import Hooks
 from rushlight.core.sizes import Shape
 from rushlight.eager import acceleration, views
 from rushlight.eager.state import recording, state
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.eager.tensor import Tensor, Traced, wrap
+from rushlight.eager.versions import Version
 from rushlight.primitives import Primitive, Reads, adjoints
 
 #: Where a gradient goes: to the node that made a tensor, to a leaf, or nowhere.
@@ -28,7 +29,7 @@ Edge: TypeAlias = "Node | Tensor | None"
 #: A tensor at one moment: its array (or only its shape), dtype, device, version, and the version's count.
 Saved: TypeAlias = tuple[Any, ...]
 
-_numbers = itertools.count()
+next_number = itertools.count().__next__
 # An in-place form is a short formula, so the nodes that read its destination are among the newest few.
 _NODES_OF_ONE_UPDATE = 64
 
@@ -37,18 +38,26 @@ class Node:
     """One recorded operation: a tensor's `grad_fn`."""
 
     #: Later nodes have greater numbers, so descending order is an order for the backward pass.
-    number: int
+    number: float
     edges: Sequence[Edge]
     #: What `backward` reads: for each tensor or None, a `Saved` or None.
     saved: Sequence[Any] = ()
     is_released = False
+    #: Whether it takes a copy of a saved value that is about to be overwritten: see `old_values`.
+    keeps_old_values = False
     hooks: Hooks | None = None
     #: The tensor that asked to `retain_grad`.
     retained: weakref.ref[Tensor] | None = None
+    #: The compiled call that made the node, which also compiles its part of a backward pass.
+    call: Any = None
+    #: And the shape of the node's result, in that call's symbols.
+    shape: Shape | None = None
 
     def __init__(self, edges: Sequence[Edge]) -> None:
-        self.number = next(_numbers)
+        self.number = next_number()
         self.edges = edges
+        if state.trace is not None:
+            state.trace.histories.append(weakref.ref(self))
 
     def name(self) -> str:
         return type(self).__name__
@@ -76,11 +85,23 @@ def edge_of(tensor: Tensor) -> Edge:
 
 
 def save(tensor: Tensor) -> Saved:
-    return tensor._data, tensor.dtype, tensor._device, tensor._version, tensor._version.count
+    data = (
+        tensor._data if state.trace is None or type(tensor._data) is Missing else state.trace.value_of(tensor)
+    )
+    return data, tensor.dtype, tensor._device, tensor._version, tensor._version.count
 
 
 def save_type(tensor: Tensor) -> Saved:
-    return tensor._data.shape, tensor.dtype, tensor._device, None, 0
+    return tensor._sizes(), tensor.dtype, tensor._device, None, 0
+
+
+class Stored:
+    """A value that a compiled call has saved for its backward pass."""
+
+    shape: Shape
+
+    def restore(self, device: Device, version: Version) -> Tensor:
+        raise NotImplementedError
 
 
 class Missing:
@@ -108,14 +129,17 @@ class Missing:
 def restore(saved: Saved, edge: Edge, node: Node) -> Tensor:
     """The saved tensor. It keeps its history only if the backward pass is itself being recorded."""
     data, dtype, device, version, count = saved
-    if version is None or version.count != count:
-        tensor = wrap(Missing(data if version is None else data.shape, node), device, dtype)
+    if version is None:
+        tensor = wrap(Missing(data, node), device, dtype)
+    elif type(data) is Traced:  # A traced value is never overwritten.
+        tensor = wrap(data, device, dtype)
+    elif version.count != count or (state.trace is not None and state.trace.captures.has_written(version)):
+        tensor = wrap(Missing(data.shape, node), device, dtype)
+    elif isinstance(data, Stored):
+        tensor = data.restore(device, version)
     else:
         tensor = wrap(data, device, dtype)
-        if version.value is None:
-            tensor._version, tensor._seen = version, version.updates
-        else:
-            tensor._version.value = data
+        tensor._version, tensor._seen = version, version.updates
     if edge is not None:
         tensor._requires_grad = True
         if state.grad_enabled:
@@ -125,8 +149,11 @@ def restore(saved: Saved, edge: Edge, node: Node) -> Tensor:
 
 def conform(grad: Tensor, like: Tensor) -> Tensor:
     """The gradient of what `like` was broadcast, cast or moved to, as a gradient of `like`."""
-    shape, given = like._data.shape, grad._data.shape
-    if not (given == shape if state.trace is None else sizes.same_shape(given, shape)):
+    if state.trace is None:
+        shape = like._data.shape
+        if grad._data.shape != shape:
+            grad = adjoints.summed_to(grad, shape)
+    elif not sizes.same_shape(grad._sizes(), shape := like._sizes()):
         grad = adjoints.summed_to(grad, shape)
     if grad.dtype is not like.dtype:
         grad = primitives.cast(grad, dtype=like.dtype)
@@ -145,13 +172,13 @@ class OperationNode(Node):
         self, operation: Any, result: Tensor, operands: Sequence[Tensor | None], attributes: dict[str, Any]
     ) -> None:
         # This runs for every recorded operation, so `edge_of` and `save` are written out.
-        self.number = next(_numbers)
+        self.number = next_number()
         self.operation = operation
         self.attributes = attributes
         edges: list[Edge] = []
         saved: list[Saved | None] = []
         self.edges, self.saved = edges, saved
-        reads = operation.reads
+        reads, trace = operation.reads, state.trace
         for operand in operands:
             if operand is None:
                 edges.append(None)
@@ -159,13 +186,17 @@ class OperationNode(Node):
                 continue
             node = operand._node
             edges.append(node if node is not None else operand if operand._requires_grad else None)
-            if reads is _SHAPES:
+            if trace is not None:
+                saved.append(save_type(operand) if reads is _SHAPES else save(operand))
+            elif reads is _SHAPES:
                 saved.append((operand._data.shape, operand.dtype, operand._device, None, 0))
             else:
                 version = operand._version
                 saved.append((operand._data, operand.dtype, operand._device, version, version.count))
         if reads is _OPERANDS_AND_RESULT:
             saved.append(save(result))
+        if trace is not None:
+            trace.histories.append(weakref.ref(self))
         result._node = self
         result._requires_grad = True
 
@@ -175,6 +206,7 @@ class OperationNode(Node):
     def release(self) -> None:
         if self.operation.reads is not _SHAPES:
             super().release()
+        self.is_released = True
 
     def backward(self, grad: Tensor, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
         operation, recorded = self.operation, state.grad_enabled
@@ -246,6 +278,13 @@ class WriteNode(Node):
         )
 
 
+def saved_copy(saved: Saved, node: Node) -> Saved:
+    old = restore(saved, None, node)
+    if type(old._data) is Missing:
+        return saved
+    return save(old if state.trace is not None else wrap(gpu.copied(old._data), old._device, old.dtype))
+
+
 def keep_old_values(value: Tensor, target: Tensor) -> bool:
     """Before `target = value`, let the formula for `value` keep copies of what it saved of `target`.
 
@@ -261,10 +300,11 @@ def keep_old_values(value: Tensor, target: Tensor) -> bool:
             break
         _, node = heapq.heappop(pending)
         for place, saved in enumerate(node.saved):
-            # A traced value is never overwritten.
-            if saved and saved[3] is version and saved[4] == version.count and version.value is None:
+            if saved and saved[3] is version and saved[4] == version.count and type(saved[0]) is not Traced:
                 if id(saved[0]) not in copies:
-                    copies[id(saved[0])] = saved[0], save(wrap(gpu.copied(saved[0]), saved[2], saved[1]))
+                    copies[id(saved[0])] = saved[0], saved_copy(saved, node)
+                if state.trace is not None:
+                    state.trace.histories.append(weakref.ref(node))
                 node.saved[place] = copies[id(saved[0])][1]  # type: ignore[index]
         for edge in node.edges:
             if isinstance(edge, Node) and edge not in seen:

@@ -10,12 +10,12 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
-from rushlight.core import gpu
-from rushlight.eager.autograd.nodes import Node, save
+from rushlight.eager.autograd.nodes import Node, next_number, saved_copy
 from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor, Version, wrap
+from rushlight.eager.tensor import Tensor, Traced
+from rushlight.eager.versions import Version
 
 _Parameters = ParamSpec("_Parameters")
 
@@ -25,10 +25,10 @@ def keeps_old_values(function: Callable[_Parameters, Tensor]) -> Callable[_Param
 
     @functools.wraps(function)
     def keeping(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Tensor:
-        # Nothing overwrites a traced value, or one inside a composition.
-        if not state.grad_enabled or state.trace is not None or state.inlining:
+        # Nothing overwrites a value inside a composition.
+        if not state.grad_enabled or state.inlining:
             return function(*args, **kwargs)
-        start = Node(()).number
+        start = next_number()
         result = function(*args, **kwargs)
         _register(result._node, start)
         return result
@@ -44,19 +44,36 @@ def _register(last: object, start: int) -> None:
         if isinstance(node, Node) and node.number > start and node not in seen:
             seen.add(node)
             pending += node.edges
-            for version in (saved[3] for saved in node.saved if saved and saved[3]):
-                if version.keepers is None:
-                    version.keepers = weakref.WeakSet()
-                version.keepers.add(node)
+            node.keeps_old_values = True
+            register(node)
+
+
+def register(node: Node) -> None:
+    """Note a node that keeps old values with the real memory that it saved."""
+    for saved in node.saved:
+        if saved and saved[3] and type(saved[0]) is not Traced:  # Nothing overwrites a traced value.
+            add_keeper(saved[3], node)
+
+
+def add_keeper(version: Version, keeper: Any) -> None:
+    if version.keepers is None:
+        version.keepers = weakref.WeakSet()
+    version.keepers.add(keeper)
 
 
 def copy_for_keepers(version: Version) -> None:
     """Before a write to this memory, give the registered nodes copies of what they saved of it."""
-    keepers, version.keepers = version.keepers, None
-    for node in keepers or ():
-        node.saved = [
-            save(wrap(gpu.copied(saved[0]), saved[2], saved[1]))
-            if saved and saved[3] is version and saved[4] == version.count
-            else saved
-            for saved in node.saved
-        ]
+    trace, state.trace = state.trace, None
+    try:
+        while version.keepers is not None:
+            keepers, version.keepers = list(version.keepers), None
+            for keeper in keepers:
+                if not isinstance(keeper, Node):
+                    keeper.unfold()  # A compiled call's history, whose nodes then register themselves.
+                    continue
+                keeper.saved = [
+                    saved_copy(saved, keeper) if saved and saved[3] is version else saved
+                    for saved in keeper.saved
+                ]
+    finally:
+        state.trace = trace

@@ -71,13 +71,16 @@ def _attention(
 
 
 def _shape_of_scores(query: Tensor, key: Tensor, value: Tensor, is_grouped: bool) -> Shape:
-    shapes = f"query {query.shape}, key {key.shape} and value {value.shape}"
+
+    def shapes() -> str:
+        return f"query {query.shape}, key {key.shape} and value {value.shape}"
+
     if min(query.ndim, key.ndim, value.ndim) < 2 + is_grouped:
-        raise ShapeError(f"attention needs at least {2 + is_grouped} axes, got {shapes}")
+        raise ShapeError(f"attention needs at least {2 + is_grouped} axes, got {shapes()}")
     if query.shape[-1] != key.shape[-1] or key.shape[-2] != value.shape[-2]:
-        raise ShapeError(f"keys must be as wide as the queries and as many as the values, got {shapes}")
+        raise ShapeError(f"keys must be as wide as the queries and as many as the values, got {shapes()}")
     if is_grouped and any(x.shape[-3] == 0 or query.shape[-3] % x.shape[-3] != 0 for x in (key, value)):
-        raise ShapeError(f"the heads of the keys and values must divide those of the queries, got {shapes}")
+        raise ShapeError(f"the heads of the keys and values must divide those of the queries, got {shapes()}")
     batch = (*key.shape[:-3], 1) if is_grouped else key.shape[:-2]
     return (*sizes.broadcast_shapes(query.shape[:-2], batch), query.shape[-2], key.shape[-2])
 

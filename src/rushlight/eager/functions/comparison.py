@@ -12,7 +12,6 @@ from rushlight.eager.dispatch import apply, elementwise_composition
 from rushlight.eager.functions.factories import full_like
 from rushlight.eager.functions.keywords import with_out
 from rushlight.eager.promotion import TensorOrScalar, cast, cast_stored, promote, result_type
-from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 
 __all__ = [
@@ -191,4 +190,4 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorOrScalar) -> Tensor:
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"masked_fill needs a number or a 0-d tensor, got shape {value.shape}")
     result = where(mask, cast_stored(value, input.dtype), input)
-    return result.contiguous() if state.trace is None else result
+    return result.contiguous()

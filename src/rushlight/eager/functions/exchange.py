@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import dtypes, gpu
-from rushlight.core.devices import CPU, CUDA
+from rushlight.core.devices import CPU, CUDA, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import ArgumentError, DeviceError, DTypeError
 from rushlight.eager.functions.conversion import to
 from rushlight.eager.functions.options import Place, dtype_or, leaf
+from rushlight.eager.observing import doubt
 from rushlight.eager.tensor import Tensor, wrap
 
 #: DLPack's number for ordinary memory, and the device's index.
@@ -41,8 +42,18 @@ def from_numpy(ndarray: Array) -> Tensor:
         raise TypeError(f"from_numpy needs a NumPy array, got {type(ndarray).__name__}")
     if not ndarray.dtype.isnative:
         raise ArgumentError("from_numpy needs an array in this machine's byte order")
-    # A view of our own, so that assigning to the array's `shape` does not reshape the tensor.
-    return wrap(ndarray.view(np.ndarray), CPU)
+    return _borrowed(ndarray, CPU)
+
+
+def _borrowed(array: Any, device: Device) -> Tensor:
+    """Return a tensor over memory that another library can change."""
+    doubt("shares a tensor's memory with another library")
+    tensor = wrap(array, device)
+    if device is CUDA:
+        tensor._version.share_for_good()
+    else:
+        tensor._data = tensor._version.borrow(array)
+    return tensor
 
 
 def frombuffer(
@@ -50,7 +61,8 @@ def frombuffer(
 ) -> Tensor:
     """A 1-d tensor that shares the memory of a buffer: `count` elements, or all, from byte `offset` on."""
     return leaf(
-        wrap(np.frombuffer(buffer, dtype_or(dtype, dtypes.uint8).numpy, count, offset), CPU), requires_grad
+        _borrowed(np.frombuffer(buffer, dtype_or(dtype, dtypes.uint8).numpy, count, offset), CPU),
+        requires_grad,
     )
 
 
@@ -153,7 +165,7 @@ def from_dlpack(ext_tensor: Any, *, device: Place = None, copy: bool | None = No
             array = _host_array(capsule)
     finally:
         description.code = kind[0]
-    shared = wrap(array.view(special.numpy) if special else array, CUDA if on_gpu else CPU)
+    shared = _borrowed(array.view(special.numpy) if special else array, CUDA if on_gpu else CPU)
     result = to(shared, device=device, copy=bool(copy))
     if copy is False and result is not shared:
         raise ArgumentError(f"moving to the device {device} takes a copy, which copy=False forbids")
@@ -183,6 +195,8 @@ def dlpack_capsule(
         raise BufferError("a tensor that requires a gradient cannot be exported: use tensor.detach()")
     if input.dtype.bits < 8 or input.dtype is dtypes.string:
         raise DTypeError(f"a tensor of {input.dtype.name} cannot be exported through DLPack")
+    if input._device is CUDA:
+        input.data_ptr()  # From now on, whoever has the address can write.
     array: Any = gpu.upload(input._data) if input._device is CUDA else input.numpy()
     if input.dtype in _CODES:
         array = array.view(f"u{input.dtype.itemsize}")

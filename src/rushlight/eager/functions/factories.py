@@ -29,6 +29,7 @@ from rushlight.eager.functions.options import (
     leaf_like,
     with_storage,
 )
+from rushlight.eager.observing import doubt
 from rushlight.eager.promotion import Scalar, cast, check_fits, promote_types, scalar_array, scalar_dtype
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, literal, placed, wrap
@@ -252,10 +253,10 @@ def empty_strided(
     shape, steps = _checked(sizes_of((size,))), sizes_of((stride,))
     if len(shape) != len(steps) or any(step < 0 for step in steps):
         raise ShapeError(f"empty_strided needs a stride of at least 0 for each axis of {shape}, got {steps}")
-    if state.trace is not None:
-        return zeros(shape, dtype=dtype, device=device, requires_grad=requires_grad)
+    doubt("makes a tensor with strides of its own")
     length = 0 if 0 in shape else 1 + sum((extent - 1) * step for extent, step in zip(shape, steps))
-    memory = zeros(length, dtype=dtype, device=device)
+    dtype = dtype_or(dtype, get_default_dtype())
+    memory = placed(np.zeros(int(length), dtype.numpy), devices.resolve(device), dtype)
     strides = [int(step) * memory.dtype.itemsize for step in steps]
     extents, flat = tuple(map(int, shape)), memory._data
     if isinstance(flat, np.ndarray):

@@ -8,6 +8,7 @@ from rushlight import primitives
 from rushlight.core.errors import ShapeError
 from rushlight.eager.dispatch import apply
 from rushlight.eager.state import state
+from rushlight.eager.strides import is_plain, layout_of
 from rushlight.eager.tensor import Tensor
 
 
@@ -55,17 +56,27 @@ def axis_order(input: Tensor, memory_format: MemoryFormat) -> tuple[int, ...]:
         if input.ndim != rank:
             raise ShapeError(f"{memory_format.name} needs a tensor of {rank} axes, got shape {input.shape}")
         return (0, *axes[2:], 1)
-    # In a trace, the compiler chooses the layouts.
-    if memory_format is contiguous_format or state.trace is not None or input._data.flags.c_contiguous:
+    if memory_format is contiguous_format or (layout := layout_of(input)).flags.c_contiguous:
         return tuple(axes)
     # An expanded axis has no place in the order of the others, so it stays where it is.
-    strides = input._data.strides
+    strides = layout.strides
     ordered = iter(sorted((axis for axis in axes if strides[axis]), key=lambda axis: -abs(strides[axis])))
     return tuple(next(ordered) if strides[axis] else axis for axis in axes)
 
 
 def in_order(input: Tensor, order: tuple[int, ...]) -> Tensor:
     """The tensor itself if it is dense with its axes in this order, else such a copy."""
-    if state.trace is None and input._data.transpose(order).flags.c_contiguous:
-        return input
-    return apply(primitives.copy, input, order=order)
+    is_dense = layout_of(input).transpose(order).flags.c_contiguous
+    trace = state.trace
+    if (
+        trace is None
+        or not trace.environment.hints
+        or (is_dense and is_plain(input) and order == tuple(sorted(order)))
+    ):
+        return input if is_dense else apply(primitives.copy, input, order=order)
+    # At other sizes the answer may be the other one, and the graph should be the same for both.
+    result = apply(primitives.copy, input, order=order)
+    if is_dense:
+        trace.alias(result, input)
+    trace.note_layout(input, result)
+    return result

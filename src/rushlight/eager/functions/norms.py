@@ -127,7 +127,7 @@ def cdist(
     dtype = common_dtype("cdist", x1, x2)
     by_product = _BY_PRODUCT[compute_mode]
     if by_product is None:
-        by_product = any(not isinstance(rows, int) or rows > 25 for rows in (x1.shape[-2], x2.shape[-2]))
+        by_product = any(type(rows) is not int or rows > 25 for rows in (x1.shape[-2], x2.shape[-2]))
     if p != 2 or not by_product:
         return vector_norm(unsqueeze(x1, -2) - unsqueeze(x2, -3), p, -1)
     # |a - b|² = |a|² + |b|² - 2 a·b never forms the differences, but cancels: hence float64.

@@ -305,7 +305,7 @@ def _integers(
     if low >= high:
         raise ArgumentError(f"there is no integer from {low} up to but not including {high}")
     # A symbolic size is an int64 already.
-    checked = [bound for bound in (low, high - 1) if isinstance(bound, int) or dtype is not dtypes.int64]
+    checked = [bound for bound in (low, high - 1) if type(bound) is int or dtype is not dtypes.int64]
     if not all(least <= bound <= greatest for bound in checked):
         raise ArgumentError(f"{dtype.name} cannot hold every integer from {low} to {high - 1}")
     if sizes.provably_equal(high - low, 2**64):

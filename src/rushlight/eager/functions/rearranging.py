@@ -35,7 +35,7 @@ def roll(input: Tensor, shifts: Sizes, dims: PerAxis = ()) -> Tensor:
     for amount, dim in zip(amounts, axes):
         axis = sizes.normalise_axis(int(dim), input.ndim)
         size = input.shape[axis]
-        if isinstance(size, int) and isinstance(amount, int):
+        if type(size) is int and type(amount) is int:
             moved = amount % max(size, 1)
             spans = Span(size - moved, moved), Span(0, size - moved)
             input = cat([take_spans(input, {axis: span}) for span in spans], axis)

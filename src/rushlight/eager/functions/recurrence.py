@@ -105,7 +105,7 @@ def run_sequence(
 
 def _suits_a_loop(steps: Tensor, others: Sequence[Tensor | None]) -> bool:
     """A traced loop serves every length, but has no gradient."""
-    if thread.trace is None or (isinstance(steps.shape[0], int) and steps.shape[0] <= _MOST_UNROLLED_STEPS):
+    if thread.trace is None or (type(steps.shape[0]) is int and steps.shape[0] <= _MOST_UNROLLED_STEPS):
         return False
     return not (thread.grad_enabled and any(x is not None and x.requires_grad for x in (steps, *others)))
 

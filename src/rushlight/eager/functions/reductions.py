@@ -57,7 +57,7 @@ def finished(x: Tensor, axes: tuple[int, ...], keepdim: bool) -> Tensor:
     """Drop the reduced axes, which have size 1, unless they are to be kept."""
     if keepdim:
         return x
-    shape = x._data.shape
+    shape = x._sizes()
     kept = [size for axis, size in enumerate(shape) if axis not in axes] if len(axes) < len(shape) else ()
     return apply(primitives.reshape, x, shape=tuple(kept))
 

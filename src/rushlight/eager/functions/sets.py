@@ -41,7 +41,7 @@ def isin(
     device = x.device if isinstance(elements, Tensor) else candidates.device
     x, candidates = (side if side.ndim else side.to(device) for side in (x, candidates))
     candidates, count = flatten(candidates), candidates.numel()
-    if isinstance(count, int) and count > _FEW:
+    if type(count) is int and count > _FEW:
         ordered, values = sort(candidates).values, flatten(x)
         places = minimum(count_leading(ordered, values, lambda element, value: element < value), count - 1)
         found = reshape(index_select(ordered, 0, places) == values, x.shape)

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from rushlight import primitives
-from rushlight.core import dtypes, sizes
+from rushlight.core import sizes
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape
@@ -16,6 +16,7 @@ from rushlight.eager.functions.arguments import Axes, PerAxis, Sizes, axes_of, a
 from rushlight.eager.functions.keywords import with_axis
 from rushlight.eager.promotion import TensorOrScalar, cast_stored
 from rushlight.eager.state import state
+from rushlight.eager.strides import layout_of
 from rushlight.eager.tensor import Tensor
 
 __all__ = [
@@ -57,7 +58,7 @@ def _completed(shape: Shape, whole: Shape) -> Shape:
 
 def reshape(input: Tensor, *sizes: Sizes, shape: Sizes | None = None) -> Tensor:
     """The same elements in row-major order under another shape, of which one size may be -1."""
-    return apply(primitives.reshape, input, shape=_completed(sizes_of(sizes, shape), input._data.shape))
+    return apply(primitives.reshape, input, shape=_completed(sizes_of(sizes, shape), input._sizes()))
 
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
@@ -77,8 +78,7 @@ def view(
             raise TypeError("view takes a shape or a dtype, not both")
         return reinterpret(input.detach(), dtype)
     result = apply(primitives.reshape, input, shape=_completed(sizes_of(sizes, size), input.shape))
-    # The strides of a traced tensor are the compiler's choice, so there a view is never refused.
-    if result._version is not input._version and state.trace is None and input._data.size:
+    if result._version is not input._version and layout_of(input).size:
         raise ShapeError(f"this tensor's strides allow no view of shape {result.shape}: use reshape")
     return result
 
@@ -90,21 +90,21 @@ def view_as(input: Tensor, other: Tensor) -> Tensor:
 
 def reinterpret(x: Tensor, dtype: DType) -> Tensor:
     """A view of the same bytes as another dtype. The last axis grows or shrinks to fit."""
-    layout = views.layout_of(x)
+    layout = layout_of(x)
     spaced = x.ndim and layout.size and layout.shape[-1] > 1 and layout.strides[-1] != layout.itemsize
     if spaced and dtype.itemsize != x.dtype.itemsize:
         raise ShapeError(f"to be read as {dtype.name}, the last axis must be contiguous")
-    # Generated code can compute the first of these, and only the second shares memory.
-    same_bits = x.dtype.itemsize == dtype.itemsize and dtypes.bool not in (x.dtype, dtype)
-    primitive = primitives.bitcast if state.trace is not None and same_bits else primitives.reinterpret
-    result = apply(primitive, x, dtype=dtype)
+    if state.trace is None:
+        result = apply(primitives.reinterpret, x, dtype=dtype)
+    else:
+        result = state.trace.view(views.current(x), primitives.reinterpret, {"dtype": dtype})
     views.attach(result, views.current(x), primitives.reinterpret, {"dtype": dtype})
     return result
 
 
 def ravel(input: Tensor) -> Tensor:
     """The elements as a contiguous vector, which is a view if it can be."""
-    return flatten(input.contiguous() if state.trace is None else input)
+    return flatten(input.contiguous())
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:

@@ -34,7 +34,7 @@ class Span(NamedTuple):
 
 def take_spans(x: Tensor, spans: Mapping[int, Span]) -> Tensor:
     """A view of these spans, each empty or inside its axis, and the whole of the other axes."""
-    every = [spans.get(axis) or (0, size, 1) for axis, size in enumerate(x._data.shape)]
+    every = [spans.get(axis) or (0, size, 1) for axis, size in enumerate(x._sizes())]
     starts, shape, steps = zip(*every) if every else ((), (), ())
     return apply(primitives.slice, x, starts=starts, shape=shape, steps=steps)
 
@@ -44,7 +44,7 @@ def _clamped(bound: Any, size: Size, least: int) -> Size:
     if isinstance(bound, Tensor) and bound.dtype.is_integer:
         (bound,) = read_sizes(bound)
     bound = sizes.as_size(bound)
-    if isinstance(bound, int) and abs(bound) >= _ENDLESS:
+    if type(bound) is int and abs(bound) >= _ENDLESS:
         return least if bound < 0 else size + least
     return sizes.maximum(bound + size, least) if bound < 0 else sizes.minimum(bound, size + least)
 
@@ -56,7 +56,7 @@ def span_of(size: Size, start: Any, stop: Any, step: Any) -> Span:
         raise ShapeError("a slice's step cannot be zero")
     if step > 0:
         first = 0 if start is None else _clamped(start, size, 0)
-        if isinstance(start, int) and 0 <= start < _ENDLESS and not isinstance(first, int):
+        if type(start) is int and 0 <= start < _ENDLESS and type(first) is not int:
             first = start  # Past the end the span is empty anyway, and this keeps indices simple.
         distance = (size if stop is None else _clamped(stop, size, 0)) - first
     else:
@@ -105,7 +105,7 @@ def select(input: Tensor, dim: int, index: Size) -> Tensor:
 
 def take_position(x: Tensor, axis: int, index: Size) -> Tensor:
     """`select`, with its arguments in normal form."""
-    shape = x._data.shape
+    shape = x._sizes()
     before, after = shape[:axis], shape[axis + 1 :]
     starts = (0,) * axis + (_position(shape[axis], index),) + (0,) * len(after)
     part = apply(primitives.slice, x, starts=starts, shape=(*before, 1, *after), steps=(1,) * len(shape))

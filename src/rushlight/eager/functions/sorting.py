@@ -83,7 +83,7 @@ def count_leading(sequence: Tensor, values: Tensor, precedes: Callable[[Tensor, 
     # One more element gives a probe past the end something to read.
     spare = zeros((*sequence.shape[:-1], 1), dtype=sequence.dtype, device=sequence.device)
     padded, count = cat([sequence.detach(), spare], -1), zeros_like(values, dtype=dtypes.int64)
-    for bit in reversed(range(length.bit_length() if isinstance(length, int) else _MOST_BITS)):
+    for bit in reversed(range(length.bit_length() if type(length) is int else _MOST_BITS)):
         probe = minimum(count + (2**bit - 1), length)
         count = where((probe < length) & precedes(gather(padded, -1, probe), values), probe + 1, count)
     return count

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ArgumentError, DTypeError, IndexRangeError, ShapeError, UnsupportedError
 from rushlight.core.sizes import Shape, Size
-from rushlight.eager.dispatch import apply
+from rushlight.eager.dispatch import apply, read_sizes
 from rushlight.eager.functions.comparison import where
 from rushlight.eager.functions.factories import tensor
 from rushlight.eager.functions.indexing import nonzero
@@ -19,7 +20,7 @@ from rushlight.eager.functions.slicing import Span, span_at, span_of, take_posit
 from rushlight.eager.mutation import write
 from rushlight.eager.promotion import SCALAR_TYPES, cast_stored
 from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor
+from rushlight.eager.tensor import Tensor, wrap
 
 #: The tensors of a key, by the first axis that each reads.
 Indices = dict[int, Tensor]
@@ -65,7 +66,7 @@ def _axes_read(item: Any) -> int:
 def _resolve(x: Tensor, key: Any) -> tuple[Tensor, Indices]:
     """The view that a key's integers and slices give, and the tensors that then index that view."""
     items = [_normal_item(item, x) for item in _items(key)]
-    old = x._data.shape
+    old = x._sizes()
     skipped = len(old) - sum(map(_axes_read, items))
     if skipped < 0:
         raise IndexRangeError(f"too many indices for a tensor of shape {old}")
@@ -96,7 +97,7 @@ def _resolve(x: Tensor, key: Any) -> tuple[Tensor, Indices]:
         axis += read
     shape += old[axis:]
     view = take_spans(x, spans) if spans else x
-    if not (spans or indices) or not sizes.same_shape(view._data.shape, shape):
+    if not (spans or indices) or not sizes.same_shape(view._sizes(), shape):
         view = apply(primitives.reshape, view, shape=tuple(shape))
     return view, indices
 
@@ -133,8 +134,22 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     view, indices = _resolve(x, key)
     if not indices:
         return view
-    view, integers, first, _ = _arrange(view, indices)
-    return apply(primitives.gather, view, *integers, axis=first, wrap=True)
+    trace = state.trace
+    earlier = 0 if trace is None else len(trace.tensors)
+    arranged, integers, first, _ = _arrange(view, indices)
+    result = apply(primitives.gather, arranged, *integers, axis=first, wrap=True)
+    if trace is not None and not any(index.ndim for index in indices.values()):
+        # The caller may change an index before the view is taken.
+        places = {axis: wrap(trace.value_of(index), index._device) for axis, index in indices.items()}
+        trace.selections.add(result, view, functools.partial(_select, view, places), earlier)
+    return result
+
+
+def _select(x: Tensor, indices: Indices) -> Tensor:
+    """Return the view that these 0-d indices give, by axis."""
+    for axis in sorted(indices, reverse=True):
+        x = take_position(x, axis, read_sizes(indices[axis])[0])
+    return x
 
 
 def _trimmed(value: Tensor, rank: int) -> Tensor:

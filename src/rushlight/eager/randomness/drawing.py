@@ -45,12 +45,12 @@ def draw(
     count = sizes.product(shape)
     start = (generator or default_generator)._claim(count)
     if state.trace is not None:
-        samples = distribution(*_words(start, count, device), *parameters, dtype=dtype)
-        shaped = apply(primitives.reshape, samples, shape=shape)
-        # Export writes a random operator for this. It also makes the result a tensor of its own, not a view.
-        named = {"distribution": distribution.__name__, "shape": tuple(shape), "dtype": dtype}
-        attributes = {"given": (True,) * len(parameters), **named}
-        return apply(primitives.composition, shaped, *parameters, name="draw", attributes=attributes)
+        named = {"shape": tuple(shape), "dtype": dtype}
+        samples = _draw_traced(start, *parameters, distribution=distribution, device=device, **named)
+        # Export writes a random operator for this.
+        return state.trace.marked(
+            samples, parameters, "draw", {"distribution": distribution.__name__, **named}
+        )
     count, extents = int(count), tuple(map(int, shape))
     if count < LARGE:
         seed, counter = start._data.view(np.uint64).tolist()
@@ -64,6 +64,14 @@ def draw(
     extent = wrap((gpu.empty if device is CUDA else np.empty)((count,), dtypes.uint8.numpy), device)
     samples = _draw_many(extent, start, *parameters, distribution=distribution, dtype=dtype)
     return wrap(samples._data.reshape(extents), device, dtype)
+
+
+@fused
+def _draw_traced(
+    start: Tensor, *parameters: Tensor, distribution: Distribution, device: Device, shape: Shape, dtype: DType
+) -> Tensor:
+    samples = distribution(*_words(start, sizes.product(shape), device), *parameters, dtype=dtype)
+    return apply(primitives.reshape, samples, shape=shape)
 
 
 @fused

@@ -16,6 +16,7 @@ from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Size
 from rushlight.eager.dispatch import apply, create
 from rushlight.eager.mutation import write
+from rushlight.eager.observing import doubt
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, literal, wrap
 
@@ -40,7 +41,10 @@ def is_stream(tensor: Tensor) -> bool:
 class Generator:
     """A stream of random numbers. Eager and compiled code draw the same ones from it, on any device."""
 
+    _watched_attributes = ("_state",)
+
     def __init__(self, device: str | Device = "cpu") -> None:
+        doubt("makes a new generator")
         self.device = devices.resolve(device)
         #: The seed and the counter, as the bits of two int64.
         self._state = _new_stream([_FIRST_SEED, 0])
@@ -55,17 +59,18 @@ class Generator:
 
     def seed(self) -> int:
         """Take a seed from the operating system, and return it."""
+        doubt("takes a seed from the operating system")
         seed = int.from_bytes(os.urandom(8))
         self.manual_seed(seed)
         return seed
 
     def initial_seed(self) -> int:
         """The seed of the stream."""
-        return int(self._state.numpy()[0]) % 2**64
+        return int(self._state._values()[0]) % 2**64
 
     def get_state(self) -> Tensor:
         """The seed and the place in the stream, as 16 bytes for `set_state`."""
-        return wrap(self._state.numpy().astype("<i8").view(np.uint8), CPU)
+        return wrap(self._state._values().astype("<i8").view(np.uint8), CPU)
 
     def set_state(self, new_state: Tensor) -> Generator:
         """Return to a state from `get_state`."""
@@ -73,7 +78,7 @@ class Generator:
             raise DTypeError("a generator's state is a uint8 tensor, as get_state returns it")
         if new_state.shape != (_STATE_BYTES,):
             raise ShapeError(f"a generator's state has {_STATE_BYTES} bytes, got shape {new_state.shape}")
-        write(self._state, literal(np.frombuffer(new_state.numpy().tobytes(), "<i8").astype(np.int64), CPU))
+        write(self._state, literal(np.frombuffer(new_state._values().tobytes(), "<i8").astype(np.int64), CPU))
         return self
 
     def clone_state(self) -> Generator:

@@ -152,14 +152,19 @@ class MultiheadAttention(Module):
 
         A bool mask is true where attention is not allowed. `is_causal` promises that `attn_mask` is causal.
         """
-        shapes = f"query {query.shape}, key {key.shape} and value {value.shape}"
+
+        def shapes() -> str:
+            return f"query {query.shape}, key {key.shape} and value {value.shape}"
+
         if query.ndim not in (2, 3) or key.ndim != query.ndim or key.shape[:-1] != value.shape[:-1]:
-            raise ShapeError(f"attention needs inputs of 2 or 3 axes, and a value for each key, got {shapes}")
+            raise ShapeError(
+                f"attention needs inputs of 2 or 3 axes, and a value for each key, got {shapes()}"
+            )
         if is_causal and attn_mask is None:
             raise ShapeError("is_causal describes attn_mask, which must be given with it")
         queries, keys, values = map(self._in_heads, self._projected(query, key, value))
         if queries.shape[0] != keys.shape[0]:
-            raise ShapeError(f"attention needs equally long batches, got {shapes}")
+            raise ShapeError(f"attention needs equally long batches, got {shapes()}")
         given, added = keys.shape[2], (self.bias_k is not None) + self.add_zero_attn
         keys, values = self._extended(keys, self.bias_k), self._extended(values, self.bias_v)
         is_causal = is_causal and not added

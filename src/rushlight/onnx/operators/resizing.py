@@ -149,7 +149,7 @@ def _repeated(x: Tensor, along: _Axis) -> Tensor:
 
 
 def _is_whole(along: _Axis) -> bool:
-    return isinstance(along.numerator, int) and sizes.provably_equal(along.denominator, 1)
+    return type(along.numerator) is int and sizes.provably_equal(along.denominator, 1)
 
 
 def _intended_ratio(scale: np.floating) -> Fraction:

@@ -39,7 +39,7 @@ def reshape(data: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
 
     def meant(axis: int, size: Size) -> Size:
         if axis >= len(old_shape):
-            if isinstance(size, int) and size == 0:
+            if type(size) is int and size == 0:
                 raise ShapeError(
                     f"the 0 at axis {axis} of {shape} copies a size that shape {old_shape} lacks"
                 )

@@ -46,7 +46,7 @@ def _transform(x: Tensor, length: Size, *, inverse: bool, onesided: bool) -> Ten
     shape = (half if onesided and not inverse else length), (1 if onesided and inverse else 2)
     transform = functools.partial(_fast_transform, inverse=inverse, onesided=onesided)
     x = x.to(dtypes.float64)
-    if not x.requires_grad and not (isinstance(length, int) and length <= _LONGEST_PRODUCT):
+    if not x.requires_grad and not (type(length) is int and length <= _LONGEST_PRODUCT):
         given = [x, functions.full((), length, dtype=dtypes.int64, device=x.device)]
         return control.call_on_host("DFT", transform, given, [((*x.shape[:-2], *shape), x.dtype)])[0]
     # The transform is linear, so its matrix is what it makes of the identity.

@@ -12,10 +12,12 @@ from rushlight.core.errors import ArgumentError
 from rushlight.core.graph import Graph, Node
 from rushlight.core.sizes import normalise_axis
 from rushlight.eager import structures
-from rushlight.eager.dynamic_shapes import AxisNames, DynamicShapes, read_call
+from rushlight.eager.randomness.generator import is_stream
 from rushlight.eager.state import recording
-from rushlight.eager.tensor import Tensor, wrap
-from rushlight.eager.tracing import Trace, Traced
+from rushlight.eager.tensor import Tensor, Traced, wrap
+from rushlight.eager.tracing import Trace
+from rushlight.jit.dynamic_shapes import AxisNames, DynamicShapes, read_call
+from rushlight.jit.freezing import observed
 from rushlight.nn.module import Module
 from rushlight.onnx.definitions import NodeDefinition
 from rushlight.onnx.interpreter import step_observer
@@ -33,11 +35,11 @@ class _NotingTrace(Trace):
         self.names: dict[Node, str] = {}
         self.originals: list[Original] = []
 
-    def node_of(self, tensor: Tensor) -> Node:
-        node = super().node_of(tensor)
-        if tensor._name is not None and node.operands:
-            self.names.setdefault(node, tensor._name)
-        return node
+    def value_of(self, tensor: Tensor) -> Traced:
+        value = super().value_of(tensor)
+        if tensor._name is not None and value.node.operands:
+            self.names.setdefault(value.node, tensor._name)
+        return value
 
     def note_step(
         self, node: NodeDefinition, opset: int, inputs: Sequence[Any], results: Sequence[Any]
@@ -100,12 +102,18 @@ class Capture:
         observing = step_observer.set(trace.note_step)
         try:
             with recording(False), trace.active():
-                # A tensor of its own for each, since one may be passed twice.
-                marks = [wrap(x._data, x._device, x.dtype) for x in examples]
-                args, kwargs = structures.unflatten(structure, map(trace.add_input, marks, self.size_names))
-                results = model(*args, **kwargs)
-                structures.flatten(results, outputs)
-                self.graph = trace.finish_with_notes(outputs)
+                args, kwargs = structures.unflatten(
+                    structure, map(trace.add_input, examples, self.size_names)
+                )
+                with observed(model, args, kwargs) as self.observer:
+                    with self.observer.watching():
+                        results = model(*args, **kwargs)
+                    structures.flatten(results, outputs)
+                    self.graph = trace.finish_with_notes(outputs)
+                    snapshot = self.observer.snapshot
+                    changed = [
+                        x.name for part in (snapshot.arguments, snapshot.outside) for x in part.changes()
+                    ]
         finally:
             step_observer.reset(observing)
         if not outputs:
@@ -119,10 +127,18 @@ class Capture:
             raise ArgumentError(f"dynamic_axes names {unknown}, but the inputs and outputs are {known}")
 
         state = [*model.named_parameters(), *model.named_buffers()] if isinstance(model, Module) else []
-        names = {id(tensor): name for name, tensor in reversed(state)}
-        self.weight_names = [names.get(id(tensor), tensor._name) for tensor in trace.captured]
-        #: The parameters and buffers that the call changes.
-        self.written = [names[id(tensor)] for tensor, _ in trace.writes() if id(tensor) in names]
+        names = {id(tensor._data): name for name, tensor in reversed(state)}
+        self.weight_names = [names.get(id(tensor._data), tensor._name) for tensor in trace.captured]
+        #: The tensors and the Python state that the call changes.
+        self.written = [
+            *(
+                names.get(id(x.array), "a tensor from outside")
+                for x in trace.outside
+                if x.writes and not is_stream(x.tensor)
+            ),
+            *(f"the input {name}" for name, x in zip(self.input_names, trace.inputs) if x.writes),
+            *changed,
+        ]
 
 
 def named_axes(name: str, rank: int, dynamic_axes: DynamicAxes) -> dict[int, str]:
@@ -135,14 +151,13 @@ def named_axes(name: str, rank: int, dynamic_axes: DynamicAxes) -> dict[int, str
 def _leaf_names(value: Any, name: str) -> Iterator[str]:
     if isinstance(value, Tensor):
         yield value._name or name
-    elif isinstance(value, dict | tuple | list):
-        keys = value if isinstance(value, dict) else getattr(value, "_fields", range(len(value)))
-        for key, item in zip(keys, value.values() if isinstance(value, dict) else value):
+    else:
+        for key, item in structures.parts_of(value):
             yield from _leaf_names(item, f"{name}_{key}" if name else str(key))
 
 
 def result_names(results: Any) -> Iterator[str]:
-    has_keys = isinstance(results, dict) or hasattr(results, "_fields")
+    has_keys = not isinstance(results, Tensor | tuple | list) or hasattr(results, "_fields")
     return _leaf_names(results, "" if has_keys else "output")
 
 

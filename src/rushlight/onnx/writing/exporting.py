@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 from rushlight.core.errors import ArgumentError, TracingError
-from rushlight.eager.compiled import Compiled
-from rushlight.eager.dynamic_shapes import AxisNames, DynamicShapes
 from rushlight.eager.state import state
+from rushlight.jit.compiled import original
+from rushlight.jit.dynamic_shapes import AxisNames, DynamicShapes
 from rushlight.onnx.module import OnnxModule
 
 
@@ -46,7 +46,7 @@ def export(
         raise ArgumentError("give dynamic_shapes or dynamic_axes, not both")
     if state.trace is not None:
         raise TracingError("a model cannot be exported from inside a function that is being traced")
-    model = model._function if isinstance(model, Compiled) else model
+    model = original(model)
     args = () if args is None else args if isinstance(args, tuple) else (args,)
 
     is_reshaped = input_names or output_names or dynamic_shapes is not None or dynamic_axes is not None

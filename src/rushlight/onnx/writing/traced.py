@@ -12,6 +12,7 @@ from rushlight.core.errors import ArgumentError
 from rushlight.core.expressions import Symbol, symbols_of
 from rushlight.core.graph import Node
 from rushlight.core.guards import Guard
+from rushlight.jit.freezing import warn_of_doubts
 from rushlight.onnx.writing import assumptions
 from rushlight.onnx.writing.capture import Capture, DynamicAxes, named_axes
 from rushlight.onnx.writing.protos import make_model
@@ -85,6 +86,7 @@ def _fixed_sizes(call: Capture) -> dict[Symbol, int]:
 
 
 def _warn(call: Capture, fixed: dict[Symbol, int], guards: list[Guard]) -> None:
+    warn_of_doubts(call.observer, "the file")
     messages = []
     if fixed:
         listed = ", ".join(f"{symbol} at {size}" for symbol, size in fixed.items())

@@ -6,9 +6,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.core.errors import TracingError
 from rushlight.eager.grad_mode import no_grad
-from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 from rushlight.optim.optimizer import Optimizer
 
@@ -56,10 +54,6 @@ class LRScheduler:
         return [float(group["lr"]) for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Sequence[float]) -> None:
-        if state.trace is not None:
-            raise TracingError(
-                "a scheduler counts its steps in Python: call its step() outside the compiled function"
-            )
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
             if isinstance(group["lr"], Tensor):
                 with no_grad():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +71,7 @@ class GpuExecutable:
             if isinstance(stage, LoopStage)
         }
 
-    def prepare(self, weights: Sequence[Any]) -> GpuPrepared:
+    def prepare(self, weights: Sequence[Any], ready: Mapping[int, Any] | None = None) -> GpuPrepared:
         """A weight that is only reshaped or transposed stays where it is. Other work is the host's."""
         program = self.program
         registers: list[Any] = [None] * program.register_count
@@ -79,7 +79,8 @@ class GpuExecutable:
         prepared = GpuPrepared(registers, {}, {})
         with gpu.errors:
             for step in program.preparation:
-                registers[step.output] = _run_on_host(step, registers, {})
+                is_ready = ready is not None and step.output in ready
+                registers[step.output] = ready[step.output] if is_ready else _run_on_host(step, registers, {})  # type: ignore[index]
                 for register in step.frees:
                     registers[register] = None
             for number, stage in enumerate(program.stages):
@@ -88,11 +89,11 @@ class GpuExecutable:
                         self._loaded[number] = LoadedCode(stage.code)
                     for register in stage.prepared:
                         registers[register] = placed(registers[register])
-                    ready = [registers[register] for register in stage.prepared]
-                    prepared.functions[number] = GpuFunction(self._loaded[number], len(stage.inputs), ready)
+                    arrays = [registers[register] for register in stage.prepared]
+                    prepared.functions[number] = GpuFunction(self._loaded[number], len(stage.inputs), arrays)
                 elif isinstance(stage, LoopStage):
-                    ready = [registers[register] for register in stage.prepared]
-                    prepared.bodies[number] = self._bodies[number].prepare(ready)
+                    arrays = [registers[register] for register in stage.prepared]
+                    prepared.bodies[number] = self._bodies[number].prepare(arrays)
             gpu.cupy().cuda.get_current_stream().synchronize()  # Runs may come on other streams.
         return prepared
 

@@ -31,8 +31,10 @@ def declared_sizes(
 ) -> list[dict[int, str]]:
     """For each tensor, the axes that `dynamic_shapes` names, or else that a loaded model's file does."""
     names: list[dict[int, str]] = [{} for _ in tensors]
+    if dynamic_shapes is None and not hasattr(function, "_declared_sizes"):
+        return names
     # Stand-ins, since one tensor may be passed twice.
-    marks = [wrap(tensor._data, tensor._device) for tensor in tensors]
+    marks = [wrap(tensor._data, tensor._device, tensor.dtype) for tensor in tensors]
     numbers = {id(mark): number for number, mark in enumerate(marks)}
     for argument, axes in _by_argument(
         function, dynamic_shapes, *structures.unflatten(structure, iter(marks))

@@ -1,0 +1,92 @@
+"""Keeping a function's packed weights up to date, with one copy of each for all its programs."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rushlight.core import forks
+from rushlight.core.keys import key_for
+from rushlight.eager.captures import Memory
+from rushlight.runtime.executable import Executable, Prepared
+
+if TYPE_CHECKING:
+    from rushlight.eager.programs import Program
+
+# How many models with the same code one program keeps packed.
+_MOST_MODELS = 64
+
+
+class _Recipe:
+    """How an array is made from weights in some state. Equal recipes are one object."""
+
+    def __init__(self, ingredients: Hashable) -> None:
+        self.ingredients = ingredients
+
+
+class PackedWeights:
+    """One program's preparation of some arrays."""
+
+    def __init__(self, executable: Executable, memories: Sequence[Memory], pool: WeightPool) -> None:
+        self._executable, self._pool = executable, pool
+        self._arrays = [memory.array for memory in memories]
+        self._versions = [memory.version for memory in memories]
+        self._owners = [weakref.ref(memory.tensor) for memory in memories]
+        self._state: tuple[list[int], Prepared] | None = None
+
+    def _stamp(self) -> list[int]:
+        return [version.count + version.loans for version in self._versions]
+
+    def is_in_use(self) -> bool:
+        """Return whether the tensors live, and still have this memory."""
+        return all(getattr(x(), "_version", None) is own for x, own in zip(self._owners, self._versions))
+
+    def is_on_loan(self) -> bool:
+        """Return whether a weight can change unseen, so that it must not be packed."""
+        return any([version.open_loans and version.is_shared() for version in self._versions])
+
+    def current(self) -> Prepared:
+        """Return the packed weights, after packing again those that have changed."""
+        stamp, state = self._stamp(), self._state
+        if state is None or state[0] != stamp:
+            with self._pool.lock:  # Or each thread that came just now would make a copy of its own.
+                if (state := self._state) is None or state[0] != stamp:
+                    # Holding the arrays keeps their ids from being reused.
+                    sources = list(zip(map(id, self._arrays), map(weakref.ref, self._versions), stamp))
+                    state = self._state = stamp, self._pool.prepare(self._executable, self._arrays, sources)
+        return state[1]
+
+
+class WeightPool:
+    def __init__(self) -> None:
+        self.lock = forks.new_lock()
+        self._recipes: weakref.WeakValueDictionary[Hashable, _Recipe] = weakref.WeakValueDictionary()
+        self._arrays: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+
+    def packed(self, program: Program, memories: Sequence[Memory]) -> PackedWeights:
+        key = tuple([(id(memory.array), id(memory.version)) for memory in memories])
+        if key not in program.packed:
+            program.packed = {key: old for key, old in program.packed.items() if old.is_in_use()}
+            for stale in list(program.packed)[:-_MOST_MODELS]:
+                del program.packed[stale]
+            program.packed[key] = PackedWeights(program.executable, memories, self)
+        return program.packed[key]
+
+    def prepare(self, executable: Executable, arrays: Sequence[Any], sources: Sequence[Hashable]) -> Prepared:
+        program = executable.program
+        keys = dict(enumerate(sources, len(program.inputs)))
+        for step in program.preparation:
+            key = step.primitive, key_for(step.attributes), *(keys[register] for register in step.inputs)
+            keys[step.output] = self._recipes.setdefault(key, _Recipe(key))
+        made = {
+            x.output: (type(executable), keys[x.output])
+            for x in program.preparation
+            if x.output in program.prepared
+        }
+        ready = {
+            register: array for register, key in made.items() if (array := self._arrays.get(key)) is not None
+        }
+        prepared = executable.prepare(arrays, ready)
+        self._arrays.update((key, prepared.registers[register]) for register, key in made.items())
+        return prepared

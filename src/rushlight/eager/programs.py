@@ -1,0 +1,241 @@
+"""The programs of one function: finding the one for a recording, and running it on real arrays."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.observation import Stats
+from rushlight.compiler.pipeline import compile_graph
+from rushlight.core import forks, gpu, loading
+from rushlight.core.devices import CUDA, Device
+from rushlight.core.dtypes import Array
+from rushlight.core.expressions import Symbol
+from rushlight.core.graph import Graph
+from rushlight.core.precision import Precision
+from rushlight.core.streams import borrowed
+from rushlight.eager.autograd.old_values import copy_for_keepers
+from rushlight.eager.captures import Memory
+from rushlight.eager.following import Memo, Segment
+from rushlight.eager.packed_weights import PackedWeights, WeightPool
+from rushlight.eager.randomness.generator import is_stream
+from rushlight.eager.size_tensors import constant
+from rushlight.eager.tensor import Tensor
+from rushlight.eager.tracing import resolved
+from rushlight.eager.versions import Version
+from rushlight.kernels.gpu.target import GPU
+from rushlight.kernels.target import Target, host_target
+from rushlight.runtime import threads
+from rushlight.runtime.executable import Executable
+from rushlight.runtime.native import dense
+
+# Past this many, the family that was made first goes.
+_MOST_FAMILIES = 64
+# Past this many nodes that no program needs, all are forgotten.
+_MOST_OBJECTS = 1 << 21
+
+
+def _for_gpu() -> tuple[Any, Target]:
+    with loading.one_at_a_time:
+        from rushlight.runtime.gpu.executable import GpuExecutable
+
+    return GpuExecutable, GPU
+
+
+class Program:
+    """Its inputs are some of a segment's memories and then some of its numbers. It packs other memories."""
+
+    def __init__(self, executable: Executable, segment: Segment, inputs: Sequence[int]) -> None:
+        self.executable = executable
+        #: The values of the symbols when it was made, for `explain`.
+        self.hints = dict(segment.environment.hints)
+        self.inputs = inputs
+        #: The place among the inputs of each memory that it overwrites, and that memory's number.
+        self.written = [(inputs.index(number), number) for number, _ in segment.writes]
+        self.uses_gpu = segment.uses_gpu
+        self.packed: dict[Hashable, PackedWeights] = {}
+
+
+class Launch:
+    """A program with the weights and the numbers of one recording. Many threads may run it at once."""
+
+    def __init__(
+        self, program: Program, weights: PackedWeights, numbers: list[Array], streams: list[int]
+    ) -> None:
+        self.program, self.weights = program, weights
+        self._numbers = numbers
+        #: The places among the inputs of the states of generators.
+        self._streams = streams
+
+    def run(
+        self, arrays: Sequence[Any], versions: Sequence[Version], bindings: Mapping[Symbol, int]
+    ) -> list[Any] | None:
+        """Return the outputs, or None if a guard on data failed. The first two go by the memory's number."""
+        program = self.program
+        inputs = [arrays[number] for number in program.inputs]
+        inputs += self._numbers
+        if not program.written:
+            return self._execute(inputs, bindings)
+        for _, number in program.written:
+            if versions[number].keepers is not None:
+                copy_for_keepers(versions[number])
+        with ExitStack() as loans:
+            for place in self._streams:
+                inputs[place] = loans.enter_context(borrowed(inputs[place]))
+            # A program for the GPU writes to any layout.
+            awkward = {
+                place: inputs[place]
+                for place, _ in program.written
+                if not (program.uses_gpu or inputs[place].flags.carray)
+            }
+            for place, array in awkward.items():
+                inputs[place] = dense(array)
+            try:
+                outputs = self._execute(inputs, bindings)
+                if outputs is None:
+                    return None
+                for place, array in awkward.items():
+                    np.copyto(array, inputs[place])
+            except BaseException as error:
+                self._count_writes(versions)  # So that no program goes on with weights packed before.
+                if len(program.written) > len(self._streams):
+                    error.add_note(
+                        "The compiled function was cut short: its updates in place may be half done."
+                    )
+                raise
+            self._count_writes(versions)
+            return outputs
+
+    def _count_writes(self, versions: Sequence[Version]) -> None:
+        for _, number in self.program.written:
+            versions[number].count += 1
+
+    def _execute(self, inputs: list[Any], bindings: Any) -> list[Any] | None:
+        return self.program.executable.run(self.weights.current(), bindings, inputs, threads.pool())
+
+
+def on_devices(outputs: list[Any], devices: Sequence[Device], uses_gpu: bool) -> list[Any]:
+    """A program runs on one device, so what is to be on the CPU comes back from the GPU."""
+    if not uses_gpu:
+        return outputs
+    return [array if device is CUDA else gpu.download(array) for array, device in zip(outputs, devices)]
+
+
+class _Family:
+    """The programs for one computation. They differ in which of its values they take for fixed."""
+
+    def __init__(self, segment: Segment) -> None:
+        graph = Graph([], [], list(dict.fromkeys(segment.nodes)), [])
+        self._ends = [*segment.outputs, *(value for _, value in segment.writes)]
+        self._nodes = graph.with_outputs(self._ends).nodes
+        read = {*self._ends, *(operand for node in self._nodes for operand in node.operands)}
+        read.update(segment.placeholders[number] for number, _ in segment.writes)
+        self._nodes = [node for node in self._nodes if node.primitive is not primitives.placeholder]
+        self._memories = [number for number, node in enumerate(segment.placeholders) if node in read]
+        #: The constants that have had one value so far, and those that have become inputs.
+        self._fixed = {number: value for number, (node, value) in enumerate(segment.numbers) if node in read}
+        self.changing: tuple[int, ...] = ()
+        #: For each memory that may be packed, a weak reference to its last version, or None once it changed.
+        self._last: dict[int, Any] = {}
+        self.programs: dict[Hashable, Program] = {}
+
+    def notice_numbers(self, numbers: Sequence[tuple[Any, Array]]) -> None:
+        changed = [
+            number
+            for number, old in self._fixed.items()
+            if (new := numbers[number][1]) is not old and new.tobytes() != old.tobytes()
+        ]
+        if changed:
+            self._fixed = {number: old for number, old in self._fixed.items() if number not in changed}
+            self.changing = tuple(sorted({*self.changing, *changed}))
+
+    def weights(self, memories: Sequence[Memory], steady: Collection[int]) -> tuple[int, ...]:
+        """Return the memories to pack. One that was another tensor last time is an input from now on."""
+        last = self._last
+        steady = [n for n in self._memories if n in steady and last.get(n, True)]
+        last.update((n, weakref.ref(memories[n].version)) for n in steady if n not in last)
+        others = [n for n in steady if last[n]() is not memories[n].version]
+        # Other parameters mean another model with the same code, whose buffers are others too.
+        is_other_model = any(type(memories[number].tensor) is not Tensor for number in others)
+        for number in others:
+            last[number] = weakref.ref(memories[number].version) if is_other_model else None
+        return tuple([number for number in steady if last[number] is not None] if others else steady)
+
+    def graph(self, segment: Segment, weights: Sequence[int]) -> tuple[Graph, list[int]]:
+        """Return the graph with its fixed numbers written in, and the memories that are its inputs."""
+        given, packed = segment.placeholders, set(weights)
+        inputs = [number for number in self._memories if number not in packed]
+        count = len(segment.outputs)
+        assignments = [
+            building.derive(primitives.assign, [given[number], value], given[number].shape)
+            for number, value in segment.writes
+        ]
+        graph = Graph(
+            [*(given[n] for n in inputs), *(segment.numbers[n][0] for n in self.changing)],
+            [given[number] for number in weights],
+            [*self._nodes, *assignments],
+            self._ends[:count],
+            list(segment.guards_on_data()),
+        )
+        constants = {segment.numbers[n][0]: constant(value, None) for n, value in self._fixed.items()}
+        return resolved(graph.substitute(constants), segment.environment), inputs
+
+
+class Programs:
+    """All that one function has compiled."""
+
+    def __init__(self, *, strict: bool = False, precision: Precision = "float32") -> None:
+        self.memo = Memo()
+        self.precision = precision
+        self.stats = Stats()
+        #: Whether a backward pass has come for a call that did not expect one.
+        self.has_met_backward = False
+        self._strict = strict
+        self._target = host_target()
+        self._families: dict[Hashable, _Family] = {}
+        self._pool = WeightPool()
+        self._lock = forks.new_lock()
+
+    def all(self) -> list[Program]:
+        return [program for family in list(self._families.values()) for program in family.programs.values()]
+
+    def launch_for(self, segment: Segment, memories: Sequence[Memory], steady: Collection[int]) -> Launch:
+        """Find or compile the segment's program. It may pack the memories with the `steady` numbers."""
+        key = segment.key()
+        with self._lock:  # No run holds it, since one may be long.
+            family = self._families.get(key) or self._new_family(key, segment)
+            family.notice_numbers(segment.numbers)
+            weights = family.weights(memories, steady)
+            program = family.programs.get((weights, family.changing))
+            if program is None:
+                program = self._compile(family, segment, weights)
+            packed = self._pool.packed(program, [memories[number] for number in weights])
+            numbers = [segment.numbers[number][1] for number in family.changing]
+        streams = [place for place, number in program.written if is_stream(memories[number].tensor)]
+        return Launch(program, packed, numbers, streams)
+
+    def _new_family(self, key: Hashable, segment: Segment) -> _Family:
+        if len(self.memo.objects) > _MOST_OBJECTS:
+            self.memo, self._families = Memo(), {}
+        family = self._families[key] = _Family(segment)
+        for stale in list(self._families)[:-_MOST_FAMILIES]:
+            del self._families[stale]
+        return family
+
+    def _compile(self, family: _Family, segment: Segment, weights: tuple[int, ...]) -> Program:
+        graph, inputs = family.graph(segment, weights)
+        kind, target = _for_gpu() if segment.uses_gpu else (Executable, self._target)
+        program = Program(
+            kind(compile_graph(graph, target, strict=self._strict, precision=self.precision)), segment, inputs
+        )
+        self.stats.compilations += 1
+        # A number never becomes fixed again.
+        family.programs = {key: old for key, old in family.programs.items() if key[1] == family.changing}  # type: ignore[index]
+        family.programs[weights, family.changing] = program
+        return program

@@ -1,0 +1,111 @@
+"""The strides that a tensor has, or will have once it is computed.
+
+Strides decide whether `reshape` and `contiguous` give views. So a trace works out those that eager code
+would give, though the compiler lays out the values in between as it likes.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import sizes
+from rushlight.core.dtypes import Array
+from rushlight.eager import views
+from rushlight.eager.tensor import Tensor
+
+Order = tuple[int, ...]
+
+
+@functools.lru_cache(4096)
+def _unreadable(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> Array:
+    return np.lib.stride_tricks.as_strided(np.empty(1, f"V{itemsize}"), shape, strides)
+
+
+@functools.lru_cache(4096)
+def _dense(shape: tuple[int, ...], order: Order | None, itemsize: int) -> Array:
+    order = order or tuple(range(len(shape)))
+    inner = [[shape[other] for other in order[order.index(axis) + 1 :]] for axis in range(len(shape))]
+    return _unreadable(shape, tuple(math.prod(extents) * itemsize for extents in inner), itemsize)
+
+
+def layout_of(tensor: Tensor) -> Any:
+    """Return an array with the tensor's strides at the sizes at hand. A pending one's must not be read."""
+    version = tensor._version
+    if (whole := version.value) is None:
+        return tensor._data
+    array = _dense(tuple(map(sizes.hint_of, whole.shape)), version.order, whole.dtype.itemsize)
+    return array if tensor._steps is None else views.of_array(array, views.steps_of(tensor))
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Return whether the tensor is row-major at any sizes, as far as that is quick to see."""
+    link = tensor._steps
+    while link is not None and link[1] is primitives.reshape:
+        link = link[0]
+    if link is not None or tensor._version.order is not None:
+        return False
+    return tensor._version.value is not None or tensor._data.flags.c_contiguous
+
+
+def may_copy(tensor: Tensor, shape: Sequence[sizes.Size]) -> bool:
+    """Return whether a reshape could be a copy at some sizes. One that only moves axes of 1 never is."""
+    if is_plain(tensor):
+        return False
+    old, new = (
+        [size for size in each if type(size) is not int or size != 1] for each in (tensor._sizes(), shape)
+    )
+    return not sizes.same_shape(old, new)
+
+
+def can_reshape(tensor: Tensor, shape: Sequence[sizes.Size]) -> bool:
+    """Return whether the tensor's strides allow a view of this shape."""
+    layout = layout_of(tensor)
+    try:
+        np.reshape(
+            _unreadable(layout.shape, layout.strides, layout.itemsize),
+            sizes.hints_in(tuple(shape)),
+            copy=False,
+        )
+    except ValueError:
+        return False
+    return True
+
+
+@functools.lru_cache(4096)
+def order_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> Order | None:
+    """Return the axes as they nest in memory, or None for the usual order."""
+    # Axes of size 1 and broadcast ones keep their places.
+    movable = [axis for axis, (size, stride) in enumerate(zip(shape, strides)) if size != 1 and stride]
+    moves = dict(zip(movable, sorted(movable, key=lambda axis: -abs(strides[axis]))))
+    order = tuple(moves.get(axis, axis) for axis in range(len(shape)))
+    return None if order == tuple(sorted(order)) else order
+
+
+def elementwise_order(layouts: Sequence[Any]) -> Order | None:
+    """Return the order of an elementwise result: that of the first operand that has its whole shape."""
+    shape = np.broadcast_shapes(*(layout.shape for layout in layouts))
+    whole = [layout for layout in layouts if layout.shape == shape]
+    first = next((layout for layout in whole if 0 not in layout.strides), whole[0] if whole else None)
+    return None if first is None else order_of(shape, first.strides)
+
+
+def in_elementwise_order(array: Array, operands: Sequence[Array]) -> Array:
+    """Return NumPy's result in that order. NumPy's own choice differs where the operands disagree."""
+    order = elementwise_order(operands) or tuple(range(array.ndim))
+    return np.ascontiguousarray(array.transpose(order)).transpose(np.argsort(order))
+
+
+def follow_operands(result: Tensor, operands: Sequence[Tensor | None]) -> None:
+    """Give a pending elementwise result its order."""
+    for operand in operands:
+        if operand is not None and not is_plain(operand):
+            order = elementwise_order([layout_of(x) for x in operands if x is not None])
+            if result._version.value is not None and order is not None and len(order) == result.ndim:
+                result._version.order = order
+            return

@@ -1,0 +1,29 @@
+"""A call's arguments, taken apart."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rushlight.core.dtypes import get_default_dtype
+from rushlight.eager import structures
+from rushlight.eager.state import state
+from rushlight.eager.tensor import Tensor
+
+
+def modes() -> tuple[Any, ...]:
+    """Return the settings that every tensor operation reads."""
+    return state.grad_enabled, state.inference, get_default_dtype()
+
+
+class Arguments:
+    __slots__ = ("args", "containers", "kwargs", "signature", "structure", "tensors")
+
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.tensors: list[Tensor] = []
+        containers: dict[int, Any] = {}
+        self.structure = structures.flatten((args, kwargs), self.tensors, containers)
+        #: The lists, dicts and records among them, which the call could change.
+        self.containers = list(containers.values())
+        #: Calls with equal signatures differ only in their tensors, and in the state of other objects.
+        self.signature = self.structure, modes()

@@ -1,0 +1,301 @@
+"""`compile`: a function that has the effect of another, sooner."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+import warnings
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from types import MethodType
+from typing import Any
+
+from rushlight.compiler.explanation import explain
+from rushlight.compiler.observation import TRACES_BEFORE_WARNING, current_observer
+from rushlight.core.errors import ArgumentError, TracingError
+from rushlight.core.guards import SizeEnvironment
+from rushlight.core.precision import Precision, checked_precision
+from rushlight.eager import structures, views
+from rushlight.eager.programs import Programs
+from rushlight.eager.state import state
+from rushlight.jit.arguments import Arguments
+from rushlight.jit.calls import Call
+from rushlight.jit.changing_sizes import Sites, Visits
+from rushlight.jit.dynamic_shapes import DynamicShapes, declared_sizes
+from rushlight.jit.observed_calls import ObservedCall
+from rushlight.jit.observer import Doubt
+from rushlight.jit.replays import DECLINED, Replay
+
+# The oldest go first.
+_MOST_SIGNATURES = 64
+_MOST_REPLAYS = 8
+# After this many observed calls in a row that led to no replay, ever fewer calls are observed.
+_PATIENCE = 8
+_LONGEST_WAIT = 1024
+# Under `fullgraph`, so many calls in a row may set up state.
+_MOST_INITIALISATIONS = 2
+_REFUSAL = "fullgraph=True, but the Python would have to run on each call: {}"
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+@dataclass(frozen=True)
+class Options:
+    dynamic_shapes: DynamicShapes = None
+    precision: Precision = "float32"
+    strict: bool = False
+    fullgraph: bool = False
+    dynamic: bool | None = None
+
+
+class Compiled:
+    """What `compile` returns. Call it as you would the function. Many threads may do so at once."""
+
+    _watched_attributes = ("_function",)
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self._function, self._options = function, options
+        self._bind_inputs = getattr(function, "_bind_inputs", None)
+        self._programs = Programs(strict=options.strict, precision=options.precision)
+        self.stats = self._programs.stats
+        self._sites = Sites()
+        self._replays: dict[Hashable, list[Replay]] = {}
+        #: Why the Python of the last observed call could not be skipped, and where the last call was cut.
+        self._doubt: Doubt | None = None
+        self._cuts: list[Doubt] = []
+        #: Whether the last observed call was pure, and whether its modules were all in eval mode.
+        self._was_pure = self._is_evaluating = False
+        #: Since a replay last ran: the calls, and those of them that only set up state.
+        self._misses = self._initialisations = 0
+        self._calls_that_compiled = 0
+        #: Why the newest replay did not serve the last observed call.
+        self._last_change = ""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if state.trace is not None:
+            return self._function(*args, **kwargs)  # The outer program takes it in.
+        arguments = self._arguments(args, kwargs)
+        for replay in self._replays_for(arguments):
+            if (results := replay.run(arguments.tensors, arguments.containers)) is not DECLINED:
+                self._misses = self._initialisations = 0
+                return results
+        return self._run_python(arguments)
+
+    def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        return (
+            Arguments(args, kwargs)
+            if self._bind_inputs is None
+            else Arguments((), self._bind_inputs(args, kwargs))
+        )
+
+    def _replays_for(self, arguments: Arguments) -> list[Replay]:
+        replays = self._replays.get(arguments.signature, [])
+        if self._programs.has_met_backward and not self._saves_lazily():
+            return [replay for replay in replays if not replay.is_lazy]
+        return replays
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """So that `compile` can decorate a method."""
+        return self if instance is None else MethodType(self, instance)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("_function", "_watched_attributes", "__setstate__", "__deepcopy__"):
+            raise AttributeError(name)
+        return self._function if name == "__wrapped__" else getattr(self._function, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name == "stats":
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._function, name, value)
+
+    def __reduce__(self) -> Any:
+        """A copy compiles for itself. A decorated function goes by its name, as functions do."""
+        found: Any = sys.modules.get(getattr(self._function, "__module__", ""))
+        for part in getattr(self._function, "__qualname__", "").split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return _by_name, (self._function.__module__, self._function.__qualname__)
+        return Compiled, (self._function, self._options)
+
+    def of(self, function: Callable[..., Any]) -> Compiled:
+        """Return another function compiled with the same options."""
+        return Compiled(function, self._options)
+
+    def prepare(self, /, *args: Any, **kwargs: Any) -> None:
+        """Compile for these inputs, as far as the first cut, without changing any tensor."""
+        arguments = self._arguments(args, kwargs)
+        checks = (
+            x.run(arguments.tensors, arguments.containers, only_check=True)
+            for x in self._replays_for(arguments)
+        )
+        if all(check is DECLINED for check in checks):
+            call = self._new_call(arguments, is_observed=True)
+            call.may_run = False
+            ObservedCall(self._function, arguments, call).rehearse(self._saves_lazily)
+
+    def explain(self) -> str:
+        """Say whether the Python runs and why, where it is cut, and what each program does."""
+        programs = self._programs.all()
+        if not (programs or self._replays or self._doubt):
+            return "Nothing is compiled until the first call."
+        if self._doubt is not None:
+            lines = [f"The Python runs on each call, because {self._doubt}"]
+        elif self._misses > 2:
+            lines = [
+                f"The Python has run on each of the last {self._misses} calls, because {self._last_change}"
+            ]
+        else:
+            lines = ["The Python is skipped while all that it can reach stays the same."]
+        guards = (guard for each in list(self._replays.values()) for x in each for guard in x.size_guards)
+        lines += [f"guard: {guard}" for guard in dict.fromkeys(guards)]
+        lines += [f"The program is cut where {cut}" for cut in dict.fromkeys(self._cuts)]
+        texts = [explain(program.executable.program, program.hints) for program in programs]
+        return "\n\n".join(["\n".join(lines), *texts])
+
+    # Running the Python
+
+    def _saves_lazily(self, is_evaluating: bool | None = None) -> bool:
+        """Return whether to compute saved values only if a backward pass comes, and note what was seen."""
+        if is_evaluating is not None:
+            self._is_evaluating = is_evaluating
+        is_narrow = self._options.precision != "float32"  # Its gradients are those of the float32 model.
+        return is_narrow or (self._is_evaluating and not self._programs.has_met_backward)
+
+    def _run_python(self, arguments: Arguments) -> Any:
+        compilations = self.stats.compilations
+        misses = self._misses = self._misses + 1
+        # Observing costs more than recording, so it grows rarer while it leads to nothing.
+        is_due = misses <= _PATIENCE or misses.bit_count() == 1 or not misses % _LONGEST_WAIT
+        call = self._new_call(arguments, is_observed=is_due or self._options.fullgraph)
+        if is_due or self._options.fullgraph:
+            results = self._observe(call, arguments)
+        else:
+            with call.running():
+                results = self._function(*arguments.args, **arguments.kwargs)
+        self._cuts = call.cuts
+        if self.stats.compilations > compilations:
+            self._warn_if_restless()
+        if call.environment.hints:
+            results, *_ = structures.with_plain_sizes((results, *arguments.containers))
+        return results
+
+    def _new_call(self, arguments: Arguments, *, is_observed: bool) -> Call:
+        options, tensors = self._options, arguments.tensors
+        environment = SizeEnvironment(can_run_again=True)
+        # Code that was pure lets no size escape. Its sizes can be opaque, and its replay then serves others.
+        environment.gives_integers = not (is_observed and self._was_pure)
+        visits = Visits(self._sites if options.dynamic is not False else Sites())
+        call = Call(self._programs, environment, visits)
+        call.saves_lazily, call.may_cut = self._saves_lazily(), not options.fullgraph
+        names = declared_sizes(self._function, options.dynamic_shapes, arguments.structure, tensors)
+        for number, (tensor, declared) in enumerate(zip(tensors, names)):
+            shape = views.current(tensor)._data.shape
+            every = {axis: f"input{number}_size{axis}" for axis in range(len(shape)) if options.dynamic}
+            call.add_argument(tensor, every | visits.in_argument(len(tensors), number, shape) | declared)
+        return call
+
+    def _observe(self, call: Call, arguments: Arguments) -> Any:
+        self._note_change(arguments)
+        if not self.stats.compilations:
+            current_observer().step("Tracing")
+        observed = ObservedCall(self._function, arguments, call)
+        observed.record()
+        if self._options.fullgraph and (doubt := self._lasting_doubt(observed)):
+            observed.undo()
+            raise TracingError(_REFUSAL.format(doubt))
+        self._was_pure = observed.doubt is None
+        call.saves_lazily = self._saves_lazily(observed.is_evaluating())
+        if (replay := observed.finish()) is not None:
+            self._keep(arguments, replay)
+        self._doubt = self._lasting_doubt(observed)
+        self._initialisations = self._initialisations + 1 if observed.is_initialising else 0
+        if self._options.fullgraph and self._doubt:
+            raise TracingError(_REFUSAL.format(self._doubt))
+        return observed.results
+
+    def _lasting_doubt(self, observed: ObservedCall) -> Doubt | None:
+        is_settling_in = observed.is_initialising and self._initialisations < _MOST_INITIALISATIONS
+        return None if is_settling_in else observed.doubt
+
+    def _keep(self, arguments: Arguments, replay: Replay) -> None:
+        # Callers hold the old list without a lock, so it is replaced rather than changed.
+        earlier = self._replays.pop(arguments.signature, [])
+        useful = [old for place, old in enumerate(earlier) if old.hits or place < 2]
+        self._replays[arguments.signature] = [replay, *useful][:_MOST_REPLAYS]
+        for stale in list(self._replays)[:-_MOST_SIGNATURES]:
+            self._replays.pop(stale, None)
+
+    def _note_change(self, arguments: Arguments) -> None:
+        newest = next(iter(self._replays.get(arguments.signature, ())), None)
+        if newest is None:
+            self._last_change = "an argument that is not a tensor has a new value"
+        else:
+            self._last_change = (
+                newest.guard.change()
+                or "its tensors have other sizes or types, or its data takes another branch"
+            )
+
+    def _warn_if_restless(self) -> None:
+        self._calls_that_compiled += 1
+        if self._calls_that_compiled == TRACES_BEFORE_WARNING:
+            name = getattr(self._function, "__qualname__", type(self._function).__name__)
+            reason = f"its operations differ, and {self._doubt}" if self._doubt else self._last_change
+            warnings.warn(
+                f"{name} keeps being compiled again, this time because {reason}", RuntimeWarning, stacklevel=4
+            )
+
+
+def _by_name(module: str, name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+
+
+def options_of(
+    dynamic_shapes: DynamicShapes = None,
+    precision: str = "float32",
+    strict: bool = False,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    mode: str | None = None,
+) -> Options:
+    if mode not in _MODES:
+        raise ArgumentError(f"mode must be one of {', '.join(map(repr, _MODES))}, got {mode!r}")
+    return Options(dynamic_shapes, checked_precision(precision), strict, fullgraph, dynamic)
+
+
+def compile(
+    model_or_function: Callable[..., Any] | None = None,
+    dynamic_shapes: DynamicShapes = None,
+    precision: str = "float32",
+    strict: bool = False,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    mode: str | None = None,
+) -> Any:
+    """Return a module or a function with the same effect, whose tensor operations run as machine code.
+
+    `dynamic_shapes` names the sizes that will change, as `{"x": {0: "batch"}}` or by position. Any other
+    becomes symbolic when it is first seen to change, at the cost of one more compilation: at once with
+    `dynamic=True`, and never with `dynamic=False`. `fullgraph` refuses a function whose Python would have
+    to run on each call, and `strict` a program of which any part would run outside generated code.
+    A `precision` of "bfloat16" or "int8" rounds the operands of products by weights, for speed.
+    `mode` takes PyTorch's values, which all give the same program here. With no function, it is a decorator.
+    """
+    options = options_of(dynamic_shapes, precision, strict, fullgraph=fullgraph, dynamic=dynamic, mode=mode)
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        if not callable(function):
+            raise TypeError(f"compile takes a module or a function, got {type(function).__name__}")
+        result = Compiled(function, options)
+        return function._as_module(result) if hasattr(type(function), "_as_module") else result  # type: ignore[attr-defined]
+
+    return compiled if model_or_function is None else compiled(model_or_function)
+
+
+def original(model: Any) -> Any:
+    """Return the module or the function that `compile` was given, or the model itself if it is not compiled."""
+    while isinstance(model, Compiled) or hasattr(type(model), "_original"):
+        model = model._function if isinstance(model, Compiled) else model._original
+    return model

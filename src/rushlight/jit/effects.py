@@ -1,0 +1,58 @@
+"""Which of a call's changes to Python a replay can make too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from rushlight.core.stack import Line
+from rushlight.eager import structures
+from rushlight.eager.tensor import Tensor
+from rushlight.jit.snapshots import ABSENT, Collection, Entry, Snapshot, TensorState, same
+
+
+class UnrepeatableError(Exception):
+    """The call did something that only its Python can do again. The reason follows the word "it"."""
+
+    def __init__(self, reason: str, line: Line | None = None) -> None:
+        self.reason, self.line = reason, line
+
+
+class InitialisationError(UnrepeatableError):
+    """The call only filled places that were empty, as an optimiser does in its first step."""
+
+
+def assignments(snapshot: Snapshot) -> list[Entry]:
+    """Return the entries that the call set. Raise if it changed anything else."""
+    for place in snapshot.arguments.changes():
+        raise UnrepeatableError(f"changes {place.name}", place.line)
+    changes = list(snapshot.outside.changes())
+    for place in changes:
+        if isinstance(place, TensorState):
+            raise UnrepeatableError(f"changes more than the values of {place.name}", place.line)
+        if isinstance(place, Collection) and not _has_only_new_keys(place):
+            raise UnrepeatableError(f"changes {place.name}", place.line)
+        if isinstance(place, Entry) and not (place.write and _is_replaceable(place.old)):
+            raise UnrepeatableError(f"changes {place.name}", place.line)
+    for place in changes:
+        if isinstance(place, Collection):
+            raise InitialisationError(f"adds to {place.name}", place.line)
+    return changes  # type: ignore[return-value]
+
+
+def _has_only_new_keys(place: Collection) -> bool:
+    is_table = not isinstance(place.container, list | set | Sequence)
+    return is_table and len(place.container) > len(place.old) and all(map(same, place.old, place.container))
+
+
+def _is_replaceable(old: Any) -> bool:
+    """Return whether a value may come round again once it is replaced. A count that has moved on does not."""
+    if isinstance(old, tuple):
+        return all(map(_is_replaceable, old))
+    return old is None or old is ABSENT or isinstance(old, bool | Tensor)
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    tensors: list[Tensor] = []
+    structures.flatten(value, tensors)
+    return tensors

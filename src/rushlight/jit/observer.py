@@ -1,0 +1,270 @@
+"""Watching the lines that a call really runs, to learn whether its Python could be skipped next time."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import gc
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+from rushlight.core.stack import Line, users_line
+from rushlight.eager.observing import UNOBSERVED, Observer
+from rushlight.eager.structures import objects_in
+from rushlight.jit.arguments import Arguments
+from rushlight.jit.purity import INTROSPECTIVE_NAMES, REFLECTIVE_NAMES, Role, role_of
+from rushlight.jit.snapshots import Snapshot
+from rushlight.primitives.control import DependsOnStepError
+
+
+class Doubt(NamedTuple):
+    """Why the Python has to run. The reason follows the word "it"."""
+
+    reason: str
+    line: Line
+
+    def __str__(self) -> str:
+        return f"it {self.reason}\n  at {self.line}"
+
+
+@dataclass
+class _Names:
+    """What one line of code names."""
+
+    #: Attributes, and closure variables after the word "cell".
+    attributes: set[str] = field(default_factory=set)
+    #: Each with the attributes that are taken from it at once.
+    globals: list[tuple[str, list[str]]] = field(default_factory=list)
+    imports: list[str] = field(default_factory=list)
+    strings: set[str] = field(default_factory=set)
+
+
+@functools.lru_cache(4096)
+def _names_by_line(code: CodeType) -> dict[int | None, _Names]:
+    lines: defaultdict[int | None, _Names] = defaultdict(_Names)
+    path: list[str] = []
+    for instruction in dis.get_instructions(code):
+        operation, name = instruction.opname, instruction.argval
+        names = lines[instruction.positions and instruction.positions.lineno]
+        if operation in ("LOAD_ATTR", "LOAD_METHOD"):
+            path.append(name)
+        elif operation != "EXTENDED_ARG":
+            path = []
+        if operation == "IMPORT_NAME":
+            names.imports.append(name)
+        elif instruction.opcode in dis.hasname and operation.endswith(("GLOBAL", "NAME")):
+            names.globals.append((name, path))
+        elif instruction.opcode in dis.hasname:
+            names.attributes.add(name)
+        elif operation.endswith("DEREF"):
+            names.attributes.add(f"cell {name}")
+        elif operation == "LOAD_BUILD_CLASS":
+            names.globals.append(("__build_class__", []))
+        elif operation == "MATCH_CLASS" or (type(name) is str and "{" in name and "." in name):
+            names.attributes.add("__dict__")  # A pattern, or a template for `format`, names attributes.
+        elif type(name) is str and operation == "LOAD_CONST":
+            names.strings.add(name)
+    return dict(lines)
+
+
+def definition_line(function: Any) -> Line:
+    for part in ("forward", "func", "__wrapped__", "__call__"):
+        if not hasattr(function, "__code__") or part == "__wrapped__":
+            function = getattr(function, part, function)
+    code = getattr(function, "__code__", None)
+    is_users = code is not None and role_of(function.__globals__.get("__name__")) is Role.USER
+    return Line(code.co_filename, code.co_firstlineno) if code and is_users else users_line()
+
+
+class LineObserver(Observer):
+    """Fills a snapshot. Without `stops`, it goes on watching after a doubt."""
+
+    def __init__(
+        self, line: Line, *, stops: Callable[[], None] | None = None, outer: Observer | None = None
+    ) -> None:
+        """`stops` is called at the first doubt. An `outer` observer is shown every line too."""
+        self.snapshot = Snapshot(self._doubt_here, line)
+        self.doubts: list[Doubt] = []
+        self._stops = stops
+        self._outer = outer if isinstance(outer, LineObserver) and outer.is_watching else None
+        self.is_watching = False
+        #: Held here, since Python may still use a trace function for a moment after it is replaced.
+        self._tracer = self._on_call
+        self._earlier: Any = None
+        self._collected = False
+        self._seen: set[tuple[int, int, int]] = set()
+        #: The code that has run, held so that its ids are not reused.
+        self._codes: dict[int, CodeType] = {}
+        self._imports = 0
+
+    def begin(self, function: Any, arguments: Arguments) -> None:
+        """Reach what a call starts with."""
+        self.snapshot.add_arguments(arguments.tensors, arguments.containers)
+        self.snapshot.reach(function, getattr(function, "__name__", type(function).__name__))
+        for value in objects_in(arguments.structure):
+            self.snapshot.reach(value, "an argument")
+
+    def without_effects(
+        self, trace: Any, functions: tuple[Callable[..., Any], ...]
+    ) -> AbstractContextManager[None]:
+        return body_without_effects(trace, functions)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """A debugger's own trace function waits meanwhile, until the first doubt."""
+        if not (self.doubts and self._stops):
+            self._earlier, self._collected, self.is_watching = sys.gettrace(), gc.isenabled(), True
+            gc.disable()  # Finalisers and the collector's callbacks would count as part of the call.
+            sys.settrace(self._tracer)
+        try:
+            yield
+        finally:
+            if self.is_watching:
+                was_replaced = sys.gettrace() is not self._tracer
+                self._stop()
+                if was_replaced and not self.doubts:
+                    self.doubts.append(Doubt("runs under a debugger", self.snapshot.line))
+
+    def _stop(self) -> None:
+        self.is_watching = False
+        sys.settrace(self._earlier)
+        if self._collected:
+            gc.enable()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        is_on = self.is_watching and sys.gettrace() is not None
+        tracer = sys.gettrace()
+        if is_on:
+            sys.settrace(None)
+        try:
+            yield
+        finally:
+            if is_on and self.is_watching:
+                sys.settrace(tracer)
+
+    def doubt(self, reason: str) -> None:
+        if self.is_watching:
+            self._add_doubt(Doubt(reason, users_line()))
+
+    def _doubt_here(self, reason: str) -> None:
+        self._add_doubt(Doubt(reason, self.snapshot.line))
+
+    def _add_doubt(self, doubt: Doubt) -> None:
+        if self._stops is None:
+            self.doubts.append(doubt)
+        elif not self.doubts:
+            self.doubts.append(doubt)
+            if self.is_watching:
+                self._stop()
+            self._stops()
+
+    def depend(self, read: Callable[[], Any], name: str, *, follow: bool = False) -> None:
+        if self.is_watching:
+            self.snapshot.depend(read, name, follow=follow)
+        if self._outer is not None:
+            self._outer.depend(read, name, follow=follow)
+
+    # Python's trace functions
+
+    def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
+        module = frame.f_globals.get("__name__")
+        role = role_of(module)
+        if role is Role.TENSORS or self._imports:
+            return None
+        code = frame.f_code
+        if role is Role.LAYERS:
+            return None if id(code) in UNOBSERVED else self._on_layer_line
+        if id(code) in self.snapshot.codes:
+            self._enter(code)
+            return self._on_line
+        if module == "importlib._bootstrap":
+            self._imports += 1
+            return self._on_import
+        if role is Role.USER and code.co_name != "__del__":
+            self._add_doubt(Doubt(f"calls {code.co_qualname}", Line(code.co_filename, code.co_firstlineno)))
+        return None
+
+    def _enter(self, code: CodeType) -> None:
+        if id(code) not in self._codes:
+            self._codes[id(code)] = code
+            self.snapshot.codes.update(id(inner) for inner in code.co_consts if isinstance(inner, CodeType))
+            if self._outer is not None:
+                self._outer._enter(code)
+
+    def _on_import(self, frame: FrameType, event: str, argument: Any) -> Any:
+        self._imports -= event == "return"
+        return self._on_import
+
+    def _new_line(self, frame: FrameType, event: str) -> _Names | None:
+        key = id(frame.f_code), frame.f_lineno, id(frame.f_globals)
+        if event != "line" or key in self._seen or not self.is_watching:
+            return None
+        self._seen.add(key)
+        return _names_by_line(frame.f_code).get(frame.f_lineno)
+
+    def _on_layer_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if (names := self._new_line(frame, event)) is not None:
+            self.snapshot.mention(names.attributes | names.strings)
+            if self._outer is not None:
+                self._outer._on_layer_line(frame, event, argument)
+        return self._on_layer_line
+
+    def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if (names := self._new_line(frame, event)) is not None:
+            snapshot = self.snapshot
+            snapshot.line = users_line(frame)
+            everything = {*names.attributes, *(name for name, _ in names.globals)}
+            for name in everything & INTROSPECTIVE_NAMES:
+                self._doubt_here(f"uses {name}")
+            for name in names.imports:
+                self._import(name)
+            for name, path in names.globals:
+                snapshot.read_global(frame, name, path)
+            snapshot.mention(names.attributes)
+            if not everything.isdisjoint(REFLECTIVE_NAMES):
+                snapshot.mention_everything()
+            if self._outer is not None:
+                self._outer._on_line(frame, event, argument)
+        return self._on_line
+
+    def _import(self, name: str) -> None:
+        if name not in sys.modules:
+            self._doubt_here(f"imports {name}")
+        else:
+            self.snapshot.mention(name.split("."))
+            for module in (name, name.partition(".")[0]):
+                self.snapshot.reach(sys.modules[module], module)
+
+
+def _end_trial() -> None:
+    raise DependsOnStepError
+
+
+@contextmanager
+def body_without_effects(trace: Any, functions: tuple[Callable[..., Any], ...]) -> Iterator[None]:
+    """Watch a loop's body. Before it does anything unknown, or after undoing a change, end its trial."""
+    outer = trace.observer
+    observer = trace.observer = LineObserver(users_line(), stops=_end_trial, outer=outer)
+    try:
+        observer.snapshot.reach(functions, "the body of a loop")
+        tracer = sys.gettrace()
+        try:
+            with observer.watching():
+                yield
+        finally:
+            # Python drops a trace function that raises. The outer one may have stopped meanwhile.
+            is_stopped = observer._outer is not None and not observer._outer.is_watching
+            sys.settrace(observer._outer._earlier if observer._outer and is_stopped else tracer)
+        if any(observer.snapshot.outside.changes()):
+            raise DependsOnStepError
+    except DependsOnStepError:
+        observer.snapshot.outside.undo()
+        raise
+    finally:
+        trace.observer = outer

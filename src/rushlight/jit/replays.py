@@ -1,0 +1,289 @@
+"""Repeating a call without its Python.
+
+That is right if the call did nothing unknown, all that it could reach is as it was, and its effects are
+ones that we can make: results, writes to tensors, gradients, and assignments of tensors and flags.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import expressions, guards
+from rushlight.core.devices import Device
+from rushlight.core.dtypes import DType
+from rushlight.core.sizes import SymbolicSize
+from rushlight.eager import structures, views
+from rushlight.eager.captures import may_overlap
+from rushlight.eager.programs import on_devices
+from rushlight.eager.randomness.generator import is_stream
+from rushlight.eager.tensor import Tensor
+from rushlight.jit import purity
+from rushlight.jit.arguments import Arguments
+from rushlight.jit.calls import Call
+from rushlight.jit.effects import InitialisationError, UnrepeatableError, tensors_in
+from rushlight.jit.settling import Settlement
+from rushlight.jit.snapshots import (
+    ABSENT,
+    Entry,
+    Snapshot,
+    own_attributes,
+)
+from rushlight.jit.state_guards import StateGuard
+from rushlight.jit.templates import Template
+from rushlight.runtime.native import REMEMBERED_SHAPES
+
+#: What `Replay.run` gives if the Python has to run.
+DECLINED: Any = object()
+
+
+def _type_of(tensor: Any) -> tuple[Any, ...]:
+    """Return all that Python can ask of a tensor that is another at each call, its shape apart."""
+    if tensor._seen != tensor._version.updates:
+        views.refresh(tensor)
+    array = tensor._data
+    layout = array.ndim if array.flags.c_contiguous else (array.shape, array.strides)
+    is_unusual = bool(tensor._hooks or tensor._literal or tensor.persistable or own_attributes(tensor))
+    history = tensor._requires_grad, tensor._node is None
+    return type(tensor), tensor.dtype, tensor._device, layout, history, tensor._name, is_unusual
+
+
+class Replay:
+    """Its variables are the tensors that are others at each call: arguments, replaced entries and grads."""
+
+    def __init__(
+        self,
+        call: Call,
+        settlement: Settlement,
+        snapshot: Snapshot,
+        assigned: Sequence[Entry],
+        given: Arguments,
+        results: Any,
+    ) -> None:
+        arguments, containers = given.tensors, given.containers
+        if settlement.is_interpreted:
+            raise InitialisationError("has a size that depends on how its data is rounded")
+        self.hits = 0
+        self.is_lazy = settlement.recomputation is not None
+        self._launch, self._devices = settlement.launch, settlement.devices
+        self._sizes_read = settlement.sizes_read
+        variables = self._find_variables(call, snapshot, assigned, arguments)
+        released = variables[len(arguments) :]
+        self.guard = StateGuard(snapshot, released)
+        #: Held so that their ids are not reused.
+        ids = set(map(id, released))
+        self._outside = {key: x for key, x in snapshot.objects.items() if key not in ids}
+        for entry in assigned:
+            if isinstance(entry.old, tuple):
+                self._outside.pop(id(entry.old), None)
+        self._identities = self._identities_of([*variables, *containers])
+        self._types = list(map(_type_of, variables))
+        if any(kind[-1] for kind in self._types):
+            raise UnrepeatableError("is given a tensor with hooks or attributes of its own")
+        self._find_memories(call, settlement, variables)
+        self._template = template = Template(call, settlement, variables, self._outside)
+        self._find_effects(call, assigned, containers, results)
+        template.finish()
+        self._find_sizes(call, settlement, template.depends_on_strides)
+
+    def _find_variables(
+        self, call: Call, snapshot: Snapshot, assigned: Sequence[Entry], arguments: Sequence[Tensor]
+    ) -> list[Tensor]:
+        variables = list(arguments)
+        #: Each replaced entry that held tensors, with their structure.
+        self._entries: list[tuple[Callable[[], Any], structures.Structure]] = []
+        for entry in assigned:
+            if tensors_in(entry.old):
+                self._entries.append((entry.read, structures.flatten(entry.old, variables)))
+        #: The owner of each grad that is read, as a variable's number or a tensor, and whether it has one.
+        self._grads: list[tuple[int | Tensor, bool]] = []
+        for owner, grad in call.gradients_read.values():
+            number = next((n for n, variable in enumerate(variables) if variable is owner), None)
+            if number is None and id(owner) not in snapshot.objects:
+                raise UnrepeatableError("reads the grad of a tensor that it could not see")
+            self._grads.append((owner if number is None else number, grad is not None))
+            variables += [] if grad is None else [grad]
+        # A variable can be followed only if the call had no other way to reach it.
+        for tensor in variables[len(arguments) :]:
+            if snapshot.holders[id(tensor)] != 1:
+                raise UnrepeatableError("replaces a tensor that it also reaches in another way")
+        return variables
+
+    def _identities_of(self, objects: Sequence[Any]) -> list[int]:
+        """Return for each object its id if it is from outside, else the first place where it stands."""
+        firsts: dict[int, int] = {}
+        outside = self._outside
+        return [
+            key if key in outside else firsts.setdefault(key, n) for n, key in enumerate(map(id, objects))
+        ]
+
+    def _find_memories(self, call: Call, settlement: Settlement, variables: Sequence[Tensor]) -> None:
+        memories = settlement.captures.memories
+        fixed = [x for x in self._outside.values() if isinstance(x, Tensor)]
+        owners = Counter(id(tensor._data) for tensor in {id(x): x for x in (*variables, *fixed)}.values())
+        numbers = {id(tensor._data): number for number, tensor in reversed(list(enumerate(variables)))}
+        if any(owners[key] > 1 for key in numbers):
+            raise UnrepeatableError("is given two tensors over one array")
+        self._arrays = [None if id(x.array) in numbers else x.array for x in memories]
+        self._versions: list[Any] = [None if id(x.array) in numbers else x.version for x in memories]
+        #: The number of each memory that is a variable's, with the variable's; and each live number's.
+        self._slots = [(x.number, numbers[id(x.array)]) for x in memories if id(x.array) in numbers]
+        self._live = [
+            (x.number, call.live_numbers[id(x.array)][1])
+            for x in memories
+            if id(x.array) in call.live_numbers
+        ]
+        self._written = [memory.number for memory in settlement.captures.written]
+        for memory in settlement.captures.written:
+            if id(memory.array) not in owners and not is_stream(memory.tensor):
+                raise InitialisationError("writes to a tensor that it made outside the program")
+        self._fixed_versions = set(self._versions) - {None}
+
+    def _find_effects(
+        self, call: Call, assigned: Sequence[Entry], containers: Iterable[Any], results: Any
+    ) -> None:
+        tensors: list[Tensor] = []
+        opened: dict[int, Any] = {}
+        values = (results, *(entry.read() for entry in assigned))
+        self._structure = structures.flatten(values, tensors, opened, self._outside)
+        if not opened.keys().isdisjoint(map(id, containers)):
+            raise UnrepeatableError("gives back a container that it was given")
+        for value in structures.objects_in(self._structure):
+            if not (
+                id(value) in self._outside
+                or isinstance(value, (type, DType, Device, *purity.IMMUTABLE))
+                or value is ABSENT
+            ):
+                kind = (
+                    InitialisationError
+                    if any(entry.read() is value for entry in assigned)
+                    else UnrepeatableError
+                )
+                raise kind(f"gives out a new {type(value).__name__}")
+        self._writes = [entry.write for entry in assigned]
+        number_of = self._template.number_of
+        self._results = list(map(number_of, tensors))
+        self._grads_set = [
+            (number_of(owner), None if owner._grad is None else number_of(owner._grad))
+            for owner, _ in call.gradients_set.values()
+        ]
+
+    def _find_sizes(self, call: Call, settlement: Settlement, depends_on_strides: bool) -> None:
+        environment, read = call.environment, settlement.sizes_read.keys()
+        placeholders = settlement.segment.placeholders
+        patterns = [placeholders[slot].shape for slot, _ in self._slots]
+        varying = {
+            symbol for pattern in patterns for size in pattern for symbol in expressions.symbols_of(size)
+        }
+        for slot, node in enumerate(placeholders):
+            if self._arrays[slot] is not None:
+                varying.difference_update(*map(expressions.symbols_of, node.shape))
+        if environment.gives_integers or depends_on_strides or call.depends_on_strides:
+            if read:
+                kind = InitialisationError if environment.gives_integers else UnrepeatableError
+                raise kind("may have used a size that depends on data")
+            varying.clear()
+        varying -= call.counted
+        known = {
+            symbol: value
+            for symbol, value in environment.hints.items()
+            if symbol not in varying and symbol not in read
+        }
+        checked = [x for x in environment.guards if read.isdisjoint(expressions.symbols_of(x.difference))]
+        #: What its sizes must satisfy.
+        self.size_guards = checked
+        self._bind: Callable[[Any], Any] = functools.lru_cache(REMEMBERED_SHAPES)(
+            lambda shapes: guards.bind(patterns, shapes, checked, known)
+        )
+
+    # Running
+
+    def run(self, arguments: list[Tensor], containers: Iterable[Any], *, only_check: bool = False) -> Any:
+        """Return what the function would, or `DECLINED` before anything has changed."""
+        variables = self._variables(arguments) if self._entries or self._grads else arguments
+        if (
+            variables is None
+            or list(map(_type_of, variables)) != self._types
+            or self._identities_of([*variables, *containers]) != self._identities
+        ):
+            return DECLINED
+        arrays, versions = self._arrays.copy(), self._versions.copy()
+        for slot, number in self._slots:
+            arrays[slot], versions[slot] = variables[number]._data, variables[number]._version
+        bindings = self._bind(tuple([arrays[slot].shape for slot, _ in self._slots]))
+        if (
+            bindings is None
+            or not self.guard.holds()
+            or (self._written and not self._can_write(arrays, versions))
+        ):
+            return DECLINED
+        outputs: Any = []
+        if (launch := self._launch) is not None:
+            if launch.weights.is_on_loan():
+                return DECLINED
+            if only_check:
+                return None
+            for slot, current in self._live:
+                arrays[slot] = np.array(current(), np.float64)
+            if (outputs := launch.run(arrays, versions, bindings)) is None:
+                return DECLINED
+            outputs = on_devices(outputs, self._devices, launch.program.uses_gpu)
+        if self._sizes_read:
+            bindings = {**bindings, **{symbol: int(outputs[n]) for symbol, n in self._sizes_read.items()}}
+        self.hits += 1
+        return (
+            None
+            if only_check
+            else self._finish(self._template.make(variables, outputs, arrays, versions, bindings), bindings)
+        )
+
+    def _variables(self, arguments: list[Tensor]) -> list[Tensor] | None:
+        variables = arguments.copy()
+        for read, structure in self._entries:
+            if structures.flatten(read(), variables) != structure:
+                return None
+        for owner, has_grad in self._grads:
+            grad = (variables[owner] if type(owner) is int else owner)._grad  # type: ignore[union-attr]
+            if (grad is not None) != has_grad:
+                return None
+            if has_grad:
+                variables.append(grad)  # type: ignore[arg-type]
+        return variables
+
+    def _can_write(self, arrays: list[Any], versions: list[Any]) -> bool:
+        """Return whether each memory that the program writes is writable, and overlaps no other."""
+        seen = set()
+        for slot, _ in self._slots:
+            version = versions[slot]
+            is_written = slot in self._written
+            if is_written and isinstance(arrays[slot], np.ndarray) and not arrays[slot].flags.writeable:
+                return False
+            if version in seen or version in self._fixed_versions or version.open_loans:
+                for other in range(len(arrays)) if is_written else self._written:
+                    is_related = versions[other] is version or (
+                        version.open_loans and versions[other].open_loans
+                    )
+                    if is_related and other != slot and may_overlap(arrays[slot], arrays[other]):
+                        return False
+            seen.add(version)
+        return True
+
+    def _finish(self, tensors: list[Tensor], bindings: Any) -> Any:
+        for owner, grad in self._grads_set:
+            tensors[owner]._grad = None if grad is None else tensors[grad]
+
+        def convert(value: Any) -> Any:
+            return (
+                expressions.evaluate(value.expression, bindings) if isinstance(value, SymbolicSize) else value
+            )
+
+        results, *values = structures.unflatten(
+            self._structure, map(tensors.__getitem__, self._results), convert
+        )
+        for write, value in zip(self._writes, values):
+            write(value)  # type: ignore[misc]
+        return results

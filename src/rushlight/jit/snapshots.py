@@ -1,0 +1,426 @@
+"""All the Python state that a call could have reached, as it was before the call touched it.
+
+Code gets hold of an object in few ways: as an argument, a global or a closure variable, as an item of a
+container, or as an attribute that it names. The observer reports the names on each line before the line
+runs. A snapshot follows every container, and every attribute so named, from the objects that it has.
+So it holds more than the call read, and never less. An object whose state it cannot see is a doubt.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+import types
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rushlight.core.keys import key_for
+from rushlight.core.stack import Line
+from rushlight.eager.autograd.nodes import Node
+from rushlight.eager.tensor import Tensor
+from rushlight.jit import purity
+from rushlight.jit.purity import Role, role_of
+
+#: Stands for an attribute, an item or a variable that is not there.
+ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "nothing"})()
+# Checking more than this at each call would cost about as much as running the Python.
+_MOST_PLACES = 100_000
+_SCALARS = (bool, int, float, complex, str, bytes, type(None))
+#: What the library calls on users' classes.
+_CALLED_BY_NAME = ("forward", "backward", "setup_context")
+
+#: What code can ask of a tensor, besides its values and its `grad`.
+TENSOR_FIELDS = ("_data", "_requires_grad", "_node", "_hooks", "_base", "_name", "persistable")
+tensor_fields = operator.attrgetter(*TENSOR_FIELDS)
+_OUR_FIELDS = frozenset({*vars(Tensor)["__annotations__"], *vars(Tensor), "persistent"})
+
+
+def own_attributes(tensor: Tensor) -> tuple[str, ...]:
+    """Return the names of what the user has set on a tensor."""
+    names = vars(tensor).keys()
+    return () if names <= _OUR_FIELDS else tuple(name for name in names if name not in _OUR_FIELDS)
+
+
+def same(old: Any, new: Any) -> bool:
+    """Scalars, and tuples of them, compare by value. Everything else must be the very same object."""
+    if old is new or type(old) is not type(new):
+        return old is new
+    if type(old) is tuple:
+        return len(old) == len(new) and all(map(same, old, new))
+    return type(old) in _SCALARS and key_for(old) == key_for(new)
+
+
+class Entry(NamedTuple):
+    """One place that holds a value: an attribute, an item of a dict, or a variable."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], None] | None
+    old: Any
+    name: str
+    line: Line
+
+    def describe(self) -> str:
+        new = self.read()
+        if isinstance(self.old, _SCALARS) and isinstance(new, _SCALARS):
+            return f"{self.name} changed from {self.old!r} to {new!r}"
+        return f"{self.name} is another {'tensor' if isinstance(new, Tensor) else 'object'}"
+
+
+class Collection(NamedTuple):
+    """The items of a list, a set or a deque, or the keys of a dict."""
+
+    container: Any
+    old: list[Any]
+    name: str
+    line: Line
+
+    def is_unchanged(self) -> bool:
+        return len(self.container) == len(self.old) and all(map(same, self.old, self.container))
+
+
+class TensorState(NamedTuple):
+    tensor: Tensor
+    fields: tuple[Any, ...]
+    attributes: dict[str, Any]
+    name: str
+    line: Line
+
+    def is_unchanged(self) -> bool:
+        own = [name for name in self.attributes if name not in _OUR_FIELDS]
+        return same(self.fields, tensor_fields(self.tensor)) and tuple(own) == own_attributes(self.tensor)
+
+
+class State:
+    """Places, with what they held."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Hashable, Entry] = {}
+        self.collections: list[Collection] = []
+        self.tensors: list[TensorState] = []
+
+    def changes(self) -> Iterator[Entry | Collection | TensorState]:
+        yield from (entry for entry in self.entries.values() if not same(entry.old, entry.read()))
+        yield from (place for place in (*self.collections, *self.tensors) if not place.is_unchanged())
+
+    def undo(self) -> None:
+        for place in list(self.changes()):
+            if isinstance(place, Entry):
+                if place.write is not None:
+                    place.write(place.old)
+            elif isinstance(place, TensorState):
+                vars(place.tensor).clear()
+                vars(place.tensor).update(place.attributes)
+            elif isinstance(place.container, dict):
+                _restore_keys(place.container, place.old)
+            elif not isinstance(place.container, types.MappingProxyType):
+                place.container.clear()
+                (place.container.update if isinstance(place.container, set) else place.container.extend)(
+                    place.old
+                )
+
+
+def _restore_keys(table: dict[Any, Any], keys: list[Any]) -> None:
+    kept = set(map(id, keys))
+    for key in [key for key in table if id(key) not in kept]:
+        _set_item(table, key, ABSENT)
+    if any(map(operator.is_not, table, keys)):
+        for key in keys:
+            if key in table:
+                table[key] = table.pop(key)
+
+
+def _set_item(table: dict[Any, Any], key: Any, value: Any) -> None:
+    base = OrderedDict if isinstance(table, OrderedDict) else dict
+    if value is not ABSENT:
+        base.__setitem__(table, key, value)  # type: ignore[attr-defined]
+    elif key in table:
+        base.__delitem__(table, key)  # type: ignore[attr-defined]
+
+
+def _set_attribute(owner: Any, name: str, value: Any) -> None:
+    base: Any = type if isinstance(owner, type) else object
+    base.__delattr__(owner, name) if value is ABSENT else base.__setattr__(owner, name, value)
+
+
+def _stored(descriptor: Any, owner: Any) -> Any:
+    """Read a slot, or the contents of a cell, which may be empty."""
+    try:
+        return descriptor.__get__(owner)
+    except (AttributeError, ValueError):
+        return ABSENT
+
+
+class Snapshot:
+    def __init__(self, doubt: Callable[[str], None], line: Line) -> None:
+        #: The line that is about to run.
+        self.line = line
+        #: What the call could reach, and apart from that its arguments, which are others at each call.
+        self.outside, self.arguments = State(), State()
+        #: By id: the objects that were reached, and in how many places each was found.
+        self.objects: dict[int, Any] = {}
+        self.holders: Counter[int] = Counter()
+        #: The ids of the code of the functions that were reached.
+        self.codes: set[int] = set()
+        self.is_reflective = False
+        self._doubt = doubt
+        self._names = set(_CALLED_BY_NAME)
+        #: By name, what to do when it is first mentioned.
+        self._waiting: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
+        self._pending: list[tuple[Any, str]] = []
+        self._modules: list[str] = []
+        self._size = 0
+
+    # What the observer reports
+
+    def reach(self, value: Any, name: str) -> None:
+        self._pending.append((value, name))
+        self._follow()
+
+    def add_arguments(self, tensors: Iterable[Tensor], containers: Iterable[Any]) -> None:
+        """Note these only to see whether the call changes them."""
+        outside, self.outside = self.outside, self.arguments
+        for tensor in tensors:
+            self._tensor(tensor, "an argument")
+        for container in containers:
+            self._contents(container, "an argument")
+            self._attributes(container, "an argument", everything=True)
+        self.outside, self._pending = outside, []
+
+    def mention(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._names:
+                self._names.add(name)
+                for action in self._waiting.pop(name, ()):
+                    action()
+        self._follow()
+
+    def mention_everything(self) -> None:
+        if not self.is_reflective:
+            self.is_reflective = True
+            for name in self._modules:
+                self._doubt(f"may read anything in the module {name}")
+            self.mention([name for name in self._waiting if not name.startswith("cell ")])
+
+    def read_global(self, frame: types.FrameType, name: str, path: Sequence[str]) -> None:
+        """`path` holds the attributes that are taken from it at once. Of a module, only those are reached."""
+        table = frame.f_globals
+        value = self._item(table, name, name, follow=False)
+        value = frame.f_builtins.get(name, ABSENT) if value is ABSENT else value
+        for attribute in path:
+            if type(value) is not types.ModuleType:
+                break
+            if role_of(value.__name__) is not Role.USER:
+                hasattr(value, attribute)  # Some of our names, and of NumPy's, load on first use.
+            if attribute not in vars(value):
+                break
+            name = f"{name}.{attribute}"
+            value = self._item(vars(value), attribute, name, follow=False)
+        self.reach(value, name)
+
+    def depend(self, read: Callable[[], Any], name: str, *, follow: bool) -> None:
+        self._entry(read, read, None, name, follow=follow)
+        self._follow()
+
+    # Following
+
+    def _follow(self) -> None:
+        while self._pending:
+            value, name = self._pending.pop()
+            if isinstance(value, purity.IMMUTABLE) or value is ABSENT:
+                continue
+            self.holders[id(value)] += 1
+            if id(value) not in self.objects:
+                self.objects[id(value)] = value
+                self._open(value, name)
+
+    def _entry(
+        self, key: Hashable, read: Callable[[], Any], write: Any, name: str, *, follow: bool = True
+    ) -> Any:
+        if key not in self.outside.entries:
+            self.outside.entries[key] = Entry(read, write, old := read(), name, self.line)
+            if follow:
+                self._pending.append((old, name))
+        return self.outside.entries[key].old
+
+    def _item(self, table: dict[Any, Any], key: Any, name: str, *, follow: bool = True) -> Any:
+        read, write = (
+            functools.partial(dict.get, table, key, ABSENT),
+            functools.partial(_set_item, table, key),
+        )
+        return self._entry(
+            (id(table), key if type(key) is str else id(key)), read, write, name, follow=follow
+        )
+
+    def _slot(self, owner: Any, descriptor: Any, name: str) -> None:
+        read = functools.partial(_stored, descriptor, owner)
+        write = functools.partial(_set_attribute, owner, descriptor.__name__)
+        self._entry((id(owner), descriptor.__name__), read, write, name)
+
+    def _when_named(self, name: Any, action: Callable[[], Any]) -> None:
+        if name in self._names or (self.is_reflective and not str(name).startswith("cell ")):
+            action()
+        else:
+            self._waiting[name].append(action)
+
+    def _collection(self, container: Any, name: str) -> bool:
+        self._size += len(container)
+        if self._size > _MOST_PLACES:
+            self._doubt(f"can reach more than {_MOST_PLACES:,} values, through {name}")
+            return False
+        self.outside.collections.append(Collection(container, list(container), name, self.line))
+        return True
+
+    def _open(self, value: Any, name: str) -> None:
+        kind = type(value)
+        if isinstance(value, Tensor):
+            self._tensor(value, name)
+        elif isinstance(value, type):
+            self._class(value, name)
+        elif isinstance(value, types.ModuleType):
+            self._module(value)
+        elif kind is types.FunctionType:
+            self._function(value, name)
+        elif parts := _PARTS.get(kind):
+            self._pending += [(getattr(value, part), name) for part in parts]
+        elif kind in _BOUND and not isinstance(value.__self__, types.ModuleType | None):
+            self._pending.append((value.__self__, name))
+        elif kind in _UNBOUND:
+            self._pending.append((value.__objclass__, name))
+        elif not purity.is_pure(value):
+            self._instance(value, name)
+
+    def _instance(self, value: Any, name: str) -> None:
+        classes = type(value).__mro__
+        is_ours = role_of(classes[0].__module__) is Role.TENSORS and not isinstance(value, Node)
+        if not is_ours and not all(
+            x in purity.TRANSPARENT or purity.is_written_in_python(x) for x in classes
+        ):
+            self._doubt(
+                f"uses {name}" if callable(value) else f"uses {name}, which is a {classes[0].__name__}"
+            )
+            return
+        if isinstance(value, Node):
+            self._doubt(f"uses {name}, which is part of a tensor's history")
+        for attribute in getattr(classes[0], "_watched_attributes", ()):
+            if hasattr(value, attribute):
+                self._entry(
+                    (id(value), attribute), functools.partial(getattr, value, attribute, ABSENT), None, name
+                )
+        self._contents(value, name)
+        self._pending += [(kind, kind.__name__) for kind in classes[:1]]
+        if (
+            not all(role_of(kind.__module__) in (Role.TENSORS, Role.SUPPORT) for kind in classes)
+            or not is_ours
+        ):
+            self._attributes(value, name, everything=isinstance(value, types.SimpleNamespace))
+
+    def _contents(self, value: Any, name: str) -> None:
+        if isinstance(value, dict):
+            if self._collection(value, name):
+                for key in dict.keys(value):
+                    self._item(
+                        value, key, f"{name}[{key!r}]" if type(key) in _SCALARS else f"an entry of {name}"
+                    )
+                    self._pending.append((key, f"a key of {name}"))
+            if isinstance(value, defaultdict):
+                self._slot(value, vars(defaultdict)["default_factory"], name)
+        elif isinstance(value, tuple | frozenset) or (
+            isinstance(value, list | set | deque) and self._collection(value, name)
+        ):
+            self._pending += [(item, f"an item of {name}") for item in value]
+
+    def _attributes(self, value: Any, name: str, *, everything: bool) -> None:
+        actions: list[tuple[str, Callable[[], Any]]] = []
+        if type(value).__dictoffset__ and self._collection(table := vars(value), f"the attributes of {name}"):
+            actions += [(key, functools.partial(self._item, table, key, f"{name}.{key}")) for key in table]
+        for kind in type(value).__mro__:
+            for key, member in vars(kind).items() if "__slots__" in vars(kind) else ():
+                if isinstance(member, types.MemberDescriptorType):
+                    actions.append((key, functools.partial(self._slot, value, member, f"{name}.{key}")))
+        for key, action in actions:
+            action() if everything else self._when_named(key, action)
+
+    def _tensor(self, tensor: Tensor, name: str) -> None:
+        if tensor._version.value is not None:  # It was made in this call.
+            return
+        table = vars(tensor)
+        self.outside.tensors.append(TensorState(tensor, tensor_fields(tensor), dict(table), name, self.line))
+        self._pending += [(tensor._hooks, f"the hooks of {name}"), (type(tensor), name)]
+        for key in own_attributes(tensor):
+            self._when_named(key, functools.partial(self._item, table, key, f"{name}.{key}"))
+
+    def _class(self, kind: type, name: str) -> None:
+        if role_of(kind.__module__) is Role.TENSORS:
+            self._pending += [
+                (base, base.__name__) for base in kind.__bases__ if role_of(base.__module__) is Role.LAYERS
+            ]
+        elif purity.is_written_in_python(kind):
+            members = vars(kind)
+            self._pending += [(base, base.__name__) for base in (*kind.__bases__, type(kind))]
+            if role_of(kind.__module__) is Role.USER:
+                self._collection(members, f"the class {kind.__name__}")
+            for key, member in members.items():
+                read, write = (
+                    functools.partial(members.get, key, ABSENT),
+                    functools.partial(_set_attribute, kind, key),
+                )
+                action = functools.partial(
+                    self._entry, (id(kind), key), read, write, f"{kind.__name__}.{key}"
+                )
+                if key.startswith("__") and isinstance(member, _METHODS):
+                    action()  # Python calls these without naming them.
+                elif key not in _BOOKKEEPING:
+                    self._when_named(key, action)
+        elif not purity.is_pure(kind):
+            self._doubt(f"uses {name}")
+
+    def _module(self, module: types.ModuleType) -> None:
+        table, name = vars(module), module.__name__
+        if role_of(name) not in (Role.TENSORS, Role.LAYERS) and name != "math":
+            self._modules.append(name)
+            self._collection(table, f"the module {name}")
+            if self.is_reflective:
+                self._doubt(f"may read anything in the module {name}")
+        for key in table:
+            action = functools.partial(self._item, table, key, f"{name}.{key}")
+            if key in self._names or key == "__getattr__":
+                action()
+            else:
+                self._waiting[key].append(functools.partial(self._unless_reflective, name, action))
+
+    def _unless_reflective(self, module: str, action: Callable[[], Any]) -> None:
+        """Mentioning everything leaves modules out: ours hold only pure code, and others are doubts."""
+        if not self.is_reflective or module in self._modules:
+            action()
+
+    def _function(self, function: types.FunctionType, name: str) -> None:
+        if role_of(function.__globals__.get("__name__")) in (Role.TENSORS, Role.LAYERS):
+            self._pending.append((vars(function).get("__wrapped__"), name))
+            return
+        self.codes.add(id(function.__code__))
+        for part in ("__code__", "__defaults__", "__kwdefaults__"):
+            if getattr(function, part):
+                self._entry((id(function), part), functools.partial(getattr, function, part), None, name)
+        self._attributes(function, name, everything=False)
+        for variable, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            action = functools.partial(self._slot, cell, vars(types.CellType)["cell_contents"], variable)
+            self._when_named(f"cell {variable}", action)
+
+
+#: Objects written in C that only hold others.
+_PARTS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+}
+_BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
+_UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
+_METHODS = (types.FunctionType, staticmethod, classmethod, property)
+#: What Python and its decorators keep in a class. No result depends on changes to these.
+_BOOKKEEPING = frozenset(
+    "_abc_impl __annotations__ __dataclass_fields__ __dataclass_params__ __orig_bases__ __parameters__".split()
+)

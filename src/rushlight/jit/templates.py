@@ -1,0 +1,310 @@
+"""Making a call's tensors again, with their views and their history, from another run of its program."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rushlight.core import sizes
+from rushlight.core.devices import Device
+from rushlight.core.dtypes import DType
+from rushlight.core.expressions import Symbol
+from rushlight.eager import views
+from rushlight.eager.autograd import old_values
+from rushlight.eager.autograd.nodes import Node, OperationNode, WriteNode, edge_of, next_number
+from rushlight.eager.tensor import Tensor
+from rushlight.eager.versions import Version
+from rushlight.jit.calls import Call
+from rushlight.jit.effects import UnrepeatableError
+from rushlight.jit.histories import History, SavedValue, SavedValues
+from rushlight.jit.settling import Settlement, arranged
+from rushlight.jit.snapshots import own_attributes
+
+_new = object.__new__
+
+
+class _Made(NamedTuple):
+    """A tensor that the call made: over an output, or over the memory of another tensor."""
+
+    kind: type
+    dtype: DType
+    device: Device
+    requires_grad: bool
+    output: int | None
+    order: Any
+    #: The number of that other tensor, and whether this one takes its history from it.
+    parent: int | None
+    is_view: bool
+    steps: list[views.Step]
+    node: int | None
+
+
+class _NodeForm(NamedTuple):
+    kind: type[Node]
+    fields: dict[str, Any]
+    #: Each is None, the number of an older node, or the complement of that of a tensor.
+    edges: list[int | None]
+    saved: list[Any]
+
+
+class Template:
+    """Tensors are numbered: first those that each call is given, then those from outside, then the new ones."""
+
+    def __init__(
+        self, call: Call, settlement: Settlement, variables: Sequence[Tensor], outside: Mapping[int, Any]
+    ) -> None:
+        """`outside` holds the objects that are the same in every call, by id."""
+        self._call, self._settlement, self._outside = call, settlement, outside
+        self._numbers = {id(tensor): number for number, tensor in reversed(list(enumerate(variables)))}
+        self._variable_count = len(variables)
+        known = [*(x for x in outside.values() if isinstance(x, Tensor)), *variables]
+        self._by_array = {id(tensor._data): tensor for tensor in known}
+        self._by_node = {id(tensor._node): tensor for tensor in known if tensor._node is not None}
+        self._tensors: list[Tensor | _Made] = []
+        self._node_numbers: dict[Node, int] = {}
+        self._nodes: list[Any] = []
+        #: The arrays that the history has saved, and those of which it wants copies before a write.
+        self._roots: set[int] = set()
+        self._kept_roots: set[int] = set()
+        #: Whether a tensor's being a view was decided by strides, which other sizes may change.
+        self.depends_on_strides = False
+
+    def number_of(self, tensor: Tensor) -> int:
+        if id(tensor) not in self._numbers:
+            form = tensor if id(tensor) in self._outside else self._describe(tensor)
+            self._numbers[id(tensor)] = self._variable_count + len(self._tensors)
+            self._tensors.append(form)
+        return self._numbers[id(tensor)]
+
+    def _describe(self, tensor: Tensor) -> _Made:
+        if (
+            tensor._hooks
+            or tensor._grad is not None
+            or tensor._name
+            or tensor.persistable
+            or own_attributes(tensor)
+        ):
+            raise UnrepeatableError("gives out a tensor with hooks, a grad or attributes of its own")
+        version, base = views.current(tensor)._version, views.base_of(tensor)
+        self.depends_on_strides = self.depends_on_strides or version in self._call.by_strides
+        place = self._settlement.captures.places.get(id(tensor._data))
+        owner = None if place is None else self._by_array.get(id(place.memory.array))
+        output, order, parent, steps = None, None, None, []
+        if place is not None and owner is not None and (base is tensor or base is views.base_of(owner)):
+            parent, steps = self.number_of(owner), list(place.steps)
+        elif base is not tensor:
+            parent, steps = self.number_of(base), views.steps_of(tensor, since=base)
+        elif version in self._settlement.homes:
+            (output, order, _), steps = self._settlement.homes[version], views.steps_of(tensor)
+        else:
+            raise UnrepeatableError("gives out a tensor whose memory it did not compute")
+        node = self._node_number(tensor._node) if tensor._node is not None else None
+        steps = [(primitive, sizes.expressions_in(attributes)) for primitive, attributes in steps]
+        kind, is_view = type(tensor), base is not tensor
+        return _Made(
+            kind,
+            tensor.dtype,
+            tensor._device,
+            tensor._requires_grad,
+            output,
+            order,
+            parent,
+            is_view,
+            steps,
+            node,
+        )
+
+    def _node_number(self, root: Any) -> int:
+        """Give the node, and those before it, their numbers. `finish` describes them."""
+        stack = [root]
+        while stack:
+            if (node := stack.pop()) in self._node_numbers:
+                continue
+            if type(node) not in (OperationNode, WriteNode) or node.hooks or node.retained:
+                raise UnrepeatableError(
+                    "leaves a history that has Python in it, such as a hook or a Function"
+                )
+            if node.call is not self._call.history:
+                raise UnrepeatableError("leaves a history that leads to a tensor that it could not see")
+            self._node_numbers[node] = len(self._node_numbers)
+            stack += [edge for edge in node.edges if isinstance(edge, Node) and id(edge) not in self._by_node]
+        return self._node_numbers[root]
+
+    def finish(self) -> None:
+        """Describe the history, and let go of the call."""
+        self._ends = list(
+            dict.fromkeys(x.node for x in self._tensors if isinstance(x, _Made) and x.node is not None)
+        )
+        # A replay has one place in autograd's order, and its nodes are fractions within that.
+        order = {
+            node: rank for rank, node in enumerate(sorted(self._node_numbers, key=lambda x: x.number), 1)
+        }
+        self._ranks = [order[node] / (len(order) + 1) for node in self._node_numbers]
+        self._nodes = list(map(self._describe_node, self._node_numbers))
+        self._ends.sort(key=self._ranks.__getitem__)
+        self._environment = self._call.environment.at({})
+        self._traced, self._recomputation = self._call.history.traced, self._settlement.recomputation
+        self._edge_tensors = sorted(
+            {~x for form in self._nodes for x in form.edges if x is not None and x < 0}
+        )
+        del self._call, self._settlement, self._outside, self._by_array, self._by_node, self._node_numbers
+
+    def _describe_node(self, node: Any) -> _NodeForm:
+        edges: list[int | None] = []
+        for edge in node.edges:
+            tensor = self._by_node.get(id(edge), edge)
+            edges.append(
+                ~self.number_of(tensor) if isinstance(tensor, Tensor) else edge and self._node_numbers[edge]
+            )
+        saved = []
+        for each in node.saved:
+            if each and each[3] is not None:
+                if not isinstance(each[0], SavedValue):
+                    raise UnrepeatableError("leaves a history that holds a copy")
+                self._roots.add(each[0].root)
+                if node.keeps_old_values:
+                    self._kept_roots.add(each[0].root)
+                is_stale = each[3].count != each[4]
+                saved.append((each[0].root, each[0].layout, each[1], each[2], is_stale))
+            else:
+                saved.append(each and (sizes.expressions_in(each[0]), *each[1:]))
+        fields = {
+            name: x for name, x in vars(node).items() if name not in ("number", "edges", "saved", "call")
+        }
+        if isinstance(node, WriteNode):
+            fields["_steps"] = tuple(fields["_steps"])
+        return _NodeForm(type(node), sizes.expressions_in(fields), edges, saved)
+
+    def make(
+        self,
+        variables: list[Tensor],
+        outputs: list[Any],
+        memories: list[Any],
+        versions: list[Version],
+        bindings: Mapping[Symbol, int],
+    ) -> list[Tensor]:
+        """Return the tensors by their numbers."""
+        tensors = variables.copy()
+        environment = self._environment.at(bindings) if bindings or self._nodes else self._environment
+        homes: dict[int, Version] = {}
+        with_history = []
+        for form in self._tensors:
+            if type(form) is not _Made:
+                tensors.append(form)  # type: ignore[arg-type]
+                continue
+            kind, dtype, device, requires_grad, output, order, parent, is_view, steps, node = form
+            tensor = _new(kind)
+            tensor._device, tensor.dtype = device, dtype
+            if output is not None:
+                tensor._data = outputs[output] if order is None else arranged(outputs[output], order)
+                tensor._version = homes.get(output) or homes.setdefault(output, Version())
+                tensor._version.is_result = True
+            else:
+                source = tensors[parent]  # type: ignore[index]
+                tensor._data, tensor._version, tensor._seen = (
+                    source._data,
+                    source._version,
+                    source._version.updates,
+                )
+                if is_view:
+                    tensor._base, tensor._steps = (
+                        source if source._base is None else source._base,
+                        source._steps,
+                    )
+            for primitive, attributes in steps:
+                attributes = sizes.wrap_all(attributes, environment) if bindings else attributes
+                tensor._data = views.of_array(tensor._data, [(primitive, attributes)])
+                tensor._steps = (tensor._steps, primitive, attributes) if is_view else None
+            if requires_grad:
+                tensor._requires_grad = True
+                if node is not None:
+                    with_history.append((tensor, node))
+            tensors.append(tensor)
+        if with_history:
+            saved = SavedValues(environment)
+            saved.keep(self._roots, outputs, memories, versions, self._recomputation)
+            owners = {root: homes.get(root) if root >= 0 else versions[~root] for root in self._roots}
+            edges = {number: edge_of(tensors[number]) for number in self._edge_tensors}
+            ends = _Folded(self, History(environment, self._traced), saved, owners, edges).ends()
+            for tensor, node in with_history:
+                tensor._node = ends[node]
+        return tensors
+
+
+class _Folded:
+    """A history whose inner nodes are made only when a backward pass first asks for one."""
+
+    def __init__(
+        self,
+        template: Template,
+        history: History,
+        saved: SavedValues,
+        owners: dict[int, Version | None],
+        edges: dict[int, Any],
+    ) -> None:
+        self._template, self._history, self._saved, self._edges = template, history, saved, edges
+        self._owners = {root: (owner, owner.count) for root, owner in owners.items() if owner is not None}
+        self._first = next_number()
+        for root in template._kept_roots & self._owners.keys():
+            old_values.add_keeper(self._owners[root][0], self)
+        #: Weak, since each of these holds this object. An end keeps the older ones alive itself.
+        self._ends: dict[int, weakref.ref[Node]] = {}
+
+    def ends(self) -> dict[int, Node]:
+        """Return the nodes of the tensors, by number."""
+        ends: dict[int, Node] = {}
+        older = None
+        for number in self._template._ends:
+            form = self._template._nodes[number]
+            node = ends[number] = self._node(
+                number, _FoldedWrite if form.kind is WriteNode else _FoldedOperation
+            )
+            node._folded, node._older, older = self, older, node  # type: ignore[attr-defined]
+            self._ends[number] = weakref.ref(node)
+        return ends
+
+    def _node(self, number: int, kind: type[Node]) -> Node:
+        node, environment = _new(kind), self._history.environment
+        fields = self._template._nodes[number].fields
+        vars(node).update(sizes.wrap_all(fields, environment) if environment.hints else fields)
+        node.number, node.call = self._first + self._template._ranks[number], self._history
+        return node
+
+    def unfold(self) -> None:
+        forms, environment = self._template._nodes, self._history.environment
+        ends = {number: node for number, reference in self._ends.items() if (node := reference()) is not None}
+        nodes = [ends.get(number) or self._node(number, form.kind) for number, form in enumerate(forms)]
+        for node, form in zip(nodes, forms):
+            edges = [x if x is None else nodes[x] if x >= 0 else self._edges[~x] for x in form.edges]
+            saved = []
+            for each in form.saved:
+                if each and type(each[0]) is int:
+                    root, layout, dtype, device, is_stale = each
+                    version, count = self._owners.get(root) or (Version(), 0)
+                    each = SavedValue(self._saved, root, *layout), dtype, device, version, count - is_stale
+                elif each and environment.hints:
+                    each = sizes.wrap_all(each[0], environment), *each[1:]
+                saved.append(each)
+            vars(node).pop("_folded", None)
+            vars(node).pop("_older", None)
+            node.__class__ = form.kind
+            node.edges, node.saved = edges, saved
+            if node.keeps_old_values:
+                old_values.register(node)
+
+
+def _unfolding(name: str) -> Any:
+    def read(node: Any) -> Any:
+        node._folded.unfold()
+        return getattr(node, name)
+
+    return property(read)
+
+
+class _FoldedOperation(OperationNode):
+    edges, saved = _unfolding("edges"), _unfolding("saved")
+
+
+class _FoldedWrite(WriteNode):
+    edges, saved = _unfolding("edges"), _unfolding("saved")
