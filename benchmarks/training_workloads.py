@@ -126,7 +126,7 @@ def training_step(
 ) -> Callable[[], float]:
     """A function that takes one AdamW step and gives the loss. Every library starts from the same weights.
 
-    If it `draws`, Python's own generator scales the inputs of the loss, so the Python has to run at each step.
+    If it `draws`, Python's own generator scales the logits, so the Python has to run at each step.
     """
     make, shape, target_count, classes = NETWORKS[name]
     model, generator = make(library), np.random.default_rng(0)

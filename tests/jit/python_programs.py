@@ -96,6 +96,11 @@ def make_counter():
     return advance, peek
 advance, peek = make_counter()
 
+def differentiate_twice(result):
+    (slope,) = rl.autograd.grad(result.square().sum(), weight, create_graph=True, allow_unused=True)
+    if slope is not None and slope.requires_grad:
+        slope.sum().backward()
+
 def helper(x, factor=[1.25]):
     return x * factor[0] * SCALE
 """
@@ -174,8 +179,8 @@ a = a + net.hidden; net.hidden = a.detach().mean(0)
 a = a + slotted.h; slotted.h = a.detach()[0]
 net.aux = (a * spare).sum()
 config.flag = True
-config.keys = a.detach() if config.keys is None else rl.cat([config.keys, a.detach()]); a = a + config.keys.mean(0)
-optimizer.zero_grad(); (a * weight).square().mean().backward(); optimizer.step(); a, b = a.detach(), b.detach()
+c = config; c.keys = (a if c.keys is None else rl.cat([c.keys, a])).detach(); a = a + c.keys.mean(0)
+optimizer.zero_grad(); (a * weight).square().mean().backward(); optimizer.step(); a, b = a.data, b.data
 (b.detach() * weight).sum().backward()
 (net(b.detach()) * a.detach()).sum().backward(); nn.utils.clip_grad_norm_(net.parameters(), 0.5)
 net.zero_grad()
@@ -216,7 +221,7 @@ a = a + rl.from_numpy(a.detach().numpy() * 2)
 (a.detach() * 1).numpy()[0] = 5
 c = b.detach() * 1; c.numpy()[0] = 5; a = a + c
 (a * weight).sum().backward(retain_graph=True)
-(c,) = rl.while_loop(lambda c: c.abs().max() > 1, lambda c: (c / (1 + advance()),), [b.detach() * 4]); a = a + c
+(c,) = rl.while_loop(lambda c: c.abs().max() > 1, lambda c: (c / (1 + advance()),), [b.data * 4]); a = a + c
 if k == 3: raise ValueError("three")
 net.train(not net.training)
 """
@@ -293,17 +298,17 @@ tracked and sum(each.sum() for each in tracked).backward()
 tracked and (net.eval(), tracked[0].sum().backward())
 tracked and log.append(rl.autograd.grad(tracked[0].sum(), [weight, tracked[-1]], allow_unused=True))
 tracked and tracked[-1].register_hook(lambda grad: grad * 3) and tracked[0].sum().backward()
-tracked and (g := rl.autograd.grad(tracked[0].square().sum(), weight, create_graph=True, allow_unused=True)[0]) is not None and g.requires_grad and g.sum().backward()
+tracked and differentiate_twice(tracked[0])
 net.aux is not None and net.aux.requires_grad and (net.aux.backward(retain_graph=True))
 made[0].detach().add_(1)
 made[-1].detach().mul_(2)
 x.detach().zero_()
 """
 
-STATE = """SCALE, array, np_lent, table, row, weight, spare, log, history, cache, settings, peek(), vars(config),
-slotted.h, dict(net.named_parameters()), net.mean, net.hidden, net.aux, net.training, batch_norm.state_dict(),
-list(optimizer.state.values()), optimizer.param_groups[0]["lr"], random.getstate()[1][-1], rl.get_rng_state(),
-generator.get_state(), x, y, s, source"""
+STATE = """SCALE, array, np_lent, table, row, weight, spare, log, history, cache, settings, peek(),
+vars(config), slotted.h, dict(net.named_parameters()), net.mean, net.hidden, net.aux, net.training,
+batch_norm.state_dict(), list(optimizer.state.values()), optimizer.param_groups[0]["lr"],
+random.getstate()[1][-1], rl.get_rng_state(), generator.get_state(), x, y, s, source"""
 
 
 def lines(text):
@@ -311,7 +316,7 @@ def lines(text):
 
 
 def program(seed):
-    """The source of the function `f`, and for each call the code before it, its arguments and the code after."""
+    """The source that defines `f`, the code around each call, and the options for `compile`."""
     choose = random.Random(seed)
     share = choose.choice([0, 0, 0.15, 0.4])
     body = [
@@ -419,7 +424,7 @@ def assert_same(actual, expected, path="value"):
 
 
 def check(seed):
-    """Raise if compiled and eager code differ. Return how many of the calls skipped the Python, and ran it."""
+    """Raise if compiled and eager code differ. Count the calls that skipped the Python, and that ran it."""
     counts, default = collections.Counter(), rl.get_default_dtype()
 
     def counting(function, **options):

@@ -33,7 +33,7 @@ class Identity:
 
 def key_for(value: Any) -> Hashable:
     """Return a key that keeps 1, 1.0 and True apart, and 0.0 and -0.0, and makes NaN equal to itself."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _PLAIN:
         return value
     if kind is tuple or kind is list:

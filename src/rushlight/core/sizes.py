@@ -143,7 +143,7 @@ class _OpaqueSize(SymbolicSize):
     """Not a real `int`, so that no read of its value goes unnoticed. It passes `isinstance` for one."""
 
     __slots__ = ("environment", "expression", "hint")
-    __class__ = property(lambda self: int)  # type: ignore[assignment]
+    __class__ = property(lambda self: int)
 
     def __getattr__(self, name: str) -> Any:
         getattr(int, name)  # Asking for what an `int` lacks reads nothing.
@@ -162,7 +162,7 @@ class _IntegerSize(SymbolicSize, int):  # type: ignore[misc]
     """A real `int`, which Python may keep and do anything with. The trace holds only for these sizes."""
 
 
-_NUMBERS = (int, float, SymbolicSize, numbers.Real)
+_NUMBERS: Any = (int, float, SymbolicSize, numbers.Real)
 
 
 def is_size(value: object) -> bool:
@@ -178,7 +178,7 @@ def wrap(size: Index, environment: SizeEnvironment, *, opaque: bool = False) -> 
     if isinstance(size, int) or isinstance(size := environment.resolve(size), int):
         return size
     hint = environment.hint(size)
-    result: SymbolicSize = _IntegerSize(hint) if environment.gives_integers and not opaque else _OpaqueSize()
+    result: Any = _IntegerSize(hint) if environment.gives_integers and not opaque else _OpaqueSize()
     result.expression, result.environment, result.hint = size, environment, hint
     return result
 

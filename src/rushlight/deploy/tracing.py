@@ -74,7 +74,7 @@ def trace_model(
     if recording.uses_gradients:
         raise UnsupportedError("a library cannot read or set the grad of a tensor")
     if written := [name for place, name in enumerate(input_names) if place in recording.written]:
-        message = f"the model changes the input {', '.join(written)}, but a library writes only to a copy of an input"
+        message = f"the model changes the input {', '.join(written)}, but a library changes only its own copy"
         warnings.warn(message, UserWarning, stacklevel=3)
     if not output_names:
         raise ArgumentError("there is nothing to build: the model returns no tensor")
@@ -124,7 +124,7 @@ def trace_onnx(
 
 
 def _replaced_tensors(snapshot: Snapshot) -> list[tuple[str, Tensor, Tensor]]:
-    """Return the name, the old value and the new of each tensor that the call replaced. Refuse other changes."""
+    """Return the name and both values of each tensor that the call replaced. Refuse other changes."""
     replaced = []
     for place in (*snapshot.arguments.changes(), *snapshot.outside.changes()):
         old, new = (place.old, place.read()) if isinstance(place, Entry) else (None, None)
@@ -136,8 +136,8 @@ def _replaced_tensors(snapshot: Snapshot) -> list[tuple[str, Tensor, Tensor]]:
 
 def _refuse_change(place: str) -> NoReturn:
     raise UnsupportedError(
-        "a library cannot repeat the model's changes to Python, and can only replace a tensor with another of the "
-        f"same shape and dtype: take it as an input, and return its next value. The model sets {place}"
+        "a library cannot repeat the model's changes to Python, and can only replace a tensor with another "
+        f"of the same shape and dtype: take it as an input, and return its next value. The model sets {place}"
     )
 
 

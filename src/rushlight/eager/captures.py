@@ -75,7 +75,7 @@ class Captures:
             self.shared.append(memory)
 
     def are_plain_targets(self, memories: Iterable[Any], unusual: Container[Version]) -> bool:
-        """Return whether all are whole, writable memories that nothing else reaches, as an optimiser's are."""
+        """Return whether all are whole and writable, and nothing else reaches them."""
         by_version = self._by_version
         for memory in memories:
             if type(memory) is not Memory or memory.placeholder is None or memory.version.open_loans:

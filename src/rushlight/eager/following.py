@@ -93,7 +93,7 @@ class Segment:
 class FollowingTrace(Trace):
     def __init__(self, memo: Memo, environment: SizeEnvironment | None = None) -> None:
         self._memo = memo
-        #: While a function is being called for the first time: its operands by version, and the writes to them.
+        #: For each function that is in its first call: its operands by version, and the writes to them.
         self._callers: list[tuple[dict[Version, list[tuple[int, Tensor]]], list[tuple[int, Node]]]] = []
         #: Memory for which strides, which other sizes may change, decided between a view and a copy.
         self.by_strides: set[Version] = set()
@@ -115,7 +115,7 @@ class FollowingTrace(Trace):
         devices = (*(device for _, device in outputs), *(memory.tensor._device for memory in memories))
         return Segment(
             self.environment,
-            [memory.placeholder for memory in memories],  # type: ignore[misc]
+            [memory.placeholder for memory in memories],
             self._numbers,
             self._nodes,
             tuple([self._operand(node) for node, _ in outputs]),
@@ -330,8 +330,8 @@ class FollowingTrace(Trace):
                 self._stand_ins = outer[1]
             for value, node in constants.items():
                 value.node = node
-        added = (environment.log, self._nodes, self._effects, self._numbers)
-        step = _Step(*(items[start:] for items, start in zip(added, starts)), kind, results, writes)  # type: ignore[call-arg,arg-type]
+        added: tuple[Any, ...] = (environment.log, self._nodes, self._effects, self._numbers)
+        step = _Step(*(items[start:] for items, start in zip(added, starts)), kind, results, writes)  # type: ignore[call-arg]
         if surprises == self._surprises and self._can_repeat(writes, tensors):
             self._memo.add_step(key, step)
         return self._results(step)

@@ -84,11 +84,10 @@ class _AliasError(Exception):
 
 def _check_writable(written: int, arrays: Sequence[Any], versions: Sequence[Version]) -> None:
     array, version = arrays[written], versions[written]
-    if not gpu.is_writable(array):
+    may_alias = version.open_loans or versions.count(version) > 1
+    others = (other for number, other in enumerate(arrays) if number != written) if may_alias else ()
+    if not gpu.is_writable(array) or any(may_overlap(array, other) for other in others):
         raise _AliasError
-    if version.open_loans or versions.count(version) > 1:
-        if any(may_overlap(array, other) for number, other in enumerate(arrays) if number != written):
-            raise _AliasError
 
 
 @functools.lru_cache(_MOST_PROGRAMS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rushlight.core import forks
 from rushlight.core.keys import key_for
 from rushlight.eager.captures import Memory
+from rushlight.eager.versions import Version
 from rushlight.runtime.executable import Executable, Prepared
 
 if TYPE_CHECKING:
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
 # How many models with the same code one program keeps packed.
 _MOST_MODELS = 64
+_open_loans = operator.attrgetter("open_loans")
 
 
 class _Recipe:
@@ -44,7 +47,7 @@ class PackedWeights:
 
     def is_on_loan(self) -> bool:
         """Return whether a weight can change unseen, so that it must not be packed."""
-        return any([version.open_loans and version.is_shared() for version in self._versions])
+        return any(map(_open_loans, self._versions)) and any(map(Version.is_shared, self._versions))
 
     def current(self) -> Prepared:
         """Return the packed weights, after packing again those that have changed."""
@@ -79,7 +82,7 @@ class WeightPool:
         for step in program.preparation:
             key = step.primitive, key_for(step.attributes), *(keys[register] for register in step.inputs)
             keys[step.output] = self._recipes.setdefault(key, _Recipe(key))
-        made = {
+        made: dict[int, Any] = {
             x.output: (type(executable), keys[x.output])
             for x in program.preparation
             if x.output in program.prepared

@@ -89,8 +89,8 @@ class SizeTensors:
         return known[root]
 
     def _is_small(self, node: Node) -> bool:
-        shape = [self._environment.resolve(size) for size in node.shape]
-        return all(isinstance(size, int) for size in shape) and math.prod(shape) <= _SMALL  # type: ignore[arg-type]
+        shape: list[Any] = [self._environment.resolve(size) for size in node.shape]
+        return all(isinstance(size, int) for size in shape) and math.prod(shape) <= _SMALL
 
     def _follows_from_sizes(self, node: Node) -> bool:
         return node.primitive.on_sizes is not None and all(

@@ -37,8 +37,7 @@ class _Again(int):
     """Stands for the container that has this number, where it appears a second time."""
 
 
-@functools.lru_cache(1024)
-def _base_of(kind: type) -> type | None:
+def _find_base(kind: Any) -> Any:
     """Return the built-in type that holds the items of a container, or `object` for a record of fields."""
     if hasattr(kind, "_watched_attributes"):  # A module that is also a dataclass.
         return None
@@ -46,6 +45,9 @@ def _base_of(kind: type) -> type | None:
         if issubclass(kind, base):
             return base
     return object if dataclasses.is_dataclass(kind) or issubclass(kind, argparse.Namespace) else None
+
+
+_base_of: Callable[[Any], Any] = functools.lru_cache(1024)(_find_base)
 
 
 def _fields(value: Any) -> dict[str, Any]:
@@ -65,7 +67,7 @@ def flatten(
     Any other object stands for itself, as do those whose ids are in `whole`. `containers` is given the
     mutable ones that were opened, by id.
     """
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, Tensor):
         tensors.append(value)
         return _TENSOR
@@ -84,12 +86,13 @@ def flatten(
         if id(value) in containers:
             return kind, _Again(list(containers).index(id(value)))
         containers[id(value)] = value
-    keys, items = None, ()
+    keys = None
+    items: Any = ()
     if issubclass(base, dict):
-        keys = tuple([flatten(key, tensors, containers, whole) for key in base.keys(value)])  # type: ignore[arg-type]
+        keys = tuple([flatten(key, tensors, containers, whole) for key in base.keys(value)])
         items = base.values(value)  # type: ignore[arg-type,assignment]
     elif base is tuple or base is list:
-        items = base.__iter__(value)  # type: ignore[attr-defined]
+        items = base.__iter__(value)
     children = tuple([flatten(item, tensors, containers, whole) for item in items])
     fields = {} if kind is dict or kind is list else _fields(value)
     if base is defaultdict:
@@ -168,7 +171,7 @@ def with_plain_sizes(value: Any, seen: set[int] | None = None) -> Any:
     places = value.items() if isinstance(value, dict) else enumerate(value) if base is list else ()
     for place, item in list(places):
         if (plain := with_plain_sizes(item, seen)) is not item:
-            base.__setitem__(value, place, plain)  # type: ignore[attr-defined]
+            base.__setitem__(value, place, plain)
     for name, item in list(_fields(value).items()):
         if (plain := with_plain_sizes(item, seen)) is not item:
             object.__setattr__(value, name, plain)

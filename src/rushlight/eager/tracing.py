@@ -118,7 +118,7 @@ class Trace:
             nodes = [self.node_of(output) for output in outputs]
         self.restore_gradients()
         inputs, weights = ([x.placeholder for x in part] for part in (self.inputs, self.outside))
-        graph = Graph(inputs, weights, self._nodes, [], self.environment.guards)  # type: ignore[arg-type]
+        graph = Graph(inputs, weights, self._nodes, [], self.environment.guards)
         return resolved(graph.with_outputs(nodes), self.environment)
 
     def restore_gradients(self) -> None:

@@ -130,7 +130,8 @@ class Call(FollowingTrace):
         is_narrow = self.programs.precision != "float32"
         if is_narrow and any(tensor._grad is not None for tensor, _ in self.gradients_set.values()):
             raise UnsupportedError(
-                f"precision={self.programs.precision!r} rounds fixed weights, so it is not for a training step"
+                f"precision={self.programs.precision!r} rounds fixed weights, "
+                "so it is not for a training step"
             )
         is_training = self._has_history and not (settlement.is_lazy or is_narrow)
         steady = set()
@@ -143,7 +144,7 @@ class Call(FollowingTrace):
                 or (memory.version.is_result and type(tensor) is Tensor)
                 # Beside a write, a lone number such as a count is likely to change too.
                 or (captures.written and memory.array.size == 1)
-                or memory.placeholder.shape != memory.array.shape  # type: ignore[union-attr]
+                or memory.placeholder.shape != memory.array.shape
             ):
                 steady.add(memory.number)
         return steady.difference(memory.number for memory in captures.shared)
@@ -214,7 +215,7 @@ class Call(FollowingTrace):
     def values_of(self, tensors: Sequence[Any], *, reads: bool = True) -> list[Any]:
         while True:
             captures = self.captures
-            places, values = captures.places, []
+            places, values = captures.places, list[Any]()
             for tensor in tensors:  # `value_of`, written out for the commonest cases.
                 if tensor is None:
                     values.append(None)

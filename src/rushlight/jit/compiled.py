@@ -295,7 +295,7 @@ def compile(
 
 
 def original(model: Any) -> Any:
-    """Return the module or the function that `compile` was given, or the model itself if it is not compiled."""
+    """Return what `compile` was given, or the model itself if it is not compiled."""
     while isinstance(model, Compiled) or hasattr(type(model), "_original"):
         model = model._function if isinstance(model, Compiled) else model._original
     return model

@@ -63,7 +63,7 @@ class Recomputation:
 
 
 class SavedValues:
-    """The arrays that one program's nodes need: its outputs by their numbers, and its memories by the complements."""
+    """The arrays that a program's nodes need. A root is an output's number, or a memory's complement."""
 
     def __init__(self, environment: SizeEnvironment) -> None:
         self.environment = environment

@@ -91,8 +91,8 @@ class LineObserver(Observer):
         self.snapshot = Snapshot(self._doubt_here, line)
         self.doubts: list[Doubt] = []
         self._stops = stops
+        self.is_watching: bool = False
         self._outer = outer if isinstance(outer, LineObserver) and outer.is_watching else None
-        self.is_watching = False
         #: Held here, since Python may still use a trace function for a moment after it is replaced.
         self._tracer = self._on_call
         self._earlier: Any = None

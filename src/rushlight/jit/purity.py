@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import _abc  # type: ignore[import-not-found]
-import builtins
 import collections
 import enum
 import functools
@@ -61,12 +60,12 @@ def role_of(module: str | None) -> Role:
 
 #: Whoever names one of these may read any attribute of any object.
 REFLECTIVE_NAMES = frozenset(
-    """getattr hasattr setattr delattr vars dir attrgetter methodcaller format_map __dict__ __getattribute__
-    __getstate__ __reduce__ __reduce_ex__ __setattr__""".split()
-)
+    ["getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller", "format_map",
+     "__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__", "__setattr__"]
+)  # fmt: skip
 #: And through these, any object at all.
 INTROSPECTIVE_NAMES = frozenset(
-    "__builtins__ __closure__ __globals__ __subclasses__ __traceback__ cr_frame gi_frame".split()
+    ["__builtins__", "__closure__", "__globals__", "__subclasses__", "__traceback__", "cr_frame", "gi_frame"]
 )
 
 #: Instances of these never change.
@@ -83,13 +82,16 @@ TRANSPARENT = frozenset(
      collections.deque, types.SimpleNamespace, int, float, str]
 )  # fmt: skip
 
-_BUILTINS = """abs all any ascii bin bool bytes callable chr classmethod complex delattr dir divmod enumerate filter
-format getattr hasattr hex isinstance issubclass iter len map max min next oct ord pow property range repr
-reversed round setattr slice sorted staticmethod sum super type vars zip""".split()
+_BUILTINS = (
+    abs, all, any, ascii, bin, bool, bytes, callable, chr, classmethod, complex, delattr, dir, divmod,
+    enumerate, filter, format, getattr, hasattr, hex, isinstance, issubclass, iter, len, map, max, min, next,
+    oct, ord, pow, property, range, repr, reversed, round, setattr, slice, sorted, staticmethod, sum, super,
+    type, vars, zip,
+)  # fmt: skip
 
 _PURE = [
     *TRANSPARENT,
-    *(getattr(builtins, name) for name in _BUILTINS),
+    *_BUILTINS,
     *(
         value
         for module in (math, operator, itertools)

@@ -128,7 +128,7 @@ class Replay:
         numbers = {id(tensor._data): number for number, tensor in reversed(list(enumerate(variables)))}
         if any(owners[key] > 1 for key in numbers):
             raise UnrepeatableError("is given two tensors over one array")
-        self._arrays = [None if id(x.array) in numbers else x.array for x in memories]
+        self._arrays: list[Any] = [None if id(x.array) in numbers else x.array for x in memories]
         self._versions: list[Any] = [None if id(x.array) in numbers else x.version for x in memories]
         #: The number of each memory that is a variable's, with the variable's; and each live number's.
         self._slots = [(x.number, numbers[id(x.array)]) for x in memories if id(x.array) in numbers]

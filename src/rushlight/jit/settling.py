@@ -182,7 +182,7 @@ class Settlement:
 
 
 def _view_of(node: Node, roots: Collection[Node | None]) -> tuple[Node, list[views.Step]]:
-    """Return the node that this one is a view of, and the steps from there. It is one of `roots` if it can be."""
+    """Return the node that this one is a view of, one of `roots` if possible, and the steps from there."""
     chain = [node]
     while chain[-1] not in roots and chain[-1].primitive.family is Family.VIEW:
         chain.append(chain[-1].operands[0])

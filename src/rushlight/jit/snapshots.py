@@ -101,7 +101,8 @@ class State:
 
     def changes(self) -> Iterator[Entry | Collection | TensorState]:
         yield from (entry for entry in self.entries.values() if not same(entry.old, entry.read()))
-        yield from (place for place in (*self.collections, *self.tensors) if not place.is_unchanged())
+        yield from (place for place in self.collections if not place.is_unchanged())
+        yield from (place for place in self.tensors if not place.is_unchanged())
 
     def undo(self) -> None:
         for place in list(self.changes()):
@@ -133,9 +134,9 @@ def _restore_keys(table: dict[Any, Any], keys: list[Any]) -> None:
 def _set_item(table: dict[Any, Any], key: Any, value: Any) -> None:
     base = OrderedDict if isinstance(table, OrderedDict) else dict
     if value is not ABSENT:
-        base.__setitem__(table, key, value)  # type: ignore[attr-defined]
+        base.__setitem__(table, key, value)
     elif key in table:
-        base.__delitem__(table, key)  # type: ignore[attr-defined]
+        base.__delitem__(table, key)
 
 
 def _set_attribute(owner: Any, name: str, value: Any) -> None:
@@ -421,6 +422,4 @@ _BOUND = (types.BuiltinMethodType, types.MethodWrapperType)
 _UNBOUND = (types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType)
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 #: What Python and its decorators keep in a class. No result depends on changes to these.
-_BOOKKEEPING = frozenset(
-    "_abc_impl __annotations__ __dataclass_fields__ __dataclass_params__ __orig_bases__ __parameters__".split()
-)
+_BOOKKEEPING = ("_abc_impl", "__annotations__", "__dataclass_fields__", "__orig_bases__", "__parameters__")

@@ -10,7 +10,15 @@ from collections.abc import Iterable
 from rushlight.eager import views
 from rushlight.eager.tensor import Tensor
 from rushlight.jit.effects import tensors_in
-from rushlight.jit.snapshots import Entry, Snapshot, own_attributes, same, tensor_fields
+from rushlight.jit.snapshots import (
+    Collection,
+    Entry,
+    Snapshot,
+    TensorState,
+    own_attributes,
+    same,
+    tensor_fields,
+)
 
 _chain, _call, _is = itertools.chain.from_iterable, operator.call, operator.is_
 
@@ -71,6 +79,5 @@ class StateGuard:
         for entry in self._entries:
             if not same(entry.old, entry.read()):
                 return entry.describe()
-        return next(
-            (f"{x.name} changed" for x in (*self._collections, *self._tensors) if not x.is_unchanged()), None
-        )
+        places: list[Collection | TensorState] = [*self._collections, *self._tensors]
+        return next((f"{place.name} changed" for place in places if not place.is_unchanged()), None)

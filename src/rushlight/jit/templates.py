@@ -49,7 +49,7 @@ class _NodeForm(NamedTuple):
 
 
 class Template:
-    """Tensors are numbered: first those that each call is given, then those from outside, then the new ones."""
+    """Tensors are numbered: first those that each call is given, then the others as they are met."""
 
     def __init__(
         self, call: Call, settlement: Settlement, variables: Sequence[Tensor], outside: Mapping[int, Any]
@@ -194,7 +194,7 @@ class Template:
                 tensors.append(form)  # type: ignore[arg-type]
                 continue
             kind, dtype, device, requires_grad, output, order, parent, is_view, steps, node = form
-            tensor = _new(kind)
+            tensor: Any = _new(kind)
             tensor._device, tensor.dtype = device, dtype
             if output is not None:
                 tensor._data = outputs[output] if order is None else arranged(outputs[output], order)

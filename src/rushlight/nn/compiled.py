@@ -11,7 +11,7 @@ from rushlight.nn.module import Module
 
 #: What it does not leave to the original.
 _OWN = frozenset(
-    "__call__ __class__ __copy__ __deepcopy__ __reduce__ __reduce_ex__ _as_module _fast _original".split()
+    ["__call__", "__class__", "__copy__", "__deepcopy__", "__reduce_ex__", "_as_module", "_fast", "_original"]
 )
 _OF_COMPILED = frozenset(["explain", "prepare", "stats"])
 
@@ -78,19 +78,19 @@ class CompiledModule(Module):
     # Python looks these up on the class, so a container's are passed on one by one.
 
     def __len__(self) -> int:
-        return len(self._original)  # type: ignore[arg-type]
+        return len(self._original)
 
     def __iter__(self) -> Any:
-        return iter(self._original)  # type: ignore[call-overload]
+        return iter(self._original)
 
     def __contains__(self, item: Any) -> bool:
-        return item in self._original  # type: ignore[operator]
+        return item in self._original
 
     def __getitem__(self, key: Any) -> Any:
-        return self._original[key]  # type: ignore[index]
+        return self._original[key]
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._original[key] = value  # type: ignore[index]
+        self._original[key] = value
 
     def __delitem__(self, key: Any) -> None:
-        del self._original[key]  # type: ignore[attr-defined]
+        del self._original[key]

@@ -52,7 +52,7 @@ class Region:
 
     def forget(self) -> None:
         """Let go of all but what makes it equal to others, since it is kept as a key."""
-        self.starts = self.nodes = self.exits = self.operands = []
+        self.starts, self.nodes, self.exits, self.operands = [], [], [], []
 
     def __hash__(self) -> int:
         return self._hash

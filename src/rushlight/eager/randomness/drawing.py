@@ -45,7 +45,7 @@ def draw(
     count = sizes.product(shape)
     start = (generator or default_generator)._claim(count)
     if state.trace is not None:
-        named = {"shape": tuple(shape), "dtype": dtype}
+        named: dict[str, Any] = {"shape": tuple(shape), "dtype": dtype}
         samples = _draw_traced(start, *parameters, distribution=distribution, device=device, **named)
         # Export writes a random operator for this.
         return state.trace.marked(

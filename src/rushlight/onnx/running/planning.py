@@ -76,7 +76,7 @@ class Planner:
         known[id(default_generator._state)] = None
         state = tuple(known.get(id(tensor), tensor._data) for tensor in recording.state)
         written = (recording.state[place - len(inputs)] for place in recording.written)
-        results = structures.unflatten(recording.results, itertools.count())  # type: ignore[arg-type]
+        results = structures.unflatten(recording.results, itertools.count())
         return Draft(
             Plan(program, results, state, recording.hints),
             [tensor._data for tensor in recording.weights],
