@@ -47,8 +47,8 @@ def test_the_kernels_are_those_that_compile_runs(tmp_path):
     compiled = rl.compile(model, dynamic_shapes=sizes)
     with rl.no_grad():
         compiled(x)
-    ((variant,),) = compiled._variants.values()
-    (stage,) = variant.executable.program.stages
+    (program,) = compiled._fast._programs.all()
+    (stage,) = program.executable.program.stages
     (tmp_path / "compiled.o").write_bytes(stage.code.object_code)
     rl.deploy.build(compiled, tmp_path / "built", x, dynamic_shapes=sizes, max_sizes={"n": 9})
     first, second = (

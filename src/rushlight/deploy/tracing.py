@@ -129,15 +129,17 @@ def _replaced_tensors(snapshot: Snapshot) -> list[tuple[str, Tensor, Tensor]]:
     for place in (*snapshot.arguments.changes(), *snapshot.outside.changes()):
         old, new = (place.old, place.read()) if isinstance(place, Entry) else (None, None)
         if not (isinstance(old, Tensor) and isinstance(new, Tensor) and snapshot.holders[id(old)] == 1):
-            _refuse_change(f"{place.name}\n  at {place.line}")
+            _refuse_change(place.name, f"\n  at {place.line}")
         replaced.append((place.name, old, new))
     return replaced
 
 
-def _refuse_change(place: str) -> NoReturn:
+def _refuse_change(place: str, line: str = "") -> NoReturn:
+    owner, _, name = place.rpartition(".")
     raise UnsupportedError(
         "a library cannot repeat the model's changes to Python, and can only replace a tensor with another "
-        f"of the same shape and dtype: take it as an input, and return its next value. The model sets {place}"
+        f"of the same shape and dtype: take it as an input, and return its next value. "
+        f"The model sets {name!r}{owner and ' of '}{owner}{line}"
     )
 
 

@@ -90,7 +90,7 @@ def flatten(
     items: Any = ()
     if issubclass(base, dict):
         keys = tuple([flatten(key, tensors, containers, whole) for key in base.keys(value)])
-        items = base.values(value)  # type: ignore[arg-type,assignment]
+        items = base.values(value)
     elif base is tuple or base is list:
         items = base.__iter__(value)
     children = tuple([flatten(item, tensors, containers, whole) for item in items])

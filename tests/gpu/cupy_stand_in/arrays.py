@@ -73,7 +73,7 @@ def _operator(name, reflected=False):
 
 
 class ndarray:
-    __slots__ = ("_host", "data")
+    __slots__ = ("__weakref__", "_host", "data")
     __array_priority__ = 100
     __hash__ = None
 
