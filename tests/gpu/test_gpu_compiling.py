@@ -116,7 +116,9 @@ def test_a_training_step_copies_nothing_to_the_host(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(gpu, "download", lambda array: pytest.fail("it waited for the GPU"))
         step(x)
-    assert optimiser.state[model.weight]["step"].item() == 2
+        step(x)
+    assert optimiser.state[model.weight]["step"].item() == 3
+    assert step.explain().startswith("The Python is skipped")
 
 
 @pytest.mark.parametrize(

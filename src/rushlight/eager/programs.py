@@ -85,32 +85,33 @@ class Launch:
         for _, number in program.written:
             if versions[number].keepers is not None:
                 copy_for_keepers(versions[number])
+        if not self._streams:
+            return self._update(inputs, versions, bindings)
         with ExitStack() as loans:
             for place in self._streams:
                 inputs[place] = loans.enter_context(borrowed(inputs[place]))
-            # A program for the GPU writes to any layout.
-            awkward = {
-                place: inputs[place]
-                for place, _ in program.written
-                if not (program.uses_gpu or inputs[place].flags.carray)
-            }
-            for place, array in awkward.items():
-                inputs[place] = dense(array)
-            try:
-                outputs = self._execute(inputs, bindings)
-                if outputs is None:
-                    return None
-                for place, array in awkward.items():
-                    np.copyto(array, inputs[place])
-            except BaseException as error:
-                self._count_writes(versions)  # So that no program goes on with weights packed before.
-                if len(program.written) > len(self._streams):
-                    error.add_note(
-                        "The compiled function was cut short: its updates in place may be half done."
-                    )
-                raise
-            self._count_writes(versions)
-            return outputs
+            return self._update(inputs, versions, bindings)
+
+    def _update(self, inputs: list[Any], versions: Sequence[Version], bindings: Any) -> list[Any] | None:
+        """`_execute`, for a program that overwrites some of its inputs."""
+        program = self.program
+        # A program for the GPU writes to any layout.
+        written = () if program.uses_gpu else program.written
+        awkward = [(place, inputs[place]) for place, _ in written if not inputs[place].flags.carray]
+        for place, array in awkward:
+            inputs[place] = dense(array)
+        try:
+            if (outputs := self._execute(inputs, bindings)) is None:
+                return None
+            for place, array in awkward:
+                np.copyto(array, inputs[place])
+        except BaseException as error:
+            self._count_writes(versions)  # So that no program goes on with weights packed before.
+            if len(program.written) > len(self._streams):
+                error.add_note("The compiled function was cut short: its updates in place may be half done.")
+            raise
+        self._count_writes(versions)
+        return outputs
 
     def _count_writes(self, versions: Sequence[Version]) -> None:
         for _, number in self.program.written:

@@ -40,7 +40,7 @@ class History:
     def run_backward(self, visit: Callable[[], None]) -> None:
         """The nodes' sizes are in the call's symbols, so the backward pass goes on in the same ones."""
         self.environment.gives_integers = True
-        with self.traced(self.environment):
+        with self.traced(self.environment if self.environment.hints else self.environment.at({})):
             visit()
 
 

@@ -228,7 +228,9 @@ class Replay:
             if only_check:
                 return None
             for slot, current in self._live:
-                arrays[slot] = np.array(current(), np.float64)
+                if isinstance(number := current(), Tensor):
+                    return DECLINED
+                arrays[slot] = np.array(number, np.float64)
             if (outputs := launch.run(arrays, versions, bindings)) is None:
                 return DECLINED
             outputs = on_devices(outputs, self._devices, launch.program.uses_gpu)
@@ -281,9 +283,10 @@ class Replay:
                 expressions.evaluate(value.expression, bindings) if isinstance(value, SymbolicSize) else value
             )
 
-        results, *values = structures.unflatten(
-            self._structure, map(tensors.__getitem__, self._results), convert
-        )
+        made = map(tensors.__getitem__, self._results)
+        if not self._writes:
+            return structures.unflatten(self._structure[2][0], made, convert)
+        results, *values = structures.unflatten(self._structure, made, convert)
         for write, value in zip(self._writes, values):
             write(value)  # type: ignore[misc]
         return results

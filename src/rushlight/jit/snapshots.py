@@ -31,8 +31,9 @@ _SCALARS = (bool, int, float, complex, str, bytes, type(None))
 _CALLED_BY_NAME = ("forward", "backward", "setup_context")
 
 #: What code can ask of a tensor, besides its values and its `grad`.
-TENSOR_FIELDS = ("_data", "_requires_grad", "_node", "_hooks", "_base", "_name", "persistable")
-tensor_fields = operator.attrgetter(*TENSOR_FIELDS)
+tensor_fields = operator.attrgetter("_data", "_requires_grad", "_node", "_hooks")
+#: And what it asks so seldom that each is watched only once its public name is mentioned.
+_NAMED_FIELDS = {"name": "_name", "persistable": "persistable"}
 _OUR_FIELDS = frozenset({*vars(Tensor)["__annotations__"], *vars(Tensor), "persistent"})
 
 
@@ -87,8 +88,12 @@ class TensorState(NamedTuple):
     line: Line
 
     def is_unchanged(self) -> bool:
-        own = [name for name in self.attributes if name not in _OUR_FIELDS]
-        return same(self.fields, tensor_fields(self.tensor)) and tuple(own) == own_attributes(self.tensor)
+        own, now = tuple(name for name in self.attributes if name not in _OUR_FIELDS), vars(self.tensor)
+        return (
+            same(self.fields, tensor_fields(self.tensor))
+            and own == own_attributes(self.tensor)
+            and all(now.get(key) is self.attributes.get(key) for key in (*own, *_NAMED_FIELDS.values()))
+        )
 
 
 class State:
@@ -119,6 +124,11 @@ class State:
                 (place.container.update if isinstance(place.container, set) else place.container.extend)(
                     place.old
                 )
+
+
+def item_key(table: dict[Any, Any], key: Any) -> Hashable:
+    """Return what stands for an item of a dict among the entries. No key of the user's is compared."""
+    return id(table), key if type(key) is str else id(key)
 
 
 def _restore_keys(table: dict[Any, Any], keys: list[Any]) -> None:
@@ -169,6 +179,7 @@ class Snapshot:
         #: By name, what to do when it is first mentioned.
         self._waiting: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
         self._pending: list[tuple[Any, str]] = []
+        self._followed: set[Hashable] = set()
         self._modules: list[str] = []
         self._size = 0
 
@@ -182,7 +193,7 @@ class Snapshot:
         """Note these only to see whether the call changes them."""
         outside, self.outside = self.outside, self.arguments
         for tensor in tensors:
-            self._tensor(tensor, "an argument")
+            self._note_tensor(tensor, "an argument")
         for container in containers:
             self._contents(container, "an argument")
             self._attributes(container, "an argument", everything=True)
@@ -205,22 +216,25 @@ class Snapshot:
 
     def read_global(self, frame: types.FrameType, name: str, path: Sequence[str]) -> None:
         """`path` holds the attributes that are taken from it at once. Of a module, only those are reached."""
-        table = frame.f_globals
-        value = self._item(table, name, name, follow=False)
-        value = frame.f_builtins.get(name, ABSENT) if value is ABSENT else value
+        table, key = frame.f_globals, name
+        if self._item(table, key, name, follow=False) is ABSENT:
+            self.reach(frame.f_builtins.get(name, ABSENT), name)
         for attribute in path:
-            if type(value) is not types.ModuleType:
+            if type(module := table.get(key)) is not types.ModuleType:
                 break
-            if role_of(value.__name__) is not Role.USER:
-                hasattr(value, attribute)  # Some of our names, and of NumPy's, load on first use.
-            if attribute not in vars(value):
+            if role_of(module.__name__) is not Role.USER:
+                hasattr(module, attribute)  # Some of our names, and of NumPy's, load on first use.
+            if attribute not in vars(module):
                 break
-            name = f"{name}.{attribute}"
-            value = self._item(vars(value), attribute, name, follow=False)
-        self.reach(value, name)
+            table, key, name = vars(module), attribute, f"{name}.{attribute}"
+            self._item(table, key, name, follow=False)
+        self._item(table, key, name)
+        self._follow()
 
     def depend(self, read: Callable[[], Any], name: str, *, follow: bool) -> None:
-        self._entry(read, read, None, name, follow=follow)
+        is_partial = isinstance(read, functools.partial)
+        key = (read.func, *(x if type(x) in _SCALARS else id(x) for x in read.args)) if is_partial else read  # type: ignore[attr-defined]
+        self._entry(key, read, None, name, follow=follow)
         self._follow()
 
     # Following
@@ -238,20 +252,19 @@ class Snapshot:
     def _entry(
         self, key: Hashable, read: Callable[[], Any], write: Any, name: str, *, follow: bool = True
     ) -> Any:
-        if key not in self.outside.entries:
-            self.outside.entries[key] = Entry(read, write, old := read(), name, self.line)
-            if follow:
-                self._pending.append((old, name))
-        return self.outside.entries[key].old
+        if (entry := self.outside.entries.get(key)) is None:
+            entry = self.outside.entries[key] = Entry(read, write, read(), name, self.line)
+        if follow and (mark := (self.outside, key)) not in self._followed:
+            self._followed.add(mark)
+            self._pending.append((entry.old, name))
+        return entry.old
 
     def _item(self, table: dict[Any, Any], key: Any, name: str, *, follow: bool = True) -> Any:
         read, write = (
             functools.partial(dict.get, table, key, ABSENT),
             functools.partial(_set_item, table, key),
         )
-        return self._entry(
-            (id(table), key if type(key) is str else id(key)), read, write, name, follow=follow
-        )
+        return self._entry(item_key(table, key), read, write, name, follow=follow)
 
     def _slot(self, owner: Any, descriptor: Any, name: str) -> None:
         read = functools.partial(_stored, descriptor, owner)
@@ -304,7 +317,9 @@ class Snapshot:
         if isinstance(value, Node):
             self._doubt(f"uses {name}, which is part of a tensor's history")
         for attribute in getattr(classes[0], "_watched_attributes", ()):
-            if hasattr(value, attribute):
+            if attribute in (table := getattr(value, "__dict__", {})):
+                self._item(table, attribute, f"{name}.{attribute}")
+            elif hasattr(value, attribute):
                 self._entry(
                     (id(value), attribute), functools.partial(getattr, value, attribute, ABSENT), None, name
                 )
@@ -342,14 +357,18 @@ class Snapshot:
         for key, action in actions:
             action() if everything else self._when_named(key, action)
 
+    def _note_tensor(self, tensor: Tensor, name: str) -> None:
+        state = TensorState(tensor, tensor_fields(tensor), dict(vars(tensor)), name, self.line)
+        self.outside.tensors.append(state)
+
     def _tensor(self, tensor: Tensor, name: str) -> None:
         if tensor._version.value is not None:  # It was made in this call.
             return
         table = vars(tensor)
-        self.outside.tensors.append(TensorState(tensor, tensor_fields(tensor), dict(table), name, self.line))
+        self._note_tensor(tensor, name)
         self._pending += [(tensor._hooks, f"the hooks of {name}"), (type(tensor), name)]
-        for key in own_attributes(tensor):
-            self._when_named(key, functools.partial(self._item, table, key, f"{name}.{key}"))
+        for public, key in (*_NAMED_FIELDS.items(), *((key, key) for key in own_attributes(tensor))):
+            self._when_named(public, functools.partial(self._item, table, key, f"{name}.{public}"))
 
     def _class(self, kind: type, name: str) -> None:
         if role_of(kind.__module__) is Role.TENSORS:
@@ -357,7 +376,7 @@ class Snapshot:
                 (base, base.__name__) for base in kind.__bases__ if role_of(base.__module__) is Role.LAYERS
             ]
         elif purity.is_written_in_python(kind):
-            members = vars(kind)
+            members, is_ours = vars(kind), role_of(kind.__module__) is Role.LAYERS
             self._pending += [(base, base.__name__) for base in (*kind.__bases__, type(kind))]
             if role_of(kind.__module__) is Role.USER:
                 self._collection(members, f"the class {kind.__name__}")
@@ -369,7 +388,8 @@ class Snapshot:
                 action = functools.partial(
                     self._entry, (id(kind), key), read, write, f"{kind.__name__}.{key}"
                 )
-                if key.startswith("__") and isinstance(member, _METHODS):
+                is_implicit = key == "__call__" if is_ours else key.startswith("__")
+                if is_implicit and isinstance(member, _METHODS):
                     action()  # Python calls these without naming them.
                 elif key not in _BOOKKEEPING:
                     self._when_named(key, action)

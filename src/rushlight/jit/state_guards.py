@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Sequence
 
 from rushlight.eager import views
 from rushlight.eager.tensor import Tensor
@@ -15,6 +16,7 @@ from rushlight.jit.snapshots import (
     Entry,
     Snapshot,
     TensorState,
+    item_key,
     own_attributes,
     same,
     tensor_fields,
@@ -23,35 +25,42 @@ from rushlight.jit.snapshots import (
 _chain, _call, _is = itertools.chain.from_iterable, operator.call, operator.is_
 
 
+def _holds_any(entry: Entry, ids: set[int]) -> bool:
+    return (
+        bool(ids)
+        and isinstance(entry.old, Tensor | tuple)
+        and not ids.isdisjoint(map(id, tensors_in(entry.old)))
+    )
+
+
 class StateGuard:
     """The usual check, in which everything is the object that it was, is a few loops in C."""
 
-    def __init__(self, snapshot: Snapshot, released: Iterable[Tensor]) -> None:
+    def __init__(self, snapshot: Snapshot, released: Sequence[Tensor]) -> None:
         """The `released` tensors, and the places that hold them, may be others at each call."""
         ids, state = set(map(id, released)), snapshot.outside
-        self._entries = [
-            entry
-            for entry in state.entries.values()
-            if not (
-                ids
-                and isinstance(entry.old, Tensor | tuple)
-                and ids.intersection(map(id, tensors_in(entry.old)))
-            )
-        ]
+        singles = {key: entry for key, entry in state.entries.items() if not _holds_any(entry, ids)}
+        tables = {id(vars(tensor)) for tensor in released}
+        singles = {key: x for key, x in singles.items() if not (type(key) is tuple and key[0] in tables)}
         self._tensors = [place for place in state.tensors if id(place.tensor) not in ids]
-        if snapshot.is_reflective:
-            reads = [(functools.partial(own_attributes, x.tensor), x) for x in self._tensors]
-            self._entries += [Entry(read, None, read(), x.name, x.line) for read, x in reads]
+        for place in self._tensors if snapshot.is_reflective else ():
+            read = functools.partial(own_attributes, place.tensor)
+            singles[read] = Entry(read, None, read(), place.name, place.line)
+        self._entries = list(singles.values())
         self._collections = state.collections
-        self._reads = [entry.read for entry in self._entries]
         self._containers = [place.container for place in self._collections]
         self._lengths = [len(place.old) for place in self._collections]
         self._tensor_objects = [place.tensor for place in self._tensors]
-        self._expected = [
-            *(entry.old for entry in self._entries),
-            *_chain(place.old for place in self._collections),
-            *_chain(place.fields for place in self._tensors),
-        ]
+        # A dict whose every item is watched is quicker to read as a whole.
+        self._sequences, in_sequences = self._containers.copy(), [*_chain(x.old for x in self._collections)]
+        for table, keys, *_ in self._collections:
+            places = [item_key(table, key) for key in keys] if type(table) in (dict, defaultdict) else []
+            if places and all(place in singles for place in places):
+                self._sequences.append(dict.values(table))
+                in_sequences += [singles.pop(place).old for place in places]
+        entries = singles.values()
+        self._reads = [entry.read for entry in entries]
+        self._expected = [*(x.old for x in entries), *in_sequences, *_chain(x.fields for x in self._tensors)]
         # A view takes its history from its base when it is next used.
         self._views = [tensor for tensor in self._tensor_objects if tensor._base is not None]
 
@@ -63,7 +72,7 @@ class StateGuard:
         try:
             current = [
                 *map(_call, self._reads),
-                *_chain(self._containers),
+                *_chain(self._sequences),
                 *_chain(map(tensor_fields, self._tensor_objects)),
             ]
         except LookupError:  # An optimiser's setting is gone.

@@ -10,6 +10,7 @@ from rushlight.core import sizes
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Symbol
+from rushlight.core.guards import SizeEnvironment
 from rushlight.eager import views
 from rushlight.eager.autograd import old_values
 from rushlight.eager.autograd.nodes import Node, OperationNode, WriteNode, edge_of, next_number
@@ -143,6 +144,10 @@ class Template:
         self._ranks = [order[node] / (len(order) + 1) for node in self._node_numbers]
         self._nodes = list(map(self._describe_node, self._node_numbers))
         self._ends.sort(key=self._ranks.__getitem__)
+        self._forms = [
+            (n, x) for n, x in enumerate(self._tensors, self._variable_count) if isinstance(x, _Made)
+        ]
+        self._outputs = {form.output for _, form in self._forms if form.output is not None}
         self._environment = self._call.environment.at({})
         self._traced, self._recomputation = self._call.history.traced, self._settlement.recomputation
         self._edge_tensors = sorted(
@@ -185,42 +190,23 @@ class Template:
         bindings: Mapping[Symbol, int],
     ) -> list[Tensor]:
         """Return the tensors by their numbers."""
-        tensors = variables.copy()
-        environment = self._environment.at(bindings) if bindings or self._nodes else self._environment
-        homes: dict[int, Version] = {}
+        tensors: list[Any] = [*variables, *self._tensors]
+        environment = self._environment.at(bindings) if bindings else self._environment
+        homes = {output: Version() for output in self._outputs}
+        for version in homes.values():
+            version.is_result = True
         with_history = []
-        for form in self._tensors:
-            if type(form) is not _Made:
-                tensors.append(form)  # type: ignore[arg-type]
-                continue
-            kind, dtype, device, requires_grad, output, order, parent, is_view, steps, node = form
-            tensor: Any = _new(kind)
-            tensor._device, tensor.dtype = device, dtype
-            if output is not None:
-                tensor._data = outputs[output] if order is None else arranged(outputs[output], order)
-                tensor._version = homes.get(output) or homes.setdefault(output, Version())
-                tensor._version.is_result = True
-            else:
-                source = tensors[parent]  # type: ignore[index]
-                tensor._data, tensor._version, tensor._seen = (
-                    source._data,
-                    source._version,
-                    source._version.updates,
-                )
-                if is_view:
-                    tensor._base, tensor._steps = (
-                        source if source._base is None else source._base,
-                        source._steps,
-                    )
-            for primitive, attributes in steps:
-                attributes = sizes.wrap_all(attributes, environment) if bindings else attributes
-                tensor._data = views.of_array(tensor._data, [(primitive, attributes)])
-                tensor._steps = (tensor._steps, primitive, attributes) if is_view else None
-            if requires_grad:
+        for number, form in self._forms:
+            tensor: Any = _new(form.kind)
+            tensor._device, tensor.dtype, tensors[number] = form.device, form.dtype, tensor
+            if (output := form.output) is not None:
+                tensor._data, tensor._version = arranged(outputs[output], form.order), homes[output]
+            if output is None or form.steps:
+                _make_view(tensor, form, tensors, environment)
+            if form.requires_grad:
                 tensor._requires_grad = True
-                if node is not None:
-                    with_history.append((tensor, node))
-            tensors.append(tensor)
+                if form.node is not None:
+                    with_history.append((tensor, form.node))
         if with_history:
             saved = SavedValues(environment)
             saved.keep(self._roots, outputs, memories, versions, self._recomputation)
@@ -230,6 +216,18 @@ class Template:
             for tensor, node in with_history:
                 tensor._node = ends[node]
         return tensors
+
+
+def _make_view(tensor: Tensor, form: _Made, tensors: Sequence[Tensor], environment: SizeEnvironment) -> None:
+    if form.parent is not None:
+        source = tensors[form.parent]
+        tensor._data, tensor._version, tensor._seen = source._data, source._version, source._version.updates
+        if form.is_view:
+            tensor._base, tensor._steps = source if source._base is None else source._base, source._steps
+    for primitive, attributes in form.steps:
+        attributes = sizes.wrap_all(attributes, environment) if environment.hints else attributes
+        tensor._data = views.of_array(tensor._data, [(primitive, attributes)])
+        tensor._steps = (tensor._steps, primitive, attributes) if form.is_view else None
 
 
 class _Folded:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import operator
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -61,9 +62,11 @@ class Optimizer:
     def _groups(self) -> list[Group]:
         """Return `param_groups`. A compiled step depends on their parameters, but not on their settings."""
         name = f"{type(self).__name__}.param_groups"
-        for group in depend(lambda: tuple(self.param_groups), name):
+        groups = depend(functools.partial(getattr, self, "param_groups"), name)
+        for place in range(depend(functools.partial(len, groups), name)):
+            group = depend(functools.partial(operator.getitem, groups, place), name)
             depend(functools.partial(group.get, "params"), name, follow=True)
-        return self.param_groups
+        return groups
 
     def add_param_group(self, param_group: Group) -> None:
         """Optimise more parameters, with settings of their own."""

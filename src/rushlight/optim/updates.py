@@ -37,14 +37,12 @@ def read_number(group: Group, name: str, index: int | None = None) -> Tensor:
     def current() -> Any:
         return group[name] if index is None else group[name][index]
 
-    value = depend(
-        lambda: isinstance(now := current(), Tensor) and now, f"the optimiser's {name}", follow=True
-    )
-    if value is not False:
+    if isinstance(value := current(), Tensor):
+        depend(current, f"the optimiser's {name}", follow=True)
         return cast(value.reshape(()), dtypes.float64)
     trace = thread_state.trace
     return (
-        wrap(np.array(current(), np.float64), CPU, dtypes.float64)
+        wrap(np.array(value, np.float64), CPU, dtypes.float64)
         if trace is None
         else trace.live_number(current)
     )
@@ -56,7 +54,9 @@ def read_switch(group: Group, name: str) -> bool:
     def is_on() -> bool:
         return isinstance(group[name], Tensor) or bool(group[name])
 
-    return depend(is_on, f"whether the optimiser uses {name}")
+    # A flag is quicker to check as it is.
+    read = functools.partial(group.get, name) if type(group[name]) is bool else is_on
+    return depend(read, f"whether the optimiser uses {name}")
 
 
 def _new_state(name: str, parameter: Tensor) -> Tensor:

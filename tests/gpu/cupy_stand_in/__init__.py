@@ -11,6 +11,7 @@ from types import ModuleType
 import pytest
 
 from rushlight.core import gpu
+from rushlight.jit import purity
 
 from . import arrays, cuda, functions, memory, ufuncs
 
@@ -51,6 +52,9 @@ def installed():
         for name, module in modules().items():
             patch.setitem(sys.modules, name, module)
         simulation.install(sys.modules["cupy"], patch)
+        # Like CuPy, the stand-in is no reason for a compiled function to run its Python.
+        patch.setattr(purity, "_DEPENDENCIES", {*purity._DEPENDENCIES, __name__.partition(".")[0]})
+        purity.role_of.cache_clear()
         gpu.absence.cache_clear()
         try:
             yield sys.modules["cupy"]
