@@ -63,20 +63,21 @@ class Captures:
         self.written: list[Memory] = []
         #: By the id of the array.
         self.places: dict[int, Place] = {}
-        self._by_version: dict[Version, list[Memory]] = {}
+        self.by_version: dict[Version, list[Memory]] = {}
         #: Those on loan, which may overlap under different versions.
         self.shared: list[Memory] = []
 
     def add(self, memory: Memory, placeholder: Node) -> None:
         memory.placeholder, memory.number = placeholder, len(self.memories)
         self.memories.append(memory)
-        self._by_version.setdefault(memory.version, []).append(memory)
-        if memory.version.open_loans and memory.version.is_shared():
+        version = memory.version
+        self.by_version.setdefault(version, []).append(memory)
+        if version.open_loans and version.is_shared():
             self.shared.append(memory)
 
     def are_plain_targets(self, memories: Iterable[Any], unusual: Container[Version]) -> bool:
         """Return whether all are whole and writable, and nothing else reaches them."""
-        by_version = self._by_version
+        by_version = self.by_version
         for memory in memories:
             if type(memory) is not Memory or memory.placeholder is None or memory.version.open_loans:
                 return False
@@ -95,14 +96,14 @@ class Captures:
         memory.writes += 1
 
     def has_written(self, version: Version) -> bool:
-        return any(memory.writes for memory in self._by_version.get(version, ()))
+        return any(memory.writes for memory in self.by_version.get(version, ()))
 
     def overlapping(self, array: Any, version: Version) -> list[Memory]:
         """Return the memories of other arrays that may have an element in common with this one."""
-        others = self._by_version.get(version, [])
+        others = self.by_version.get(version, [])
         if version.open_loans:
             others = [*others, *self.shared]
-        return others and [x for x in others if x.array is not array and may_overlap(x.array, array)]
+        return [x for x in others if x.array is not array and may_overlap(x.array, array)]
 
 
 def may_overlap(first: Any, second: Any) -> bool:

@@ -15,12 +15,11 @@ from rushlight import primitives
 from rushlight.core import sizes
 from rushlight.core.capacity import MOST_NODES
 from rushlight.core.devices import CPU, CUDA, Device
-from rushlight.core.dtypes import Array, get_default_dtype
+from rushlight.core.dtypes import Array, DType, get_default_dtype
 from rushlight.core.expressions import Index, symbols_of
 from rushlight.core.graph import Node
 from rushlight.core.guards import Guard, SizeEnvironment
 from rushlight.core.keys import key_for
-from rushlight.eager.captures import Memory
 from rushlight.eager.mutation import write
 from rushlight.eager.size_tensors import KNOWN
 from rushlight.eager.state import recording
@@ -97,6 +96,8 @@ class FollowingTrace(Trace):
         self._callers: list[tuple[dict[Version, list[tuple[int, Tensor]]], list[tuple[int, Node]]]] = []
         #: Memory for which strides, which other sizes may change, decided between a view and a copy.
         self.by_strides: set[Version] = set()
+        #: A weak reference to the last lone result of a step, which has memory of its own.
+        self._newest: Callable[[], Tensor | None] = lambda: None
         #: Counts what a step could not repeat.
         self._surprises = 0
         super().__init__(environment)
@@ -137,18 +138,9 @@ class FollowingTrace(Trace):
         objects = self._memo.objects
         return objects[key] if key in objects else objects.setdefault(key, make())
 
-    def _placeholder(self, kind: str, number: int, shape: tuple[Index, ...], dtype: Any) -> Node:
-        key = kind, number, shape, dtype
-        return self._memo.objects.get(key) or self.shared(
-            key, lambda: Node(primitives.placeholder, (), {}, shape, dtype)
-        )
-
-    def _bind(self, memory: Memory, shape: tuple[Index, ...] | None) -> None:
-        number = len(self.captures.memories)
-        node = self._placeholder("memory", number, shape or memory.array.shape, memory.tensor.dtype)
-        memory.value = Traced(self, node)
-        self.captures.add(memory, node)
-        self._surprises += 1
+    def _placeholder(self, kind: str, number: int, shape: tuple[Index, ...], dtype: DType) -> Node:
+        objects, key = self._memo.objects, (kind, number, shape, dtype)
+        return objects.get(key) or objects.setdefault(key, super()._placeholder(kind, number, shape, dtype))
 
     def _operand(self, node: Node) -> Node:
         """Return the node, or for a constant the placeholder that stands for it."""
@@ -232,7 +224,9 @@ class FollowingTrace(Trace):
     def marked(
         self, result: Tensor, inputs: Sequence[Any], name: str, attributes: Mapping[str, Any]
     ) -> Tensor:
-        return wrap(self.value_of(result), result._device, result.dtype)
+        return (
+            result if result is self._newest() else wrap(self.value_of(result), result._device, result.dtype)
+        )
 
     def call(
         self,
@@ -293,7 +287,10 @@ class FollowingTrace(Trace):
 
     def _results(self, step: _Step) -> Any:
         tensors = [each and wrap(Traced(self, each[0]), each[1], each[0].dtype) for each in step.results]
-        return tensors[0] if step.kind is None else step.kind(tensors)
+        if step.kind is not None:
+            return step.kind(tensors)
+        self._newest = self.tensors[-1] if tensors[0] is not None else self._newest
+        return tensors[0]
 
     def _first_call(
         self,
@@ -308,7 +305,7 @@ class FollowingTrace(Trace):
         starts = len(environment.log), len(self._nodes), len(self._effects), len(self._numbers)
         constants = {x: x.node for x in operands if x is not None and x.node.primitive is _constant}
         outer = environment.gives_integers, self._stand_ins
-        surprises = self._surprises
+        surprises, memories = self._surprises, len(self.captures.memories)
         environment.gives_integers, self._stand_ins = False, {}
         for value in constants:
             value.node = operands[value]
@@ -332,7 +329,8 @@ class FollowingTrace(Trace):
                 value.node = node
         added: tuple[Any, ...] = (environment.log, self._nodes, self._effects, self._numbers)
         step = _Step(*(items[start:] for items, start in zip(added, starts)), kind, results, writes)  # type: ignore[call-arg]
-        if surprises == self._surprises and self._can_repeat(writes, tensors):
+        is_closed = surprises == self._surprises and memories == len(self.captures.memories)
+        if is_closed and self._can_repeat(writes, tensors):
             self._memo.add_step(key, step)
         return self._results(step)
 

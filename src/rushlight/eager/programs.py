@@ -57,7 +57,10 @@ class Program:
         self.hints = dict(segment.environment.hints)
         self.inputs = inputs
         #: The place among the inputs of each memory that it overwrites, and that memory's number.
-        self.written = [(inputs.index(number), number) for number, _ in segment.writes]
+        places = {number: place for place, number in enumerate(inputs)}
+        self.written = [(places[number], number) for number, _ in segment.writes]
+        #: Those of them that have the shape of a generator's state.
+        self.pairs = [(place, n) for place, n in self.written if segment.placeholders[n].shape == (2,)]
         self.uses_gpu = segment.uses_gpu
         self.packed: dict[Hashable, PackedWeights] = {}
 
@@ -159,6 +162,8 @@ class _Family:
     def weights(self, memories: Sequence[Memory], steady: Collection[int]) -> tuple[int, ...]:
         """Return the memories to pack. One that was another tensor last time is an input from now on."""
         last = self._last
+        if not steady:
+            return ()
         steady = [n for n in self._memories if n in steady and last.get(n, True)]
         last.update((n, weakref.ref(memories[n].version)) for n in steady if n not in last)
         others = [n for n in steady if last[n]() is not memories[n].version]
@@ -218,7 +223,7 @@ class Programs:
                 program = self._compile(family, segment, weights)
             packed = self._pool.packed(program, [memories[number] for number in weights])
             numbers = [segment.numbers[number][1] for number in family.changing]
-        streams = [place for place, number in program.written if is_stream(memories[number].tensor)]
+        streams = [place for place, number in program.pairs if is_stream(memories[number].tensor)]
         return Launch(program, packed, numbers, streams)
 
     def _new_family(self, key: Hashable, segment: Segment) -> _Family:

@@ -54,13 +54,14 @@ def is_plain(tensor: Tensor) -> bool:
 
 
 def may_copy(tensor: Tensor, shape: Sequence[sizes.Size]) -> bool:
-    """Return whether a reshape could be a copy at some sizes. One that only moves axes of 1 never is."""
+    """Return whether a reshape could be a copy at some sizes.
+
+    One that leaves the leading axes alone, and only splits the last or moves axes of 1, never is.
+    """
     if is_plain(tensor):
         return False
-    old, new = (
-        [size for size in each if type(size) is not int or size != 1] for each in (tensor._sizes(), shape)
-    )
-    return not sizes.same_shape(old, new)
+    old, new = ([x for x in each if type(x) is not int or x != 1] for each in (tensor._sizes(), shape))
+    return len(new) < len(old) or not sizes.same_shape(old[:-1], new[: max(len(old) - 1, 0)])
 
 
 def can_reshape(tensor: Tensor, shape: Sequence[sizes.Size]) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from rushlight.core import dtypes, gpu, sizes
@@ -32,35 +33,38 @@ else:
 class Traced:
     """What a pending tensor holds in place of an array: a node of the graph that is being traced."""
 
-    __slots__ = ("_shape", "_shape_state", "node", "trace")
+    __slots__ = ("_shape", "_shape_state", "node", "shape", "trace")
+
+    shape: Shape
 
     def __init__(self, trace: Any, node: Node) -> None:
         #: None once the value is lost, because its program failed.
         self.trace = trace
         self.node = node
-        self._shape_state: Any = None
+        if trace.environment.hints:
+            self._shape_state: Any = None
+        else:
+            self.shape = node.shape  # type: ignore[assignment]
 
     @property
     def dtype(self) -> DType:
         return self.node.dtype
 
-    @property
-    def shape(self) -> Shape:
-        environment = (self.trace or self.refuse()).environment
-        if not environment.hints:
-            return self.node.shape  # type: ignore[return-value]
+    def __getattr__(self, name: str) -> Any:
+        """Give a shape that may be symbolic. Refuse whatever takes this for an array."""
+        if name != "shape" or self.trace is None:
+            self.refuse()
+        environment = self.trace.environment
         if self._shape_state != (now := (environment.gives_integers, environment.eliminations)):
-            self._shape, self._shape_state = sizes.wrap_all(self.node.shape, environment), now
+            self._shape: Shape = sizes.wrap_all(self.node.shape, environment)
+            self._shape_state = now
         return self._shape
 
-    def refuse(self, *_: Any) -> NoReturn:
+    def refuse(self) -> NoReturn:
         raise TracingError(
             "this tensor has no values here: it was made in an export, in a compiled call that failed, "
             "or in one that another thread is running"
         )
-
-    #: Whatever takes this for an array.
-    __getattr__ = refuse
 
 
 class Tensor(_Methods):
@@ -112,7 +116,7 @@ class Tensor(_Methods):
     def _sizes(self) -> Shape:
         """The shape as a plain tuple. To a trace, a real tensor's sizes may be symbolic."""
         trace, data = state.trace, self._data
-        if trace is None or self._literal or not hasattr(type(data), "strides"):
+        if trace is None or type(data) is Traced or self._literal or not hasattr(type(data), "strides"):
             return data.shape
         return trace.value_of(self).shape
 
@@ -226,7 +230,10 @@ def wrap(data: Any, device: Device, dtype: DType | None = None) -> Tensor:
         tensor.dtype = dtype or dtypes.from_numpy(data.dtype)
         return tensor
     tensor.dtype, tensor._version.value = data.node.dtype, data
-    (data.trace or data.refuse()).adopt(tensor)
+    trace = data.trace or data.refuse()
+    trace.tensors.append(weakref.ref(tensor))
+    if trace.loops_on_trial:
+        trace.depths[tensor._version] = trace.loops_on_trial
     return tensor
 
 

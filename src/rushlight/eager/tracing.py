@@ -71,7 +71,7 @@ class Trace:
         self._examples: dict[Node, Array] = {}
         self._size_tensors = SizeTensors(self.environment, self._known_value, self._new_symbols)
         #: For pending memory that was made in a loop on trial, how many loops were around it.
-        self._depths: dict[Version, int] = {}
+        self.depths: dict[Version, int] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -128,10 +128,8 @@ class Trace:
     # Tensors
 
     def adopt(self, tensor: Tensor) -> None:
-        """Note a tensor that has become pending."""
+        """Note a tensor that has become pending other than by `wrap`."""
         self.tensors.append(weakref.ref(tensor))
-        if self.loops_on_trial:
-            self._depths.setdefault(tensor._version, self.loops_on_trial)
 
     def value_of(self, tensor: Tensor) -> Traced:
         """Return what the tensor holds by now."""
@@ -162,19 +160,28 @@ class Trace:
         if tensor._literal:
             memory.value = Traced(self, self._append(constant(array, self.origin)))
         else:
-            for other in self.captures.overlapping(array, tensor._version) if self.captures.written else ():
-                if other.writes:
-                    self._separate_aliases()
-                    break
-            self._bind(memory, shape)
+            if self.captures.written and any(
+                x.writes for x in self.captures.overlapping(array, tensor._version)
+            ):
+                self._separate_aliases()
+            self._bind(memory, shape or self._declared_shape(tensor))
         self.captures.places[id(array)] = memory
         return memory
 
+    def _declared_shape(self, tensor: Tensor) -> tuple[Index, ...] | None:
+        """Return a real tensor's shape if it is symbolic."""
+        return None
+
     def _bind(self, memory: Memory, shape: tuple[Index, ...] | None) -> None:
         """Make the memory one of the graph's inputs or weights."""
-        node = Node(primitives.placeholder, (), {}, shape or memory.array.shape, memory.tensor.dtype)
+        node = self._placeholder(
+            "memory", len(self.captures.memories), shape or memory.array.shape, memory.tensor.dtype
+        )
         memory.value = Traced(self, node)
         self.captures.add(memory, node)
+
+    def _placeholder(self, kind: str, number: int, shape: tuple[Index, ...], dtype: DType) -> Node:
+        return Node(primitives.placeholder, (), {}, shape, dtype)
 
     def _separate_aliases(self) -> None:
         """A graph knows each array apart, so one that is written may overlap no other."""
@@ -215,7 +222,7 @@ class Trace:
 
     def store(self, target: Tensor, value: Tensor) -> None:
         """Record a write."""
-        if self._depths.get(target._version, 0) < self.loops_on_trial:
+        if self.depths.get(target._version, 0) < self.loops_on_trial:
             raise control.DependsOnStepError  # Only its states carry from one step of a loop to the next.
         self.values_of([target, value])
         if type(target._data) is not Traced:
@@ -347,7 +354,7 @@ class Trace:
             first = self.node_of(tensor)
             node = self._append(Node(control.loop_state, (), {"number": number}, first.shape, first.dtype))
             states.append(wrap(Traced(self, node), tensor._device, tensor.dtype))
-            self._depths[states[-1]._version] = 0  # In the first step it is the caller's tensor.
+            self.depths[states[-1]._version] = 0  # In the first step it is the caller's tensor.
         try:
             yield states, collected
         finally:

@@ -132,7 +132,7 @@ def refresh(tensor: Tensor) -> None:
 
 def detached(tensor: Tensor) -> Tensor:
     """A tensor over the same memory, with no history."""
-    if state.trace is not None:
+    if state.trace is not None and tensor._version.value is None:
         state.trace.value_of(tensor)  # So that the trace knows the memory by the tensor that owns it.
     result = wrap(current(tensor)._data, tensor._device, tensor.dtype)
     result._version, result._seen = tensor._version, tensor._seen

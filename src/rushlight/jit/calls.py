@@ -5,6 +5,7 @@ The recording is cut where Python needs a value, and at the end. Each stretch th
 
 from __future__ import annotations
 
+import gc
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -68,7 +69,7 @@ class Call(FollowingTrace):
         self.depends_on_strides = False
         self._visits = visits
         self._declared: dict[int, tuple[Any, tuple[Index, ...]]] = {}
-        self._owes_cut = self._has_history = False
+        self._owes_cut = self._has_history = self._resumes_collector = False
         self._held = 0
         super().__init__(programs.memo, environment)
 
@@ -79,9 +80,20 @@ class Call(FollowingTrace):
     @contextmanager
     def running(self) -> Iterator[None]:
         """Record the block, and then give all its tensors their values."""
-        with self.recording():
-            yield
-        self.settle()
+        # Nearly all that a recording allocates is freed when it settles, so collecting before that is waste.
+        self._resumes_collector = gc.isenabled()
+        gc.disable()
+        try:
+            with self.recording():
+                yield
+            self.settle()
+        finally:
+            self._resume_collector()
+
+    def _resume_collector(self) -> None:
+        if self._resumes_collector:
+            self._resumes_collector = False
+            gc.enable()
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -103,7 +115,8 @@ class Call(FollowingTrace):
             return self._settle(compiles=compiles)
         finally:
             self.environment.is_open = False
-            self._begin_graph()
+            if self._visits is not None:
+                self._visits.end()
 
     def _settle(self, *, compiles: bool = True) -> Settlement:
         self._owes_cut, self._held = False, self._held + 1
@@ -163,6 +176,7 @@ class Call(FollowingTrace):
         if not self.may_cut:
             raise TracingError(f"fullgraph=True, but the function would be cut in two: {doubt}")
         self.cuts.append(doubt)
+        self._resume_collector()
         self._settle()
         self._owes_cut = bool(self._callers)  # The rest of that function reads loans unprotected.
         if not self.may_run:
@@ -215,19 +229,17 @@ class Call(FollowingTrace):
     def values_of(self, tensors: Sequence[Any], *, reads: bool = True) -> list[Any]:
         while True:
             captures = self.captures
-            places, values = captures.places, list[Any]()
+            values: list[Any] = []
             for tensor in tensors:  # `value_of`, written out for the commonest cases.
                 if tensor is None:
                     values.append(None)
-                elif (
-                    type(data := tensor._data) is Traced
-                    and data.trace is self
-                    and tensor._seen == tensor._version.updates
-                ):
+                elif type(data := tensor._data) is not Traced:
+                    place = self.captures.places.get(id(data)) or self._capture(tensor)
+                    values.append(place.value if place.base is None else self.value_of(tensor))
+                elif data.trace is self and tensor._seen == tensor._version.updates:
                     values.append(data)
                 else:
-                    place = places.get(id(data))
-                    values.append(place.value if type(place) is Memory else self.value_of(tensor))
+                    values.append(self.value_of(tensor))
             if (
                 captures.shared
                 and reads
@@ -293,7 +305,7 @@ class Call(FollowingTrace):
             raise control.DependsOnStepError
         self.selections.make_views(self, data._version)
         if type(data._data) is Traced:
-            self.tensors.append(weakref.ref(tensor))
+            self.adopt(tensor)
         return True
 
     def note_layout(self, source: Tensor, result: Tensor | None = None) -> None:
@@ -330,14 +342,14 @@ class Call(FollowingTrace):
         ):
             self._declared[id(array)] = weakref.ref(array), sizes.expressions_in(tuple(shape))
 
-    def _bind(self, memory: Memory, shape: tuple[Index, ...] | None) -> None:
-        array = memory.array
+    def _declared_shape(self, tensor: Tensor) -> tuple[Index, ...] | None:
+        array = tensor._data
         if (declared := self._declared.get(id(array))) is not None and declared[0]() is array:
-            shape = declared[1]
-        elif self._visits is not None and not self._held and type(memory.tensor) is Tensor and array.ndim:
-            names = self._visits.at_line(memory.tensor.dtype, list(array.shape), users_only=False)
-            shape = self.named_shape(array.shape, names) if names else None
-        super()._bind(memory, shape)
+            return declared[1]
+        if self._held or type(tensor) is not Tensor or self._visits is None or not array.ndim:
+            return None
+        names = self._visits.at_line(tensor.dtype, list(array.shape), users_only=False)
+        return self.named_shape(array.shape, names) if names else None
 
     def generalise(self, primitive: Primitive, attributes: dict[str, Any]) -> dict[str, Any]:
         if self._callers or self._visits is None or primitive not in _SIZE_ATTRIBUTES:

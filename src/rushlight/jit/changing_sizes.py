@@ -21,6 +21,7 @@ class Sites:
         #: For each size of a site: its first value, or its symbol's name once it has changed.
         self._seen: dict[Hashable, list[Any]] = {}
         self._count = 0
+        self.trail: list[tuple[Hashable, Hashable, Any]] = []
 
     def names(
         self, site: Hashable, sizes: Sequence[Index], name_for: Callable[[int, Hashable], str]
@@ -49,7 +50,10 @@ class Visits:
 
     def __init__(self, sites: Sites) -> None:
         self._sites = sites
-        self._visits: Counter[Hashable] = Counter()
+        #: Each site so far: its line, its kind, and its sizes unless any has changed.
+        self.trail: list[tuple[Hashable, Hashable, Any]] = []
+        #: How often each line was met. None while the trail is the last call's.
+        self._visits: Counter[Hashable] | None = None
         #: Sizes that made the same change are likely to stay equal, so they share a name.
         self._by_change: dict[Hashable, str] = {}
 
@@ -61,16 +65,29 @@ class Visits:
         return self._sites.names((signature, number, len(shape)), list(shape), name_for)
 
     def at_line(self, kind: Hashable, sizes: list[Index], *, users_only: bool) -> dict[int, str]:
-        frame: Any = sys._getframe(2)
-        while (role := role_of(frame.f_globals.get("__name__"))) is Role.TENSORS and frame.f_back is not None:
-            if frame.f_code.co_name == "_run_python":
+        """Return the names of the sizes that have changed at the line that is running."""
+        trail, earlier = self.trail, self._sites.trail
+        if self._visits is None:
+            # While a call meets the steady sizes that the last one did, there is no need to find the line.
+            place = len(trail)
+            if place < len(earlier) and (step := earlier[place])[1:] == (kind, sizes):
+                trail.append(step)
                 return {}
+            self._visits = Counter(line for line, _, _ in trail)
+        frame: Any = sys._getframe(2)
+        while (role := role_of(frame.f_globals.get("__name__"))) is Role.TENSORS:
+            if frame.f_globals["__name__"] == "rushlight.jit.compiled" or frame.f_back is None:
+                break
             frame = frame.f_back
-        if users_only and role is not Role.USER:
-            return {}
         line = id(frame.f_code), frame.f_lineno, kind, len(sizes)
         self._visits[line] += 1
-        return self._sites.names((line, self._visits[line]), sizes, self._name_for)
+        is_tracked = role is Role.USER or not users_only
+        names = self._sites.names((line, self._visits[line]), sizes, self._name_for) if is_tracked else {}
+        trail.append((line, kind, None if names else sizes.copy()))
+        return names
+
+    def end(self) -> None:
+        self._sites.trail = self.trail[:_MOST_SITES]
 
     def _name_for(self, _: int, change: Hashable) -> str:
         return self._by_change.get(change) or self._by_change.setdefault(change, self._sites.new_name())

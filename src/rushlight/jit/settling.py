@@ -88,9 +88,7 @@ class Settlement:
         """Find where each value that a live node of autograd has saved will lie."""
         call = self._call
         self._nodes = list(dict.fromkeys(x for reference in call.histories if (x := reference()) is not None))
-        memories = {memory.version: [] for memory in self.captures.memories} if self._nodes else {}  # type: ignore[var-annotated]
-        for memory in self.captures.memories if self._nodes else ():
-            memories[memory.version].append(memory)
+        memories = self.captures.by_version
         own_outputs: dict[Node, int] = {}
         for node in self._nodes:
             for place, saved in enumerate(node.saved):

@@ -142,10 +142,13 @@ class RuleOptimizer(Optimizer):
     def _state_of(self, parameter: Tensor, wanted: dict[str, bool]) -> list[Tensor | None]:
         """The wanted entries of a parameter's state, which start as zeros. None for the others."""
         state = self.state[parameter]
+        entries = []
         for name, is_wanted in wanted.items():
-            if is_wanted and state.get(name) is None:
-                state[name] = _new_state(name, parameter)
-        return [state[name] if is_wanted else None for name, is_wanted in wanted.items()]
+            entry = state.get(name) if is_wanted else None
+            if is_wanted and entry is None:
+                entry = state[name] = _new_state(name, parameter)
+            entries.append(entry)
+        return entries
 
     def _check_settings(self, group: Group) -> None:
         if any(parameter.dtype.is_complex for parameter in group["params"]):

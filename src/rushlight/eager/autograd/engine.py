@@ -166,7 +166,7 @@ class Pass:
             return
         earlier = tensor.grad
         if earlier is None:
-            tensor.grad = self._owned(grad, tensor)
+            tensor._set_grad(self._owned(grad, tensor))
         elif self._create_graph:
             tensor.grad = earlier + grad
         else:

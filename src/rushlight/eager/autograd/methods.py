@@ -74,6 +74,9 @@ class AutogradMethods:
                 raise DeviceError(f"a tensor on {self._device} cannot take a grad on {grad._device}")
             if grad._sizes() != self._sizes():
                 raise ShapeError(f"a tensor of shape {self.shape} cannot take a grad of shape {grad.shape}")
+        self._set_grad(grad)
+
+    def _set_grad(self: Any, grad: Tensor | None) -> None:
         if state.trace is None:
             self._grad = grad
         else:
