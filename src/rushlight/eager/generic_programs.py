@@ -13,7 +13,6 @@ from rushlight.core import gpu, guards
 from rushlight.core.devices import CUDA
 from rushlight.core.dtypes import DType, get_default_dtype
 from rushlight.core.errors import RushlightError
-from rushlight.eager import structures
 from rushlight.eager.captures import may_overlap
 from rushlight.eager.dispatch import apply
 from rushlight.eager.following import FollowingTrace
@@ -52,8 +51,11 @@ class Variant:
     """The program for the sizes that one trace's guards allow."""
 
     def __init__(self, trace: FollowingTrace, programs: Programs, results: Any) -> None:
-        outputs: list[Tensor] = []
-        self._structure = structures.flatten(results, outputs)
+        #: The results are None, one tensor, or a sequence of tensors and Nones.
+        self._kind = type(results) if isinstance(results, list | tuple) else None
+        parts = results if self._kind else [results]
+        self._are_given = [part is not None for part in parts]
+        outputs = [part for part in parts if part is not None]
         self._devices = [tensor._device for tensor in outputs]
         segment = trace.segment([(trace.node_of(tensor), tensor._device) for tensor in outputs])
         memories, environment = trace.captures.memories, trace.environment
@@ -69,25 +71,31 @@ class Variant:
     def run(self, tensors: list[Tensor], arrays: list[Any]) -> tuple[Any] | None:
         if (bindings := self._bind(tuple([array.shape for array in arrays]))) is None:
             return None
-        versions = [tensor._version for tensor in tensors]
-        for written in self._written:
-            _check_writable(written, arrays, versions)
+        versions = [tensor._version for tensor in tensors] if self._written else []
+        if versions:
+            _check_writable(self._written, arrays, versions)
         if (outputs := self._launch.run(arrays + self._outside, versions, bindings)) is None:
             return None
-        outputs = on_devices(outputs, self._devices, self._launch.program.uses_gpu)
-        return (structures.unflatten(self._structure, map(wrap, outputs, self._devices)),)
+        if self._launch.program.uses_gpu:
+            outputs = on_devices(outputs, self._devices, uses_gpu=True)
+        made = map(wrap, outputs, self._devices)
+        parts = [next(made) if is_given else None for is_given in self._are_given]
+        return (self._kind(parts) if self._kind else parts[0],)
 
 
 class _AliasError(Exception):
     """An operand that the program would write is read-only, or overlaps another."""
 
 
-def _check_writable(written: int, arrays: Sequence[Any], versions: Sequence[Version]) -> None:
-    array, version = arrays[written], versions[written]
-    may_alias = version.open_loans or versions.count(version) > 1
-    others = (other for number, other in enumerate(arrays) if number != written) if may_alias else ()
-    if not gpu.is_writable(array) or any(may_overlap(array, other) for other in others):
-        raise _AliasError
+def _check_writable(written: Sequence[int], arrays: Sequence[Any], versions: Sequence[Version]) -> None:
+    is_shared = len(set(versions)) < len(versions)
+    for number in written:
+        array = arrays[number]
+        if not gpu.is_writable(array):
+            raise _AliasError
+        others = (*arrays[:number], *arrays[number + 1 :]) if is_shared or versions[number].open_loans else ()
+        if others and any(may_overlap(array, other) for other in others):
+            raise _AliasError
 
 
 @functools.lru_cache(_MOST_PROGRAMS)

@@ -51,7 +51,7 @@ class PackedWeights:
 
     def current(self) -> Prepared:
         """Return the packed weights, after packing again those that have changed."""
-        stamp, state = self._stamp(), self._state
+        stamp, state = self._stamp() if self._versions else [], self._state
         if state is None or state[0] != stamp:
             with self._pool.lock:  # Or each thread that came just now would make a copy of its own.
                 if (state := self._state) is None or state[0] != stamp:

@@ -69,6 +69,8 @@ class Trace:
         self.histories: list[weakref.ref[Any]] = []
         self._nodes: list[Node] = []
         self._examples: dict[Node, Array] = {}
+        #: By id, attributes and their key, which a backward pass asks for again.
+        self._keys: dict[int, tuple[Any, Hashable]] = {}
         self._size_tensors = SizeTensors(self.environment, self._known_value, self._new_symbols)
         #: For pending memory that was made in a loop on trial, how many loops were around it.
         self.depths: dict[Version, int] = {}
@@ -340,7 +342,10 @@ class Trace:
         """Return what is equal for equal attributes, without reading any size."""
         if not attributes:
             return ()
-        return key_for(sizes.expressions_in(attributes) if self.environment.hints else attributes)
+        if (known := self._keys.get(id(attributes))) is None:
+            plain = sizes.expressions_in(attributes) if self.environment.hints else attributes
+            known = self._keys[id(attributes)] = attributes, key_for(plain)
+        return known[1]
 
     def shared(self, key: Hashable, make: Callable[[], _Result]) -> _Result:
         """Return `make()`, or what it gave for this key before, if earlier recordings are being followed."""

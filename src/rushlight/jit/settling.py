@@ -91,7 +91,7 @@ class Settlement:
         memories = self.captures.by_version
         own_outputs: dict[Node, int] = {}
         for node in self._nodes:
-            for place, saved in enumerate(node.saved):
+            for place, saved in enumerate(() if node.is_released else node.saved):
                 if not saved or type(saved[0]) is not Traced:
                     continue
                 value, dtype, device, version, count = saved

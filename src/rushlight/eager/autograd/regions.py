@@ -11,6 +11,8 @@ from rushlight.eager.autograd.nodes import Edge, Missing, Node, OperationNode, r
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, Traced
 
+_constant = primitives.constant
+
 
 class Region:
     """Nodes with no Python of the user's in them. Regions are equal if their backward passes are."""
@@ -36,14 +38,16 @@ class Region:
                     places[id(edge)] = len(places)
                     self.exits.append(edge)
                 key.append(places[id(edge)])
-            key += [saved and self._describe(saved, node) for saved in node.saved]
+            for saved in node.saved:
+                if saved and type(data := saved[0]) is Traced and data.node.primitive is not _constant:
+                    key += data.node, saved[2]
+                else:
+                    key.append(saved and self._describe(saved, node))
         self._key: Hashable = tuple(key)
         self._hash = hash(self._key)
 
     def _describe(self, saved: tuple[Any, ...], node: Node) -> Hashable:
         data = saved[0]
-        if type(data) is Traced and data.node.primitive is not primitives.constant:
-            return data.node, saved[2]
         if saved[3] is not None and type((tensor := restore(saved, None, node))._data) is not Missing:
             self.operands.append(tensor)
             return saved[2]
