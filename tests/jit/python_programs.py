@@ -223,6 +223,9 @@ c = b.detach() * 1; c.numpy()[0] = 5; a = a + c
 (a * weight).sum().backward(retain_graph=True)
 (c,) = rl.while_loop(lambda c: c.abs().max() > 1, lambda c: (c / (1 + advance()),), [b.data * 4]); a = a + c
 if k == 3: raise ValueError("three")
+a = a + table[rl.tensor([int(k)]) + index * 0].sum(0)
+try: a = a + table[index + 1]\\nexcept IndexError: a = a * 2
+a = a + table[index + 1]
 net.train(not net.training)
 """
 
@@ -403,7 +406,7 @@ def run(seed, compile):
             if "modified by an inplace" in str(error):
                 return  # Compiled code may still have the old values, and then gives the right gradient.
             yield type(error).__name__
-            if not isinstance(error, ValueError):
+            if not isinstance(error, ValueError | IndexError):
                 return
         yield described(eval(f"({STATE})", world))
     return f

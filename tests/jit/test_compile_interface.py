@@ -1,7 +1,10 @@
 """What `compile` says of itself, its options, compiled modules, and what files would freeze."""
 
+import collections.abc
+import contextlib
 import copy
 import io
+import math
 import pickle
 import random
 import sys
@@ -58,6 +61,19 @@ def test_the_python_is_skipped_at_new_sizes():
         fast(rl.ones(2, 3, 8)), fast(rl.ones(3, 4, 8))
         assert python_calls(lambda: fast(rl.ones(4, 9, 8)), "forward") == 0
     assert fast.stats.compilations == 1
+
+
+def test_ordinary_python_needs_no_more_than_one_run():
+    @contextlib.contextmanager
+    def block():
+        yield 2
+
+    @rl.compile(fullgraph=True)
+    def function(x):
+        with contextlib.nullcontext(), block() as factor, rl.no_grad():
+            return x * factor * isinstance(x.shape, collections.abc.Sequence) * np.pi / math.pi
+
+    assert [function(X)[0, 0].item() for _ in range(2)] == pytest.approx([2, 2])
 
 
 def draws(x):

@@ -2,9 +2,13 @@
 
 import argparse
 import collections
+import contextlib
 import dataclasses
+import enum
+import json
 import random
 import sys
+import threading
 import types
 
 import numpy as np
@@ -99,6 +103,8 @@ class Settings:
 
 
 ELSEWHERE = types.ModuleType("elsewhere")
+TEMPLATE = "{0.t}"
+Task = enum.Enum("Task", {"FIRST": {"t": 1.0}})
 
 
 def through_a_local(settings):
@@ -123,6 +129,15 @@ def through_a_local(settings):
         (lambda s: sys.modules[__name__].ELSEWHERE.t, lambda s, value: setattr(ELSEWHERE, "t", value)),
         (lambda s: rl.tensor(s.array), lambda s, value: s.array.fill(value)),
         (lambda s: float(s.array), lambda s, value: s.array.fill(value)),
+        (lambda s: Task.FIRST.value["t"], lambda s, value: Task.FIRST.value.update(t=value)),
+        (lambda s: s.t, lambda s, value: setattr(s, "__dict__", {"t": value})),
+        (
+            lambda s: s.shared,
+            lambda s, value: setattr(s, "__class__", type("", (Settings,), {"shared": value})),
+        ),
+        (lambda s: s.x.scale, lambda s, value: setattr(s.x, "scale", value)),
+        (lambda s, get=getattr: get(s, "t"), lambda s, value: setattr(s, "t", value)),
+        (lambda s: float(TEMPLATE.format(s)), lambda s, value: setattr(s, "t", value)),
     ],
 )
 def test_state_that_changes_is_seen(read, change):
@@ -206,6 +221,80 @@ def test_what_came_before_an_error_has_happened():
         with pytest.raises(KeyError, match="on purpose"):
             fail(ONE)
     assert (total.item(), [value.item() for value in seen]) == (2, [2, 2])
+
+
+def test_a_patched_function_is_seen(monkeypatch):
+    fast = rl.compile(nn.Sequential(nn.ReLU(), nn.Flatten(0)))
+    x = rl.ones(1)
+    assert [fast(x).item() for _ in range(2)] == [1, 1]
+    monkeypatch.setattr(F, "relu", lambda x, *_, **__: x * 2)
+    monkeypatch.setattr(rl.Tensor, "flatten", lambda x, *_: x * 3, raising=False)
+    assert fast(x).item() == fast._original(x).item() != 1
+
+
+def test_a_function_that_uses_threads_runs_eagerly():
+    total, seen = rl.zeros(()), []
+
+    @rl.compile
+    def step():
+        doubled = total.add_(1) * 2
+        thread = threading.Thread(target=lambda: seen.append((total + doubled).item()))
+        thread.start()
+        thread.join()
+
+    step(), step()
+    assert seen == [3, 6] and "runs eagerly, because it uses other threads" in step.explain()
+
+
+@pytest.mark.parametrize("has_effects", [False, True])
+def test_a_bad_label_stops_the_step_where_eager_code_stops(has_effects):
+    model, log = nn.Linear(1, 4), []
+    optimizer, start = rl.optim.SGD(model.parameters(), lr=1), model.bias.detach().clone()
+
+    @rl.compile
+    def step(x, labels):
+        optimizer.zero_grad(set_to_none=False)
+        model(x).sum().backward()
+        optimizer.step()
+        loss = F.cross_entropy(model(x), labels)
+        if has_effects:
+            log.append(loss.detach())
+
+    for label in (9, 0, 1, 1, 9, 2):
+        with pytest.raises(IndexError) if label == 9 else contextlib.nullcontext():
+            step(rl.ones(1, 1), rl.tensor([label]))
+    rl.testing.assert_close(model.bias.detach(), start - 6)
+    assert len(log) == 4 * has_effects
+
+
+def test_a_computed_index_that_is_bad_names_its_line_and_loses_no_weight():
+    w, table = leaf(1), rl.ones(2)
+
+    @rl.compile
+    def step(x):
+        (w * table[(x @ x).long()]).sum().backward()
+        w.data = w.data - w.grad
+
+    with pytest.raises(IndexError, match=r"test_same_as_eager.py:\d+: \(w \* table"):
+        step(rl.full((1, 1), 3.0))
+    assert (w.item(), w.grad) == (1, None)
+    step(rl.ones(1, 1))
+    assert w.item() == 0
+
+
+@pytest.mark.parametrize("index", [lambda x: x.long(), lambda x: (x @ x).long()])
+def test_an_error_in_a_tensors_values_can_be_caught_inside(index):
+    table = rl.ones(2)
+
+    @rl.compile
+    def is_valid(x):
+        try:
+            table[index(x)]
+        except IndexError:
+            return False
+        return True
+
+    assert [is_valid(rl.full((1, 1), value)) for value in (1.0, 1.0, 3.0, 0.0)] == [True, True, False, True]
 
 
 def test_a_loop_whose_body_has_effects_runs_each_step():
@@ -300,8 +389,14 @@ def test_a_module_in_eval_mode_saves_nothing_until_it_is_differentiated():
     fast, x = rl.compile(model), rl.randn(5, 3)
     model(x).square().sum().backward()
     expected = [parameter.grad for parameter in model.parameters()]
-    fast(x), fast(x)
+    fast(x)
+    loss = fast(x).square().sum()
     assert fast.stats.compilations == 1
+    bias = model[0].bias.data
+    old = bias.clone()
+    bias.add_(1)  # No gradient reads it.
+    rl.testing.assert_close(list(rl.autograd.grad(loss, list(model.parameters()))), expected)
+    bias.copy_(old)
     for _ in range(3):
         model.zero_grad()
         fast(x).square().sum().backward()
@@ -353,6 +448,30 @@ def test_a_size_is_an_int(is_pure):
         scaled, found = fast(rl.ones(count))
         assert found == facts(count) and scaled[0].item() == pytest.approx(count**-0.5)
     assert fast.stats.compilations <= 3
+
+
+def test_a_size_has_the_type_int():
+    fast = rl.compile(lambda x: x.sum() * (1 if type(x.shape[0]) is int else -1), dynamic=True)
+    assert [fast(rl.ones(count)).item() for count in (2, 3, 2)] == [2, 3, 2]
+    fast = rl.compile(lambda x: (np.ones(1, "f") / x.shape[0]).dtype)
+    assert [fast(rl.ones(count)) for count in (2, 3, 4)] == [np.float32] * 3
+
+
+def test_a_size_may_go_anywhere_on_a_path_that_is_new():
+    class Report:
+        seen = 0
+
+    @rl.compile
+    def function(x, report):
+        if x.shape[0] > 3:
+            report.seen += x.shape[0]
+            return json.dumps(x.shape)
+        return x * 2
+
+    report = Report()
+    results = [function(rl.ones(count), report) for count in (2, 3, *range(4, 20))]
+    assert results[2:] == [f"[{count}]" for count in range(4, 20)]
+    assert (report.seen, type(report.seen)) == (sum(range(4, 20)), int)
 
 
 # Memory

@@ -84,6 +84,9 @@ def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
     descriptions = tuple(map(_describe, names, launches))
     dump("launches.txt", lambda: "\n".join([*descriptions, ""]))
     weights = set(graph.weights)
+    writers = (
+        number for number, launch in enumerate(launches) if not homes.keys().isdisjoint(launch.buffers)
+    )
     return NativeCode(
         object_code,
         symbols,
@@ -94,6 +97,7 @@ def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
         descriptions,
         encoding.dumps([work_of(launch, weights) for launch in launches]),
         shapes=_symbolic_shapes(graph),
+        launches_before_writes=next(writers, len(launches)),
     )
 
 

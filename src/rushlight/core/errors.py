@@ -10,6 +10,8 @@ class RushlightError(Exception):
     """Base of every error that names a mistake in a model, an input or a call."""
 
     location: str | None = None
+    #: Whether a program met it in its values, before it had overwritten any input.
+    is_clean = False
 
     def locate(self, location: str | None) -> None:
         """Say where the error arose. The innermost place wins."""

@@ -135,6 +135,19 @@ class SymbolicSize:
         is_named = self.environment.is_open and not self.environment.can_run_again
         return f"{self.expression}={self.hint}" if is_named else str(self)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """Give NumPy a plain `int`, which unlike a subclass does not widen the other operand's dtype."""
+        given = (x._for_numpy() if isinstance(x, SymbolicSize) else x for x in operands)
+        return getattr(ufunc, method)(*given, **options)
+
+    def _for_numpy(self) -> Any:
+        """Return the value, unless NumPy is only to hold the size in an array of objects."""
+        if not self.environment.holds_objects:
+            return self.read()
+        array = np.empty((), object)
+        array[()] = self
+        return array
+
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return int, (self.read(),)
 
@@ -150,12 +163,7 @@ class _OpaqueSize(SymbolicSize):
         return getattr(self.read(), name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        """Give NumPy the value, unless it is only to hold the size in an array of objects."""
-        if not self.environment.holds_objects:
-            return np.array(self.read(), dtype)
-        array = np.empty((), object)
-        array[()] = self
-        return array
+        return np.asarray(self._for_numpy(), dtype)
 
 
 class _IntegerSize(SymbolicSize, int):  # type: ignore[misc]

@@ -34,12 +34,18 @@ _constant = primitives.constant
 _MOST_STEPS = 1 << 16
 
 
+def can_fail(node: Node) -> bool:
+    is_division = node.primitive in (primitives.quotient, primitives.remainder) and node.dtype.is_integer
+    return is_division or node.primitive in (primitives.gather, primitives.scatter, primitives.check)
+
+
 class _Step(NamedTuple):
     """What one operation, or one call of a function, added to a recording."""
 
     log: list[tuple[Guard, bool]]
     nodes: list[Node]
     effects: list[Node]
+    fallible: list[Node]
     numbers: list[tuple[Node, Array]]
     #: The type of the container of the results, if any, and each one's node and device.
     kind: type | None
@@ -105,6 +111,8 @@ class FollowingTrace(Trace):
     def _begin_graph(self) -> None:
         super()._begin_graph()
         self._effects: list[Node] = []
+        #: The nodes that can fail on their values.
+        self._fallible: list[Node] = []
         self._numbers: list[tuple[Node, Array]] = []
         #: The placeholder of each constant that has been read.
         self._stand_ins: dict[Node, Node] = {}
@@ -127,6 +135,8 @@ class FollowingTrace(Trace):
 
     def _drop_checks(self, start: int) -> None:
         dropped = sum(node.primitive.has_effect for node in self._nodes[start:])
+        inside = set(self._nodes[start:])
+        self._fallible[:] = [node for node in self._fallible if node not in inside]
         super()._drop_checks(start)
         kept = [node for node in self._nodes[start:] if node.primitive.has_effect]
         self._effects[len(self._effects) - dropped :] = kept
@@ -160,6 +170,18 @@ class FollowingTrace(Trace):
             return next((value for stand_in, value in self._numbers if stand_in is node), None)
         return super()._known_value(node)
 
+    def placeholders(self) -> dict[Node, tuple[bool, int]]:
+        """Return for each placeholder whether it is a memory's or a constant's, and its number."""
+        memories = {memory.placeholder: (True, memory.number) for memory in self.captures.memories}
+        return memories | {node: (False, number) for number, (node, _) in enumerate(self._numbers)}
+
+    def given(self, is_memory: bool, number: int) -> Any:
+        """Return the value of such a placeholder."""
+        if not is_memory:
+            return self._numbers[number][1]
+        memory = self.captures.memories[number]
+        return memory.array if memory.snapshot is None else memory.snapshot
+
     def _given(self) -> dict[Any, Array]:
         return super()._given() | dict(self._numbers)
 
@@ -181,6 +203,8 @@ class FollowingTrace(Trace):
         node = super()._append(self._memo.objects.setdefault(key, node))
         if node.primitive.has_effect:
             self._effects.append(node)
+        if can_fail(node):
+            self._fallible.append(node)
         return node
 
     def _node(self, primitive: Primitive, operands: Sequence[Traced], attributes: dict[str, Any]) -> Node:
@@ -199,7 +223,12 @@ class FollowingTrace(Trace):
         start = len(environment.log)
         node = super()._node(primitive, operands, attributes)
         effects = [node] if primitive.has_effect else []
-        self._memo.add_step(key, _Step(environment.log[start:], [node], effects, [], None, [], []))
+        self._memo.add_step(
+            key,
+            _Step(
+                environment.log[start:], [node], effects, [node] if can_fail(node) else [], [], None, [], []
+            ),
+        )
         return node
 
     def _where(self) -> Hashable:
@@ -217,6 +246,7 @@ class FollowingTrace(Trace):
                     environment.assume(guard, eliminates)
             self._nodes += step.nodes
             self._effects += step.effects
+            self._fallible += step.fallible
             self._numbers += step.numbers
             return step if len(self._nodes) < MOST_NODES else None
         return None
@@ -234,14 +264,14 @@ class FollowingTrace(Trace):
         tensors: Sequence[Any],
         attributes: Mapping[str, Any],
         *,
-        folds: bool = True,
+        is_backward: bool = False,
     ) -> _Result:
         values = self.values_of(tensors)
         for value in values:
             if value is not None and value.node.primitive not in KNOWN:
                 break
         else:
-            if folds:
+            if not is_backward:
                 return function(*tensors, **attributes)
         nodes = tuple(
             [x and (x.node if x.node.primitive is not _constant else self._operand(x.node)) for x in values]
@@ -263,7 +293,7 @@ class FollowingTrace(Trace):
                 self._repeat_writes(step.writes, tensors)
             return results
         with self.observer.paused():
-            return self._first_call(key, function, tensors, attributes, dict(zip(values, nodes)))
+            return self._first_call(key, function, tensors, attributes, dict(zip(values, nodes)), is_backward)
 
     def _can_repeat(self, writes: Sequence[tuple[int, Node]], tensors: Sequence[Any]) -> bool:
         """Return whether each written operand is a whole memory, which no other operand sees."""
@@ -299,10 +329,12 @@ class FollowingTrace(Trace):
         tensors: Sequence[Any],
         attributes: Mapping[str, Any],
         operands: dict[Traced | None, Node],
+        is_backward: bool,
     ) -> Any:
         """Trace the function so that the step holds for all values of its operands, and all their sizes."""
         environment, writes = self.environment, list[tuple[int, Node]]()
-        starts = len(environment.log), len(self._nodes), len(self._effects), len(self._numbers)
+        lists: tuple[Any, ...] = environment.log, self._nodes, self._effects, self._fallible, self._numbers
+        starts = list(map(len, lists))
         constants = {x: x.node for x in operands if x is not None and x.node.primitive is _constant}
         outer = environment.gives_integers, self._stand_ins
         surprises, memories = self._surprises, len(self.captures.memories)
@@ -327,9 +359,11 @@ class FollowingTrace(Trace):
                 self._stand_ins = outer[1]
             for value, node in constants.items():
                 value.node = node
-        added: tuple[Any, ...] = (environment.log, self._nodes, self._effects, self._numbers)
-        step = _Step(*(items[start:] for items, start in zip(added, starts)), kind, results, writes)  # type: ignore[call-arg]
+        step = _Step(*(items[start:] for items, start in zip(lists, starts)), kind, results, writes)  # type: ignore[call-arg]
         is_closed = surprises == self._surprises and memories == len(self.captures.memories)
+        if is_backward:  # A backward pass uses the indices that its forward pass has checked.
+            step.fallible.clear()
+            del self._fallible[starts[3] :]
         if is_closed and self._can_repeat(writes, tensors):
             self._memo.add_step(key, step)
         return self._results(step)

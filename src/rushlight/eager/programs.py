@@ -16,6 +16,7 @@ from rushlight.compiler.pipeline import compile_graph
 from rushlight.core import forks, gpu, loading
 from rushlight.core.devices import CUDA, Device
 from rushlight.core.dtypes import Array
+from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Graph
 from rushlight.core.precision import Precision
@@ -62,6 +63,8 @@ class Program:
         #: Those of them that have the shape of a generator's state.
         self.pairs = [(place, n) for place, n in self.written if segment.placeholders[n].shape == (2,)]
         self.uses_gpu = segment.uses_gpu
+        stages = executable.program.stages
+        self.writes_on_host = any(getattr(stage, "primitive", None) is primitives.assign for stage in stages)
         self.packed: dict[Hashable, PackedWeights] = {}
 
 
@@ -109,6 +112,10 @@ class Launch:
             for place, array in awkward:
                 np.copyto(array, inputs[place])
         except BaseException as error:
+            if isinstance(error, RushlightError) and error.is_clean:
+                if not program.writes_on_host:
+                    raise
+                error.is_clean = False
             self._count_writes(versions)  # So that no program goes on with weights packed before.
             if len(program.written) > len(self._streams):
                 error.add_note("The compiled function was cut short: its updates in place may be half done.")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import functools
+import operator
 import types
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Container, Iterator
 from typing import Any
 
@@ -155,24 +156,33 @@ def objects_in(structure: Structure) -> Iterator[Any]:
             yield from objects_in(part)
 
 
-def with_plain_sizes(value: Any, seen: set[int] | None = None) -> Any:
-    """Return the value with an `int` for each size of a trace that is over. Mutable parts change in place."""
+def with_plain_sizes(value: Any, depth: int = 2, seen: set[int] | None = None) -> Any:
+    """Return the value with an `int` for each size of a trace that is over. Mutable parts change in place.
+
+    It looks into containers, and `depth` deep into the attributes of other objects.
+    """
     if isinstance(value, SymbolicSize):
         return int(value)
-    base, seen = _base_of(type(value)), set() if seen is None else seen
-    if base is None or id(value) in seen:
+    kind, seen = type(value), set() if seen is None else seen
+    if kind in _PLAIN or isinstance(value, Tensor | type | types.ModuleType) or id(value) in seen:
         return value
+    base = _base_of(kind)
     if base is tuple:
-        items = [with_plain_sizes(item, seen) for item in value]
-        return (
-            value if all(new is old for new, old in zip(items, value)) else tuple.__new__(type(value), items)
-        )
+        items = [with_plain_sizes(item, depth, seen) for item in value]
+        return value if all(map(operator.is_, items, value)) else tuple.__new__(kind, items)
     seen.add(id(value))
-    places = value.items() if isinstance(value, dict) else enumerate(value) if base is list else ()
+    places = (
+        value.items()
+        if isinstance(value, dict)
+        else enumerate(value)
+        if isinstance(value, list | deque)
+        else ()
+    )
     for place, item in list(places):
-        if (plain := with_plain_sizes(item, seen)) is not item:
-            base.__setitem__(value, place, plain)
-    for name, item in list(_fields(value).items()):
-        if (plain := with_plain_sizes(item, seen)) is not item:
+        if (plain := with_plain_sizes(item, depth, seen)) is not item:
+            (base or deque).__setitem__(value, place, plain)
+    is_record = base is not None or (depth > 0 and not hasattr(kind, "_watched_attributes"))
+    for name, item in list(_fields(value).items()) if is_record else ():
+        if (plain := with_plain_sizes(item, depth - (base is None), seen)) is not item:
             object.__setattr__(value, name, plain)
     return value

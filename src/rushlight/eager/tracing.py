@@ -320,11 +320,11 @@ class Trace:
         tensors: Sequence[Any],
         attributes: Mapping[str, Any],
         *,
-        folds: bool = True,
+        is_backward: bool = False,
     ) -> _Result:
         """Record a function that reads nothing but its arguments, and records no gradient.
 
-        If it `folds`, its result on constants is worked out at once, like that of any small operation.
+        Its result on constants is worked out at once, unless it `is_backward` and so reads saved values too.
         """
         return function(*tensors, **attributes)
 

@@ -17,11 +17,12 @@ from rushlight import primitives
 from rushlight.core import dtypes, gpu, sizes
 from rushlight.core.devices import CPU
 from rushlight.core.dtypes import Array
-from rushlight.core.errors import TracingError, UnsupportedError
+from rushlight.core.errors import RushlightError, TracingError, UnsupportedError
 from rushlight.core.expressions import Index, Symbol
+from rushlight.core.graph import Node
 from rushlight.core.guards import SizeEnvironment
 from rushlight.core.sizes import Size
-from rushlight.core.stack import users_line
+from rushlight.core.stack import Line, users_line
 from rushlight.eager import views
 from rushlight.eager.captures import Memory, Place
 from rushlight.eager.following import FollowingTrace
@@ -29,6 +30,7 @@ from rushlight.eager.programs import Programs
 from rushlight.eager.size_tensors import KNOWN
 from rushlight.eager.tensor import Tensor, Traced, wrap
 from rushlight.jit.changing_sizes import Visits
+from rushlight.jit.failures import check_now, is_in_try_block
 from rushlight.jit.histories import History
 from rushlight.jit.observer import Doubt, LineObserver, body_without_effects
 from rushlight.jit.settling import Settlement
@@ -36,6 +38,7 @@ from rushlight.primitives import Primitive, control
 
 # Memory on loan is copied up to this size, since NumPy may change it before the program runs.
 _MOST_COPIED_BYTES = 4 << 20
+_DATA_FIELDS = ("_data", "_version", "_seen", "_steps", "_device", "dtype")
 _ON_LOAN = "uses a tensor whose memory NumPy can reach"
 #: The attributes that hold sizes which Python may have counted, such as a position in a cache.
 _SIZE_ATTRIBUTES = {
@@ -57,6 +60,8 @@ class Call(FollowingTrace):
         #: Where the recording was cut before its end.
         self.cuts: list[Doubt] = []
         self.may_cut = self.may_run = True
+        #: Whether every size is to be a plain `int`, at the cost of a program for each.
+        self.has_plain_sizes = False
         #: Whether a backward pass is unlikely, so that what it needs can be computed when it comes.
         self.saves_lazily = False
         #: The ids of the arrays that are others at each call.
@@ -175,13 +180,13 @@ class Call(FollowingTrace):
         doubt = Doubt(reason, users_line())
         if not self.may_cut:
             raise TracingError(f"fullgraph=True, but the function would be cut in two: {doubt}")
+        self.observer.doubt(reason)
         self.cuts.append(doubt)
         self._resume_collector()
         self._settle()
         self._owes_cut = bool(self._callers)  # The rest of that function reads loans unprotected.
         if not self.may_run:
             raise StopAtCut
-        self.observer.doubt(reason)
 
     def _separate_aliases(self) -> None:
         self.cut("writes to a tensor that shares memory with another that it uses")
@@ -199,10 +204,13 @@ class Call(FollowingTrace):
 
     def read_sizes(self, tensor: Tensor) -> list[Size]:
         """While the Python might yet be skipped, the program reads the sizes. Otherwise Python does."""
-        if self.is_sealed or self.loops_on_trial or self.value_of(tensor).node.primitive in KNOWN:
+        is_deferred = self.is_sealed and not self.has_plain_sizes
+        if is_deferred or self.loops_on_trial or self.value_of(tensor).node.primitive in KNOWN:
             return super().read_sizes(tensor)
         values = [int(value) for value in tensor._values().flat]
         self._surprises += 1
+        if self.has_plain_sizes:
+            return list(values)
         found = (self.size_from_data(value)[1] for value in values)
         return [sizes.wrap(sizes.expression_of(size), self.environment) for size in found]
 
@@ -291,12 +299,43 @@ class Call(FollowingTrace):
         self.end_operation()
 
     def end_operation(self) -> None:
-        if (
-            self._owes_cut
-            and self.captures.shared
-            and not (self._held or self._callers or self.loops_on_trial)
-        ):
+        if self._held or self._callers or self.loops_on_trial:
+            return
+        if self._fallible:
+            self._check_values()
+        if self._owes_cut and self.captures.shared:
             self.cut(_ON_LOAN)
+        self._marks = len(self._nodes), len(self.tensors)
+
+    def _check_values(self) -> None:
+        """Have the last operation fail now if it is going to, where that is cheap or the user could notice."""
+        nodes, self._fallible = self._fallible, []
+        try:
+            with self.observer.paused():
+                unchecked = [node for node in nodes if not check_now(self, node)]
+        except RushlightError:
+            first_node, first_tensor = self._marks
+            self._drop_checks(first_node)
+            del self.tensors[first_tensor:]
+            raise
+        if unchecked:
+            self.unchecked.update(dict.fromkeys(unchecked, users_line()))
+        if is_in_try_block():
+            (self.cut if unchecked else self.observer.doubt)("may catch an error in a tensor's values")
+
+    def _begin_graph(self) -> None:
+        super()._begin_graph()
+        #: How many nodes and tensors there were before the present operation.
+        self._marks = 0, 0
+        #: The nodes that only the program can find to fail, each with the user's line.
+        self.unchecked: dict[Node, Line] = {}
+        #: The `data` or the `grad` that each tensor had before it was set, in case the program fails.
+        self.earlier: list[tuple[Tensor, dict[str, Any]]] = []
+
+    def set_gradient(self, tensor: Tensor, grad: Tensor | None) -> None:
+        if grad is not None:
+            self.earlier.append((tensor, {"_grad": tensor._grad}))
+        super().set_gradient(tensor, grad)
 
     # Tensors
 
@@ -306,6 +345,7 @@ class Call(FollowingTrace):
         self.selections.make_views(self, data._version)
         if type(data._data) is Traced:
             self.adopt(tensor)
+            self.earlier.append((tensor, {name: getattr(tensor, name) for name in _DATA_FIELDS}))
         return True
 
     def note_layout(self, source: Tensor, result: Tensor | None = None) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from rushlight.core.expressions import Index
-from rushlight.jit.purity import Role, role_of
+from rushlight.jit.purity import Role, is_entry, role_of
 
 # A long loop has a site for each of its steps.
 _MOST_SITES = 1 << 16
@@ -76,7 +76,7 @@ class Visits:
             self._visits = Counter(line for line, _, _ in trail)
         frame: Any = sys._getframe(2)
         while (role := role_of(frame.f_globals.get("__name__"))) is Role.TENSORS:
-            if frame.f_globals["__name__"] == "rushlight.jit.compiled" or frame.f_back is None:
+            if is_entry(frame) or frame.f_back is None:
                 break
             frame = frame.f_back
         line = id(frame.f_code), frame.f_lineno, kind, len(sizes)

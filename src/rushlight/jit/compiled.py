@@ -23,9 +23,10 @@ from rushlight.jit.arguments import Arguments
 from rushlight.jit.calls import Call
 from rushlight.jit.changing_sizes import Sites, Visits
 from rushlight.jit.dynamic_shapes import DynamicShapes, declared_sizes
-from rushlight.jit.observed_calls import ObservedCall
+from rushlight.jit.observed_calls import ObservedCall, StartAgain
 from rushlight.jit.observer import Doubt
 from rushlight.jit.replays import DECLINED, Replay
+from rushlight.jit.snapshots import Entry
 
 # The oldest go first.
 _MOST_SIGNATURES = 64
@@ -68,12 +69,15 @@ class Compiled:
         #: Since a replay last ran: the calls, and those of them that only set up state.
         self._misses = self._initialisations = 0
         self._calls_that_compiled = 0
-        #: Why the newest replay did not serve the last observed call.
+        #: Whether it has been seen to need sizes that are plain `int`s, and to need no recording at all.
+        self._has_plain_sizes = self._is_eager = False
+        self._size_places: list[Entry] = []
+        #: Why the newest replay did not serve the last observed call. Later attributes are the function's.
         self._last_change = ""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if state.trace is not None:
-            return self._function(*args, **kwargs)  # The outer program takes it in.
+        if state.trace is not None or self._is_eager:  # An outer program takes it in.
+            return self._function(*args, **kwargs)
         arguments = self._arguments(args, kwargs)
         for replay in self._replays_for(arguments):
             if (results := replay.run(arguments.tensors, arguments.containers)) is not DECLINED:
@@ -104,7 +108,7 @@ class Compiled:
         return self._function if name == "__wrapped__" else getattr(self._function, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("_") or name == "stats":
+        if name in vars(self) or "_last_change" not in vars(self):
             object.__setattr__(self, name, value)
         else:
             setattr(self._function, name, value)
@@ -139,7 +143,9 @@ class Compiled:
         programs = self._programs.all()
         if not (programs or self._replays or self._doubt):
             return "Nothing is compiled until the first call."
-        if self._doubt is not None:
+        if self._is_eager:
+            lines = [f"The function runs eagerly, because {self._doubt}"]
+        elif self._doubt is not None:
             lines = [f"The Python runs on each call, because {self._doubt}"]
         elif self._misses > 2:
             lines = [
@@ -173,26 +179,37 @@ class Compiled:
         else:
             with call.running():
                 results = self._function(*arguments.args, **arguments.kwargs)
-        self._cuts = call.cuts
+            results = self._conclude(call, arguments, results)
         if self.stats.compilations > compilations:
             self._warn_if_restless()
-        if call.environment.hints:
-            results, *_ = structures.with_plain_sizes((results, *arguments.containers))
         return results
+
+    def _conclude(self, call: Call, arguments: Arguments, results: Any) -> Any:
+        """Return the results. There, and wherever else the call has left sizes, put plain `int`s."""
+        self._cuts = call.cuts
+        if not call.environment.hints:
+            return results
+        for place in self._size_places:
+            place.write(structures.with_plain_sizes(place.read()))  # type: ignore[misc]
+        return structures.with_plain_sizes((results, arguments.args, arguments.kwargs))[0]
 
     def _new_call(self, arguments: Arguments, *, is_observed: bool) -> Call:
         options, tensors = self._options, arguments.tensors
         environment = SizeEnvironment(can_run_again=True)
         # Code that was pure lets no size escape. Its sizes can be opaque, and its replay then serves others.
         environment.gives_integers = not (is_observed and self._was_pure)
-        visits = Visits(self._sites if options.dynamic is not False else Sites())
+        visits = Visits(
+            self._sites if options.dynamic is not False and not self._has_plain_sizes else Sites()
+        )
         call = Call(self._programs, environment, visits)
+        call.has_plain_sizes = self._has_plain_sizes
         call.saves_lazily, call.may_cut = self._saves_lazily(), not options.fullgraph
         names = declared_sizes(self._function, options.dynamic_shapes, arguments.structure, tensors)
         for number, (tensor, declared) in enumerate(zip(tensors, names)):
             shape = views.current(tensor)._data.shape
             every = {axis: f"input{number}_size{axis}" for axis in range(len(shape)) if options.dynamic}
-            call.add_argument(tensor, every | visits.in_argument(len(tensors), number, shape) | declared)
+            symbolic = every | visits.in_argument(len(tensors), number, shape) | declared
+            call.add_argument(tensor, {} if self._has_plain_sizes else symbolic)
         return call
 
     def _observe(self, call: Call, arguments: Arguments) -> Any:
@@ -200,7 +217,14 @@ class Compiled:
         if not self.stats.compilations:
             current_observer().step("Tracing")
         observed = ObservedCall(self._function, arguments, call)
-        observed.record()
+        try:
+            observed.record()
+        except StartAgain:
+            observed.undo()
+            self._was_pure, self._has_plain_sizes = False, self._has_plain_sizes or observed.needs_plain_sizes
+            return self._observe(self._new_call(arguments, is_observed=True), arguments)
+        self._has_plain_sizes = self._has_plain_sizes or observed.needs_plain_sizes
+        self._is_eager = observed.uses_threads
         if self._options.fullgraph and (doubt := self._lasting_doubt(observed)):
             observed.undo()
             raise TracingError(_REFUSAL.format(doubt))
@@ -208,11 +232,11 @@ class Compiled:
         call.saves_lazily = self._saves_lazily(observed.is_evaluating())
         if (replay := observed.finish()) is not None:
             self._keep(arguments, replay)
-        self._doubt = self._lasting_doubt(observed)
+        self._doubt, self._size_places = self._lasting_doubt(observed), observed.size_places
         self._initialisations = self._initialisations + 1 if observed.is_initialising else 0
         if self._options.fullgraph and self._doubt:
             raise TracingError(_REFUSAL.format(self._doubt))
-        return observed.results
+        return self._conclude(call, arguments, observed.results)
 
     def _lasting_doubt(self, observed: ObservedCall) -> Doubt | None:
         is_settling_in = observed.is_initialising and self._initialisations < _MOST_INITIALISATIONS

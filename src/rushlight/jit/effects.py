@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from rushlight.core.devices import Device
+from rushlight.core.dtypes import DType
 from rushlight.core.stack import Line
 from rushlight.eager import structures
 from rushlight.eager.tensor import Tensor
+from rushlight.jit.purity import is_immutable
 from rushlight.jit.snapshots import ABSENT, Collection, Entry, Snapshot, TensorState, same
 
 
@@ -50,6 +53,24 @@ def _is_replaceable(old: Any) -> bool:
     if isinstance(old, tuple):
         return all(map(_is_replaceable, old))
     return old is None or old is ABSENT or isinstance(old, bool | Tensor)
+
+
+def check_given_out(values: Sequence[Any], snapshot: Snapshot, containers: Sequence[Any]) -> None:
+    """Raise unless a replay can make these values: the results, and then those that were assigned."""
+    opened: dict[int, Any] = {}
+    for place, value in enumerate(values):
+        for part in structures.objects_in(structures.flatten(value, [], opened, snapshot.objects)):
+            if not (
+                id(part) in snapshot.objects
+                or is_immutable(part)
+                or isinstance(part, type | DType | Device)
+                or part is ABSENT
+            ):
+                raise (InitialisationError if place else UnrepeatableError)(
+                    f"gives out a new {type(part).__name__}"
+                )
+    if not opened.keys().isdisjoint(map(id, containers)):
+        raise UnrepeatableError("gives back a container that it was given")
 
 
 def tensors_in(value: Any) -> list[Tensor]:

@@ -7,7 +7,8 @@ under a trace, which makes them one program too.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -16,11 +17,12 @@ from rushlight.compiler.building import inverse
 from rushlight.core import gpu, sizes
 from rushlight.core.devices import Device
 from rushlight.core.errors import AutogradError
-from rushlight.core.expressions import Index, Symbol
+from rushlight.core.expressions import Index
 from rushlight.core.guards import SizeEnvironment
 from rushlight.core.sizes import Shape
 from rushlight.eager import views
 from rushlight.eager.autograd.nodes import Stored
+from rushlight.eager.autograd.old_values import add_keeper
 from rushlight.eager.following import Segment
 from rushlight.eager.programs import Programs, on_devices
 from rushlight.eager.state import state
@@ -45,18 +47,43 @@ class History:
 
 
 class Recomputation:
-    """How to compute the saved values of a call that expected no backward pass."""
+    """How to compute the saved values of calls that expected no backward pass."""
 
     def __init__(
         self, programs: Programs, segment: Segment, devices: list[Device], varying: list[int]
     ) -> None:
-        self._programs, self._segment, self._devices = programs, segment, devices
-        #: The numbers of the memories that the caller is likely to reuse.
-        self.varying = varying
+        """`varying` has the numbers of the memories that are others at each call."""
+        self._programs, self._segment, self._devices, self._varying = programs, segment, devices, varying
+        #: The calls that may yet need their inputs, with those.
+        self._waiting: weakref.WeakKeyDictionary[SavedValues, list[Any]] = weakref.WeakKeyDictionary()
+        #: The numbers of the other memories. Each is copied for those calls before it is overwritten.
+        self._numbers: dict[Version, list[int]] = {}
+        self._is_watching = False
 
-    def run(self, arrays: Sequence[Any], bindings: Mapping[Symbol, int]) -> list[Any]:
+    def wait(self, saved: SavedValues, memories: Sequence[Any], versions: Sequence[Version]) -> None:
+        inputs = self._waiting[saved] = list(memories)
+        for number in self._varying:
+            inputs[number] = gpu.copied(inputs[number])
+        if not self._is_watching:
+            self._is_watching, self._numbers = True, {}
+            for number, version in enumerate(versions):
+                if number not in self._varying:
+                    self._numbers.setdefault(version, []).append(number)
+                    add_keeper(version, self)
+
+    def before_write(self, version: Version) -> None:
+        self._is_watching, copies = False, {}
+        for inputs in list(self._waiting.values()):
+            for number in self._numbers.get(version, ()):
+                if id(array := inputs[number]) not in copies:
+                    copies[id(array)] = array, gpu.copied(array)
+                inputs[number] = copies[id(array)][1]
+
+    def run(self, saved: SavedValues) -> list[Any]:
         self._programs.has_met_backward = True
-        outputs = self._programs.launch_for(self._segment, (), ()).run(arrays, (), bindings)
+        outputs = self._programs.launch_for(self._segment, (), ()).run(
+            self._waiting.pop(saved), (), saved.environment.hints
+        )
         if outputs is None:
             raise AutogradError("a size that depends on data came out differently in the backward pass")
         return on_devices(outputs, self._devices, self._segment.uses_gpu)
@@ -68,7 +95,7 @@ class SavedValues:
     def __init__(self, environment: SizeEnvironment) -> None:
         self.environment = environment
         self._arrays: dict[int, Any] = {}
-        self._later: Any = None
+        self._recomputation: Recomputation | None = None
 
     def keep(
         self,
@@ -82,21 +109,13 @@ class SavedValues:
             root: outputs[root] if root >= 0 else memories[~root] for root in roots if root < len(outputs)
         }
         if recomputation is not None:
-            arrays, counts = list(memories), [version.count for version in versions]
-            for number in recomputation.varying:
-                arrays[number], counts[number] = gpu.copied(arrays[number]), -1
-            self._later = recomputation, arrays, versions, counts
+            self._recomputation = recomputation
+            recomputation.wait(self, memories, versions)
 
     def array(self, root: int) -> Any:
         if root not in self._arrays:
-            recomputation, arrays, versions, counts = self._later
-            if any(count not in (-1, version.count) for version, count in zip(versions, counts)):
-                raise AutogradError(
-                    "a weight of a compiled module in eval mode has been modified by an inplace operation "
-                    "between a call and its backward pass"
-                )
-            self._arrays = dict(enumerate(recomputation.run(arrays, self.environment.hints))) | self._arrays
-            self._later = None
+            assert self._recomputation is not None
+            self._arrays = dict(enumerate(self._recomputation.run(self))) | self._arrays
         return self._arrays[root]
 
 

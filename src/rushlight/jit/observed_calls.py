@@ -6,25 +6,41 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.eager import structures
+from rushlight.eager.state import state
 from rushlight.jit.arguments import Arguments, modes
 from rushlight.jit.calls import Call, StopAtCut
-from rushlight.jit.effects import InitialisationError, UnrepeatableError, assignments, tensors_in
+from rushlight.jit.effects import (
+    InitialisationError,
+    UnrepeatableError,
+    assignments,
+    check_given_out,
+    tensors_in,
+)
 from rushlight.jit.observer import Doubt, LineObserver, definition_line
 from rushlight.jit.replays import Replay
 from rushlight.jit.settling import Settlement
-from rushlight.jit.snapshots import Entry
+from rushlight.jit.snapshots import THREADS, Entry
+
+
+class StartAgain(BaseException):
+    """The call needs sizes that are more like `int`s. All that it has done so far can be undone."""
 
 
 class ObservedCall:
     def __init__(self, function: Callable[..., Any], arguments: Arguments, call: Call) -> None:
         self._function, self._arguments, self._call = function, arguments, call
         self._line = definition_line(function)
-        self._observer = call.observer = LineObserver(self._line, stops=call.unseal if call.may_run else None)
+        self._observer = call.observer = LineObserver(self._line, stops=self._stop if call.may_run else None)
+        self._observer.on_exact_types = self._on_exact_types
         self._assigned: list[Entry] = []
         self.results: Any = None
         #: Why the Python cannot be skipped, and whether that is only because this call set state up.
         self.doubt: Doubt | None = None
         self.is_initialising = False
+        #: Whether it may tell a size from a plain `int`, and whether it has to run eagerly.
+        self.needs_plain_sizes = self.uses_threads = False
+        #: The places in which it has left sizes.
+        self.size_places: list[Entry] = []
 
     def record(self) -> None:
         """Run the Python. Its last program is still to run, and `undo` can take the rest back."""
@@ -39,9 +55,36 @@ class ObservedCall:
             if modes() != before:
                 raise UnrepeatableError("changes the grad mode or the default dtype")
             self._assigned = assignments(observer.snapshot)
+            values = [self.results, *(entry.read() for entry in self._assigned)]
+            check_given_out(values, observer.snapshot, arguments.containers)
         except UnrepeatableError as error:
             self._note(error)
+        if self.doubt and self._has_opaque_sizes() and call.may_run:
+            raise StartAgain  # It may have left such a size anywhere.
         call.varying.update(id(x._data) for entry in self._assigned for x in tensors_in(entry.old))
+
+    def _has_opaque_sizes(self) -> bool:
+        return bool(self._call.environment.hints) and not self._call.environment.gives_integers
+
+    def _stop(self) -> None:
+        """Code that we cannot see is about to run."""
+        call = self._call
+        if self._has_opaque_sizes():
+            call.may_run = False
+            raise StartAgain
+        call.environment.gives_integers = True
+        if self._observer.doubts[0].reason == THREADS and call.may_cut:
+            self.uses_threads = True
+            call.cut(THREADS)
+            state.trace, call.environment.is_open = None, False
+        else:
+            call.unseal()
+
+    def _on_exact_types(self) -> None:
+        self.needs_plain_sizes = True
+        if self._call.environment.hints and self._call.may_run:
+            self._call.may_run = False
+            raise StartAgain
 
     def _note(self, error: UnrepeatableError) -> None:
         self.doubt = Doubt(error.reason, error.line or self._line)
@@ -96,3 +139,4 @@ class ObservedCall:
                 structures.with_plain_sizes(getattr(place, "container", None))
             elif (plain := structures.with_plain_sizes(new := place.read())) is not new and place.write:
                 place.write(plain)
+                self.size_places.append(place)

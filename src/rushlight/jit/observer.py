@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import gc
+import importlib.util
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -13,9 +14,11 @@ from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from rushlight.core.errors import RushlightError
 from rushlight.core.stack import Line, users_line
 from rushlight.eager.observing import UNOBSERVED, Observer
 from rushlight.eager.structures import objects_in
+from rushlight.eager.tensor import Tensor
 from rushlight.jit.arguments import Arguments
 from rushlight.jit.purity import INTROSPECTIVE_NAMES, REFLECTIVE_NAMES, Role, role_of
 from rushlight.jit.snapshots import Snapshot
@@ -40,6 +43,7 @@ class _Names:
     attributes: set[str] = field(default_factory=set)
     #: Each with the attributes that are taken from it at once.
     globals: list[tuple[str, list[str]]] = field(default_factory=list)
+    #: Each with the dots of a relative import in front.
     imports: list[str] = field(default_factory=list)
     strings: set[str] = field(default_factory=set)
 
@@ -48,6 +52,7 @@ class _Names:
 def _names_by_line(code: CodeType) -> dict[int | None, _Names]:
     lines: defaultdict[int | None, _Names] = defaultdict(_Names)
     path: list[str] = []
+    level = 0
     for instruction in dis.get_instructions(code):
         operation, name = instruction.opname, instruction.argval
         names = lines[instruction.positions and instruction.positions.lineno]
@@ -55,8 +60,10 @@ def _names_by_line(code: CodeType) -> dict[int | None, _Names]:
             path.append(name)
         elif operation != "EXTENDED_ARG":
             path = []
-        if operation == "IMPORT_NAME":
-            names.imports.append(name)
+        if type(name) is int and operation in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            level = name  # The last number before an import is its level.
+        elif operation == "IMPORT_NAME":
+            names.imports.append("." * level + name)
         elif instruction.opcode in dis.hasname and operation.endswith(("GLOBAL", "NAME")):
             names.globals.append((name, path))
         elif instruction.opcode in dis.hasname:
@@ -96,17 +103,19 @@ class LineObserver(Observer):
         #: Held here, since Python may still use a trace function for a moment after it is replaced.
         self._tracer = self._on_call
         self._earlier: Any = None
-        self._collected = False
+        self._collected = self._has_met_error = False
         self._seen: set[tuple[int, int, int]] = set()
         #: The code that has run, held so that its ids are not reused.
         self._codes: dict[int, CodeType] = {}
         self._imports = 0
+        #: Is called before a line that may ask for the exact type of a size, which only an `int` gets right.
+        self.on_exact_types: Callable[[], None] = lambda: None
 
     def begin(self, function: Any, arguments: Arguments) -> None:
         """Reach what a call starts with."""
         self.snapshot.add_arguments(arguments.tensors, arguments.containers)
         self.snapshot.reach(function, getattr(function, "__name__", type(function).__name__))
-        for value in objects_in(arguments.structure):
+        for value in (Tensor, *objects_in(arguments.structure)):
             self.snapshot.reach(value, "an argument")
 
     def without_effects(
@@ -129,6 +138,8 @@ class LineObserver(Observer):
                 self._stop()
                 if was_replaced and not self.doubts:
                     self.doubts.append(Doubt("runs under a debugger", self.snapshot.line))
+                if self._has_met_error:  # Other values might not have raised it.
+                    self.doubts.append(Doubt("catches an error of a tensor operation", self.snapshot.line))
 
     def _stop(self) -> None:
         self.is_watching = False
@@ -211,19 +222,25 @@ class LineObserver(Observer):
     def _on_layer_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         if (names := self._new_line(frame, event)) is not None:
             self.snapshot.mention(names.attributes | names.strings)
+            for name, path in names.globals:
+                self.snapshot.read_our_global(frame.f_globals, name, path)
             if self._outer is not None:
                 self._outer._on_layer_line(frame, event, argument)
         return self._on_layer_line
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Any:
+        if event == "exception" and isinstance(argument[1], RushlightError) and self.is_watching:
+            self._has_met_error = True
         if (names := self._new_line(frame, event)) is not None:
             snapshot = self.snapshot
             snapshot.line = users_line(frame)
             everything = {*names.attributes, *(name for name, _ in names.globals)}
             for name in everything & INTROSPECTIVE_NAMES:
                 self._doubt_here(f"uses {name}")
+            if {"type", "int"} <= everything:
+                self.on_exact_types()
             for name in names.imports:
-                self._import(name)
+                self._import(importlib.util.resolve_name(name, frame.f_globals.get("__package__")))
             for name, path in names.globals:
                 snapshot.read_global(frame, name, path)
             snapshot.mention(names.attributes)

@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from rushlight.core.sizes import SymbolicSize
+
 
 class Role(enum.Enum):
     """How the frames of a module are treated."""
@@ -29,7 +31,18 @@ class Role(enum.Enum):
     USER = enum.auto()
 
 
-_TENSOR_PACKAGES = {"", "_tensor_names", "autograd", "core", "eager", "jit", "linalg", "onnx", "primitives"}
+_TENSOR_PACKAGES = {
+    "",
+    "_tensor_names",
+    "autograd",
+    "core",
+    "cuda",
+    "eager",
+    "jit",
+    "linalg",
+    "onnx",
+    "primitives",
+}
 _ONNX_WITH_EFFECTS = {"backend", "options", "running", "session", "writing"}
 _DEPENDENCIES = {
     "rushlight",
@@ -58,23 +71,62 @@ def role_of(module: str | None) -> Role:
     return Role.SUPPORT if package in _DEPENDENCIES or package.startswith("namedtuple_") else Role.USER
 
 
+def is_entry(frame: types.FrameType) -> bool:
+    """Return whether a compiled function's Python, or its backward pass, starts from this frame."""
+    return (
+        frame.f_code.co_name in ("_run_python", "rehearse", "run_backward")
+        and frame.f_globals["__package__"] == __package__
+    )
+
+
 #: Whoever names one of these may read any attribute of any object.
 REFLECTIVE_NAMES = frozenset(
-    ["getattr", "hasattr", "setattr", "delattr", "vars", "dir", "attrgetter", "methodcaller", "format_map",
-     "__dict__", "__getattribute__", "__getstate__", "__reduce__", "__reduce_ex__", "__setattr__"]
-)  # fmt: skip
+    [
+        "format_map",
+        "__dict__",
+        "__getattribute__",
+        "__getstate__",
+        "__reduce__",
+        "__reduce_ex__",
+        "__setattr__",
+    ]
+)
 #: And through these, any object at all.
 INTROSPECTIVE_NAMES = frozenset(
     ["__builtins__", "__closure__", "__globals__", "__subclasses__", "__traceback__", "cr_frame", "gi_frame"]
 )
 
-#: Instances of these never change.
-IMMUTABLE: Any = (
-    type(None), int, float, complex, str, bytes, range, type(...), type(NotImplemented), re.Pattern,
-    np.number, np.bool_, np.dtype, np.finfo, np.iinfo, np.ufunc, enum.Enum,
-    types.CodeType, types.GenericAlias, types.UnionType, types.GetSetDescriptorType,
-    types.MemberDescriptorType, type(collections.namedtuple("Pair", "first second").first),  # type: ignore[attr-defined]
+_IMMUTABLE = frozenset(
+    [type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented), re.Pattern,
+     np.finfo, np.iinfo, np.ufunc, types.CodeType, types.GenericAlias, types.UnionType,
+     types.GetSetDescriptorType, types.MemberDescriptorType,
+     type(vars(collections.namedtuple("Pair", "first second"))["first"])]
 )  # fmt: skip
+_REFLECTIVE = frozenset(
+    map(id, [getattr, hasattr, setattr, delattr, vars, dir, operator.attrgetter, operator.methodcaller])
+)
+
+
+def is_immutable(value: Any) -> bool:
+    return type(value) in _IMMUTABLE or isinstance(value, np.number | np.bool_ | np.dtype | SymbolicSize)
+
+
+def is_reflective(value: Any) -> bool:
+    """Return whether whoever holds this may read any attribute of any object."""
+    return id(value) in _REFLECTIVE
+
+
+def is_concurrent(value: Any) -> bool:
+    """Return whether this is a thread or a pool of them, or the class of one."""
+    kind = value if isinstance(value, type) else type(value)
+    return any((x.__module__, x.__name__) in _CONCURRENT for x in kind.__mro__)
+
+
+_CONCURRENT = (
+    ("threading", "Thread"),
+    ("concurrent.futures._base", "Executor"),
+    ("multiprocessing.pool", "Pool"),
+)
 
 #: Types written in C whose instances a snapshot can see all of.
 TRANSPARENT = frozenset(
@@ -106,6 +158,7 @@ _PURE = [
     _abc._abc_instancecheck,
     _abc._abc_subclasscheck,
     types.FunctionType,
+    types.GenericAlias,
     types.MethodType,
     type(None),
 ]

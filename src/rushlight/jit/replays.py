@@ -14,21 +14,18 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import expressions, guards
-from rushlight.core.devices import Device
-from rushlight.core.dtypes import DType
+from rushlight.core.errors import RushlightError
 from rushlight.core.sizes import SymbolicSize
 from rushlight.eager import structures, views
 from rushlight.eager.captures import may_overlap
 from rushlight.eager.programs import on_devices
 from rushlight.eager.randomness.generator import is_stream
 from rushlight.eager.tensor import Tensor
-from rushlight.jit import purity
 from rushlight.jit.arguments import Arguments
 from rushlight.jit.calls import Call
 from rushlight.jit.effects import InitialisationError, UnrepeatableError, tensors_in
 from rushlight.jit.settling import Settlement
 from rushlight.jit.snapshots import (
-    ABSENT,
     Entry,
     Snapshot,
     own_attributes,
@@ -86,7 +83,7 @@ class Replay:
             raise UnrepeatableError("is given a tensor with hooks or attributes of its own")
         self._find_memories(call, settlement, variables)
         self._template = template = Template(call, settlement, variables, self._outside)
-        self._find_effects(call, assigned, containers, results)
+        self._find_effects(call, assigned, results)
         template.finish()
         self._find_sizes(call, settlement, template.depends_on_strides)
 
@@ -143,27 +140,10 @@ class Replay:
                 raise InitialisationError("writes to a tensor that it made outside the program")
         self._fixed_versions = set(self._versions) - {None}
 
-    def _find_effects(
-        self, call: Call, assigned: Sequence[Entry], containers: Iterable[Any], results: Any
-    ) -> None:
+    def _find_effects(self, call: Call, assigned: Sequence[Entry], results: Any) -> None:
         tensors: list[Tensor] = []
-        opened: dict[int, Any] = {}
         values = (results, *(entry.read() for entry in assigned))
-        self._structure = structures.flatten(values, tensors, opened, self._outside)
-        if not opened.keys().isdisjoint(map(id, containers)):
-            raise UnrepeatableError("gives back a container that it was given")
-        for value in structures.objects_in(self._structure):
-            if not (
-                id(value) in self._outside
-                or isinstance(value, (type, DType, Device, *purity.IMMUTABLE))
-                or value is ABSENT
-            ):
-                kind = (
-                    InitialisationError
-                    if any(entry.read() is value for entry in assigned)
-                    else UnrepeatableError
-                )
-                raise kind(f"gives out a new {type(value).__name__}")
+        self._structure = structures.flatten(values, tensors, None, self._outside)
         self._writes = [entry.write for entry in assigned]
         number_of = self._template.number_of
         self._results = list(map(number_of, tensors))
@@ -228,10 +208,16 @@ class Replay:
             if only_check:
                 return None
             for slot, current in self._live:
-                if isinstance(number := current(), Tensor):
+                if isinstance(value := current(), Tensor):
                     return DECLINED
-                arrays[slot] = np.array(number, np.float64)
-            if (outputs := launch.run(arrays, versions, bindings)) is None:
+                arrays[slot] = np.array(value, np.float64)
+            try:
+                outputs = launch.run(arrays, versions, bindings)
+            except RushlightError as error:
+                if not error.is_clean:
+                    raise
+                outputs = None  # The Python raises it again, after doing all that comes before it.
+            if outputs is None:
                 return DECLINED
             outputs = on_devices(outputs, self._devices, launch.program.uses_gpu)
         if self._sizes_read:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from rushlight import primitives
 from rushlight.compiler.building import inverse
 from rushlight.core import gpu
 from rushlight.core.devices import CPU, CUDA, Device
+from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Node
 from rushlight.eager import views
@@ -110,56 +111,105 @@ class Settlement:
 
     def run(self, programs: Programs, steady: Collection[int], *, compiles: bool, runs: bool) -> None:
         try:
-            segment, memories = self.segment, self.captures.memories
+            segment = self.segment
             is_empty = not (segment.outputs or segment.writes or segment.effects)
             if compiles and not is_empty:
-                self.launch = programs.launch_for(segment, memories, steady)
-            if not runs:
-                return
-            arrays = [memory.array if memory.snapshot is None else memory.snapshot for memory in memories]
-            versions = [memory.version for memory in memories]
-            hints = self._call.environment.hints
-            outputs = self.launch.run(arrays, versions, hints) if self.launch else [] if is_empty else None
-            # The sizes that Python saw came from NumPy, which rounds differently.
-            self.is_interpreted = outputs is None
-            outputs = (
-                self._interpret() if outputs is None else on_devices(outputs, self.devices, segment.uses_gpu)
-            )
-            if len(outputs) < len(self._outputs):
-                whole = replace(self._whole, environment=self._call.environment.at({}))
-                varying = [memory.number for memory in memories if id(memory.array) in self._call.varying]
-                self.recomputation = Recomputation(programs, whole, self.devices, varying)
-            roots = [saved[0].root for _, _, saved in self._saves]
-            self.saved.keep(
-                roots, outputs, [memory.array for memory in memories], versions, self.recomputation
-            )
-            self._deliver(outputs)
+                self.launch = programs.launch_for(segment, self.captures.memories, steady)
+            if runs:
+                self._finish(programs, [] if is_empty else self._outputs_of_launch())
         finally:
-            for _, _, tensors in self.homes.values():
-                for tensor in tensors:
-                    if type(tensor._data) is Traced:
-                        tensor._data.trace = tensor._version.value.trace = None
-            self.homes = {version: (number, order, []) for version, (number, order, _) in self.homes.items()}
-            self._nodes, self._saves = [], []
+            self._lose_the_rest()
+
+    def _outputs_of_launch(self) -> list[Any]:
+        memories, outputs = self.captures.memories, None
+        if self.launch is not None:
+            arrays = [memory.array if memory.snapshot is None else memory.snapshot for memory in memories]
+            try:
+                outputs = self.launch.run(
+                    arrays, [memory.version for memory in memories], self._call.environment.hints
+                )
+            except RushlightError as error:
+                if error.is_clean:
+                    self._salvage(error)
+                raise
+        if outputs is not None:
+            return on_devices(outputs, self.devices, self.segment.uses_gpu)
+        # The call has raised, or the sizes that Python saw came from NumPy, which rounds differently.
+        self.is_interpreted = True
+        try:
+            return self._interpret()
+        except RushlightError as error:
+            self._salvage(error)
+            raise
+
+    def _finish(self, programs: Programs, outputs: list[Any]) -> None:
+        memories = self.captures.memories
+        if len(outputs) < len(self._outputs):
+            whole = replace(self._whole, environment=self._call.environment.at({}))
+            varying = [memory.number for memory in memories if id(memory.array) in self._call.varying]
+            self.recomputation = Recomputation(programs, whole, self.devices, varying)
+        if self._saves:
+            roots = [saved[0].root for _, _, saved in self._saves]
+            arrays, versions = [memory.array for memory in memories], [memory.version for memory in memories]
+            self.saved.keep(roots, outputs, arrays, versions, self.recomputation)
+        self._deliver(outputs)
 
     def _interpret(self) -> list[Any]:
-        call, segment = self._call, self.segment
-        for node in segment.effects:
-            call.example(node)
-        outputs = [np.array(call.example(node), order="C") for node in segment.outputs]
-        values = [
-            (self.captures.memories[number], np.array(call.example(node))) for number, node in segment.writes
-        ]
-        for memory, value in values:
+        for node in self.segment.effects:
+            self._call.example(node)
+        outputs = list(map(self._by_numpy, self.segment.outputs, self.devices))
+        self._write(self.segment.writes)
+        return outputs
+
+    def _by_numpy(self, node: Node, device: Device) -> Any:
+        array = np.array(self._call.example(node), order="C")
+        return gpu.upload(array) if device is CUDA else array
+
+    def _write(self, writes: Iterable[tuple[int, Node]]) -> None:
+        for number, value in [(number, self._by_numpy(node, CPU)) for number, node in writes]:
+            memory = self.captures.memories[number]
             gpu.copy_into(memory.array, value)
             memory.version.count += 1
-        return [
-            gpu.upload(array) if device is CUDA else array for array, device in zip(outputs, self.devices)
-        ]
+
+    def _salvage(self, error: RushlightError) -> None:
+        """After a failure that has written nothing, compute what was recorded before the node that failed."""
+        nodes = self.segment.nodes
+        for node, line in self._call.unchecked.items():
+            try:
+                self._call.example(node)
+            except RushlightError:
+                error.locate(str(line))
+                error.add_note(
+                    "The error showed only when the program ran, so the Python after that line has run."
+                )
+                lost = set(nodes[nodes.index(node) :]).difference(nodes[: nodes.index(node)])
+                pairs = zip(self.segment.outputs, self.devices)
+                outputs = [None if x in lost else self._by_numpy(x, device) for x, device in pairs]
+                self._write(write for write in self.segment.writes if write[1] not in lost)
+                self._saves = []
+                self._deliver(outputs)
+                return
+
+    def _lose_the_rest(self) -> None:
+        """Mark the tensors that got no values. One whose `data` or `grad` that was gets the old one back."""
+        is_whole = True
+        for _, _, tensors in self.homes.values():
+            for tensor in tensors:
+                if type(tensor._data) is Traced:
+                    is_whole = False
+                    tensor._data.trace = tensor._version.value.trace = None
+        for tensor, fields in () if is_whole else reversed(self._call.earlier):
+            holder = tensor._grad if "_grad" in fields else tensor
+            if holder is not None and type(holder._data) is Traced:
+                vars(tensor).update(fields)
+        self.homes = {version: (number, order, []) for version, (number, order, _) in self.homes.items()}
+        self._nodes, self._saves = [], []
 
     def _deliver(self, outputs: list[Any]) -> None:
         call, is_symbolic = self._call, bool(self._call.environment.hints)
         for version, (number, order, tensors) in self.homes.items():
+            if outputs[number] is None:
+                continue
             whole = arranged(outputs[number], order)
             for tensor in tensors:
                 shape = tensor._data.shape

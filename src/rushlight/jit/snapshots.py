@@ -26,12 +26,17 @@ from rushlight.jit.purity import Role, role_of
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "nothing"})()
 # Checking more than this at each call would cost about as much as running the Python.
 _MOST_PLACES = 100_000
+#: The doubt after which not even recording is safe.
+THREADS = "uses other threads, which may read or write its tensors"
 _SCALARS = (bool, int, float, complex, str, bytes, type(None))
 #: What the library calls on users' classes.
 _CALLED_BY_NAME = ("forward", "backward", "setup_context")
 
+#: The prefixes of the names of closure variables, and of modules' members.
+_NOT_ATTRIBUTES = ("cell ", "module ")
+
 #: What code can ask of a tensor, besides its values and its `grad`.
-tensor_fields = operator.attrgetter("_data", "_requires_grad", "_node", "_hooks")
+tensor_fields = operator.attrgetter("_data", "_requires_grad", "_node", "_hooks", "__class__")
 #: And what it asks so seldom that each is watched only once its public name is mentioned.
 _NAMED_FIELDS = {"name": "_name", "persistable": "persistable"}
 _OUR_FIELDS = frozenset({*vars(Tensor)["__annotations__"], *vars(Tensor), "persistent"})
@@ -200,7 +205,7 @@ class Snapshot:
         self.outside, self._pending = outside, []
 
     def mention(self, names: Iterable[str]) -> None:
-        for name in names:
+        for name in [each for given in names for each in (given, f"module {given}")]:
             if name not in self._names:
                 self._names.add(name)
                 for action in self._waiting.pop(name, ()):
@@ -212,7 +217,10 @@ class Snapshot:
             self.is_reflective = True
             for name in self._modules:
                 self._doubt(f"may read anything in the module {name}")
-            self.mention([name for name in self._waiting if not name.startswith("cell ")])
+            for name in [key for key in self._waiting if not str(key).startswith(_NOT_ATTRIBUTES)]:
+                for action in self._waiting.pop(name, ()):
+                    action()
+            self._follow()
 
     def read_global(self, frame: types.FrameType, name: str, path: Sequence[str]) -> None:
         """`path` holds the attributes that are taken from it at once. Of a module, only those are reached."""
@@ -231,6 +239,14 @@ class Snapshot:
         self._item(table, key, name)
         self._follow()
 
+    def read_our_global(self, table: dict[str, Any], name: str, path: Sequence[str]) -> None:
+        """A layer's globals change only where a user patches a function, such as one of `functional`."""
+        if path and type(module := table.get(name)) is types.ModuleType:
+            table, name = vars(module), path[0]
+        if callable(value := table.get(name)) and not isinstance(value, type):
+            self._item(table, name, name, follow=role_of(getattr(value, "__module__", None)) is Role.USER)
+            self._follow()
+
     def depend(self, read: Callable[[], Any], name: str, *, follow: bool) -> None:
         is_partial = isinstance(read, functools.partial)
         key = (read.func, *(x if type(x) in _SCALARS else id(x) for x in read.args)) if is_partial else read  # type: ignore[attr-defined]
@@ -242,7 +258,9 @@ class Snapshot:
     def _follow(self) -> None:
         while self._pending:
             value, name = self._pending.pop()
-            if isinstance(value, purity.IMMUTABLE) or value is ABSENT:
+            if type(value) is str and "{" in value and "." in value:
+                self._when_named("format", self.mention_everything)  # A template may name attributes.
+            if purity.is_immutable(value) or value is ABSENT:
                 continue
             self.holders[id(value)] += 1
             if id(value) not in self.objects:
@@ -272,7 +290,7 @@ class Snapshot:
         self._entry((id(owner), descriptor.__name__), read, write, name)
 
     def _when_named(self, name: Any, action: Callable[[], Any]) -> None:
-        if name in self._names or (self.is_reflective and not str(name).startswith("cell ")):
+        if name in self._names or (self.is_reflective and not str(name).startswith(_NOT_ATTRIBUTES)):
             action()
         else:
             self._waiting[name].append(action)
@@ -287,7 +305,11 @@ class Snapshot:
 
     def _open(self, value: Any, name: str) -> None:
         kind = type(value)
-        if isinstance(value, Tensor):
+        if purity.is_reflective(value):
+            self.mention_everything()
+        if purity.is_concurrent(value):
+            self._doubt(THREADS)
+        elif isinstance(value, Tensor):
             self._tensor(value, name)
         elif isinstance(value, type):
             self._class(value, name)
@@ -297,6 +319,8 @@ class Snapshot:
             self._function(value, name)
         elif parts := _PARTS.get(kind):
             self._pending += [(getattr(value, part), name) for part in parts]
+            if kind is functools.partial:
+                self._attributes(value, name, everything=False)
         elif kind in _BOUND and not isinstance(value.__self__, types.ModuleType | None):
             self._pending.append((value.__self__, name))
         elif kind in _UNBOUND:
@@ -325,11 +349,18 @@ class Snapshot:
                 )
         self._contents(value, name)
         self._pending += [(kind, kind.__name__) for kind in classes[:1]]
-        if (
-            not all(role_of(kind.__module__) in (Role.TENSORS, Role.SUPPORT) for kind in classes)
-            or not is_ours
-        ):
-            self._attributes(value, name, everything=isinstance(value, types.SimpleNamespace))
+        if is_ours and not any(role_of(kind.__module__) is Role.LAYERS for kind in classes):
+            if not getattr(classes[0], "_takes_attributes", False):
+                return
+        elif classes[0] not in purity.TRANSPARENT:
+            self._entry(
+                (id(value), "__class__"),
+                functools.partial(type, value),
+                None,
+                f"the class of {name}",
+                follow=False,
+            )
+        self._attributes(value, name, everything=isinstance(value, types.SimpleNamespace))
 
     def _contents(self, value: Any, name: str) -> None:
         if isinstance(value, dict):
@@ -349,6 +380,13 @@ class Snapshot:
     def _attributes(self, value: Any, name: str, *, everything: bool) -> None:
         actions: list[tuple[str, Callable[[], Any]]] = []
         if type(value).__dictoffset__ and self._collection(table := vars(value), f"the attributes of {name}"):
+            self._entry(
+                (id(value), "__dict__"),
+                functools.partial(vars, value),
+                None,
+                f"{name}.__dict__",
+                follow=False,
+            )
             actions += [(key, functools.partial(self._item, table, key, f"{name}.{key}")) for key in table]
         for kind in type(value).__mro__:
             for key, member in vars(kind).items() if "__slots__" in vars(kind) else ():
@@ -371,15 +409,18 @@ class Snapshot:
             self._when_named(public, functools.partial(self._item, table, key, f"{name}.{public}"))
 
     def _class(self, kind: type, name: str) -> None:
-        if role_of(kind.__module__) is Role.TENSORS:
-            self._pending += [
-                (base, base.__name__) for base in kind.__bases__ if role_of(base.__module__) is Role.LAYERS
-            ]
+        role = role_of(kind.__module__)
+        if role is Role.TENSORS and not issubclass(kind, Tensor):
+            self._pending += [(x, x.__name__) for x in kind.__bases__ if role_of(x.__module__) is Role.LAYERS]
         elif purity.is_written_in_python(kind):
-            members, is_ours = vars(kind), role_of(kind.__module__) is Role.LAYERS
+            members, is_ours = vars(kind), role in (Role.TENSORS, Role.LAYERS)
             self._pending += [(base, base.__name__) for base in (*kind.__bases__, type(kind))]
-            if role_of(kind.__module__) is Role.USER:
+            if role is Role.USER:
                 self._collection(members, f"the class {kind.__name__}")
+            elif role is Role.LAYERS:
+                self._entry(
+                    kind, functools.partial(len, members), None, f"the size of the class {kind.__name__}"
+                )
             for key, member in members.items():
                 read, write = (
                     functools.partial(members.get, key, ABSENT),
@@ -405,15 +446,11 @@ class Snapshot:
                 self._doubt(f"may read anything in the module {name}")
         for key in table:
             action = functools.partial(self._item, table, key, f"{name}.{key}")
-            if key in self._names or key == "__getattr__":
+            if key == "__getattr__":
                 action()
             else:
-                self._waiting[key].append(functools.partial(self._unless_reflective, name, action))
-
-    def _unless_reflective(self, module: str, action: Callable[[], Any]) -> None:
-        """Mentioning everything leaves modules out: ours hold only pure code, and others are doubts."""
-        if not self.is_reflective or module in self._modules:
-            action()
+                # Mentioning everything leaves modules out: ours hold only pure code, and others are doubts.
+                self._when_named(f"module {key}", action)
 
     def _function(self, function: types.FunctionType, name: str) -> None:
         if role_of(function.__globals__.get("__name__")) in (Role.TENSORS, Role.LAYERS):

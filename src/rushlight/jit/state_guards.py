@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections import defaultdict
@@ -17,7 +16,6 @@ from rushlight.jit.snapshots import (
     Snapshot,
     TensorState,
     item_key,
-    own_attributes,
     same,
     tensor_fields,
 )
@@ -43,9 +41,6 @@ class StateGuard:
         tables = {id(vars(tensor)) for tensor in released}
         singles = {key: x for key, x in singles.items() if not (type(key) is tuple and key[0] in tables)}
         self._tensors = [place for place in state.tensors if id(place.tensor) not in ids]
-        for place in self._tensors if snapshot.is_reflective else ():
-            read = functools.partial(own_attributes, place.tensor)
-            singles[read] = Entry(read, None, read(), place.name, place.line)
         self._entries = list(singles.values())
         self._collections = state.collections
         self._containers = [place.container for place in self._collections]
@@ -61,12 +56,19 @@ class StateGuard:
         entries = singles.values()
         self._reads = [entry.read for entry in entries]
         self._expected = [*(x.old for x in entries), *in_sequences, *_chain(x.fields for x in self._tensors)]
+        # A tensor's attributes are looked at only when their number has changed.
+        self._tables = [vars(tensor) for tensor in self._tensor_objects]
+        self._counts = list(map(len, self._tables))
         # A view takes its history from its base when it is next used.
         self._views = [tensor for tensor in self._tensor_objects if tensor._base is not None]
 
     def holds(self) -> bool:
         if list(map(len, self._containers)) != self._lengths:
             return False
+        if (counts := list(map(len, self._tables))) != self._counts:
+            if not all(place.is_unchanged() for place in self._tensors):
+                return False
+            self._counts = counts
         for view in self._views:
             views.current(view)
         try:

@@ -269,6 +269,9 @@ class _Folded:
         node.number, node.call = self._first + self._template._ranks[number], self._history
         return node
 
+    def before_write(self, version: Version) -> None:
+        self.unfold()  # Its nodes then register themselves.
+
     def unfold(self) -> None:
         forms, environment = self._template._nodes, self._history.environment
         ends = {number: node for number, reference in self._ends.items() if (node := reference()) is not None}

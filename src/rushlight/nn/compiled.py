@@ -32,9 +32,9 @@ class CompiledModule(Module):
     def __getattribute__(self, name: str) -> Any:
         if name in _OWN:
             return object.__getattribute__(self, name)
-        if name in _OF_COMPILED:
-            return getattr(self._fast, name)
         original = self._original
+        if name in _OF_COMPILED and not hasattr(original, name):
+            return getattr(self._fast, name)
         member = getattr(original, name)
         if not (inspect.ismethod(member) and member.__self__ is original) or name == "forward":
             return member

@@ -149,4 +149,6 @@ class NativeFunction:
         if context[Slot.STATUS] == Status.CANCELLED:
             return errors.TerminatedError("the run was terminated before its end")
         check = self.code.checks[context[Slot.LAUNCH]][context[Slot.CHECK]]
-        return check.failure(context[Slot.STATUS], context[Slot.VALUE], context[Slot.BOUND])
+        error = check.failure(context[Slot.STATUS], context[Slot.VALUE], context[Slot.BOUND])
+        error.is_clean = context[Slot.LAUNCH] < self.code.launches_before_writes
+        return error

@@ -80,6 +80,8 @@ class NativeCode:
     encoded_work: bytes
     #: Every symbolic shape inside, with a place that has it. No offset overflows while these are in bounds.
     shapes: tuple[tuple[tuple[Index, ...], str | None], ...] = ()
+    #: How many launches come before the first that overwrites an input.
+    launches_before_writes: int = 0
 
     def work(self) -> list[Work]:
         """For each launch."""

@@ -100,7 +100,7 @@ class Pass:
         grads = [self._gradients.pop(id(node)) for node in starts]
         try:
             gradients = state.trace.call(
-                _pull_back, [*grads, *region.operands], {"region": region}, folds=False
+                _pull_back, [*grads, *region.operands], {"region": region}, is_backward=True
             )
             for node in () if self._retain_graph else region.nodes:
                 node.release()

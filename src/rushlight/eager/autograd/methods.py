@@ -76,15 +76,15 @@ class AutogradMethods:
                 raise ShapeError(f"a tensor of shape {self.shape} cannot take a grad of shape {grad.shape}")
         self._set_grad(grad)
 
+    @grad.deleter
+    def grad(self: Any) -> None:
+        self.grad = None
+
     def _set_grad(self: Any, grad: Tensor | None) -> None:
         if state.trace is None:
             self._grad = grad
         else:
             state.trace.set_gradient(self, grad)
-
-    @grad.deleter
-    def grad(self: Any) -> None:
-        self.grad = None
 
     @property
     def grad_fn(self: Any) -> Node | None:

@@ -69,7 +69,7 @@ def copy_for_keepers(version: Version) -> None:
             keepers, version.keepers = list(version.keepers), None
             for keeper in keepers:
                 if not isinstance(keeper, Node):
-                    keeper.unfold()  # A compiled call's history, whose nodes then register themselves.
+                    keeper.before_write(version)  # Part of a compiled call's history.
                     continue
                 keeper.saved = [
                     saved_copy(saved, keeper) if saved and saved[3] is version else saved

@@ -41,7 +41,7 @@ def is_stream(tensor: Tensor) -> bool:
 class Generator:
     """A stream of random numbers. Eager and compiled code draw the same ones from it, on any device."""
 
-    _watched_attributes = ("_state",)
+    _watched_attributes, _takes_attributes = ("_state",), True
 
     def __init__(self, device: str | Device = "cpu") -> None:
         doubt("makes a new generator")

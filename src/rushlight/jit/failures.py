@@ -1,0 +1,114 @@
+"""Operations that can fail on their values: a bad index, a zero divisor, a probability out of range.
+
+A recorded operation runs after the Python that follows it. So one that reads values which exist already,
+such as labels or token ids, is checked at once, and fails on the line where it would in eager code.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import itertools
+import sys
+from collections.abc import Sequence
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import expressions
+from rushlight.core.graph import Graph, Node
+from rushlight.eager.following import FollowingTrace
+from rushlight.jit.purity import Role, is_entry, role_of
+from rushlight.primitives import Family
+from rushlight.primitives.evaluation import run_reference
+from rushlight.primitives.selection import checked_key
+
+# An early check is worth only so much work.
+_MOST_NODES = 16
+_MOST_ELEMENTS = 1 << 16
+_CHEAP = (Family.SOURCE, Family.ELEMENTWISE, Family.VIEW, Family.REDUCTION, Family.SELECTION)
+
+
+class _Check(NamedTuple):
+    #: The placeholders that it reads: whether each is a memory, and its number.
+    given: dict[Node, tuple[bool, int]]
+    nodes: list[Node]
+
+
+def _suspects(node: Node) -> Sequence[Node]:
+    """Return the operands whose values can make the node fail."""
+    first = 2 if node.primitive is primitives.scatter else 0 if node.primitive is primitives.check else 1
+    return node.operands[first:]
+
+
+def _plan(trace: FollowingTrace, node: Node) -> _Check | None:
+    found, pending = set[Node](), list(_suspects(node))
+    while pending:
+        if (each := pending.pop()) not in found:
+            found.add(each)
+            pending += each.operands
+        if len(found) > _MOST_NODES or each.primitive.family not in _CHEAP:
+            return None
+    places = trace.placeholders()
+    nodes = Graph([], [], [], []).with_outputs(list(_suspects(node))).nodes
+    return _Check({x: places[x] for x in nodes if x in places}, [x for x in nodes if x not in places])
+
+
+def check_now(trace: FollowingTrace, node: Node) -> bool:
+    """Raise the node's error, if it has one. Return False if finding out would take too long."""
+    if (plan := trace.shared(("check", node), lambda: _plan(trace, node))) is None:
+        return False
+    hints, values = trace.environment.hints, {}
+    for placeholder, (is_memory, number) in plan.given.items():
+        array = values[placeholder] = trace.given(is_memory, number)
+        if not isinstance(array, np.ndarray) or array.size > _MOST_ELEMENTS:
+            return False
+    for each in plan.nodes:
+        if (
+            expressions.evaluate(each.count, hints) > _MOST_ELEMENTS
+            and each.primitive.family is not Family.SOURCE
+        ):
+            return False
+        values[each] = run_reference(
+            each.primitive, [values[x] for x in each.operands], each.attributes, hints, each.origin
+        )
+    suspects = tuple(values[operand] for operand in _suspects(node))
+    if node.primitive in (primitives.gather, primitives.scatter):
+        shape = [expressions.evaluate(size, hints) for size in node.operands[0].shape]
+        try:
+            checked_key(_Shaped(shape), suspects, node.attributes["axis"], node.attributes["wrap"])  # type: ignore[arg-type]
+        except IndexError as error:
+            error.locate(node.origin)  # type: ignore[attr-defined]
+            raise
+    else:
+        run_reference(node.primitive, suspects * len(node.operands), node.attributes, hints, node.origin)
+    return True
+
+
+class _Shaped(NamedTuple):
+    shape: list[int]
+
+
+@functools.lru_cache(1024)
+def _handled_ranges(code: CodeType) -> list[range]:
+    """Return the offsets at which an exception may be caught, and not only be cleaned up after."""
+    names = [instruction.opname for instruction in dis.get_instructions(code)]
+    has_bare_except = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
+    if "CHECK_EXC_MATCH" not in names and not has_bare_except and "suppress" not in code.co_names:
+        return []
+    entries: Any = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    return [range(entry.start, entry.end) for entry in entries]
+
+
+def is_in_try_block() -> bool:
+    """Return whether the user's code inside the compiled call could catch an error that is raised now."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_entry(frame):
+        code = frame.f_code
+        is_users = code.co_exceptiontable and role_of(frame.f_globals.get("__name__")) is Role.USER
+        if is_users and any(frame.f_lasti in offsets for offsets in _handled_ranges(code)):
+            return True
+        frame = frame.f_back
+    return False
