@@ -8,10 +8,10 @@ FUZZ_PROGRAMS ?= 500
 FUZZ_TARGETS := fuzz-graphs fuzz-mutations fuzz-operators
 BIN := $(VENV)/bin
 FLOORS := $(VENV)/floors
-BENCHMARKS := inference held_out matmuls precision accuracy scaling startup compile_time deploy training eager_overhead
+BENCHMARKS := inference held_out matmuls precision accuracy scaling startup compile_time deploy training recording eager_overhead
 BENCH_TARGETS := $(BENCHMARKS:%=bench-%)
 
-.PHONY: help demo test test-floors test-peers test-gpu has-gpu fuzz lint docs bench $(BENCH_TARGETS) $(FUZZ_TARGETS)
+.PHONY: help demo test test-floors test-peers test-gpu has-gpu fuzz fuzz-python lint docs bench $(BENCH_TARGETS) $(FUZZ_TARGETS)
 # Two installs into one environment would collide, and two benchmarks would share the cores.
 .NOTPARALLEL:
 
@@ -51,11 +51,14 @@ test-gpu: has-gpu $(VENV)/installed-test $(VENV)/installed-cuda $(VENV)/installe
 has-gpu:
 	@nvidia-smi -L || { echo "make test-gpu needs an NVIDIA GPU and its driver, and nvidia-smi finds none" >&2; exit 1; }
 
-fuzz: $(FUZZ_TARGETS)
+fuzz: $(FUZZ_TARGETS) fuzz-python
 	FUZZ_FIRST_SEED=$(FUZZ_FIRST_SEED) FUZZ_SEEDS=$(FUZZ_PROGRAMS) $(BIN)/python -m pytest tests/compiler/test_random_programs.py
 
 $(FUZZ_TARGETS): fuzz-%: $(VENV)/installed-test
 	PYTHONPATH=.:tests/onnx $(BIN)/python tests/reliability/fuzz.py $* --first $(FUZZ_FIRST_SEED) --count $(FUZZ_SEEDS)
+
+fuzz-python: $(VENV)/installed-test
+	$(BIN)/python tests/jit/python_programs.py $(FUZZ_FIRST_SEED) $(FUZZ_SEEDS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check

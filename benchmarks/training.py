@@ -35,10 +35,10 @@ TOLERANCE = 1e-3
 class Trainer:
     """One contender, in a process of its own."""
 
-    def __init__(self, contender: str, network: str, cache: str) -> None:
+    def __init__(self, contender: str, network: str, cache: str, draws: bool = False) -> None:
         os.environ["RUSHLIGHT_CACHE_DIR"] = os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
         library, compiled = CONTENDERS[contender]
-        self._step = training_step(importlib.import_module(library), network, compiled=compiled)
+        self._step = training_step(importlib.import_module(library), network, compiled=compiled, draws=draws)
 
     def first_losses(self) -> tuple[list[float], float]:
         """The losses of the first steps, and the time of the very first."""

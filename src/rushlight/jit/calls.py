@@ -308,7 +308,7 @@ class Call(FollowingTrace):
         self._marks = len(self._nodes), len(self.tensors)
 
     def _check_values(self) -> None:
-        """Have the last operation fail now if it is going to, where that is cheap or the user could notice."""
+        """Raise the last operation's error now, where that is cheap or the user's code could catch it."""
         nodes, self._fallible = self._fallible, []
         try:
             with self.observer.paused():
