@@ -102,3 +102,11 @@ def test_a_setting_that_changes_in_a_loop_compiles_nothing_new(function, monkeyp
     function(x, 2).sum().backward()
     monkeypatch.setattr(generic_programs, "Variant", lambda *_: pytest.fail("it compiled again"))
     function(x, 3).sum().backward()
+
+
+def test_the_sign_of_a_zero_attribute_survives_the_cache_of_programs():
+    x = -rl.ones(200_000)
+    assert [np.signbit(rl.nn.functional.leaky_relu(x, slope).numpy()[0]) for slope in (0.0, -0.0)] == [
+        True,
+        False,
+    ]

@@ -655,3 +655,146 @@ def test_the_programs_of_a_function_share_their_packed_weights():
         if array is not None and array.size >= 256 * 256
     ]
     assert len(arrays) == 3 and len(set(map(id, arrays))) == 1
+
+
+# What a replay could overlook
+
+
+def test_strides_that_a_size_of_one_hides():
+    @rl.compile(dynamic=True)
+    def function(x):
+        y = x.t() * 2
+        y.contiguous().view(-1)[0] = 7
+        return y[0, 0]
+
+    assert [function(rl.ones(count, 3)).item() for count in (1, 1, 1, 2, 1, 3)] == [7, 7, 7, 2, 7, 2]
+
+
+def test_a_write_through_a_view_reaches_the_history_of_its_base():
+    @rl.compile
+    def fill(row, weight):
+        row[:2] = weight[:2] * 2
+
+    for _ in range(4):
+        weight, table = leaf(1, 1, 1), rl.ones(2, 3, requires_grad=True)
+        buffer = table * 1
+        fill(buffer[0], weight)
+        buffer.sum().backward()
+        assert weight.grad.tolist() == [2, 2, 0] and table.grad[0].tolist() == [0, 0, 1]
+
+
+def test_attributes_whose_names_a_layer_computes():
+    cell, settings = nn.RNN(1, 1, nonlinearity="relu", bias=False), nn.ParameterDict({"scale": 1.0})
+    nn.init.ones_(cell.weight_ih_l0)
+    del cell.weight_hh_l0
+    fast = rl.compile(lambda x: cell(x)[1] * settings["scale"])
+    for weight, scale in (1, 1), (1, 1), (3, 1), (3, 2):
+        if weight != getattr(cell, "weight_hh_l0", None):
+            cell.weight_hh_l0 = rl.full((1, 1), float(weight))
+        settings["scale"] = float(scale)
+        assert fast(rl.ones(2, 1)).item() == (1 + weight) * scale
+
+
+@pytest.mark.parametrize("is_lent_later", [False, True])
+def test_numpy_overwrites_what_an_unexpected_backward_pass_recomputes_from(is_lent_later):
+    class Shifted(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.shift = nn.Parameter(rl.ones(3)), rl.ones(3)
+
+        def forward(self, x):
+            return (self.weight * (self.shift + x)).sum()
+
+    model = Shifted().eval()
+    array = None if is_lent_later else model.shift.numpy()
+    loss = rl.compile(model)(rl.ones(3))
+    (model.shift.numpy() if is_lent_later else array)[:] = 100
+    loss.backward()
+    assert model.weight.grad.tolist() == [2, 2, 2]
+
+
+def test_what_another_thread_sets_meanwhile_is_no_effect_of_the_call():
+    switch, progress = types.SimpleNamespace(is_on=True), types.SimpleNamespace(has_begun=False)
+
+    @rl.compile
+    def function(x):
+        y = x * (2 if switch.is_on else 3)
+        progress.has_begun = True
+        while switch.is_on and x.ndim:
+            pass
+        progress.has_begun = False
+        return y
+
+    def turn_off():
+        while not progress.has_begun:
+            pass
+        switch.is_on = False
+
+    thread = threading.Thread(target=turn_off)
+    thread.start()
+    assert function(rl.ones(1)).item() == 2
+    thread.join()
+    assert "unless another thread did" in function.explain()
+
+
+@pytest.mark.parametrize("in_context", [False, True])
+def test_cleaning_up_happens_once(in_context):
+    log = []
+
+    class Context:
+        def __init__(self, x):
+            self.x = x
+
+        def __enter__(self):
+            pass
+
+        def __exit__(self, *error):
+            if self.x.shape[0] > 3:
+                log.append(1)
+
+    def body(x):
+        return json.dumps(1) if x.shape[0] > 3 else x + 1
+
+    def with_finally(x):
+        try:
+            return body(x)
+        finally:
+            if x.shape[0] > 3:
+                log.append(1)
+
+    def with_context(x):
+        with Context(x):
+            return body(x)
+
+    fast = rl.compile(with_context if in_context else with_finally)
+    for count in 2, 4:
+        fast(rl.ones(count))
+    assert log == [1]
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda x: x.retains_grad,
+        lambda x: x.grad_fn.name(),
+        lambda x: x._base is None,
+        lambda x: x.is_contiguous(memory_format=rl.channels_last),
+    ],
+)
+def test_questions_about_an_argument(question):
+    def made(batch, channels):
+        return rl.ones(batch, channels, 3, 3, requires_grad=True) * 2
+
+    retaining, fast = made(2, 1), rl.compile(question)
+    retaining.retain_grad()
+    for x in made(2, 1), made(2, 1), made(2, 4).exp(), made(2, 5), made(4, 1)[2:], retaining:
+        assert fast(x) == question(x)
+
+
+def test_the_type_of_a_size_is_compared_later():
+    @rl.compile
+    def function(x):
+        kind = type(x.shape[0])
+        return x.sum() * (1 if kind is int else -1)
+
+    assert [function(rl.ones(count)).item() for count in (2, 3, 4, 5)] == [2, 3, 4, 5]

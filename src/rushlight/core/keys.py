@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -21,14 +21,42 @@ class Identity:
 
     __slots__ = ("value",)
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, value: Any) -> None:
         self.value = value
 
     def __hash__(self) -> int:
         return id(self.value)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Identity and other.value is self.value
+        return other.value is self.value if type(other) is Identity else NotImplemented
+
+
+class WeakIdentity:
+    """Equals the `Identity` of an object while that lives."""
+
+    def __init__(self, reference: Callable[[], object]) -> None:
+        self._reference, self._hash = reference, id(reference())
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Identity and other.value is self._reference()
+
+
+class Exact(Identity):
+    """Stands for an immutable value, and is equal for another with the same bits."""
+
+    __slots__ = ("_key",)
+
+    def __init__(self, value: object) -> None:
+        self.value, self._key = value, key_for(value)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Exact and other._key == self._key
 
 
 def key_for(value: Any) -> Hashable:

@@ -17,7 +17,8 @@ from rushlight.eager.state import recording as recording_gradients
 from rushlight.eager.tensor import Tensor
 from rushlight.jit.dynamic_shapes import DynamicShapes, read_call
 from rushlight.jit.freezing import observed, warn_of_doubts
-from rushlight.jit.snapshots import Entry, Snapshot
+from rushlight.jit.places import Entry
+from rushlight.jit.snapshots import Snapshot
 from rushlight.onnx.module import OnnxModule
 
 # Above 1, because a size of 1 broadcasts and would give a program that is not the general one.

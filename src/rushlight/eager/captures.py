@@ -65,7 +65,7 @@ class Captures:
         self.places: dict[int, Place] = {}
         self.by_version: dict[Version, list[Memory]] = {}
         #: Those on loan, which may overlap under different versions.
-        self.shared: list[Memory] = []
+        self.shared: dict[Memory, None] = {}
 
     def add(self, memory: Memory, placeholder: Node) -> None:
         memory.placeholder, memory.number = placeholder, len(self.memories)
@@ -73,7 +73,7 @@ class Captures:
         version = memory.version
         self.by_version.setdefault(version, []).append(memory)
         if version.open_loans and version.is_shared():
-            self.shared.append(memory)
+            self.shared[memory] = None
 
     def are_plain_targets(self, memories: Iterable[Any], unusual: Container[Version]) -> bool:
         """Return whether all are whole and writable, and nothing else reaches them."""

@@ -31,7 +31,7 @@ from rushlight.primitives import Primitive, control
 _Result = TypeVar("_Result")
 _constant = primitives.constant
 # Attributes that keep changing leave steps that are never followed again.
-_MOST_STEPS = 1 << 16
+_MOST_NODES_IN_STEPS = 1 << 19
 
 
 def can_fail(node: Node) -> bool:
@@ -61,10 +61,12 @@ class Memo:
         self.objects: dict[Hashable, Any] = {}
         #: Steps with one key differ in how their questions about sizes came out.
         self.steps: dict[Hashable, list[_Step]] = {}
+        self._size = 0
 
     def add_step(self, key: Hashable, step: _Step) -> None:
-        if len(self.steps) > _MOST_STEPS:
-            self.steps.clear()
+        if self._size > _MOST_NODES_IN_STEPS:
+            self.steps, self._size = {}, 0
+        self._size += len(step.nodes) + 8  # Its key takes about as much memory as eight nodes.
         self.steps[key] = [step, *self.steps.get(key, [])[:7]]
 
 

@@ -13,6 +13,7 @@ from rushlight.core import gpu, guards
 from rushlight.core.devices import CUDA
 from rushlight.core.dtypes import DType, get_default_dtype
 from rushlight.core.errors import RushlightError
+from rushlight.core.keys import Exact
 from rushlight.eager.captures import may_overlap
 from rushlight.eager.dispatch import apply
 from rushlight.eager.following import FollowingTrace
@@ -116,12 +117,12 @@ class _Program:
     def __init__(
         self,
         function: Callable[..., Any],
-        attributes: tuple[tuple[str, Any], ...],
+        attributes: Exact,
         layouts: tuple[_Layout | None, ...],
         default: DType,
     ) -> None:
-        self._function, self._attributes, self._layouts = function, dict(attributes), layouts
-        self._programs = _programs_of(function, _without_floats(attributes), layouts)
+        self._function, self._attributes, self._layouts = function, attributes.value, layouts
+        self._programs = _programs_of(function, _without_floats(tuple(self._attributes.items())), layouts)
         self._given = [layout for layout in layouts if layout is not None]
         self._has_kernels = all(layout.dtype in operations.DTYPES for layout in self._given)
         self._variants: list[Variant] = []
@@ -164,7 +165,7 @@ _program = functools.lru_cache(_MOST_PROGRAMS)(_Program)
 
 @functools.lru_cache(_MOST_LAYOUTS)
 def _program_for(
-    function: Callable[..., Any], attributes: tuple[Any, ...], operands: tuple[Any, ...], default: DType
+    function: Callable[..., Any], attributes: Exact, operands: tuple[Any, ...], default: DType
 ) -> _Program:
     """One look-up from exact shapes and strides, so that a repeated call analyses nothing."""
     return _program(
@@ -178,7 +179,7 @@ def call(
     operands = [
         None if x is None else (x.dtype, x._data.shape, x._data.strides, x._device is CUDA) for x in tensors
     ]
-    program = _program_for(function, tuple(attributes.items()), tuple(operands), get_default_dtype())
+    program = _program_for(function, Exact(dict(attributes)), tuple(operands), get_default_dtype())
     try:
         result = program.run([tensor for tensor in tensors if tensor is not None])
     except _AliasError:

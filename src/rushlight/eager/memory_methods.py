@@ -46,6 +46,8 @@ class MemoryMethods:
         layout = _layout_read(self)
         if memory_format in (contiguous_format, preserve_format):
             return layout.flags.c_contiguous
+        if state.trace is not None:  # With one channel, a tensor is in both formats.
+            state.trace.note_layout(self)
         fits = self.ndim == (4 if memory_format is MemoryFormat.channels_last else 5)
         return fits and layout.transpose(axis_order(self, memory_format)).flags.c_contiguous
 

@@ -9,7 +9,7 @@ from rushlight.core.devices import CPU, CUDA
 from rushlight.core.errors import AutogradError, DeviceError, DTypeError, ShapeError, UnsupportedError
 from rushlight.eager import views
 from rushlight.eager.autograd.nodes import WriteNode, edge_of, keep_old_values
-from rushlight.eager.autograd.old_values import copy_for_keepers
+from rushlight.eager.observing import doubt
 from rushlight.eager.state import state
 from rushlight.eager.strides import layout_of
 from rushlight.eager.tensor import Tensor
@@ -37,7 +37,7 @@ def write(destination: Tensor, value: Tensor) -> Tensor:
             old = None if derived and base is target else edge_of(base)
             node = WriteNode(old, value, views.steps_of(target, since=base))
     if target._version.keepers is not None:
-        copy_for_keepers(target._version)
+        target._version.before_write()
     if state.trace is None:
         _store(target, value)
     else:
@@ -59,6 +59,8 @@ def check_not_leaf(target: Tensor) -> None:
 def rewrite_history(base: Tensor, node: WriteNode) -> None:
     """Give the base a new history. Its views take theirs from it when they are next used."""
     base = views.current(base)
+    if base._version.value is None:
+        doubt("changes the history of a tensor that it did not make")
     base._set_history(node)
     base._version.updates += 1
     base._seen = base._rewritten = base._version.updates

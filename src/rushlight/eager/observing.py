@@ -13,7 +13,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Observer:
-    """Nobody watches. `rushlight.jit.observer` has the one who does."""
+    """The default observer, which does nothing. `rushlight.jit.observer` has the real one."""
 
     def doubt(self, reason: str) -> None:
         """Say that the code does something that no program repeats. `reason` follows the word "it"."""

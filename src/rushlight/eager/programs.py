@@ -21,7 +21,6 @@ from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Graph
 from rushlight.core.precision import Precision
 from rushlight.core.streams import borrowed
-from rushlight.eager.autograd.old_values import copy_for_keepers
 from rushlight.eager.captures import Memory
 from rushlight.eager.following import Memo, Segment
 from rushlight.eager.packed_weights import PackedWeights, WeightPool
@@ -36,7 +35,7 @@ from rushlight.runtime import threads
 from rushlight.runtime.executable import Executable
 from rushlight.runtime.native import dense
 
-# Past this many, the family that was made first goes.
+# Past this many, a family goes unless this call or the last has used it.
 _MOST_FAMILIES = 64
 # Past this many nodes that no program needs, all are forgotten.
 _MOST_OBJECTS = 1 << 21
@@ -50,7 +49,7 @@ def _for_gpu() -> tuple[Any, Target]:
 
 
 class Program:
-    """Its inputs are some of a segment's memories and then some of its numbers. It packs other memories."""
+    """A compiled segment. Its inputs are the memories and numbers that change. It packs other memories."""
 
     def __init__(self, executable: Executable, segment: Segment, inputs: Sequence[int]) -> None:
         self.executable = executable
@@ -61,7 +60,9 @@ class Program:
         places = {number: place for place, number in enumerate(inputs)}
         self.written = [(places[number], number) for number, _ in segment.writes]
         #: Those of them that have the shape of a generator's state.
-        self.pairs = [(place, n) for place, n in self.written if segment.placeholders[n].shape == (2,)]
+        self.possible_streams = [
+            (place, n) for place, n in self.written if segment.placeholders[n].shape == (2,)
+        ]
         self.uses_gpu = segment.uses_gpu
         stages = executable.program.stages
         self.writes_on_host = any(getattr(stage, "primitive", None) is primitives.assign for stage in stages)
@@ -90,7 +91,7 @@ class Launch:
             return self._execute(inputs, bindings)
         for _, number in program.written:
             if versions[number].keepers is not None:
-                copy_for_keepers(versions[number])
+                versions[number].before_write()
         if not self._streams:
             return self._update(inputs, versions, bindings)
         with ExitStack() as loans:
@@ -155,6 +156,7 @@ class _Family:
         #: For each memory that may be packed, a weak reference to its last version, or None once it changed.
         self._last: dict[int, Any] = {}
         self.programs: dict[Hashable, Program] = {}
+        self.last_call = 0
 
     def notice_numbers(self, numbers: Sequence[tuple[Any, Array]]) -> None:
         changed = [
@@ -209,6 +211,8 @@ class Programs:
         self.stats = Stats()
         #: Whether a backward pass has come for a call that did not expect one.
         self.has_met_backward = False
+        #: How often the function's Python has run.
+        self.calls = 0
         self._strict = strict
         self._target = host_target()
         self._families: dict[Hashable, _Family] = {}
@@ -222,7 +226,8 @@ class Programs:
         """Find or compile the segment's program. It may pack the memories with the `steady` numbers."""
         key = segment.key()
         with self._lock:  # No run holds it, since one may be long.
-            family = self._families.get(key) or self._new_family(key, segment)
+            family = self._families.pop(key, None) or self._new_family(segment)
+            self._families[key], family.last_call = family, self.calls
             family.notice_numbers(segment.numbers)
             weights = family.weights(memories, steady)
             program = family.programs.get((weights, family.changing))
@@ -230,16 +235,18 @@ class Programs:
                 program = self._compile(family, segment, weights)
             packed = self._pool.packed(program, [memories[number] for number in weights])
             numbers = [segment.numbers[number][1] for number in family.changing]
-        streams = [place for place, number in program.pairs if is_stream(memories[number].tensor)]
+        streams = [place for place, number in program.possible_streams if is_stream(memories[number].tensor)]
         return Launch(program, packed, numbers, streams)
 
-    def _new_family(self, key: Hashable, segment: Segment) -> _Family:
+    def _new_family(self, segment: Segment) -> _Family:
         if len(self.memo.objects) > _MOST_OBJECTS:
             self.memo, self._families = Memo(), {}
-        family = self._families[key] = _Family(segment)
-        for stale in list(self._families)[:-_MOST_FAMILIES]:
-            del self._families[stale]
-        return family
+        while len(self._families) >= _MOST_FAMILIES:
+            key, oldest = next(iter(self._families.items()))
+            if oldest.last_call >= self.calls - 1:
+                break
+            del self._families[key]
+        return _Family(segment)
 
     def _compile(self, family: _Family, segment: Segment, weights: tuple[int, ...]) -> Program:
         graph, inputs = family.graph(segment, weights)

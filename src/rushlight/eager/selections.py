@@ -30,16 +30,18 @@ class _Selection(NamedTuple):
 class Selections:
     def __init__(self) -> None:
         self._selections: list[_Selection] = []
+        self._versions: set[Version] = set()
 
     def __bool__(self) -> bool:
         return bool(self._selections)
 
     def add(self, result: Tensor, source: Tensor, take_view: Callable[[], Tensor], first: int) -> None:
         self._selections.append(_Selection(result._version, source._version, take_view, first))
+        self._versions.update([result._version, source._version])
 
     def make_views(self, trace: Trace, written: Version | None = None) -> None:
         """Turn into views the gathers that are still in use, or only those that a write concerns."""
-        if not self._selections:
+        if not self._selections or (written is not None and written not in self._versions):
             return
         concerned = {written}
         for selection in reversed(self._selections):
@@ -50,6 +52,7 @@ class Selections:
                 concerned.add(selection.version)
         chosen = [each for each in self._selections if written is None or each.version in concerned]
         self._selections = [each for each in self._selections if written and each.version not in concerned]
+        self._versions = {version for each in self._selections for version in (each.version, each.source)}
         references: dict[Version, list[Any]] = {each.version: [] for each in chosen}
         for reference in trace.tensors[chosen[0].first :] if chosen else ():
             references.get(getattr(reference(), "_version", None), []).append(reference)  # type: ignore[arg-type]

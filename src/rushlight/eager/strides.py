@@ -17,6 +17,7 @@ from rushlight import primitives
 from rushlight.core import sizes
 from rushlight.core.dtypes import Array
 from rushlight.eager import views
+from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 
 Order = tuple[int, ...]
@@ -39,6 +40,11 @@ def layout_of(tensor: Tensor) -> Any:
     version = tensor._version
     if (whole := version.value) is None:
         return tensor._data
+    trace = state.trace
+    if trace is not None and trace.environment.hints and not is_plain(tensor):
+        # An axis of 1 has no place in the order of the others, but at other sizes it will have one.
+        if any(type(size) is not int and sizes.hint_of(size) <= 1 for size in tensor._sizes()):
+            trace.note_layout(tensor)
     array = _dense(tuple(map(sizes.hint_of, whole.shape)), version.order, whole.dtype.itemsize)
     return array if tensor._steps is None else views.of_array(array, views.steps_of(tensor))
 

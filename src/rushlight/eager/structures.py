@@ -8,12 +8,12 @@ import functools
 import operator
 import types
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from rushlight.core.keys import Identity, key_for
+from rushlight.core.keys import Exact, Identity, WeakIdentity
 from rushlight.core.sizes import SymbolicSize
 from rushlight.eager.tensor import Tensor
 
@@ -22,16 +22,6 @@ Structure = tuple[Any, ...]
 
 _TENSOR: Structure = (Tensor,)
 _PLAIN = frozenset([int, bool, str, bytes, type(None)])
-
-
-class _Value(Identity):
-    """Stands for an immutable value, and is equal for another with the same bits."""
-
-    def __hash__(self) -> int:
-        return hash(key_for(self.value))
-
-    def __eq__(self, other: object) -> bool:
-        return type(other) is _Value and key_for(other.value) == key_for(self.value)
 
 
 class _Again(int):
@@ -82,7 +72,7 @@ def flatten(
         if isinstance(value, SymbolicSize) and not value.environment.is_open:
             return int, int(value)
         is_value = isinstance(value, float | complex | np.generic | range)
-        return kind, _Value(value) if is_value else Identity(value)
+        return kind, Exact(value) if is_value else Identity(value)
     if base is not tuple:
         if id(value) in containers:
             return kind, _Again(list(containers).index(id(value)))
@@ -154,6 +144,15 @@ def objects_in(structure: Structure) -> Iterator[Any]:
         yield kind
         for part in (*(keys or ()), *children, *(field for _, field in fields or ())):
             yield from objects_in(part)
+
+
+def weakened(structure: Any, references: Mapping[int, Callable[[], Any]]) -> Structure:
+    """Return an equal structure that holds the objects with these ids only through their references."""
+    if type(structure) is Identity and id(structure.value) in references:
+        return WeakIdentity(references[id(structure.value)])  # type: ignore[return-value]
+    if type(structure) is not tuple:
+        return structure
+    return tuple([weakened(part, references) for part in structure])
 
 
 def with_plain_sizes(value: Any, depth: int = 2, seen: set[int] | None = None) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.core.dtypes import Array
+from rushlight.eager.state import state
 
 
 class _Barrier(np.ndarray[Any, Any]):
@@ -61,7 +62,19 @@ class Version:
             self.open_loans = tuple([is_open for is_open in self.open_loans if is_open() is not None])
         return bool(self.open_loans)
 
+    def before_write(self) -> None:
+        """Let the keepers copy what they still need of this memory."""
+        trace, state.trace = state.trace, None
+        try:
+            while self.keepers is not None:
+                keepers, self.keepers = list(self.keepers), None
+                for keeper in keepers:
+                    keeper.before_write(self)
+        finally:
+            state.trace = trace
+
     def _open(self, is_open: Callable[[], object]) -> None:
+        self.before_write()  # The borrower will not say when it writes.
         self.is_shared()
         self.loans += 1
         self.open_loans += (is_open,)

@@ -27,3 +27,8 @@ class Arguments:
         self.containers = list(containers.values())
         #: Calls with equal signatures differ only in their tensors, and in the state of other objects.
         self.signature = self.structure, modes()
+
+    def objects(self) -> list[Any]:
+        """Return those that stand for themselves and can be held weakly, such as a method's `self`."""
+        found = structures.objects_in(self.structure)
+        return [each for each in found if type(each).__weakrefoffset__ and not isinstance(each, type)]

@@ -26,6 +26,7 @@ from rushlight.core.stack import Line, users_line
 from rushlight.eager import views
 from rushlight.eager.captures import Memory, Place
 from rushlight.eager.following import FollowingTrace
+from rushlight.eager.observing import Observer
 from rushlight.eager.programs import Programs
 from rushlight.eager.size_tensors import KNOWN
 from rushlight.eager.tensor import Tensor, Traced, wrap
@@ -56,7 +57,6 @@ class StopAtCut(BaseException):
 class Call(FollowingTrace):
     def __init__(self, programs: Programs, environment: SizeEnvironment, visits: Visits | None) -> None:
         self.programs = programs
-        self.history = History(environment, self._backward_call(programs))
         #: Where the recording was cut before its end.
         self.cuts: list[Doubt] = []
         self.may_cut = self.may_run = True
@@ -64,7 +64,7 @@ class Call(FollowingTrace):
         self.has_plain_sizes = False
         #: Whether a backward pass is unlikely, so that what it needs can be computed when it comes.
         self.saves_lazily = False
-        #: The ids of the arrays that are others at each call.
+        #: The ids of the arrays that differ between calls.
         self.varying: set[int] = set()
         #: By the id of its array, the function that gives each number which needs no Python.
         self.live_numbers: dict[int, tuple[Array, Callable[[], float]]] = {}
@@ -77,6 +77,7 @@ class Call(FollowingTrace):
         self._owes_cut = self._has_history = self._resumes_collector = False
         self._held = 0
         super().__init__(programs.memo, environment)
+        self.history = History(environment, self._backward_call(programs), self.first_history)
 
     @staticmethod
     def _backward_call(programs: Programs) -> Callable[[SizeEnvironment], AbstractContextManager[None]]:
@@ -86,14 +87,21 @@ class Call(FollowingTrace):
     def running(self) -> Iterator[None]:
         """Record the block, and then give all its tensors their values."""
         # Nearly all that a recording allocates is freed when it settles, so collecting before that is waste.
-        self._resumes_collector = gc.isenabled()
-        gc.disable()
+        if gc.isenabled():  # Of many threads, only one that will enable it again may disable it.
+            self._resumes_collector = True
+            gc.disable()
         try:
             with self.recording():
                 yield
             self.settle()
         finally:
-            self._resume_collector()
+            self.close()
+
+    def close(self) -> None:
+        """Break the cycles through this object, which would keep old gradients until a collection."""
+        self._resume_collector()
+        self.gradients_read, self.gradients_set, self.observer = {}, {}, Observer()
+        del self._size_tensors
 
     def _resume_collector(self) -> None:
         if self._resumes_collector:

@@ -1,4 +1,4 @@
-"""`compile`: a function that has the effect of another, sooner."""
+"""`compile`: a faster function or module that keeps the behaviour of the original."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import importlib
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import MethodType
@@ -25,8 +26,8 @@ from rushlight.jit.changing_sizes import Sites, Visits
 from rushlight.jit.dynamic_shapes import DynamicShapes, declared_sizes
 from rushlight.jit.observed_calls import ObservedCall, StartAgain
 from rushlight.jit.observer import Doubt
+from rushlight.jit.places import Entry
 from rushlight.jit.replays import DECLINED, Replay
-from rushlight.jit.snapshots import Entry
 
 # The oldest go first.
 _MOST_SIGNATURES = 64
@@ -181,7 +182,7 @@ class Compiled:
                 results = self._function(*arguments.args, **arguments.kwargs)
             results = self._conclude(call, arguments, results)
         if self.stats.compilations > compilations:
-            self._warn_if_restless()
+            self._warn_of_recompilation()
         return results
 
     def _conclude(self, call: Call, arguments: Arguments, results: Any) -> Any:
@@ -201,6 +202,7 @@ class Compiled:
         visits = Visits(
             self._sites if options.dynamic is not False and not self._has_plain_sizes else Sites()
         )
+        self._programs.calls += 1
         call = Call(self._programs, environment, visits)
         call.has_plain_sizes = self._has_plain_sizes
         call.saves_lazily, call.may_cut = self._saves_lazily(), not options.fullgraph
@@ -228,11 +230,12 @@ class Compiled:
         if self._options.fullgraph and (doubt := self._lasting_doubt(observed)):
             observed.undo()
             raise TracingError(_REFUSAL.format(doubt))
-        self._was_pure = observed.doubt is None
+        self._was_pure = observed.doubt is None and not observed.has_handlers
         call.saves_lazily = self._saves_lazily(observed.is_evaluating())
         if (replay := observed.finish()) is not None:
             self._keep(arguments, replay)
         self._doubt, self._size_places = self._lasting_doubt(observed), observed.size_places
+        observed.close()
         self._initialisations = self._initialisations + 1 if observed.is_initialising else 0
         if self._options.fullgraph and self._doubt:
             raise TracingError(_REFUSAL.format(self._doubt))
@@ -246,9 +249,17 @@ class Compiled:
         # Callers hold the old list without a lock, so it is replaced rather than changed.
         earlier = self._replays.pop(arguments.signature, [])
         useful = [old for place, old in enumerate(earlier) if old.hits or place < 2]
-        self._replays[arguments.signature] = [replay, *useful][:_MOST_REPLAYS]
-        for stale in list(self._replays)[:-_MOST_SIGNATURES]:
-            self._replays.pop(stale, None)
+        replays = self._replays
+
+        def forget(_: object) -> None:
+            """An argument has died, so the replays that hold its tensors can never run again."""
+            replays.pop(signature, None)
+
+        references = {id(each): weakref.ref(each, forget) for each in arguments.objects()}
+        signature = structures.weakened(arguments.signature, references)
+        replays[signature] = [replay, *useful][:_MOST_REPLAYS]
+        for stale in list(replays)[:-_MOST_SIGNATURES]:
+            replays.pop(stale, None)
 
     def _note_change(self, arguments: Arguments) -> None:
         newest = next(iter(self._replays.get(arguments.signature, ())), None)
@@ -260,7 +271,7 @@ class Compiled:
                 or "its tensors have other sizes or types, or its data takes another branch"
             )
 
-    def _warn_if_restless(self) -> None:
+    def _warn_of_recompilation(self) -> None:
         self._calls_that_compiled += 1
         if self._calls_that_compiled == TRACES_BEFORE_WARNING:
             name = getattr(self._function, "__qualname__", type(self._function).__name__)

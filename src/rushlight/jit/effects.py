@@ -10,8 +10,9 @@ from rushlight.core.dtypes import DType
 from rushlight.core.stack import Line
 from rushlight.eager import structures
 from rushlight.eager.tensor import Tensor
+from rushlight.jit.places import ABSENT, Collection, Entry, TensorState, same
 from rushlight.jit.purity import is_immutable
-from rushlight.jit.snapshots import ABSENT, Collection, Entry, Snapshot, TensorState, same
+from rushlight.jit.snapshots import Snapshot
 
 
 class UnrepeatableError(Exception):
@@ -40,6 +41,9 @@ def assignments(snapshot: Snapshot) -> list[Entry]:
     for place in changes:
         if isinstance(place, Collection):
             raise InitialisationError(f"adds to {place.name}", place.line)
+    for place in changes:
+        if isinstance(place, Entry) and snapshot.may_be_anothers(place):
+            raise UnrepeatableError(f"changes {place.name}, unless another thread did", place.line)
     return changes  # type: ignore[return-value]
 
 
@@ -49,7 +53,7 @@ def _has_only_new_keys(place: Collection) -> bool:
 
 
 def _is_replaceable(old: Any) -> bool:
-    """Return whether a value may come round again once it is replaced. A count that has moved on does not."""
+    """Return whether a replay may overwrite this value: a tensor, a flag or None, but not a count."""
     if isinstance(old, tuple):
         return all(map(_is_replaceable, old))
     return old is None or old is ABSENT or isinstance(old, bool | Tensor)

@@ -6,13 +6,10 @@ such as labels or token ids, is checked at once, and fails on the line where it 
 
 from __future__ import annotations
 
-import dis
-import functools
-import itertools
 import sys
 from collections.abc import Sequence
-from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from types import FrameType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +17,7 @@ from rushlight import primitives
 from rushlight.core import expressions
 from rushlight.core.graph import Graph, Node
 from rushlight.eager.following import FollowingTrace
+from rushlight.jit.bytecode import handled_ranges
 from rushlight.jit.purity import Role, is_entry, role_of
 from rushlight.primitives import Family
 from rushlight.primitives.evaluation import run_reference
@@ -91,24 +89,13 @@ class _Shaped(NamedTuple):
     shape: list[int]
 
 
-@functools.lru_cache(1024)
-def _handled_ranges(code: CodeType) -> list[range]:
-    """Return the offsets at which an exception may be caught, and not only be cleaned up after."""
-    names = [instruction.opname for instruction in dis.get_instructions(code)]
-    has_bare_except = ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
-    if "CHECK_EXC_MATCH" not in names and not has_bare_except and "suppress" not in code.co_names:
-        return []
-    entries: Any = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
-    return [range(entry.start, entry.end) for entry in entries]
-
-
 def is_in_try_block() -> bool:
     """Return whether the user's code inside the compiled call could catch an error that is raised now."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_entry(frame):
         code = frame.f_code
         is_users = code.co_exceptiontable and role_of(frame.f_globals.get("__name__")) is Role.USER
-        if is_users and any(frame.f_lasti in offsets for offsets in _handled_ranges(code)):
+        if is_users and any(frame.f_lasti in offsets for offsets in handled_ranges(code)):
             return True
         frame = frame.f_back
     return False

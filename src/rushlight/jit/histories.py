@@ -35,9 +35,13 @@ class History:
     """What the nodes of one compiled call share."""
 
     def __init__(
-        self, environment: SizeEnvironment, traced: Callable[[SizeEnvironment], AbstractContextManager[None]]
+        self,
+        environment: SizeEnvironment,
+        traced: Callable[[SizeEnvironment], AbstractContextManager[None]],
+        first: float,
     ) -> None:
-        self.environment, self.traced = environment, traced
+        """The nodes' numbers are above `first`."""
+        self.environment, self.traced, self.first = environment, traced, first
 
     def run_backward(self, visit: Callable[[], None]) -> None:
         """The nodes' sizes are in the call's symbols, so the backward pass goes on in the same ones."""
@@ -50,9 +54,9 @@ class Recomputation:
     """How to compute the saved values of calls that expected no backward pass."""
 
     def __init__(
-        self, programs: Programs, segment: Segment, devices: list[Device], varying: list[int]
+        self, programs: Programs, segment: Segment, devices: list[Device], varying: set[int]
     ) -> None:
-        """`varying` has the numbers of the memories that are others at each call."""
+        """`varying` has the numbers of the memories that differ between calls."""
         self._programs, self._segment, self._devices, self._varying = programs, segment, devices, varying
         #: The calls that may yet need their inputs, with those.
         self._waiting: weakref.WeakKeyDictionary[SavedValues, list[Any]] = weakref.WeakKeyDictionary()
@@ -61,9 +65,11 @@ class Recomputation:
         self._is_watching = False
 
     def wait(self, saved: SavedValues, memories: Sequence[Any], versions: Sequence[Version]) -> None:
+        saved.recomputation = self
         inputs = self._waiting[saved] = list(memories)
-        for number in self._varying:
-            inputs[number] = gpu.copied(inputs[number])
+        for number, version in enumerate(versions):
+            if number in self._varying or (version.open_loans and version.is_shared()):
+                inputs[number] = gpu.copied(inputs[number])
         if not self._is_watching:
             self._is_watching, self._numbers = True, {}
             for number, version in enumerate(versions):
@@ -90,32 +96,28 @@ class Recomputation:
 
 
 class SavedValues:
-    """The arrays that a program's nodes need. A root is an output's number, or a memory's complement."""
+    """The arrays that a program's nodes need. A root `n >= 0` is output n, and `~n` is memory n."""
 
     def __init__(self, environment: SizeEnvironment) -> None:
         self.environment = environment
         self._arrays: dict[int, Any] = {}
-        self._recomputation: Recomputation | None = None
+        self.recomputation: Recomputation | None = None
 
-    def keep(
-        self,
-        roots: Iterable[int],
-        outputs: Sequence[Any],
-        memories: Sequence[Any],
-        versions: Sequence[Version],
-        recomputation: Recomputation | None,
-    ) -> None:
+    def keep(self, roots: Iterable[int], outputs: Sequence[Any], memories: Sequence[Any]) -> None:
         self._arrays = {
             root: outputs[root] if root >= 0 else memories[~root] for root in roots if root < len(outputs)
         }
-        if recomputation is not None:
-            self._recomputation = recomputation
-            recomputation.wait(self, memories, versions)
 
-    def array(self, root: int) -> Any:
-        if root not in self._arrays:
-            assert self._recomputation is not None
-            self._arrays = dict(enumerate(self._recomputation.run(self))) | self._arrays
+    def hand_out(self, values: Iterable[SavedValue]) -> None:
+        """Give each its own array, so that a node that lives on keeps no other node's."""
+        for value in values:
+            value.array = self._arrays.get(value.root)
+        self._arrays = {}
+
+    def recomputed(self, root: int) -> Any:
+        if not self._arrays:
+            assert self.recomputation is not None
+            self._arrays = dict(enumerate(self.recomputation.run(self)))
         return self._arrays[root]
 
 
@@ -132,6 +134,7 @@ class SavedValue(Stored):
         shape: tuple[Index, ...],
     ) -> None:
         self._values, self.root = values, root
+        self.array: Any = None
         self.layout = order, root_shape, steps, shape
 
     @property
@@ -141,7 +144,7 @@ class SavedValue(Stored):
     def restore(self, device: Device, version: Version) -> Tensor:
         environment, trace = self._values.environment, state.trace
         order, root_shape, steps, _ = self.layout
-        array = self._values.array(self.root)
+        array = self._values.recomputed(self.root) if self.array is None else self.array
         tensor = wrap(array, device)
         tensor._version, tensor._seen = version, version.updates
         if environment.hints:

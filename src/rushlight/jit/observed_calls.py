@@ -17,9 +17,10 @@ from rushlight.jit.effects import (
     tensors_in,
 )
 from rushlight.jit.observer import Doubt, LineObserver, definition_line
+from rushlight.jit.places import Entry
 from rushlight.jit.replays import Replay
 from rushlight.jit.settling import Settlement
-from rushlight.jit.snapshots import THREADS, Entry
+from rushlight.jit.snapshots import THREADS
 
 
 class StartAgain(BaseException):
@@ -32,6 +33,7 @@ class ObservedCall:
         self._line = definition_line(function)
         self._observer = call.observer = LineObserver(self._line, stops=self._stop if call.may_run else None)
         self._observer.on_exact_types = self._on_exact_types
+        self._observer.on_handlers = self._on_handlers
         self._assigned: list[Entry] = []
         self.results: Any = None
         #: Why the Python cannot be skipped, and whether that is only because this call set state up.
@@ -39,6 +41,8 @@ class ObservedCall:
         self.is_initialising = False
         #: Whether it may tell a size from a plain `int`, and whether it has to run eagerly.
         self.needs_plain_sizes = self.uses_threads = False
+        #: Whether an exception would run its code on the way out, so that it cannot start again unnoticed.
+        self.has_handlers = False
         #: The places in which it has left sizes.
         self.size_places: list[Entry] = []
 
@@ -82,7 +86,13 @@ class ObservedCall:
 
     def _on_exact_types(self) -> None:
         self.needs_plain_sizes = True
-        if self._call.environment.hints and self._call.may_run:
+        if self._call.environment.hints and self._call.may_run and not self.has_handlers:
+            self._call.may_run = False
+            raise StartAgain
+
+    def _on_handlers(self) -> None:
+        self.has_handlers = True
+        if self._has_opaque_sizes() and self._call.may_run:
             self._call.may_run = False
             raise StartAgain
 
@@ -99,8 +109,11 @@ class ObservedCall:
     def undo(self) -> None:
         self._call.environment.is_open = False
         self._call.restore_gradients()
-        self._observer.snapshot.arguments.undo()
-        self._observer.snapshot.outside.undo()
+        self._observer.snapshot.undo()
+
+    def close(self) -> None:
+        self._call.close()
+        self._observer.close()
 
     def rehearse(self, saves_lazily: Callable[[bool | None], bool]) -> None:
         """Compile as far as the first cut, and change nothing that can be changed back."""

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import dis
-import functools
 import gc
 import importlib.util
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -20,6 +16,7 @@ from rushlight.eager.observing import UNOBSERVED, Observer
 from rushlight.eager.structures import objects_in
 from rushlight.eager.tensor import Tensor
 from rushlight.jit.arguments import Arguments
+from rushlight.jit.bytecode import Names, has_try_statement, names_by_line
 from rushlight.jit.purity import INTROSPECTIVE_NAMES, REFLECTIVE_NAMES, Role, role_of
 from rushlight.jit.snapshots import Snapshot
 from rushlight.primitives.control import DependsOnStepError
@@ -33,50 +30,6 @@ class Doubt(NamedTuple):
 
     def __str__(self) -> str:
         return f"it {self.reason}\n  at {self.line}"
-
-
-@dataclass
-class _Names:
-    """What one line of code names."""
-
-    #: Attributes, and closure variables after the word "cell".
-    attributes: set[str] = field(default_factory=set)
-    #: Each with the attributes that are taken from it at once.
-    globals: list[tuple[str, list[str]]] = field(default_factory=list)
-    #: Each with the dots of a relative import in front.
-    imports: list[str] = field(default_factory=list)
-    strings: set[str] = field(default_factory=set)
-
-
-@functools.lru_cache(4096)
-def _names_by_line(code: CodeType) -> dict[int | None, _Names]:
-    lines: defaultdict[int | None, _Names] = defaultdict(_Names)
-    path: list[str] = []
-    level = 0
-    for instruction in dis.get_instructions(code):
-        operation, name = instruction.opname, instruction.argval
-        names = lines[instruction.positions and instruction.positions.lineno]
-        if operation in ("LOAD_ATTR", "LOAD_METHOD"):
-            path.append(name)
-        elif operation != "EXTENDED_ARG":
-            path = []
-        if type(name) is int and operation in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            level = name  # The last number before an import is its level.
-        elif operation == "IMPORT_NAME":
-            names.imports.append("." * level + name)
-        elif instruction.opcode in dis.hasname and operation.endswith(("GLOBAL", "NAME")):
-            names.globals.append((name, path))
-        elif instruction.opcode in dis.hasname:
-            names.attributes.add(name)
-        elif operation.endswith("DEREF"):
-            names.attributes.add(f"cell {name}")
-        elif operation == "LOAD_BUILD_CLASS":
-            names.globals.append(("__build_class__", []))
-        elif operation == "MATCH_CLASS" or (type(name) is str and "{" in name and "." in name):
-            names.attributes.add("__dict__")  # A pattern, or a template for `format`, names attributes.
-        elif type(name) is str and operation == "LOAD_CONST":
-            names.strings.add(name)
-    return dict(lines)
 
 
 def definition_line(function: Any) -> Line:
@@ -110,10 +63,14 @@ class LineObserver(Observer):
         self._imports = 0
         #: Is called before a line that may ask for the exact type of a size, which only an `int` gets right.
         self.on_exact_types: Callable[[], None] = lambda: None
+        #: And before code that would run its own handlers if the call were abandoned.
+        self.on_handlers: Callable[[], None] = lambda: None
+        self._has_asked_type = self._has_named_int = False
 
     def begin(self, function: Any, arguments: Arguments) -> None:
         """Reach what a call starts with."""
         self.snapshot.add_arguments(arguments.tensors, arguments.containers)
+        self.snapshot.weakly_held.update(map(id, arguments.objects()))
         self.snapshot.reach(function, getattr(function, "__name__", type(function).__name__))
         for value in (Tensor, *objects_in(arguments.structure)):
             self.snapshot.reach(value, "an argument")
@@ -128,7 +85,8 @@ class LineObserver(Observer):
         """A debugger's own trace function waits meanwhile, until the first doubt."""
         if not (self.doubts and self._stops):
             self._earlier, self._collected, self.is_watching = sys.gettrace(), gc.isenabled(), True
-            gc.disable()  # Finalisers and the collector's callbacks would count as part of the call.
+            if self._collected:
+                gc.disable()  # Finalisers and the collector's callbacks would count as part of the call.
             sys.settrace(self._tracer)
         try:
             yield
@@ -140,6 +98,11 @@ class LineObserver(Observer):
                     self.doubts.append(Doubt("runs under a debugger", self.snapshot.line))
                 if self._has_met_error:  # Other values might not have raised it.
                     self.doubts.append(Doubt("catches an error of a tensor operation", self.snapshot.line))
+
+    def close(self) -> None:
+        """Let go of what was reached now, and not at the next collection of cycles."""
+        vars(self.snapshot).clear()
+        del self._stops, self.on_exact_types, self.on_handlers
 
     def _stop(self) -> None:
         self.is_watching = False
@@ -190,6 +153,10 @@ class LineObserver(Observer):
             return None
         code = frame.f_code
         if role is Role.LAYERS:
+            if "getattr" in code.co_names and hasattr(
+                type(layer := frame.f_locals.get("self")), "named_modules"
+            ):
+                self._mention_attributes(layer)  # It computes the names of some.
             return None if id(code) in UNOBSERVED else self._on_layer_line
         if id(code) in self.snapshot.codes:
             self._enter(code)
@@ -201,8 +168,15 @@ class LineObserver(Observer):
             self._add_doubt(Doubt(f"calls {code.co_qualname}", Line(code.co_filename, code.co_firstlineno)))
         return None
 
+    def _mention_attributes(self, layer: Any) -> None:
+        self.snapshot.mention(vars(layer))
+        if self._outer is not None:
+            self._outer._mention_attributes(layer)
+
     def _enter(self, code: CodeType) -> None:
         if id(code) not in self._codes:
+            if code.co_name == "__enter__" or has_try_statement(code):
+                self.on_handlers()
             self._codes[id(code)] = code
             self.snapshot.codes.update(id(inner) for inner in code.co_consts if isinstance(inner, CodeType))
             if self._outer is not None:
@@ -212,12 +186,14 @@ class LineObserver(Observer):
         self._imports -= event == "return"
         return self._on_import
 
-    def _new_line(self, frame: FrameType, event: str) -> _Names | None:
+    def _new_line(self, frame: FrameType, event: str) -> Names | None:
         key = id(frame.f_code), frame.f_lineno, id(frame.f_globals)
         if event != "line" or key in self._seen or not self.is_watching:
             return None
         self._seen.add(key)
-        return _names_by_line(frame.f_code).get(frame.f_lineno)
+        if (names := names_by_line(frame.f_code).get(frame.f_lineno)) is not None:
+            self.snapshot.stores.update(names.stores, names.strings if names.stores_item else ())
+        return names
 
     def _on_layer_line(self, frame: FrameType, event: str, argument: Any) -> Any:
         if (names := self._new_line(frame, event)) is not None:
@@ -237,7 +213,9 @@ class LineObserver(Observer):
             everything = {*names.attributes, *(name for name, _ in names.globals)}
             for name in everything & INTROSPECTIVE_NAMES:
                 self._doubt_here(f"uses {name}")
-            if {"type", "int"} <= everything:
+            self._has_asked_type |= not everything.isdisjoint(["type", "__class__"])
+            self._has_named_int |= names.has_int_as_value and "isinstance" not in everything
+            if self._has_asked_type and self._has_named_int:
                 self.on_exact_types()
             for name in names.imports:
                 self._import(importlib.util.resolve_name(name, frame.f_globals.get("__package__")))

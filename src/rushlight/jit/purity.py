@@ -93,8 +93,9 @@ REFLECTIVE_NAMES = frozenset(
 )
 #: And through these, any object at all.
 INTROSPECTIVE_NAMES = frozenset(
-    ["__builtins__", "__closure__", "__globals__", "__subclasses__", "__traceback__", "cr_frame", "gi_frame"]
-)
+    ["__builtins__", "__closure__", "__globals__", "__subclasses__", "__traceback__", "cr_frame", "gi_frame",
+     "_base"]
+)  # fmt: skip
 
 _IMMUTABLE = frozenset(
     [type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented), re.Pattern,

@@ -24,12 +24,9 @@ from rushlight.eager.tensor import Tensor
 from rushlight.jit.arguments import Arguments
 from rushlight.jit.calls import Call
 from rushlight.jit.effects import InitialisationError, UnrepeatableError, tensors_in
+from rushlight.jit.places import Entry, own_attributes
 from rushlight.jit.settling import Settlement
-from rushlight.jit.snapshots import (
-    Entry,
-    Snapshot,
-    own_attributes,
-)
+from rushlight.jit.snapshots import Snapshot
 from rushlight.jit.state_guards import StateGuard
 from rushlight.jit.templates import Template
 from rushlight.runtime.native import REMEMBERED_SHAPES
@@ -39,7 +36,7 @@ DECLINED: Any = object()
 
 
 def _type_of(tensor: Any) -> tuple[Any, ...]:
-    """Return all that Python can ask of a tensor that is another at each call, its shape apart."""
+    """Return all that Python can ask of a tensor that differs between calls, its shape apart."""
     if tensor._seen != tensor._version.updates:
         views.refresh(tensor)
     array = tensor._data
@@ -50,7 +47,7 @@ def _type_of(tensor: Any) -> tuple[Any, ...]:
 
 
 class Replay:
-    """Its variables are the tensors that are others at each call: arguments, replaced entries and grads."""
+    """Its variables are the tensors that differ between calls: arguments, replaced entries and grads."""
 
     def __init__(
         self,
@@ -86,6 +83,7 @@ class Replay:
         self._find_effects(call, assigned, results)
         template.finish()
         self._find_sizes(call, settlement, template.depends_on_strides)
+        self._outside.update(dict.fromkeys(snapshot.weakly_held))
 
     def _find_variables(
         self, call: Call, snapshot: Snapshot, assigned: Sequence[Entry], arguments: Sequence[Tensor]
@@ -98,12 +96,15 @@ class Replay:
                 self._entries.append((entry.read, structures.flatten(entry.old, variables)))
         #: The owner of each grad that is read, as a variable's number or a tensor, and whether it has one.
         self._grads: list[tuple[int | Tensor, bool]] = []
+        numbers = {id(variable): number for number, variable in reversed(list(enumerate(variables)))}
         for owner, grad in call.gradients_read.values():
-            number = next((n for n, variable in enumerate(variables) if variable is owner), None)
+            number = numbers.get(id(owner))
             if number is None and id(owner) not in snapshot.objects:
                 raise UnrepeatableError("reads the grad of a tensor that it could not see")
             self._grads.append((owner if number is None else number, grad is not None))
-            variables += [] if grad is None else [grad]
+            if grad is not None:
+                numbers.setdefault(id(grad), len(variables))
+                variables.append(grad)
         # A variable can be followed only if the call had no other way to reach it.
         for tensor in variables[len(arguments) :]:
             if snapshot.holders[id(tensor)] != 1:
@@ -134,7 +135,7 @@ class Replay:
             for x in memories
             if id(x.array) in call.live_numbers
         ]
-        self._written = [memory.number for memory in settlement.captures.written]
+        self._written = {memory.number for memory in settlement.captures.written}
         for memory in settlement.captures.written:
             if id(memory.array) not in owners and not is_stream(memory.tensor):
                 raise InitialisationError("writes to a tensor that it made outside the program")

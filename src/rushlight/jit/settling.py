@@ -35,7 +35,10 @@ def arranged(array: Any, order: Order | None) -> Any:
 
 
 class Settlement:
-    """Its outputs are the memory of the live tensors, the sizes that depend on data, and the saved values."""
+    """Runs the pending operations as one program.
+
+    Its outputs are the memory of the live tensors, the sizes that depend on data, and the saved values.
+    """
 
     def __init__(self, call: Call, history: History, *, lazily: bool) -> None:
         self._call, self._history = call, history
@@ -120,14 +123,17 @@ class Settlement:
         finally:
             self._lose_the_rest()
 
+    def _inputs(self) -> tuple[list[Any], list[Version]]:
+        memories = self.captures.memories
+        return [x.array if x.snapshot is None else x.snapshot for x in memories], [
+            x.version for x in memories
+        ]
+
     def _outputs_of_launch(self) -> list[Any]:
-        memories, outputs = self.captures.memories, None
+        outputs = None
         if self.launch is not None:
-            arrays = [memory.array if memory.snapshot is None else memory.snapshot for memory in memories]
             try:
-                outputs = self.launch.run(
-                    arrays, [memory.version for memory in memories], self._call.environment.hints
-                )
+                outputs = self.launch.run(*self._inputs(), self._call.environment.hints)
             except RushlightError as error:
                 if error.is_clean:
                     self._salvage(error)
@@ -146,12 +152,14 @@ class Settlement:
         memories = self.captures.memories
         if len(outputs) < len(self._outputs):
             whole = replace(self._whole, environment=self._call.environment.at({}))
-            varying = [memory.number for memory in memories if id(memory.array) in self._call.varying]
+            varying = {memory.number for memory in memories if id(memory.array) in self._call.varying}
             self.recomputation = Recomputation(programs, whole, self.devices, varying)
         if self._saves:
-            roots = [saved[0].root for _, _, saved in self._saves]
-            arrays, versions = [memory.array for memory in memories], [memory.version for memory in memories]
-            self.saved.keep(roots, outputs, arrays, versions, self.recomputation)
+            values = [saved[0] for _, _, saved in self._saves]
+            self.saved.keep([value.root for value in values], outputs, [memory.array for memory in memories])
+            self.saved.hand_out(values)
+            if self.recomputation is not None:
+                self.recomputation.wait(self.saved, *self._inputs())
         self._deliver(outputs)
 
     def _interpret(self) -> list[Any]:
@@ -191,7 +199,7 @@ class Settlement:
                 return
 
     def _lose_the_rest(self) -> None:
-        """Mark the tensors that got no values. One whose `data` or `grad` that was gets the old one back."""
+        """Mark the tensors that got no values, and restore any `data` or `grad` that was set to one."""
         is_whole = True
         for _, _, tensors in self.homes.values():
             for tensor in tensors:

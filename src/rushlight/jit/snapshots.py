@@ -9,169 +9,50 @@ So it holds more than the call read, and never less. An object whose state it ca
 from __future__ import annotations
 
 import functools
-import operator
+import threading
 import types
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import weakref
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
 
-from rushlight.core.keys import key_for
 from rushlight.core.stack import Line
 from rushlight.eager.autograd.nodes import Node
 from rushlight.eager.tensor import Tensor
 from rushlight.jit import purity
+from rushlight.jit.places import (
+    ABSENT,
+    NAMED_FIELDS,
+    SCALARS,
+    Collection,
+    Entry,
+    State,
+    TensorState,
+    item_key,
+    own_attributes,
+    set_attribute,
+    set_item,
+    stored,
+    tensor_fields,
+)
 from rushlight.jit.purity import Role, role_of
 
-#: Stands for an attribute, an item or a variable that is not there.
-ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "nothing"})()
 # Checking more than this at each call would cost about as much as running the Python.
 _MOST_PLACES = 100_000
 #: The doubt after which not even recording is safe.
 THREADS = "uses other threads, which may read or write its tensors"
-_SCALARS = (bool, int, float, complex, str, bytes, type(None))
 #: What the library calls on users' classes.
 _CALLED_BY_NAME = ("forward", "backward", "setup_context")
 
 #: The prefixes of the names of closure variables, and of modules' members.
 _NOT_ATTRIBUTES = ("cell ", "module ")
 
-#: What code can ask of a tensor, besides its values and its `grad`.
-tensor_fields = operator.attrgetter("_data", "_requires_grad", "_node", "_hooks", "__class__")
-#: And what it asks so seldom that each is watched only once its public name is mentioned.
-_NAMED_FIELDS = {"name": "_name", "persistable": "persistable"}
-_OUR_FIELDS = frozenset({*vars(Tensor)["__annotations__"], *vars(Tensor), "persistent"})
-
-
-def own_attributes(tensor: Tensor) -> tuple[str, ...]:
-    """Return the names of what the user has set on a tensor."""
-    names = vars(tensor).keys()
-    return () if names <= _OUR_FIELDS else tuple(name for name in names if name not in _OUR_FIELDS)
-
-
-def same(old: Any, new: Any) -> bool:
-    """Scalars, and tuples of them, compare by value. Everything else must be the very same object."""
-    if old is new or type(old) is not type(new):
-        return old is new
-    if type(old) is tuple:
-        return len(old) == len(new) and all(map(same, old, new))
-    return type(old) in _SCALARS and key_for(old) == key_for(new)
-
-
-class Entry(NamedTuple):
-    """One place that holds a value: an attribute, an item of a dict, or a variable."""
-
-    read: Callable[[], Any]
-    write: Callable[[Any], None] | None
-    old: Any
-    name: str
-    line: Line
-
-    def describe(self) -> str:
-        new = self.read()
-        if isinstance(self.old, _SCALARS) and isinstance(new, _SCALARS):
-            return f"{self.name} changed from {self.old!r} to {new!r}"
-        return f"{self.name} is another {'tensor' if isinstance(new, Tensor) else 'object'}"
-
-
-class Collection(NamedTuple):
-    """The items of a list, a set or a deque, or the keys of a dict."""
-
-    container: Any
-    old: list[Any]
-    name: str
-    line: Line
-
-    def is_unchanged(self) -> bool:
-        return len(self.container) == len(self.old) and all(map(same, self.old, self.container))
-
-
-class TensorState(NamedTuple):
-    tensor: Tensor
-    fields: tuple[Any, ...]
-    attributes: dict[str, Any]
-    name: str
-    line: Line
-
-    def is_unchanged(self) -> bool:
-        own, now = tuple(name for name in self.attributes if name not in _OUR_FIELDS), vars(self.tensor)
-        return (
-            same(self.fields, tensor_fields(self.tensor))
-            and own == own_attributes(self.tensor)
-            and all(now.get(key) is self.attributes.get(key) for key in (*own, *_NAMED_FIELDS.values()))
-        )
-
-
-class State:
-    """Places, with what they held."""
-
-    def __init__(self) -> None:
-        self.entries: dict[Hashable, Entry] = {}
-        self.collections: list[Collection] = []
-        self.tensors: list[TensorState] = []
-
-    def changes(self) -> Iterator[Entry | Collection | TensorState]:
-        yield from (entry for entry in self.entries.values() if not same(entry.old, entry.read()))
-        yield from (place for place in self.collections if not place.is_unchanged())
-        yield from (place for place in self.tensors if not place.is_unchanged())
-
-    def undo(self) -> None:
-        for place in list(self.changes()):
-            if isinstance(place, Entry):
-                if place.write is not None:
-                    place.write(place.old)
-            elif isinstance(place, TensorState):
-                vars(place.tensor).clear()
-                vars(place.tensor).update(place.attributes)
-            elif isinstance(place.container, dict):
-                _restore_keys(place.container, place.old)
-            elif not isinstance(place.container, types.MappingProxyType):
-                place.container.clear()
-                (place.container.update if isinstance(place.container, set) else place.container.extend)(
-                    place.old
-                )
-
-
-def item_key(table: dict[Any, Any], key: Any) -> Hashable:
-    """Return what stands for an item of a dict among the entries. No key of the user's is compared."""
-    return id(table), key if type(key) is str else id(key)
-
-
-def _restore_keys(table: dict[Any, Any], keys: list[Any]) -> None:
-    kept = set(map(id, keys))
-    for key in [key for key in table if id(key) not in kept]:
-        _set_item(table, key, ABSENT)
-    if any(map(operator.is_not, table, keys)):
-        for key in keys:
-            if key in table:
-                table[key] = table.pop(key)
-
-
-def _set_item(table: dict[Any, Any], key: Any, value: Any) -> None:
-    base = OrderedDict if isinstance(table, OrderedDict) else dict
-    if value is not ABSENT:
-        base.__setitem__(table, key, value)
-    elif key in table:
-        base.__delitem__(table, key)
-
-
-def _set_attribute(owner: Any, name: str, value: Any) -> None:
-    base: Any = type if isinstance(owner, type) else object
-    base.__delattr__(owner, name) if value is ABSENT else base.__setattr__(owner, name, value)
-
-
-def _stored(descriptor: Any, owner: Any) -> Any:
-    """Read a slot, or the contents of a cell, which may be empty."""
-    try:
-        return descriptor.__get__(owner)
-    except (AttributeError, ValueError):
-        return ABSENT
-
 
 class Snapshot:
     def __init__(self, doubt: Callable[[str], None], line: Line) -> None:
         #: The line that is about to run.
         self.line = line
-        #: What the call could reach, and apart from that its arguments, which are others at each call.
+        #: What the call could reach, and apart from that its arguments, which differ between calls.
         self.outside, self.arguments = State(), State()
         #: By id: the objects that were reached, and in how many places each was found.
         self.objects: dict[int, Any] = {}
@@ -179,6 +60,11 @@ class Snapshot:
         #: The ids of the code of the functions that were reached.
         self.codes: set[int] = set()
         self.is_reflective = False
+        #: The words of the places that the call's own lines may have set.
+        self.stores: set[str] = set()
+        #: The ids of the arguments that the places must not keep alive.
+        self.weakly_held: set[int] = set()
+        self._had_other_threads = threading.active_count() > 1
         self._doubt = doubt
         self._names = set(_CALLED_BY_NAME)
         #: By name, what to do when it is first mentioned.
@@ -249,9 +135,21 @@ class Snapshot:
 
     def depend(self, read: Callable[[], Any], name: str, *, follow: bool) -> None:
         is_partial = isinstance(read, functools.partial)
-        key = (read.func, *(x if type(x) in _SCALARS else id(x) for x in read.args)) if is_partial else read  # type: ignore[attr-defined]
+        key = (read.func, *(x if type(x) in SCALARS else id(x) for x in read.args)) if is_partial else read  # type: ignore[attr-defined]
         self._entry(key, read, None, name, follow=follow)
         self._follow()
+
+    # Other threads
+
+    def may_be_anothers(self, entry: Entry) -> bool:
+        """Return whether a change could be the work of another thread."""
+        return entry.word not in self.stores and (self._had_other_threads or threading.active_count() > 1)
+
+    def undo(self) -> None:
+        """Put back what the call changed. What it only read, another thread has changed."""
+        is_alone = not self._had_other_threads and threading.active_count() == 1
+        self.arguments.undo()
+        self.outside.undo(but=() if is_alone or self.is_reflective else self._names - self.stores)
 
     # Following
 
@@ -268,10 +166,17 @@ class Snapshot:
                 self._open(value, name)
 
     def _entry(
-        self, key: Hashable, read: Callable[[], Any], write: Any, name: str, *, follow: bool = True
+        self,
+        key: Hashable,
+        read: Callable[[], Any],
+        write: Any,
+        name: str,
+        *,
+        follow: bool = True,
+        word: Any = None,
     ) -> Any:
         if (entry := self.outside.entries.get(key)) is None:
-            entry = self.outside.entries[key] = Entry(read, write, read(), name, self.line)
+            entry = self.outside.entries[key] = Entry(read, write, read(), name, self.line, word)
         if follow and (mark := (self.outside, key)) not in self._followed:
             self._followed.add(mark)
             self._pending.append((entry.old, name))
@@ -280,14 +185,21 @@ class Snapshot:
     def _item(self, table: dict[Any, Any], key: Any, name: str, *, follow: bool = True) -> Any:
         read, write = (
             functools.partial(dict.get, table, key, ABSENT),
-            functools.partial(_set_item, table, key),
+            functools.partial(set_item, table, key),
         )
-        return self._entry(item_key(table, key), read, write, name, follow=follow)
+        return self._entry(
+            item_key(table, key), read, write, name, follow=follow, word=key if type(key) is str else None
+        )
 
     def _slot(self, owner: Any, descriptor: Any, name: str) -> None:
-        read = functools.partial(_stored, descriptor, owner)
-        write = functools.partial(_set_attribute, owner, descriptor.__name__)
-        self._entry((id(owner), descriptor.__name__), read, write, name)
+        read = functools.partial(stored, descriptor, owner)
+        write = functools.partial(set_attribute, owner, descriptor.__name__)
+        self._entry((id(owner), descriptor.__name__), read, write, name, word=name.rpartition(".")[2])
+
+    def _reader(self, value: Any, attribute: str) -> Callable[[], Any]:
+        if id(value) in self.weakly_held:
+            return functools.partial(getattr, weakref.proxy(value), attribute)
+        return functools.partial(type if attribute == "__class__" else vars, value)
 
     def _when_named(self, name: Any, action: Callable[[], Any]) -> None:
         if name in self._names or (self.is_reflective and not str(name).startswith(_NOT_ATTRIBUTES)):
@@ -355,7 +267,7 @@ class Snapshot:
         elif classes[0] not in purity.TRANSPARENT:
             self._entry(
                 (id(value), "__class__"),
-                functools.partial(type, value),
+                self._reader(value, "__class__"),
                 None,
                 f"the class of {name}",
                 follow=False,
@@ -367,7 +279,7 @@ class Snapshot:
             if self._collection(value, name):
                 for key in dict.keys(value):
                     self._item(
-                        value, key, f"{name}[{key!r}]" if type(key) in _SCALARS else f"an entry of {name}"
+                        value, key, f"{name}[{key!r}]" if type(key) in SCALARS else f"an entry of {name}"
                     )
                     self._pending.append((key, f"a key of {name}"))
             if isinstance(value, defaultdict):
@@ -382,7 +294,7 @@ class Snapshot:
         if type(value).__dictoffset__ and self._collection(table := vars(value), f"the attributes of {name}"):
             self._entry(
                 (id(value), "__dict__"),
-                functools.partial(vars, value),
+                self._reader(value, "__dict__"),
                 None,
                 f"{name}.__dict__",
                 follow=False,
@@ -405,7 +317,7 @@ class Snapshot:
         table = vars(tensor)
         self._note_tensor(tensor, name)
         self._pending += [(tensor._hooks, f"the hooks of {name}"), (type(tensor), name)]
-        for public, key in (*_NAMED_FIELDS.items(), *((key, key) for key in own_attributes(tensor))):
+        for public, key in (*NAMED_FIELDS.items(), *((key, key) for key in own_attributes(tensor))):
             self._when_named(public, functools.partial(self._item, table, key, f"{name}.{public}"))
 
     def _class(self, kind: type, name: str) -> None:
@@ -424,10 +336,10 @@ class Snapshot:
             for key, member in members.items():
                 read, write = (
                     functools.partial(members.get, key, ABSENT),
-                    functools.partial(_set_attribute, kind, key),
+                    functools.partial(set_attribute, kind, key),
                 )
                 action = functools.partial(
-                    self._entry, (id(kind), key), read, write, f"{kind.__name__}.{key}"
+                    self._entry, (id(kind), key), read, write, f"{kind.__name__}.{key}", word=key
                 )
                 is_implicit = key == "__call__" if is_ours else key.startswith("__")
                 if is_implicit and isinstance(member, _METHODS):

@@ -10,15 +10,8 @@ from collections.abc import Sequence
 from rushlight.eager import views
 from rushlight.eager.tensor import Tensor
 from rushlight.jit.effects import tensors_in
-from rushlight.jit.snapshots import (
-    Collection,
-    Entry,
-    Snapshot,
-    TensorState,
-    item_key,
-    same,
-    tensor_fields,
-)
+from rushlight.jit.places import Collection, Entry, TensorState, item_key, same, tensor_fields
+from rushlight.jit.snapshots import Snapshot
 
 _chain, _call, _is = itertools.chain.from_iterable, operator.call, operator.is_
 
@@ -35,7 +28,7 @@ class StateGuard:
     """The usual check, in which everything is the object that it was, is a few loops in C."""
 
     def __init__(self, snapshot: Snapshot, released: Sequence[Tensor]) -> None:
-        """The `released` tensors, and the places that hold them, may be others at each call."""
+        """The `released` tensors, and the places that hold them, may differ between calls."""
         ids, state = set(map(id, released)), snapshot.outside
         singles = {key: entry for key, entry in state.entries.items() if not _holds_any(entry, ids)}
         tables = {id(vars(tensor)) for tensor in released}

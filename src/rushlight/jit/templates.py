@@ -19,8 +19,8 @@ from rushlight.eager.versions import Version
 from rushlight.jit.calls import Call
 from rushlight.jit.effects import UnrepeatableError
 from rushlight.jit.histories import History, SavedValue, SavedValues
+from rushlight.jit.places import own_attributes
 from rushlight.jit.settling import Settlement, arranged
-from rushlight.jit.snapshots import own_attributes
 
 _new = object.__new__
 
@@ -209,10 +209,14 @@ class Template:
                     with_history.append((tensor, form.node))
         if with_history:
             saved = SavedValues(environment)
-            saved.keep(self._roots, outputs, memories, versions, self._recomputation)
+            saved.keep(self._roots, outputs, memories)
+            if self._recomputation is not None:
+                self._recomputation.wait(saved, memories, versions)
             owners = {root: homes.get(root) if root >= 0 else versions[~root] for root in self._roots}
             edges = {number: edge_of(tensors[number]) for number in self._edge_tensors}
-            ends = _Folded(self, History(environment, self._traced), saved, owners, edges).ends()
+            ends = _Folded(
+                self, History(environment, self._traced, next_number()), saved, owners, edges
+            ).ends()
             for tensor, node in with_history:
                 tensor._node = ends[node]
         return tensors
@@ -243,7 +247,6 @@ class _Folded:
     ) -> None:
         self._template, self._history, self._saved, self._edges = template, history, saved, edges
         self._owners = {root: (owner, owner.count) for root, owner in owners.items() if owner is not None}
-        self._first = next_number()
         for root in template._kept_roots & self._owners.keys():
             old_values.add_keeper(self._owners[root][0], self)
         #: Weak, since each of these holds this object. An end keeps the older ones alive itself.
@@ -266,7 +269,7 @@ class _Folded:
         node, environment = _new(kind), self._history.environment
         fields = self._template._nodes[number].fields
         vars(node).update(sizes.wrap_all(fields, environment) if environment.hints else fields)
-        node.number, node.call = self._first + self._template._ranks[number], self._history
+        node.number, node.call = self._history.first + self._template._ranks[number], self._history
         return node
 
     def before_write(self, version: Version) -> None:
@@ -276,6 +279,7 @@ class _Folded:
         forms, environment = self._template._nodes, self._history.environment
         ends = {number: node for number, reference in self._ends.items() if (node := reference()) is not None}
         nodes = [ends.get(number) or self._node(number, form.kind) for number, form in enumerate(forms)]
+        values = []
         for node, form in zip(nodes, forms):
             edges = [x if x is None else nodes[x] if x >= 0 else self._edges[~x] for x in form.edges]
             saved = []
@@ -283,7 +287,8 @@ class _Folded:
                 if each and type(each[0]) is int:
                     root, layout, dtype, device, is_stale = each
                     version, count = self._owners.get(root) or (Version(), 0)
-                    each = SavedValue(self._saved, root, *layout), dtype, device, version, count - is_stale
+                    values.append(SavedValue(self._saved, root, *layout))
+                    each = values[-1], dtype, device, version, count - is_stale
                 elif each and environment.hints:
                     each = sizes.wrap_all(each[0], environment), *each[1:]
                 saved.append(each)
@@ -293,6 +298,7 @@ class _Folded:
             node.edges, node.saved = edges, saved
             if node.keeps_old_values:
                 old_values.register(node)
+        self._saved.hand_out(values)
 
 
 def _unfolding(name: str) -> Any:

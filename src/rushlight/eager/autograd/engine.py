@@ -68,9 +68,7 @@ class Pass:
             if needed is None or id(root) in needed:
                 self._send(root, grad)
         if (trace := state.trace) is not None:
-            self._visit_region(
-                lambda node: node.call is None and node.number > trace.first_history, kept, needed
-            )
+            self._visit_region(None, trace.first_history, kept, needed)
         while self._pending:
             call = self._pending[0][1].call
             if call is None or trace is not None:
@@ -81,22 +79,33 @@ class Pass:
     def _visit_call(self, call: Any, kept: set[int], needed: set[int] | None, retain: bool) -> None:
         """Visit the nodes of one compiled call, under a trace. They are numbered in one run."""
         assert state.trace is not None
-        for _, node in self._pending:
-            if node.call is call and node.shape and isinstance(grad := self._gradients[id(node)], Tensor):
+        for node in self._pending_in(call, call.first):
+            if node.shape and isinstance(grad := self._gradients[id(node)], Tensor):
                 state.trace.declare(grad._data, node.shape)
-        self._visit_region(lambda node: node.call is call, kept, needed)
+        self._visit_region(call, call.first, kept, needed)
         while self._pending and self._pending[0][1].call is call:
             self._visit(kept, needed, retain)
 
-    def _visit_region(self, belongs: Callable[[Node], bool], kept: set[int], needed: set[int] | None) -> None:
+    def _pending_in(self, call: Any, first: float, *, remove: bool = False) -> list[Node]:
+        """Return the call's pending nodes, newest first. Their numbers are above `first`."""
+        newest = []
+        while self._pending and self._pending[0][1].number > first:
+            newest.append(heapq.heappop(self._pending))
+        for pair in newest:
+            if not remove or pair[1].call is not call:
+                heapq.heappush(self._pending, pair)
+        return [node for _, node in newest if node.call is call]
+
+    def _visit_region(self, call: Any, first: float, kept: set[int], needed: set[int] | None) -> None:
         """Visit the newest nodes as one step of the trace, if they allow that."""
         assert state.trace is not None
-        starts = [node for _, node in sorted(self._pending) if belongs(node)]
+        starts = self._pending_in(call, first)
         if self._create_graph or state.inlining or not starts or starts[0] is not self._pending[0][1]:
             return
-        if (region := region_from(starts, belongs, kept, needed)) is None:
+        region = region_from(starts, lambda node: node.call is call and node.number > first, kept, needed)
+        if region is None:
             return
-        self._pending = sorted(pair for pair in self._pending if not belongs(pair[1]))
+        self._pending_in(call, first, remove=True)
         grads = [self._gradients.pop(id(node)) for node in starts]
         try:
             gradients = state.trace.call(

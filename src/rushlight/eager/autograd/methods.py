@@ -21,6 +21,7 @@ from rushlight.core.sizes import Size
 from rushlight.eager import dispatch, views
 from rushlight.eager.autograd import differentiation
 from rushlight.eager.autograd.nodes import Node
+from rushlight.eager.observing import doubt
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, literal
 
@@ -89,13 +90,16 @@ class AutogradMethods:
     @property
     def grad_fn(self: Any) -> Node | None:
         """The recorded operation that made this tensor, or None for a leaf."""
-        node = views.current(self)._node
-        return node if isinstance(node, Node) else None
+        if self.is_leaf:
+            return None
+        if self._version.value is None:
+            doubt("reads the history of a tensor that it did not make")
+        return self._node
 
     @property
     def is_leaf(self: Any) -> bool:
         """Whether no recorded operation made this tensor."""
-        return self.grad_fn is None
+        return not isinstance(views.current(self)._node, Node)
 
     @property
     def data(self: Any) -> Tensor:

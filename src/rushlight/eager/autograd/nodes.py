@@ -74,6 +74,10 @@ class Node:
             for saved in self.saved
         ]
 
+    def before_write(self, version: Version) -> None:
+        """Take copies of what it saved of this memory."""
+        self.saved = [saved_copy(x, self) if x and x[3] is version else x for x in self.saved]
+
     def __repr__(self) -> str:
         return f"<{self.name()}>"
 

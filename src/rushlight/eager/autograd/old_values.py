@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from rushlight.eager.autograd.nodes import Node, next_number, saved_copy
+from rushlight.eager.autograd.nodes import Node, next_number
 from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, Traced
 from rushlight.eager.versions import Version
@@ -59,21 +59,3 @@ def add_keeper(version: Version, keeper: Any) -> None:
     if version.keepers is None:
         version.keepers = weakref.WeakSet()
     version.keepers.add(keeper)
-
-
-def copy_for_keepers(version: Version) -> None:
-    """Before a write to this memory, give the registered nodes copies of what they saved of it."""
-    trace, state.trace = state.trace, None
-    try:
-        while version.keepers is not None:
-            keepers, version.keepers = list(version.keepers), None
-            for keeper in keepers:
-                if not isinstance(keeper, Node):
-                    keeper.before_write(version)  # Part of a compiled call's history.
-                    continue
-                keeper.saved = [
-                    saved_copy(saved, keeper) if saved and saved[3] is version else saved
-                    for saved in keeper.saved
-                ]
-    finally:
-        state.trace = trace
