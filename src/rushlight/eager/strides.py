@@ -35,16 +35,18 @@ def _dense(shape: tuple[int, ...], order: Order | None, itemsize: int) -> Array:
     return _unreadable(shape, tuple(math.prod(extents) * itemsize for extents in inner), itemsize)
 
 
+def _has_symbolic_one(tensor: Tensor) -> bool:
+    return any(type(size) is not int and sizes.hint_of(size) <= 1 for size in tensor._sizes())
+
+
 def layout_of(tensor: Tensor) -> Any:
     """Return an array with the tensor's strides at the sizes at hand. A pending one's must not be read."""
     version = tensor._version
     if (whole := version.value) is None:
         return tensor._data
-    trace = state.trace
-    if trace is not None and trace.environment.hints and not is_plain(tensor):
-        # An axis of 1 has no place in the order of the others, but at other sizes it will have one.
-        if any(type(size) is not int and sizes.hint_of(size) <= 1 for size in tensor._sizes()):
-            trace.note_layout(tensor)
+    # An axis of 1 has no place in the order of the others, but at other sizes it will have one.
+    if state.trace is not None and not is_plain(tensor) and _has_symbolic_one(tensor):
+        state.trace.note_layout(tensor)
     array = _dense(tuple(map(sizes.hint_of, whole.shape)), version.order, whole.dtype.itemsize)
     return array if tensor._steps is None else views.of_array(array, views.steps_of(tensor))
 
