@@ -17,12 +17,17 @@ from rushlight.primitives import Family, Primitive, control
 _ALWAYS_FOLDED_ELEMENTS = 1 << 16
 _MOST_GROWTH = 16
 
-_OTHER_KERNELS = (primitives.scatter, primitives.scan, primitives.assign)
+#: These have a kernel to themselves, into which only their operands are fused.
+OWN_KERNELS = (primitives.scatter, primitives.scan, primitives.argsort, primitives.suppress_overlaps)
 
 
 def only_compiled(*_: Any, **__: Any) -> NoReturn:
     """The shape rule and the definition of a primitive that exists only inside the compiler."""
     raise AssertionError("this primitive has no definition outside generated code")
+
+
+#: Memory in the arena that one launch has to itself. It is among that launch's buffers, and in no graph.
+workspace = Primitive("workspace", Family.OTHER, only_compiled, only_compiled)
 
 
 def static_nodes(graph: Graph) -> set[Node]:
@@ -137,7 +142,7 @@ def is_native(node: Node) -> bool:
         return False
     if node.primitive.family is Family.ELEMENTWISE:
         return node.primitive.name in operations.NAMES or node.primitive is primitives.check
-    return node.primitive.family is not Family.OTHER or node.primitive in _OTHER_KERNELS
+    return node.primitive.family is not Family.OTHER or node.primitive in (*OWN_KERNELS, primitives.assign)
 
 
 def is_host_work(primitive: Primitive) -> bool:

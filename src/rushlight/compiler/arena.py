@@ -11,6 +11,7 @@ import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from rushlight.compiler.analysis import workspace
 from rushlight.compiler.building import typical
 from rushlight.compiler.lowering import Launch
 from rushlight.core.expressions import Index, maximum, round_up
@@ -33,7 +34,8 @@ def plan_arena(launches: Sequence[Launch], outside: Collection[Node]) -> ArenaPl
     free: list[tuple[int, int, int]] = []
     clock = itertools.count(0, -1)
     for launch in launches:
-        for node in (node for node in launch.group.outputs if node not in outside and node not in block_of):
+        made = [*launch.group.outputs, *(node for node in launch.buffers if node.primitive is workspace)]
+        for node in (node for node in made if node not in outside and node not in block_of):
             size = node.count * node.dtype.itemsize
             if not free:
                 free.append((0, 0, len(tenants)))

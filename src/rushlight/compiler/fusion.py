@@ -9,10 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Literal
 
 from rushlight import primitives
-from rushlight.compiler.analysis import is_view
+from rushlight.compiler.analysis import OWN_KERNELS, is_view
 from rushlight.compiler.attention import Attention, find_attention
 from rushlight.compiler.building import typical
 from rushlight.compiler.gpu.library import library_product
@@ -47,7 +46,8 @@ _EXPENSIVE = frozenset(
 class Group:
     """The nodes of one launch."""
 
-    kind: Literal["loop", "rows", "product", "attention", "scatter", "scan", "library_product"]
+    #: "loop", "rows", "product", "attention", or the name of a primitive that has a kernel to itself.
+    kind: str
     #: The node that sets the loops: the result, the first reduction, or the (last) contraction.
     anchor: Node
     #: The nodes that are computed nowhere else. Others that it reads and are not stored are inlined.
@@ -118,7 +118,7 @@ class _Gatherer:
         elif node.primitive in PRODUCTS or node.primitive.family is Family.REDUCTION:
             group = Group("product" if node.primitive in PRODUCTS else "rows", node, [node])
             self.group_of[node], self.alignments[node] = group, Alignment(group, ())
-        elif node.primitive in (primitives.scatter, primitives.scan, library_product):
+        elif node.primitive in (*OWN_KERNELS, library_product):
             self.group_of[node] = Group(node.primitive.name, node, [node])
 
     def _sibling_group(self, node: Node) -> Group | None:

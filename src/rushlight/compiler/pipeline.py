@@ -12,6 +12,7 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import is_host_work
 from rushlight.compiler.emission import native_code
 from rushlight.compiler.gpu.pack import pack_for_gpu
+from rushlight.compiler.gpu.sorting import sort_on_host
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.keep_narrow import keep_narrow
@@ -49,6 +50,7 @@ def _whole_graph_passes(target: Target, precision: Precision) -> dict[str, Calla
         "share": share,
         "split_extremes": split_extremes,
         "merge_siblings": merge_siblings,
+        "sort_on_host": sort_on_host if isinstance(target, GpuTarget) else None,
         "with_own_outputs": with_own_outputs,
         "with_assignments_last": with_assignments_last,
     }

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from rushlight import primitives
+from rushlight.compiler.analysis import workspace
 from rushlight.compiler.lowering import Launch
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol, minimum, product, symbols_of
@@ -65,7 +66,7 @@ def _traffic(launch: Launch) -> tuple[dict[Node, Index], dict[Node, Index]]:
     read, written = reached(term for term in terms if isinstance(term, Load)), reached(stores)
     # What no term names, such as a matmul's operands, the kernel goes through whole.
     for node in launch.buffers:
-        if node not in read and node not in written:
+        if node not in read and node not in written and node.primitive is not workspace:
             (written if node in launch.group.outputs else read)[node] = node.count * node.dtype.itemsize
     return read, written
 

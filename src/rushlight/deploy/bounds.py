@@ -210,7 +210,7 @@ def _span(node: Node, operands: list[Span | None]) -> Span | None:
         return _hull((size, size) for size in attributes["values"])
     if primitive is primitives.iota:
         return 0, attributes["size"] - 1
-    if primitive is primitives.nonzero:
+    if primitive in (primitives.nonzero, primitives.argsort):
         return _hull((0, size - 1) for size in (1, *node.operands[0].shape))
     if primitive is control.unbundle:
         source = node.operands[0]

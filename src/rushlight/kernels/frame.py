@@ -64,7 +64,7 @@ class Frame:
         self._buffers = [
             self.context.pointer_at(slots[number].to(dtypes.int64)) for number in range(buffer_count)
         ]
-        self._worker = worker
+        self.worker = worker
         self._scratch = self.context.pointer_at(Slot.SCRATCH) + worker * self.context[Slot.SCRATCH_STRIDE]
 
     def buffer(self, number: int, dtype: DType) -> Pointer:
@@ -95,7 +95,7 @@ class Frame:
     def stop_if_cancelled(self) -> None:
         """For a task that cannot be cut short enough. It costs a call, so keep it off the hot path."""
         k, context = self.k, self.context
-        with k.when(self._worker.equals(0)):
+        with k.when(self.worker.equals(0)):
             k.call(context.pointer_at(Slot.PARALLEL_FOR), context.pointer_at(Slot.POOL), context, context, 0)
         with k.when((context + Slot.CANCEL).atomic_load().differs(0)):
             k.finish()

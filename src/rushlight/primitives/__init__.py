@@ -45,7 +45,6 @@ from rushlight.primitives.elementwise import (
 )
 from rushlight.primitives.primitive import Family, Primitive, Reads
 from rushlight.primitives.reductions import (
-    argsort,
     log_sum_scan,
     reduce_max,
     reduce_min,
@@ -54,6 +53,12 @@ from rushlight.primitives.reductions import (
     scan,
 )
 from rushlight.primitives.selection import concatenate, gather, nonzero, pad, scatter
+from rushlight.primitives.sorting import (
+    argsort,
+    argsort_on_host,
+    suppress_overlaps,
+    suppress_overlaps_on_host,
+)
 from rushlight.primitives.sources import (
     assign,
     composition,
@@ -72,6 +77,7 @@ __all__ = [
     "absolute",
     "add",
     "argsort",
+    "argsort_on_host",
     "assign",
     "atan2",
     "bitcast",
@@ -132,6 +138,8 @@ __all__ = [
     "slice",
     "sqrt",
     "subtract",
+    "suppress_overlaps",
+    "suppress_overlaps_on_host",
     "tanh",
     "transposed_convolution",
     "trunc",

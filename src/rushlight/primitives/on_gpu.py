@@ -60,7 +60,7 @@ def has_definition(primitive: Primitive, operands: Sequence[DType], attributes: 
     if _only_moves(primitive, attributes):
         return True
     dtype = operands[0]
-    if dtype.storage_only or primitive is primitives.log_sum_scan:
+    if dtype.storage_only or primitive in (primitives.log_sum_scan, primitives.suppress_overlaps):
         return False
     if primitive is primitives.cast:
         return _casts_exactly(dtype, attributes["dtype"])

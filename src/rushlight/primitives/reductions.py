@@ -138,15 +138,3 @@ log_sum_scan = Primitive(
     lambda x, *, axis: (x.shape, x.dtype),
     lambda x, *, axis: np.logaddexp.accumulate(x, axis, np.float64).astype(x.dtype, "C", copy=False),
 )
-
-
-def _argsort(x: Array, *, axis: int, descending: bool) -> Array:
-    if x.dtype.kind == "V":  # NumPy does not order the NaNs of ml_dtypes' types.
-        x = x.astype(np.float32)
-    if not descending:
-        return np.argsort(x, axis, kind="stable").astype(np.int64, copy=False)
-    return x.shape[axis] - 1 - np.flip(_argsort(np.flip(x, axis), axis=axis, descending=False), axis)
-
-
-#: Stable in both directions. NaN counts as the greatest value.
-argsort = Primitive("argsort", Family.OTHER, lambda x, *, axis, descending: (x.shape, dtypes.int64), _argsort)

@@ -8,6 +8,7 @@ from rushlight.compiler.fusion import Group
 from rushlight.compiler.lowering.elementwise import lower_loop, lower_scan, lower_scatter, lower_scatter_start
 from rushlight.compiler.lowering.products import lower_attention, lower_product
 from rushlight.compiler.lowering.rows import lower_rows
+from rushlight.compiler.lowering.sorting import lower_sort, lower_suppression
 from rushlight.compiler.term_building import StageFacts
 from rushlight.core.graph import Node
 from rushlight.kernels.frame import Nest
@@ -39,4 +40,6 @@ _LOWERINGS = {
     "product": lower_product,
     "attention": lower_attention,
     "scan": lower_scan,
+    "argsort": lower_sort,
+    "suppress_overlaps": lower_suppression,
 }

@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from rushlight import primitives
 from rushlight.core import devices, dtypes, sizes
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType, get_default_dtype
 from rushlight.core.errors import ArgumentError, DTypeError
 from rushlight.core.sizes import Shape, Size
-from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.arguments import Sizes, sizes_of
 from rushlight.eager.functions.checks import check
 from rushlight.eager.functions.keywords import with_out
@@ -26,6 +24,7 @@ from rushlight.eager.functions.options import (
     leaf_like,
     with_storage,
 )
+from rushlight.eager.functions.sorting import sorted_indices
 from rushlight.eager.mutation import write
 from rushlight.eager.promotion import cast, cast_stored, check_fits, result_type, working_dtype
 from rushlight.eager.randomness import distributions
@@ -147,7 +146,7 @@ def randperm(
     if dtype is not dtypes.int64 and n - 1 > _exact_range(dtype)[1]:
         raise ArgumentError(f"{dtype.name} cannot hold every integer below {n}")
     keys = draw(distributions.bits, (n,), dtype=dtypes.int64, device=target, generator=generator)
-    return leaf(cast(apply(primitives.argsort, keys, axis=0, descending=False), dtype), requires_grad)
+    return leaf(cast(sorted_indices(keys, 0, keys.shape[0], descending=False), dtype), requires_grad)
 
 
 @with_out

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 
-from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ArgumentError, ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager.dispatch import apply
 from rushlight.eager.functions import random
 from rushlight.eager.functions.checks import check
-from rushlight.eager.functions.conversion import clone
-from rushlight.eager.functions.factories import empty_like, zeros_like
+from rushlight.eager.functions.factories import empty_like
 from rushlight.eager.functions.keywords import with_out
-from rushlight.eager.functions.layouts import contiguous_format
+from rushlight.eager.functions.sorting import count_leading, sorted_indices
 from rushlight.eager.promotion import cast, require_floating
 from rushlight.eager.randomness.generator import Generator
 from rushlight.eager.tensor import Tensor
@@ -46,8 +43,7 @@ def multinomial(
     speeds = weights / random.exponential_(empty_like(weights), generator=generator)
     if sizes.provably_equal(count, 1):
         return speeds.argmax(-1, keepdim=True)
-    order = apply(primitives.argsort, speeds, axis=input.ndim - 1, descending=True)
-    return clone(order.narrow(-1, 0, count), memory_format=contiguous_format)
+    return sorted_indices(speeds, input.ndim - 1, count, descending=True)
 
 
 def _with_replacement(weights: Tensor, count: Size, generator: Generator | None) -> Tensor:
@@ -56,10 +52,4 @@ def _with_replacement(weights: Tensor, count: Size, generator: Generator | None)
     shape = (*weights.shape[:-1], count)
     shares = random.rand(shape, generator=generator, dtype=weights.dtype, device=weights.device)
     targets = shares * totals.narrow(-1, length - 1, 1)
-    found, step = zeros_like(targets, dtype=dtypes.int64), 1
-    while 2 * step < length:
-        step *= 2
-    while step:
-        passed = totals.gather(-1, (found + (step - 1)).clamp(max=length - 1)) <= targets
-        found, step = found + cast(passed, dtypes.int64) * step, step // 2
-    return found
+    return count_leading(totals, targets, lambda total, target: total <= target)

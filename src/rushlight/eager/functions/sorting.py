@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 from rushlight import primitives
 from rushlight.core import dtypes, sizes
+from rushlight.core.devices import CPU
 from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Size
+from rushlight.eager import acceleration
 from rushlight.eager.dispatch import apply
 from rushlight.eager.functions.arguments import axis_of
 from rushlight.eager.functions.comparison import minimum, where
@@ -19,23 +22,82 @@ from rushlight.eager.functions.reductions import ValuesAndIndices, picked
 from rushlight.eager.functions.shapes import flatten, reshape
 from rushlight.eager.functions.slicing import narrow
 from rushlight.eager.promotion import TensorOrScalar, cast, promote
+from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor
 
 __all__ = ["argsort", "bucketize", "kthvalue", "msort", "searchsorted", "sort", "topk"]
+
+_Result = TypeVar("_Result")
 
 # A search takes one step for each bit of the length, and no axis in memory is longer than this allows.
 _MOST_BITS = 40
 
 
+def run_with_count(
+    function: Callable[..., _Result], count: Size, *tensors: Tensor, **attributes: Any
+) -> _Result:
+    """Return `function(*tensors, count=count, **attributes)`, by generated code if the first is large.
+
+    The count travels as the length of a tensor, so that one program serves every count.
+    """
+    x = tensors[0]
+    if state.trace is not None or x._device is not CPU or x.numel() < acceleration.LARGE:
+        return function(*tensors, count=count, **attributes)
+    operands = [zeros(count, dtype=dtypes.bool), *(tensor.detach() for tensor in tensors)]
+    return acceleration.run(_counted, operands, {"function": function, **attributes})
+
+
+def _counted(ruler: Tensor, *tensors: Tensor, function: Callable[..., _Result], **attributes: Any) -> _Result:
+    return function(*tensors, count=ruler.shape[0], **attributes)
+
+
+def _indices(x: Tensor, **attributes: Any) -> Tensor:
+    return apply(primitives.argsort, x, **attributes)
+
+
+def _values_and_indices(x: Tensor, **attributes: Any) -> tuple[Tensor, Tensor]:
+    indices = _indices(x, **attributes)
+    return gather(x, attributes["axis"], indices), indices
+
+
+def sorted_indices(x: Tensor, axis: int, count: Size, *, descending: bool) -> Tensor:
+    """Return the first `count` indices of a stable sort along an axis that is at least that long."""
+    return run_with_count(_indices, count, x, axis=axis, descending=descending)
+
+
+def _first_indices(x: Tensor, dim: int, count: Size, descending: bool) -> Tensor:
+    if x.dtype.is_complex:
+        raise DTypeError("complex numbers have no order")
+    axis = axis_of(dim, x.ndim)
+    if not x.ndim:
+        return zeros_like(x, dtype=dtypes.int64)
+    return sorted_indices(x, axis, count, descending=bool(descending))
+
+
+def _first(x: Tensor, dim: int, count: Size, descending: bool) -> ValuesAndIndices:
+    """Return the first `count` elements of a sort, from one program if they need no gradient."""
+    if x.ndim and not x.dtype.is_complex and not (x.requires_grad and state.grad_enabled):
+        order = {"axis": axis_of(dim, x.ndim), "descending": bool(descending)}
+        return ValuesAndIndices(*run_with_count(_values_and_indices, count, x, **order))
+    indices = _first_indices(x, dim, count, descending)
+    return ValuesAndIndices(gather(x, dim, indices), indices)
+
+
+def _length(x: Tensor, dim: int) -> Size:
+    return x.shape[axis_of(dim, x.ndim)] if x.ndim else 1
+
+
+def _checked_count(x: Tensor, dim: int, k: Size, least: int) -> Size:
+    count, length = sizes.as_size(k), _length(x, dim)
+    if count < least or count > length:
+        raise ShapeError(f"k={count} is out of range for an axis of size {length}")
+    return count
+
+
 @with_axis
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that sort an axis. Equal elements keep their order, whatever `stable` says."""
-    if input.dtype.is_complex:
-        raise DTypeError("complex numbers have no order")
-    axis = axis_of(dim, input.ndim)
-    if not input.ndim:
-        return zeros_like(input, dtype=dtypes.int64)
-    return apply(primitives.argsort, input, axis=axis, descending=bool(descending))
+    return _first_indices(input, dim, _length(input, dim), descending)
 
 
 @with_out
@@ -43,8 +105,7 @@ def sort(
     input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False
 ) -> ValuesAndIndices:
     """The elements in order along an axis, and where each came from. The sort is always stable."""
-    indices = argsort(input, dim, descending)
-    return ValuesAndIndices(gather(input, dim, indices), indices)
+    return _first(input, dim, _length(input, dim), descending)
 
 
 @with_out
@@ -53,28 +114,20 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0).values
 
 
-def _ranked(x: Tensor, dim: int, first: Size, count: Size, *, descending: bool) -> Tensor:
-    """The indices of `count` elements in sorted order, from rank `first`."""
-    length = x.size(dim) if x.ndim else 1
-    if first < 0 or count < 0 or first + count > length:
-        raise ShapeError(f"k={first + count} is out of range for an axis of size {length}")
-    order = argsort(x, dim, descending)
-    return narrow(order, dim, first, count).contiguous() if x.ndim else order
-
-
 @with_out
 def topk(
     input: Tensor, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices:
     """The `k` greatest or least elements along an axis, and where they are. They always come in order."""
-    indices = _ranked(input, dim, 0, sizes.as_size(k), descending=largest)
-    return ValuesAndIndices(gather(input, dim, indices), indices)
+    return _first(input, dim, _checked_count(input, dim, k, 0), largest)
 
 
 @with_out
 def kthvalue(input: Tensor, k: Size, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The `k`th least element along an axis, counting from 1, and where it is."""
-    return picked(input, dim, _ranked(input, dim, sizes.as_size(k) - 1, 1, descending=False), keepdim)
+    count = _checked_count(input, dim, k, 1)
+    order = _first_indices(input, dim, count, descending=False)
+    return picked(input, dim, narrow(order, dim, count - 1, 1).contiguous() if input.ndim else order, keepdim)
 
 
 def count_leading(sequence: Tensor, values: Tensor, precedes: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Decoding images, and choosing among the boxes that a detector finds in them. Both run on the host."""
+"""Decoding images, and choosing among the boxes that a detector finds in them."""
 
 from __future__ import annotations
 
@@ -6,10 +6,15 @@ import io
 
 import numpy as np
 
-from rushlight.core import dtypes
+from rushlight import primitives
+from rushlight.core import dtypes, sizes
+from rushlight.core.capacity import MOST_ELEMENTS
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError, UnsupportedError
+from rushlight.core.sizes import Size
 from rushlight.eager import control, functions
+from rushlight.eager.dispatch import apply, read_sizes
+from rushlight.eager.functions.sorting import run_with_count, sorted_indices
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import choose, scalar
 from rushlight.onnx.registry import Setting, operator
@@ -57,35 +62,39 @@ def suppress_overlaps(
             f"NonMaxSuppression needs boxes (batch, count, 4) and scores (batch, classes, count), "
             f"got {boxes.shape} and {scores.shape}"
         )
+    boxes, scores, device = boxes.detach(), scores.detach(), boxes.device
+    boxes = boxes if boxes.dtype is dtypes.float64 else boxes.to(dtypes.float32)
     first, second = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
         first, second = first - second / 2, first + second / 2
-    limits = [
-        functions.full((), default, device=boxes.device) if given is None else scalar(name, given)
-        for name, given, default in (
-            ("max_output_boxes_per_class", most, 0),
-            ("iou_threshold", most_overlap, 0.0),
-            ("score_threshold", least_score, -np.inf),
-        )
-    ]
-    operands = [functions.minimum(first, second), functions.maximum(first, second), scores, *limits]
-    return control.call_on_host("NonMaxSuppression", _select, operands, [((None, 3), dtypes.int64)])[0]
+    count: Size = 0
+    if most is not None:
+        (count,) = read_sizes(scalar("max_output_boxes_per_class", most).clamp(0, MOST_ELEMENTS))
+    if most_overlap is None:
+        most_overlap = functions.zeros((), device=device)
+    chosen = run_with_count(
+        _chosen_boxes,
+        sizes.minimum(count, scores.shape[2]),
+        scores,
+        ~scores.isnan() if least_score is None else scores > scalar("score_threshold", least_score),
+        functions.minimum(first, second),
+        functions.maximum(first, second),
+        scalar("iou_threshold", most_overlap).to(boxes.dtype),
+    )
+    return _listed(chosen)
 
 
-def _select(
-    lows: Array, highs: Array, scores: Array, most: Array, most_overlap: Array, least_score: Array
-) -> list[Array]:
-    selected = []
-    for sample, label in np.ndindex(scores.shape[:2]):
-        low, high, score = lows[sample], highs[sample], scores[sample, label]
-        areas, rivals = (high - low).prod(1), np.flatnonzero(score > least_score)
-        rivals = rivals[np.argsort(-score[rivals], kind="stable")]
-        for _ in range(int(most)):
-            if not rivals.size:
-                break
-            best, rivals = rivals[0], rivals[1:]
-            selected.append((sample, label, best))
-            sides = np.minimum(high[best], high[rivals]) - np.maximum(low[best], low[rivals])
-            shared = np.maximum(sides, 0).prod(1)
-            rivals = rivals[~(shared / (areas[best] + areas[rivals] - shared) > most_overlap)]
-    return [np.array(selected, np.int64).reshape(-1, 3)]
+def _chosen_boxes(*operands: Tensor, count: Size) -> Tensor:
+    return apply(primitives.suppress_overlaps, *operands, count=count)
+
+
+def _listed(chosen: Tensor) -> Tensor:
+    """Return a row of (sample, class, box) for each element that is not -1."""
+    boxes = chosen.flatten()
+    is_box = boxes >= 0
+    (total,) = read_sizes(is_box.sum())
+    # A stable sort brings the true elements to the front, in order.
+    places = sorted_indices(is_box, 0, total, descending=True)
+    classes, count = (sizes.maximum(size, 1) for size in chosen.shape[1:])
+    rows = places // count
+    return functions.stack([rows // classes, rows % classes, boxes[places]], 1)

@@ -12,7 +12,6 @@ from rushlight.eager import functions
 from rushlight.eager.dispatch import apply
 from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import distinct_axes, single
-from rushlight.onnx.operators.indexing import gather_elements
 from rushlight.onnx.operators.padding import pad
 from rushlight.onnx.registry import Sizes, operator
 from rushlight.primitives import Primitive
@@ -118,9 +117,8 @@ def top_k(x: Tensor, k: Sizes, *, axis: int = -1, largest: int = 1, sorted: int 
     axis, count = normalise_axis(axis, x.ndim), single("k", k)
     if not 0 <= count <= x.shape[axis]:
         raise ShapeError(f"TopK cannot take {count} elements from axis {axis} of shape {x.shape}")
-    order = apply(primitives.argsort, x, axis=axis, descending=bool(largest))
-    indices = functions.narrow(order, axis, 0, count)
-    return gather_elements(x, indices, axis=axis), indices
+    values, indices = functions.topk(x, count, axis, bool(largest))
+    return values, indices
 
 
 @operator("TopK", since=1)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from rushlight.core import dtypes
+from rushlight.core.expressions import Index
 from rushlight.onnx.writing.runtime_types import carrier
 from rushlight.onnx.writing.shaping import Shaper
 from rushlight.onnx.writing.values import Value
@@ -61,17 +62,17 @@ def place_of_extreme(build: Shaper, operator: str, x: Value, axis: int) -> Value
     return build("Where", _has_nan(build, x, [axis]), first_nan, place)
 
 
-def sorting_order(build: Shaper, x: Value, axis: int, descending: bool) -> Value:
-    """Return the indices of a stable sort, in which NaN is greater than infinity."""
+def sorting_order(build: Shaper, x: Value, axis: int, descending: bool, count: Index) -> Value:
+    """Return the first `count` indices of a stable sort, in which NaN is greater than infinity."""
 
-    def order_of(keys: Value) -> Value:
+    def order_of(keys: Value, count: Index) -> Value:
         # TopK puts the lower index first among equals, which makes it stable.
         keys = build.cast(keys, carrier("TopK", keys.dtype))
-        inputs, attributes = [keys, build.size(x.sizes[axis])], {"axis": axis, "largest": int(descending)}
+        inputs, attributes = [keys, build.size(count)], {"axis": axis, "largest": int(descending)}
         return build.results("TopK", inputs, [keys.dtype, dtypes.int64], attributes)[1]
 
     if not x.dtype.is_floating_point:
-        return order_of(x)
-    by_number = order_of(build("Where", build("IsNaN", x), 0, x))
-    nans_apart = order_of(build("GatherElements", _nan_flags(build, x), by_number, axis=axis))
+        return order_of(x, count)
+    by_number = order_of(build("Where", build("IsNaN", x), 0, x), x.sizes[axis])
+    nans_apart = order_of(build("GatherElements", _nan_flags(build, x), by_number, axis=axis), count)
     return build("GatherElements", by_number, nans_apart, axis=axis)

@@ -66,12 +66,6 @@ def _slice(build: Shaper, x: Value, *, starts: Sizes, shape: Sizes, steps: Steps
         end = first + size * abs(step)
         if (first, size, abs(step)) != (0, whole, 1):
             forward[axis] = first, END if end == whole else end, abs(step)
-    made = x.source
-    if made and made.operator == "TopK" and made.name is None and x is made.results[1] and min(steps) > 0:
-        axis = made.attributes["axis"]
-        if list(forward) == [axis] and (starts[axis], steps[axis]) == (0, 1) and shape[axis] != 0:
-            inputs = [made.needs[0], build.size(shape[axis])]
-            return build.results("TopK", inputs, [inputs[0].dtype, x.dtype], made.attributes)[1]
     backward = [axis for axis, step in enumerate(steps) if step < 0]
     return build.slice(build.slice(x, forward), dict.fromkeys(backward, (-1, -END, -1)))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rushlight.core import dtypes
+from rushlight.core.expressions import Index
 from rushlight.onnx.writing.extremes import extreme, sorting_order
 from rushlight.onnx.writing.movement import Sizes, Steps, pad
 from rushlight.onnx.writing.rules import PRIMITIVES, primitive
@@ -63,10 +64,11 @@ def _log_sum_scan(build: Shaper, x: Value, *, axis: int) -> Value:
 
 
 @primitive("argsort")
-def _argsort(build: Shaper, x: Value, *, axis: int, descending: bool) -> Value:
-    if 0 in x.sizes:
-        return build.full(x.sizes, 0, dtypes.int64)
-    return sorting_order(build, x, axis, descending)
+def _argsort(build: Shaper, x: Value, *, axis: int, descending: bool, count: Index) -> Value:
+    shape = (*x.sizes[:axis], count, *x.sizes[axis + 1 :])
+    return (
+        build.full(shape, 0, dtypes.int64) if 0 in shape else sorting_order(build, x, axis, descending, count)
+    )
 
 
 @primitive("matmul")

@@ -1,0 +1,22 @@
+"""Leave sorts and non-maximum suppression to the host, since their kernels are written for the CPU."""
+
+from __future__ import annotations
+
+from rushlight import primitives
+from rushlight.core.graph import Graph, Node
+
+_ON_HOST = {
+    primitives.argsort: primitives.argsort_on_host,
+    primitives.suppress_overlaps: primitives.suppress_overlaps_on_host,
+}
+
+
+def sort_on_host(graph: Graph) -> Graph:
+    def rule(_: Node, node: Node) -> Node:
+        if node.primitive not in _ON_HOST:
+            return node
+        return Node(
+            _ON_HOST[node.primitive], node.operands, node.attributes, node.shape, node.dtype, node.origin
+        )
+
+    return graph.rewrite(rule, keep_origins=True)
