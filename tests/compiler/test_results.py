@@ -243,10 +243,10 @@ def test_what_has_no_kernel_stays_with_the_weights_in_a_stage_that_reads_few_of_
 
     def function(x):
         chosen = (x @ large).nonzero().shape[0]
-        return x * chosen + row.expand(300, 300).flatten()[7:307].sort().values
+        return x * chosen + row.expand(300, 300).flatten()[7:307].logcumsumexp(0)
 
     x = rl.randn(2, 300)
-    expected = x.numpy() * 600 + np.sort(row.numpy())
+    expected = x.numpy() * 600 + np.logaddexp.accumulate(np.roll(row.numpy()[0], -7))
     np.testing.assert_allclose(rl.compile(function)(x).numpy(), expected, 1e-6, 1e-4)
 
 

@@ -104,6 +104,30 @@ def scatters_and_scans(fixed):
     return function, [("m", "n")]
 
 
+@case(reaches=["SortNest", "keep_least"])
+def sorts(fixed):
+    def function(x):
+        long = x.repeat(1, 9)
+        return (
+            x.argsort(0),
+            long.argsort(1),
+            long.double().topk(x.shape[1] // 2).indices,
+            x.to(rl.int8).sort()[1],
+        )
+
+    return lambda x, y: (*function(x), *y.topk(1 + fixed // 3)), [("m", "n"), ("m", 9 * fixed)]
+
+
+@case(reaches=["SuppressionNest"])
+def suppression(fixed):
+    nodes = [
+        ("Transpose", "x", "boxes", {"perm": [0, 2, 1]}),
+        ("NonMaxSuppression", "boxes x most overlap", "chosen"),
+        ("Cast", "chosen", "y", {"to": TensorProto.FLOAT}),
+    ]
+    return onnx_model(nodes, most=np.int64(fixed), overlap=np.float32(0.4)), [("m", 4, "n")]
+
+
 @case
 def a_loop(fixed):
     matrix = weight(fixed, fixed) / fixed

@@ -89,17 +89,14 @@ def test_a_file_of_the_users_own_in_a_built_folder_is_left_alone(tmp_path):
 
 def test_host_operators_are_refused_by_name(tmp_path):
     nodes = [
-        helper.make_node("TopK", ["x", "k"], ["y", "at"], "the best"),
+        helper.make_node("Unique", ["x"], ["y"], "distinct"),
         helper.make_node("Det", ["x"], ["d"], "volume"),
     ]
-    outputs, k = (
-        [value("y", FLOAT, None), value("d", FLOAT, None)],
-        helper.make_tensor("k", TensorProto.INT64, [1], [2]),
-    )
-    path = saved(tmp_path / "m.onnx", nodes, [value("x", FLOAT, [4, 4])], outputs, [k])
+    outputs = [value("y", FLOAT, None), value("d", FLOAT, None)]
+    path = saved(tmp_path / "m.onnx", nodes, [value("x", FLOAT, [4, 4])], outputs)
     with pytest.raises(
         rl.UnsupportedError,
-        match=r'no Python.*\n  argsort, in .*"the best".*\n.*"volume".*\nEnd the model before',
+        match=r'no Python.*\n  Unique, in .*"distinct".*\n.*"volume".*\nEnd the model before',
     ):
         rl.deploy.build(path, tmp_path / "built")
     assert not (tmp_path / "built").exists()

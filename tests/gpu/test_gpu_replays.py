@@ -222,6 +222,15 @@ def test_several_stages():
     check(function, *([normal(9)] for _ in range(4)), [-abs(normal(9))], strict=False)
 
 
+def test_top_k_and_suppression_run_on_the_host():
+    from tests.compiler.test_sorting import detections, greedy, suppression
+
+    check(lambda x: (x * 2).topk(3), [normal(4, 9)], [normal(4, 9)], strict=False)
+    model, feeds = rl.onnx.load(suppression()).to("cuda"), detections(2, 3, 20)
+    for function in (model, rl.compile(model)):
+        assert function(*on("cuda", *feeds.values())).tolist() == greedy(**feeds).tolist()
+
+
 def test_loops():
     def recur(x, weight):
         def body(step, states):

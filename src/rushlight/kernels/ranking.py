@@ -6,8 +6,8 @@ directions. Candidates stay in the order in which they came until a stable sort,
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType, int64
@@ -16,6 +16,7 @@ from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Kernel, Pointer, Value
+from rushlight.kernels.language.kernel import Variable
 from rushlight.kernels.terms import Term, extent_of
 
 #: A vector may be read or written from the end of a list on. None has more lanes than this.
@@ -24,6 +25,9 @@ MOST_LANES = 16
 _SPARE_CANDIDATES = 128
 # The radix sort takes a byte at a time: its counters, and a line of each bucket, stay in the first cache.
 _BUCKETS = 256
+# Where loads may not pass stores of unknown address, as under a Spectre mitigation, reading this many elements
+# before writing any lets their latencies overlap.
+_BATCH = 8
 # A task looks for a request to stop after about this many elements: a few milliseconds.
 _ELEMENTS_BETWEEN_POLLS = 1 << 20
 
@@ -102,7 +106,7 @@ class Ranking:
             if evaluator.mask is not None:
                 wanted &= evaluator.mask
             with k.when(wanted.any()):
-                self._append(keys, wanted, block * lanes, length)
+                self._append(keys, wanted, block * lanes)
                 if self._is_partial:
                     with k.when(filled.value > 2 * count + _SPARE_CANDIDATES):
                         bound.value, is_open.value = self._keep_least(count), 0
@@ -112,23 +116,25 @@ class Ranking:
                 self._keep_least(count)
         start = k.variable(0)
         for is_short in k.branches(filled.value <= self._short):
-            start.value = self._sort_by_comparing() if is_short else self._sort_by_digits()
+            if is_short:
+                start.value = self._sort_by_comparing()
+            else:
+                with k.when(self._is_out_of_order()):
+                    start.value = self._sort_by_digits()
         return self._indices + start.value, filled.value
 
-    def _append(self, keys: Value, wanted: Value, first: Value, length: Value) -> None:
+    def _append(self, keys: Value, wanted: Value, first: Value) -> None:
         k, filled, lanes = self._k, self._filled, self._lanes
-        block = self._keys + filled.value
-        block.store(keys)
         for is_sparse in k.branches((~wanted).any()):
             if not is_sparse:
+                (self._keys + filled.value).store(keys)
                 (self._indices + filled.value).store(k.lane_numbers(lanes) + first)
                 filled.value += lanes
                 continue
-            flags = k.local_array(dtypes.int32, lanes)
-            flags.store(wanted.to(dtypes.int32))
-            with k.loop(k.minimum(length - first, lanes)) as lane:
-                self._keys[filled.value], self._indices[filled.value] = block[lane], first + lane
-                filled.value += flags[lane].to(int64)
+            flags = wanted.to(dtypes.int32)
+            for lane in range(lanes):
+                self._keys[filled.value], self._indices[filled.value] = keys.lane(lane), first + lane
+                filled.value += flags.lane(lane).to(int64)
 
     def _keep_least(self, count: Value) -> Value:
         """Drop all but the `count` least candidates. Return a key that a later one must be below."""
@@ -142,20 +148,30 @@ class Ranking:
         self._filled.value = count
         return bound
 
+    def _is_out_of_order(self) -> Value:
+        """Return whether any key is above the next. The first vector shows that for most lists."""
+        k, keys, lanes, filled = self._k, self._keys, self._lanes, self._filled.value
+        (keys + filled).store(k.constant(-1, keys.dtype, lanes))
+        descends = k.variable(k.constant(0, dtypes.bool))
+        with k.loop(filled, step=lanes) as first:
+            descends.value = ((keys + first).load(lanes) > (keys + first + 1).load(lanes)).any()
+            k.leave_if(descends.value)
+        return descends.value
+
     def _sort_by_comparing(self) -> Value:
         """Give each candidate the place after all that precede it. Return where the sorted list starts."""
         k, keys, lanes, filled = self._k, self._keys, self._lanes, self._filled.value
         places = k.local_array(keys.dtype, lanes)
         with k.loop(filled, step=lanes) as first:
-            own, numbers = (
-                (keys + first).load(lanes),
-                k.lane_numbers(lanes, keys.dtype) + first.to(keys.dtype),
-            )
+            own, stop = (keys + first).load(lanes), k.minimum(first + lanes, filled)
             before = k.variable(k.constant(0, keys.dtype, lanes))
-            with k.loop(filled) as other:
-                key = keys[other]
-                precedes = (own > key) | (own.equals(key) & (numbers > other.to(keys.dtype)))
-                before.value += precedes.to(keys.dtype)
+            with k.loop(first) as other:
+                _count(before, own >= keys[other])
+            with k.loop(stop, start=first) as other:
+                is_earlier = k.lane_numbers(lanes, dtypes.int32) > (other - first).to(dtypes.int32)
+                _count(before, (own > keys[other]) | (own.equals(keys[other]) & is_earlier))
+            with k.loop(filled, start=stop) as other:
+                _count(before, own > keys[other])
             places.store(before.value)
             with k.loop(k.minimum(filled - first, lanes)) as lane:
                 self._indices[self._room + places[lane].to(int64)] = self._indices[first + lane]
@@ -171,33 +187,47 @@ class Ranking:
 
         with k.loop(self._digits * _BUCKETS, step=lanes) as place:
             (counters + place).store(k.constant(0, int64, lanes))
-        with k.loop(filled) as place:
-            key = keys[place]
-            for number in range(self._digits):
+        for places in _in_batches(k, filled):
+            for key, number in itertools.product([keys[place] for place in places], range(self._digits)):
                 (counters + number * _BUCKETS)[bucket(key, k.index(number))] += 1
         with k.loop(self._digits) as digit:
             ends, source, destination = counters + digit * _BUCKETS, start.value, self._room - start.value
             # A byte that all keys share changes nothing.
             with k.when(ends[bucket(keys[source], digit)] < filled):
                 total = k.variable(destination)
-                with _unrolled(k, _BUCKETS) as places:
-                    for place in places:
-                        ends[place], total.value = total.value, total.value + ends[place]
-                with k.loop(source + filled, start=source) as place:
-                    key, index = keys[place], indices[place]
-                    end = ends + bucket(key, digit)
-                    free = end.load()
-                    end.store(free + 1)
-                    keys[free], indices[free] = key, index
+                with k.loop(_BUCKETS, step=_BATCH) as first:
+                    for offset in range(_BATCH):
+                        end = ends + first + offset
+                        size = end.load()
+                        end.store(total.value)
+                        total.value += size
+                for places in _in_batches(k, filled):
+                    batch = [(keys[source + place], indices[source + place]) for place in places]
+                    frees = [_take_next(ends + bucket(key, digit)) for key, _ in batch]
+                    for free, (key, index) in zip(frees, batch):
+                        keys[free], indices[free] = key, index
                 start.value = destination
                 self.spend(filled)
         return start.value
 
 
-@contextmanager
-def _unrolled(k: Kernel, count: int, times: int = 4) -> Iterator[list[Value]]:
-    with k.loop(count, step=times) as first:
-        yield [first + offset for offset in range(times)]
+def _in_batches(k: Kernel, count: Value) -> Iterator[list[Value]]:
+    """Loop over `range(count)`. The body is written once for whole batches, and once for single places."""
+    whole = count & -_BATCH
+    with k.loop(whole, step=_BATCH) as first:
+        yield [first + offset for offset in range(_BATCH)]
+    with k.loop(count, start=whole) as place:
+        yield [place]
+
+
+def _count(counts: Variable, condition: Value) -> None:
+    counts.value = condition.kernel.select(condition, counts.value + 1, counts.value)
+
+
+def _take_next(counter: Pointer) -> Value:
+    number = counter.load()
+    counter.store(number + 1)
+    return number
 
 
 def _keep_least(k: Kernel, keys: Pointer, indices: Pointer, bits: int, filled: Value, count: Value) -> Value:
@@ -212,7 +242,7 @@ def _keep_least(k: Kernel, keys: Pointer, indices: Pointer, bits: int, filled: V
     with k.forever():
         trial, counts = bound.value | bit.value, k.variable(k.constant(0, keys.dtype, lanes))
         with k.loop(filled, step=lanes) as place:
-            counts.value += ((keys + place).load(lanes) < trial).to(keys.dtype)
+            _count(counts, (keys + place).load(lanes) < trial)
         total = counts.value.to(int64)
         while total.lanes > 1:
             low, high = total.halves()
@@ -222,10 +252,10 @@ def _keep_least(k: Kernel, keys: Pointer, indices: Pointer, bits: int, filled: V
         bit.value >>= 1
         k.leave_if(bit.value.equals(0) | total.equals(count))
     kept, ties_left = k.variable(0), k.variable(count - below.value)
-    with k.loop(filled) as place:
-        key = keys[place]
-        keys[kept.value], indices[kept.value] = key, indices[place]
-        is_tie = key.equals(bound.value)
-        kept.value += ((key < bound.value) | (is_tie & (ties_left.value > 0))).to(int64)
-        ties_left.value -= is_tie.to(int64)
+    for places in _in_batches(k, filled):
+        for key, index in [(keys[place], indices[place]) for place in places]:
+            keys[kept.value], indices[kept.value] = key, index
+            is_tie = key.equals(bound.value)
+            kept.value += ((key < bound.value) | (is_tie & (ties_left.value > 0))).to(int64)
+            ties_left.value -= is_tie.to(int64)
     return bound.value

@@ -61,7 +61,6 @@ RECORDS = [
         call(0),
         bad(RuntimeError, -1),
         dtypes=("int64", "int32", "float32"),
-        host=True,
     ),
     drawn(
         "bernoulli",
@@ -94,7 +93,6 @@ RECORDS = [
         bad(RuntimeError, positive(3), 4),
         bad(RuntimeError, values([0, 0]), 1),
         bad(RuntimeError, values([1, -1]), 1),
-        host=True,
     ),
     drawn("Tensor.uniform_", within(-1, 3), call(x(2, 3), -1, 3), call(x()), bad(RuntimeError, x(2), 2, 1)),
     drawn("Tensor.normal_", finite, call(x(2, 3), 1, 2), bad(RuntimeError, x(2), 0, -1)),
@@ -135,7 +133,6 @@ RECORDS = [
         call(x(5, 4), 0.5, 1.0),
         bad(ValueError, x(3), 0.5),
         dtypes=FLOATS,
-        host=True,
         symbolic=False,
     ),
 ]

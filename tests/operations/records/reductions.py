@@ -154,7 +154,6 @@ RECORDS = [
             call(x(3, 2), 0, True),
             call(x(2, 3)),
             call(HOLES, 1),
-            host=True,
         )
         for name in ("median", "nanmedian")
     ),
@@ -167,7 +166,6 @@ RECORDS = [
         *(call(x(6), 0.45, interpolation=way) for way in ("lower", "higher", "nearest", "midpoint")),
         bad(RuntimeError, x(3), 1.5),
         dtypes=WIDE_FLOATS,
-        host=True,
     ),
     Record(
         "norm",

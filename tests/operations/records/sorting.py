@@ -50,7 +50,6 @@ RECORDS = [
         call(x(2, 4), stable=True),
         call(TIES, dim=1, descending=True, stable=True),
         dtypes=ALL,
-        host=True,
     ),
     Record(
         "sort",
@@ -61,9 +60,8 @@ RECORDS = [
         call(x(2, 0)),
         bad(IndexError, x(2), 1),
         dtypes=ALL,
-        host=True,
     ),
-    Record("msort", lambda a: np.sort(a, 0), call(x(4, 2)), host=True),
+    Record("msort", lambda a: np.sort(a, 0), call(x(4, 2))),
     Record(
         "topk",
         topk,
@@ -72,7 +70,6 @@ RECORDS = [
         call(DISTINCT, 0),
         bad(RuntimeError, x(2), 3),
         dtypes=NUMBERS,
-        host=True,
     ),
     Record(
         "kthvalue",
@@ -81,7 +78,6 @@ RECORDS = [
         call(DISTINCT, 2, 0, True),
         bad(RuntimeError, x(2), 0),
         dtypes=NUMBERS,
-        host=True,
     ),
     Record(
         "searchsorted",
@@ -110,7 +106,6 @@ RECORDS = [
         call(TIES, 3, invert=True),
         call(values([0, 1, 78, 99, np.nan]), values([np.nan] * 40 + list(range(0, 80, 2)))),
         dtypes=NUMBERS,
-        host=True,
     ),
     Record(
         "unique",

@@ -31,6 +31,8 @@ _Result = TypeVar("_Result")
 
 # A search takes one step for each bit of the length, and no axis in memory is longer than this allows.
 _MOST_BITS = 40
+# NumPy sorts rows that are shorter than this as quickly as a kernel does, however many they are.
+_LEAST_LENGTH = 4
 
 
 def run_with_count(
@@ -41,7 +43,12 @@ def run_with_count(
     The count travels as the length of a tensor, so that one program serves every count.
     """
     x = tensors[0]
-    if state.trace is not None or x._device is not CPU or x.numel() < acceleration.LARGE:
+    if (
+        state.trace is not None
+        or x._device is not CPU
+        or x.numel() < acceleration.LARGE
+        or x.shape[attributes.get("axis", -1)] < _LEAST_LENGTH
+    ):
         return function(*tensors, count=count, **attributes)
     operands = [zeros(count, dtype=dtypes.bool), *(tensor.detach() for tensor in tensors)]
     return acceleration.run(_counted, operands, {"function": function, **attributes})
