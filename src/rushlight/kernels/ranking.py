@@ -25,8 +25,7 @@ MOST_LANES = 16
 _SPARE_CANDIDATES = 128
 # The radix sort takes a byte at a time: its counters, and a line of each bucket, stay in the first cache.
 _BUCKETS = 256
-# Where loads may not pass stores of unknown address, as under a Spectre mitigation, reading this many elements
-# before writing any lets their latencies overlap.
+# Reading this many elements before writing any keeps loads from waiting on stores of unknown address.
 _BATCH = 8
 # A task looks for a request to stop after about this many elements: a few milliseconds.
 _ELEMENTS_BETWEEN_POLLS = 1 << 20

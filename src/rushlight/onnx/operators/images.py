@@ -96,5 +96,5 @@ def _listed(chosen: Tensor) -> Tensor:
     # A stable sort brings the true elements to the front, in order.
     places = sorted_indices(is_box, 0, total, descending=True)
     classes, count = (sizes.maximum(size, 1) for size in chosen.shape[1:])
-    rows = places // count
-    return functions.stack([rows // classes, rows % classes, boxes[places]], 1)
+    rows = places.div(count, rounding_mode="trunc")
+    return functions.stack([rows.div(classes, rounding_mode="trunc"), rows.fmod(classes), boxes[places]], 1)
