@@ -18,7 +18,7 @@ from rushlight.core.devices import CUDA, Device
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import Symbol
-from rushlight.core.graph import Graph
+from rushlight.core.graph import Graph, SecretOrigin
 from rushlight.core.precision import Precision
 from rushlight.core.streams import borrowed
 from rushlight.eager.captures import Memory
@@ -31,7 +31,7 @@ from rushlight.eager.tracing import resolved
 from rushlight.eager.versions import Version
 from rushlight.kernels.gpu.target import GPU
 from rushlight.kernels.target import Target, host_target
-from rushlight.runtime import threads
+from rushlight.runtime import cache, threads
 from rushlight.runtime.executable import Executable
 from rushlight.runtime.native import dense
 
@@ -213,7 +213,7 @@ class Programs:
         self.has_met_backward = False
         #: How often the function's Python has run.
         self.calls = 0
-        self._strict = strict
+        self._strict, self._is_secret = strict, False
         self._target = host_target()
         self._families: dict[Hashable, _Family] = {}
         self._pool = WeightPool()
@@ -251,9 +251,11 @@ class Programs:
     def _compile(self, family: _Family, segment: Segment, weights: tuple[int, ...]) -> Program:
         graph, inputs = family.graph(segment, weights)
         kind, target = _for_gpu() if segment.uses_gpu else (Executable, self._target)
-        program = Program(
-            kind(compile_graph(graph, target, strict=self._strict, precision=self.precision)), segment, inputs
-        )
+        # A backward pass has a secret model's scalars too, though its nodes do not say where they came from.
+        self._is_secret = self._is_secret or any(isinstance(x.origin, SecretOrigin) for x in segment.nodes)
+        with cache.read_only(when=self._is_secret):
+            compiled = compile_graph(graph, target, strict=self._strict, precision=self.precision)
+        program = Program(kind(compiled), segment, inputs)
         self.stats.compilations += 1
         # A number never becomes fixed again.
         family.programs = {key: old for key, old in family.programs.items() if key[1] == family.changing}  # type: ignore[index]

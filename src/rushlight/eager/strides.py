@@ -98,10 +98,10 @@ def order_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> Order | None:
 
 def elementwise_order(layouts: Sequence[Any]) -> Order | None:
     """Return the order of an elementwise result: that of the first operand that has its whole shape."""
-    shape = np.broadcast_shapes(*(layout.shape for layout in layouts))
+    shape = sizes.broadcast_shapes(*(layout.shape for layout in layouts))
     whole = [layout for layout in layouts if layout.shape == shape]
     first = next((layout for layout in whole if 0 not in layout.strides), whole[0] if whole else None)
-    return None if first is None else order_of(shape, first.strides)
+    return None if first is None else order_of(first.shape, first.strides)
 
 
 def in_elementwise_order(array: Array, operands: Sequence[Array]) -> Array:

@@ -29,6 +29,7 @@ from rushlight.eager.following import FollowingTrace
 from rushlight.eager.observing import Observer
 from rushlight.eager.programs import Programs
 from rushlight.eager.size_tensors import KNOWN
+from rushlight.eager.state import state
 from rushlight.eager.tensor import Tensor, Traced, wrap
 from rushlight.jit.changing_sizes import Visits
 from rushlight.jit.failures import check_now, is_in_try_block
@@ -138,6 +139,7 @@ class Call(FollowingTrace):
                 self.selections.make_views(self)
                 self._has_history = self._has_history or bool(self.histories)
                 settlement = Settlement(self, self.history, lazily=self.saves_lazily)
+                state.trace = None  # A signal's handler may compute while the program compiles or runs.
                 try:
                     settlement.run(
                         self.programs, self._steady(settlement), compiles=compiles, runs=self.may_run
