@@ -10,17 +10,13 @@ import rushlight as rl
 from rushlight.core.errors import UnsupportedError
 from tests.onnx.exported import exported, feeds, run
 from tests.operations.forms import TABLE
-from tests.operations.samples import check_each, first_samples, samples
-from tests.operations.test_operations_on_devices import outcome, size_names
+from tests.operations.samples import check_each, first_samples, samples, size_names
 
-pytestmark = pytest.mark.filterwarnings("ignore:the model's code")
+# Many calls fix a size, or hold only for some.
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:the model's code")
 
 REFUSED = {"randperm": "draws random bits"}
-
-
-def call(sample, tensors):
-    results = outcome(sample, [tensor.clone() for tensor in tensors])
-    return [x for x in results if isinstance(x, rl.Tensor)]
+WARNED = dict.fromkeys(["empty_strided", "Tensor.new_empty_strided"], "strides of its own")
 
 
 def visible(tensors):
@@ -40,13 +36,17 @@ def evaluate(proto, arrays):
 
 
 def check(sample):
-    record, tensors = sample.record, sample.tensors()
-    expected = visible(call(sample, tensors))
+    record, tensors, outcome = sample.record, sample.tensors(), sample.outcome_function()
+
+    def model(*given):
+        return visible([x for x in outcome([x.clone() for x in given]) if isinstance(x, rl.Tensor)])
+
+    expected = model(*tensors)
     if not expected or any(x.dtype.is_complex for x in (*tensors, *expected)):
         return
     is_symbolic = record.symbolic and sample.call is record.calls[0]
     names = [size_names(x) if is_symbolic else None for x in tensors]
-    proto = exported(lambda *given: visible(call(sample, given)), *tensors, dynamic_shapes=names)
+    proto = exported(model, *tensors, dynamic_shapes=names)
     sample.assert_same(evaluate(proto, sample.arrays), expected, values=not record.random)
 
 
@@ -57,5 +57,8 @@ def test_record(record):
     if record.name in REFUSED:
         with pytest.raises(UnsupportedError, match=REFUSED[record.name]):
             check(chosen[0])
+    elif record.name in WARNED:
+        with pytest.warns(UserWarning, match=WARNED[record.name]):
+            check_each(check, chosen)
     else:
         check_each(check, chosen)

@@ -1,6 +1,7 @@
 """From a record's calls to real arguments, for Rushlight, NumPy or PyTorch."""
 
 import functools
+import itertools
 import zlib
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,6 +36,24 @@ def substitute(value, function):
         return type(value)(substitute(item, function) for item in value)
     if isinstance(value, dict):
         return {key: substitute(item, function) for key, item in value.items()}
+    return value
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Stands for the tensor at this position."""
+
+    position: int
+
+
+def filled(value, tensors):
+    """Return `value` with a tensor in each slot."""
+    if isinstance(value, Slot):
+        return tensors[value.position]
+    if isinstance(value, tuple | list):
+        return type(value)([filled(item, tensors) for item in value])
+    if isinstance(value, dict):
+        return {key: filled(item, tensors) for key, item in value.items()}
     return value
 
 
@@ -113,17 +132,46 @@ class Sample:
     def tensors(self, device="cpu"):
         return [rl.from_numpy(array.copy()).to(device) for array in self.arrays]
 
+    def function(self, library=rl, name=None):
+        """Return the call as a function of a list of tensors. A statement such as `x[0] = 1` gives `x`.
+
+        It refers to neither the sample nor the record. A trace would take their NumPy arrays and
+        functions for state that may change.
+        """
+        template = self.arguments(map(Slot, itertools.count()), functools.partial(getattr, library))
+        name, through, mutates = name or self.record.name, self.record.through, self.mutates
+        target, is_member = None if through else resolve(library, name), name.startswith("Tensor.")
+        attribute, is_method = name.removeprefix("Tensor."), callable(target)
+
+        def run(tensors):
+            args, kwargs = filled(template, tensors)
+            if through:
+                return through(library, *args, **kwargs)
+            if not is_member:
+                return target(*args, **kwargs)
+            member = getattr(args[0], attribute)
+            result = member(*args[1:], **kwargs) if is_method else member
+            return args[0] if result is None and mutates else result
+
+        return run
+
     def run(self, tensors, library=rl, name=None):
-        """The operation's result. A statement such as `x[0] = 1` gives `x`."""
-        args, kwargs = self.arguments(tensors, functools.partial(getattr, library))
-        if self.record.through:
-            return self.record.through(library, *args, **kwargs)
-        name = name or self.record.name
-        if not name.startswith("Tensor."):
-            return resolve(library, name)(*args, **kwargs)
-        member = getattr(args[0], name.removeprefix("Tensor."))
-        result = member(*args[1:], **kwargs) if callable(resolve(library, name)) else member
-        return args[0] if result is None and self.mutates else result
+        return self.function(library, name)(list(tensors))
+
+    def outcome_function(self):
+        """Return `function` without gradients, giving the arguments too if the call may change them."""
+        run, mutates = self.function(), self.mutates
+
+        def outcome(tensors):
+            with rl.no_grad():
+                return leaves(run(tensors)) + (list(tensors) if mutates else [])
+
+        return outcome
+
+    def outcome(self, device):
+        """Return the seeded call's outcome on a device."""
+        rl.manual_seed(0)
+        return self.outcome_function()(self.tensors(device))
 
     def numpy_arguments(self, widen_integers=False):
         def widened(spec, array):
@@ -179,6 +227,11 @@ def first_samples(record, calls):
     """Each of the calls, at the first dtype that it is for."""
     tried = ((sample(record, call, dtype) for dtype in call.dtypes or record.dtypes) for call in calls)
     return [found for each in tried if (found := next(filter(None, each), None))]
+
+
+def size_names(tensor, prefix=""):
+    """Name a tensor's sizes. Equal ones share a symbol, as in a model. A 0 or a 1 is there for what it is."""
+    return {axis: f"{prefix}size{size}" for axis, size in enumerate(tensor.shape) if size > 1}
 
 
 def gradient_samples(record):

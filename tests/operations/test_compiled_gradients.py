@@ -10,26 +10,20 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from tests.operations.batches import assert_one_program, batches, computed, result_in_batch
 from tests.operations.forms import TABLE
-from tests.operations.samples import check_each, gradient_samples, leaves
-from tests.operations.test_eager_operations import differentiated
-from tests.operations.test_operations_on_devices import size_names
-
-RECORDS_IN_A_PROGRAM = 8
+from tests.operations.samples import check_each, leaves, size_names
+from tests.operations.test_eager_operations import differentiable_samples, differentiated
 
 
 @functools.cache
 def cases_of(record):
     """Each sample, with its function of the differentiable inputs and their values."""
-    found = ((sample, differentiated(sample, sample.run)) for sample in gradient_samples(record))
-    return [(sample, *pair) for sample, pair in found if pair]
+    return [(sample, *differentiated(sample, sample.function())) for sample in differentiable_samples(record)]
 
 
 RECORDS = [record for record in TABLE if record.traces and cases_of(record)]
-BATCHES = [
-    tuple(RECORDS[start : start + RECORDS_IN_A_PROGRAM])
-    for start in range(0, len(RECORDS), RECORDS_IN_A_PROGRAM)
-]
+BATCHES = batches(RECORDS)
 
 
 def pull_back(outputs, inputs, seeds):
@@ -56,41 +50,40 @@ def gradients_of(records, way):
         for x in inputs[number]
     ]
 
+    calls = [(function, len(arrays)) for _, function, arrays in cases]
+
     def forward(*given):
-        remaining = iter(given)
-        return leaves([function(*[next(remaining).clone() for _ in arrays]) for _, function, arrays in cases])
+        outputs = []
+        for function, count in calls:
+            outputs += function(*[x.clone() for x in given[:count]])
+            given = given[count:]
+        return outputs
 
     flat, generator = leaves(inputs), np.random.default_rng(0)
     rl.manual_seed(0)
     seeds = [rl.tensor(generator.uniform(0.5, 1.5, tuple(y.shape))) for y in forward(*flat)]
 
     def both_passes(*given):
-        return pull_back(forward(*given[: len(flat)]), given[: len(flat)], given[len(flat) :])
+        return computed(pull_back(forward(*given[: len(flat)]), given[: len(flat)], given[len(flat) :]))
 
     rl.manual_seed(0)
     if way == "called":
-        found = pull_back(rl.compile(forward, names)(*flat), flat, seeds)
+        compiled = rl.compile(forward, names)
+        found = pull_back(compiled(*flat), flat, seeds)
+        assert compiled.stats.compilations >= 2, "the backward pass was not compiled"
+    elif way == "traced":
+        compiled = rl.compile(both_passes, names, strict=not any(record.host for record in records))
+        found = compiled(*flat, *seeds)
+        assert_one_program(compiled)
     else:
-        strict = not any(record.host for record in records)
-        found = (rl.compile(both_passes, names, strict=strict) if way == "traced" else both_passes)(
-            *flat, *seeds
-        )
+        found = both_passes(*flat, *seeds)
     remaining = iter(found)
     return {record: [[next(remaining) for _ in case[2]] for case in cases_of(record)] for record in records}
 
 
-@functools.cache
-def shared_program(records, way):
-    try:
-        return gradients_of(records, way), gradients_of(records, "eager")
-    except Exception:
-        return None  # Each record is then compiled alone, and the one at fault fails.
-
-
 def check(record, way):
     (batch,) = (batch for batch in BATCHES if record in batch)
-    both = shared_program(batch, way) or (gradients_of([record], way), gradients_of([record], "eager"))
-    actual, expected = (iter(found[record]) for found in both)
+    actual, expected = (iter(result_in_batch(gradients_of, batch, record, each)) for each in (way, "eager"))
     check_each(
         lambda sample: sample.assert_same(next(actual), next(expected)),
         [sample for sample, _, _ in cases_of(record)],

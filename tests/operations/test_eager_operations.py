@@ -1,5 +1,7 @@
 """Every record, run eagerly: its results, its other forms, its gradients and its errors."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -103,8 +105,10 @@ def differentiated(sample, run):
         if spec.differentiable and array.dtype == np.float64
     ]
 
+    given = sample.tensors()
+
     def function(*inputs):
-        tensors = sample.tensors()
+        tensors = [tensor.clone() for tensor in given]
         for position, tensor in zip(varied, inputs):
             tensors[position] = tensor
         # A narrower result is too coarse for differences. PyTorch judges its gradient.
@@ -114,15 +118,21 @@ def differentiated(sample, run):
     return (function, inputs) if inputs and function(*map(rl.tensor, inputs)) else None
 
 
+@functools.cache
+def differentiable_samples(record):
+    return [sample for sample in gradient_samples(record) if differentiated(sample, sample.run)]
+
+
 def check_gradients(sample, run=None):
-    if found := differentiated(sample, run or sample.run):
-        rl.manual_seed(0)
-        assert_gradients(*found, rtol=1e-5 * sample.record.tolerance, atol=1e-6 * sample.record.tolerance)
+    function, inputs = differentiated(sample, run or sample.run)
+    rl.manual_seed(0)
+    tolerance = sample.record.tolerance
+    assert_gradients(function, inputs, rtol=1e-5 * tolerance, atol=1e-6 * tolerance)
 
 
-@for_records(gradient_samples)
+@for_records(differentiable_samples)
 def test_gradients(record):
-    chosen = gradient_samples(record)
+    chosen = differentiable_samples(record)
     check_each(check_gradients, chosen)
     first_in_place = {case.form: case for case in form_samples(record, chosen)[::-1] if case.form.in_place}
     check_each(
@@ -132,9 +142,7 @@ def test_gradients(record):
 
 
 def check_second_order(sample):
-    if not (found := differentiated(sample, sample.run)):
-        return
-    function, inputs = found
+    function, inputs = differentiated(sample, sample.run)
 
     def gradients(*tensors):
         # Squared, so that the gradient which flows back depends on the inputs too.
@@ -144,9 +152,9 @@ def check_second_order(sample):
     assert_gradients(gradients, inputs, rtol=1e-4, atol=1e-4)
 
 
-@for_records(gradient_samples)
+@for_records(differentiable_samples)
 def test_second_order_gradients(record):
-    check_each(check_second_order, gradient_samples(record)[:1])
+    check_each(check_second_order, differentiable_samples(record)[:1])
 
 
 def check_error(sample):

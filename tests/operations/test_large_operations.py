@@ -9,6 +9,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.eager import acceleration
+from rushlight.runtime.executable import Executable
 from tests.operations.forms import TABLE
 from tests.operations.samples import check_each, first_samples, leaves
 
@@ -41,6 +42,16 @@ def outcome(sample, device):
         if tracked and isinstance(result, rl.Tensor) and result.requires_grad:
             result.backward(result.detach().cos(), retain_graph=True)
     return [*results, *tensors, *(tensor.grad for tensor in tracked)]
+
+
+def test_small_tensors_reach_generated_code_here(monkeypatch):
+    calls, run = [], Executable.run
+    monkeypatch.setattr(Executable, "run", lambda *arguments: calls.append(0) or run(*arguments))
+    x = rl.ones(2, 3)
+    for operation in rl.exp, rl.sum, lambda x: x @ x.T:
+        calls.clear()
+        operation(x)
+        assert calls
 
 
 @pytest.mark.parametrize("record", SAMPLED, ids=repr)

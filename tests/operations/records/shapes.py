@@ -127,7 +127,12 @@ RECORDS = [
         bad(RuntimeError, x(3), -1, 3),
     ),
     record("Tensor.expand_as", lambda a, b: np.broadcast_to(a, b.shape), call(x(3, 1), x(2, 3, 4))),
-    record("broadcast_to", np.broadcast_to, call(x(3, 1), (2, 3, 4))),
+    record(
+        "broadcast_to",
+        lambda a, shape: a * np.ones([abs(size) for size in shape], a.dtype),
+        call(x(3, 1), (2, 3, 4)),
+        call(x(3, 1), (2, -1, 4)),
+    ),
     record("broadcast_tensors", np.broadcast_arrays, call(x(3, 1), x(2), x()), bad(RuntimeError, x(2), x(3))),
     record(
         "broadcast_shapes",
