@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import traceback
 
 SECONDS = 120
@@ -70,8 +71,13 @@ def _serve(sender, environment, megabytes, function, arguments):
     os.environ.clear()
     os.environ.update(environment)
     limit_memory(megabytes)
+    in_threads = []
+    threading.excepthook = lambda failure: in_threads.append(failure.exc_value)
     try:
-        sender.send((None, function(*arguments)))
+        result = function(*arguments)
+        if in_threads:
+            raise in_threads[0]
+        sender.send((None, result))
     except BaseException:  # pytest's own failures are not Exceptions.
         sender.send((traceback.format_exc(), None))
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import pytest
@@ -19,10 +20,17 @@ def test_results_come_back():
     assert run_script("import sys; print(sys.argv[1])", 5) == "5\n"
 
 
+def fail_in_a_thread():
+    thread = threading.Thread(target=divmod, args=(1, 0))
+    thread.start()
+    thread.join()
+
+
 @pytest.mark.parametrize(
     ("call", "seconds", "message"),
     [
         ((divmod, 1, 0), 120, "ZeroDivisionError"),
+        ((fail_in_a_thread,), 120, "ZeroDivisionError"),
         ((bytearray, 3 << 30), 120, "MemoryError"),
         ((signal.raise_signal, signal.SIGKILL), 120, "status -9"),
         ((time.sleep, 600), 0.1, "still running"),

@@ -33,6 +33,17 @@ def test_a_wrong_answer_is_seen(monkeypatch):
         judge(model.SerializeToString(), feeds)
 
 
+@pytest.mark.parametrize("message", ["a size came out differently in compiled code", "it is not supported"])
+def test_a_refusal_by_compiled_code_alone_is_seen(message, monkeypatch):
+    def refuse(*_):
+        raise rl.UnsupportedError(message)
+
+    model, feeds = small_model(0, np.random.default_rng(0))
+    monkeypatch.setattr(rl.onnx.InferenceSession, "run", refuse)
+    with pytest.raises(AssertionError, match="only compiled code refuses"):
+        judge(model.SerializeToString(), feeds)
+
+
 def crash_at_one(kind, seed):
     if seed == 1:
         os.kill(os.getpid(), signal.SIGKILL)

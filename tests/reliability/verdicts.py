@@ -12,6 +12,7 @@ from rushlight.onnx.interpreter import step_observer
 MOST_STEPS = 1000
 # Of the largest finite element, by the bytes of the narrowest floating-point value in the run.
 TOLERANCES = {1: 0.25, 2: 3e-2, 4: 3e-4, 8: 1e-9}
+NOISE_SEEDS = range(16)
 
 
 class LongLoopError(Exception):
@@ -22,7 +23,9 @@ class Reference:
     """A run on the reference device. With a seed, every rounded value is moved by about its last bits."""
 
     def __init__(self, contents, feeds, noise_seed=None):
-        self.steps, self.tolerance, self.may_overflow = 0, 0, False
+        self.tolerance, self.may_overflow = 0, False
+        #: Each node that ran, with the shapes of its results.
+        self.steps = []
         self.noise = None if noise_seed is None else np.random.default_rng(noise_seed)
         module = rl.onnx.load(contents).to("reference")
         token = step_observer.set(self.observe)
@@ -35,8 +38,8 @@ class Reference:
         self.results = _leaves(list(results) if type(results) is tuple else [results])
 
     def observe(self, node, opset, inputs, results):
-        self.steps += 1
-        if self.steps > MOST_STEPS:
+        self.steps.append((tuple(node.outputs), [getattr(result, "shape", None) for result in results]))
+        if len(self.steps) > MOST_STEPS:
             raise LongLoopError
         for tensor in (*inputs, *results):
             if isinstance(tensor, rl.Tensor) and (tensor.dtype.is_floating_point or tensor.dtype.is_complex):
@@ -74,8 +77,12 @@ def judge(contents, feeds):
             rl.manual_seed(0)
             results = _leaves(session.run(None, feeds))
         except rl.RushlightError as error:
-            if reference is None or isinstance(error, rl.OutOfMemoryError | rl.UnsupportedError):
+            if reference is None:
                 return "refused"
+            if isinstance(error, rl.OutOfMemoryError):
+                return "large"
+            if "came out differently" in str(error) and _has_unstable_sizes(contents, feeds, reference):
+                return "unstable"
             raise AssertionError(f"only compiled code refuses it: {error}") from error
     if reference is None:
         assert isinstance(refusal, rl.IndexRangeError | rl.DivisionError), (
@@ -84,6 +91,12 @@ def judge(contents, feeds):
         return "unneeded"  # What no result needs is neither computed nor checked.
     with np.errstate(all="ignore"):
         return _compare(results, reference, lambda seed: Reference(contents, feeds, seed))
+
+
+def _has_unstable_sizes(contents, feeds, reference):
+    """Return whether the last bits of some value decide a size or a branch."""
+    with np.errstate(all="ignore"):
+        return any(Reference(contents, feeds, seed).steps != reference.steps for seed in NOISE_SEEDS)
 
 
 def _compare(results, reference, noisy):
@@ -98,7 +111,7 @@ def _compare(results, reference, noisy):
     ):
         return "overflowing"
     # After a mutation the last bit may decide an element: it has no one answer if noise moves it too.
-    for seed in range(16):
+    for seed in NOISE_SEEDS:
         for place, pair in enumerate(zip(noisy(seed).results, reference.results)):
             if pair[0].shape == pair[1].shape:
                 wrong[place] = wrong[place] & ~_differs(*pair, reference.tolerance / 4)
