@@ -198,7 +198,7 @@ def test_one_backward_program_serves_every_size():
         inputs = [
             rl.tensor(array, requires_grad=True) for array in inputs_for([(batch, 2, length), (3, 2, 3)])
         ]
-        for actual, expected in zip(compiled(*inputs), gradients(*inputs)):
+        for actual, expected in zip(compiled(*inputs), gradients(*inputs), strict=True):
             np.testing.assert_allclose(actual.numpy(), expected.numpy(), strict=True)
     assert compiled.stats.compilations == 1
 

@@ -28,7 +28,9 @@ def test_a_recurrence_is_compiled_once_for_every_length():
         hidden = np.zeros((length + 1, batch, 20), np.float32)
         for step in range(length):
             hidden[step + 1] = np.tanh(x[step] + hidden[step] @ weight.T)
-        for result, expected in zip(fast(rl.from_numpy(x)), [hidden[-1], hidden[1:] * 2, range(length)]):
+        for result, expected in zip(
+            fast(rl.from_numpy(x)), [hidden[-1], hidden[1:] * 2, range(length)], strict=True
+        ):
             np.testing.assert_allclose(result.numpy(), expected, atol=1e-5)
     assert fast.stats.compilations == 1
     assert "a loop of length steps" in fast.explain()

@@ -189,7 +189,7 @@ def test_precision_of_matmuls_and_convolutions(processor, precision, monkeypatch
     by_row, by_column = (
         np.float32(10.0) ** generator.integers(-9, 9, shape).astype(np.float32) for shape in ((80, 1), 70)
     )
-    a, b, c = map(rl.from_numpy, (first * by_column, second, filters))
+    a, b, c = map(rl.tensor, (first * by_column, second, filters))
     fast = rl.compile(
         lambda x, image: (x @ a, x @ b, rl.nn.functional.conv2d(image, c, None, 2, 1)),
         [{0: "rows"}],
@@ -253,7 +253,7 @@ def test_a_zero_point_need_not_be_a_code(processor, dtype, monkeypatch):
     imitate(processor, monkeypatch)
     generator = np.random.default_rng(0)
     x, w = codes(generator, (1, 20, 5, 5), dtype), codes(generator, (8, 20, 3, 3), np.int8)
-    zero, filters = np.array(200, np.uint8) if dtype is np.int8 else np.array(-5, np.int8), rl.from_numpy(w)
+    zero, filters = np.array(200, np.uint8) if dtype is np.int8 else np.array(-5, np.int8), rl.tensor(w)
 
     def function(x, given):
         return [
@@ -268,7 +268,7 @@ def test_a_zero_point_need_not_be_a_code(processor, dtype, monkeypatch):
 
 def test_sixteen_bit_floats_cast_to_integers_are_integers():
     weight, x = np.array([[1.5, -2.5], [3.75, 4]], np.float16), np.array([[1, 2**24 + 1]], np.int32)
-    stored = rl.from_numpy(weight)
+    stored = rl.tensor(weight)
     result = rl.compile(lambda x: x @ stored.to(rl.int32))(rl.from_numpy(x)).numpy()
     np.testing.assert_array_equal(result, x @ weight.astype(np.int32), strict=True)
 

@@ -111,7 +111,7 @@ def test_scan(axis):
     )
 
 
-def test_faults_become_exceptions_and_the_program_still_works():
+def test_faults_become_exceptions_and_the_program_still_works(no_early_checks):
     table = rl.arange(10.0)
     fast = rl.compile(lambda i, d: table[rl.div(i, d, rounding_mode="trunc")], strict=True)
     indices, ones = rl.arange(37) % 10, rl.ones(37, dtype=rl.int64)
@@ -227,7 +227,7 @@ def test_a_shallow_product_with_its_epilogue(depth, columns):
         generator.standard_normal((depth, columns), np.float32),
         generator.standard_normal(columns, np.float32),
     )
-    tensors = rl.from_numpy(weight), rl.from_numpy(bias)
+    tensors = rl.tensor(weight), rl.tensor(bias)
     fast = rl.compile(
         lambda x, rest: (x @ tensors[0] + tensors[1] + rest).relu(), [{0: "batch", 1: "rows"}] * 2
     )
@@ -254,7 +254,7 @@ def test_what_has_no_kernel_stays_with_the_weights_in_a_stage_that_reads_few_of_
 def test_a_row_has_the_same_bits_in_a_product_of_any_height(depth, columns):
     generator = np.random.default_rng(depth)
     weight, x = (generator.standard_normal(shape, np.float32) for shape in [(depth, columns), (151, depth)])
-    tensor = rl.from_numpy(weight)
+    tensor = rl.tensor(weight)
     fast = rl.compile(lambda x: (x @ tensor).tanh(), [{0: "rows"}])
     whole = fast(rl.from_numpy(x)).numpy()
     np.testing.assert_allclose(whole, np.tanh(x.astype(float) @ weight), 0, 1e-4)
@@ -270,7 +270,9 @@ def test_the_unused_lanes_of_a_division_do_not_reach_a_sum_or_a_padding(length):
 
     x, y = np.arange(length, dtype=np.float32), np.full(length, 2, np.float32)
     expected = (x / y).sum(), 0.5, [*x / y, np.nan, 0]
-    for result, wanted in zip(rl.compile(function)(rl.from_numpy(x), rl.from_numpy(y)), expected):
+    for result, wanted in zip(
+        rl.compile(function)(rl.from_numpy(x), rl.from_numpy(y)), expected, strict=True
+    ):
         np.testing.assert_array_equal(result.numpy(), wanted)
 
 
@@ -284,7 +286,7 @@ def test_a_scale_applies_to_the_finished_sum(inputs, weights, scale, is_weight):
     x, w, bias = (generator.uniform(1, 2, shape).astype(np.float32) for shape in [(5, 20), (20, 7), 7])
     x, w, bias = x * np.float32(inputs), w * np.float32(weights), bias * np.float32(inputs * weights % 1e38)
     w[3], w[:, 1] = -w[3] / 4, -w[:, 1]
-    matrix, shift = rl.from_numpy(w), rl.from_numpy(bias)
+    matrix, shift = rl.tensor(w), rl.tensor(bias)
     factor = rl.full((7,), scale) if is_weight else scale
 
     def function(x):

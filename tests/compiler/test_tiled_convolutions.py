@@ -26,11 +26,14 @@ def direct(x, weight, stride, padding, dilation, depthwise):
 
 
 class Case:
-    def __init__(self, seed, window, channels, filters, *, stride=None, dilation=None, depthwise=False):
+    def __init__(
+        self, seed, window, channels, filters, *, stride=None, dilation=None, depthwise=False, scale=1
+    ):
         self.generator, rank = np.random.default_rng(seed), len(window)
         self.weight = self.generator.standard_normal(
             (filters, 1 if depthwise else channels, *window), np.float32
         )
+        self.weight *= scale
         self.bias = self.generator.standard_normal(filters, np.float32)
         self.stride, self.dilation = stride or (1,) * rank, dilation or (1,) * rank
         self.padding = tuple(
@@ -41,11 +44,7 @@ class Case:
             for size, step, pad in zip(window, self.dilation, self.padding)
         ]
         self.channels, self.depthwise = channels, depthwise
-        weight, bias, convolve = (
-            rl.from_numpy(self.weight),
-            rl.from_numpy(self.bias),
-            getattr(F, f"conv{rank}d"),
-        )
+        weight, bias, convolve = rl.tensor(self.weight), rl.tensor(self.bias), getattr(F, f"conv{rank}d")
         self.function = lambda x: (
             -convolve(x, weight, bias, self.stride, self.padding, self.dilation, channels if depthwise else 1)
         )
@@ -102,8 +101,7 @@ def test_what_is_not_finite_reaches_only_the_outputs_that_read_it(window):
 
 
 def test_large_inputs_do_not_overflow_in_the_transform():
-    case = Case(0, (3, 3), 48, 64)
-    case.weight *= 1e-4
+    case = Case(0, (3, 3), 48, 64, scale=1e-4)
     case.check(rl.compile(case.function), np.sign(case.input(1, 16)) * np.float32(3e38))
 
 
@@ -155,7 +153,7 @@ def test_a_loop_that_updates_what_its_convolutions_read(generated):
     generator = np.random.default_rng(0)
     shapes = (1, 48, 20, 20), (48, 1, 3, 3), (48, 48, 3, 3), (48, 48, 1, 1)
     x, *filters = (generator.standard_normal(shape, np.float32) / 8 for shape in shapes)
-    tensors = [rl.from_numpy(weight) for weight in filters]
+    tensors = [rl.tensor(weight) for weight in filters]
 
     def step(count, y):
         for weight in tensors:

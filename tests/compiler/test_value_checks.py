@@ -41,9 +41,16 @@ def ending_in(good, last, length=19):
     return rl.tensor([good] * (length - 1) + [last])
 
 
+@pytest.fixture(params=["while recording", "in generated code"])
+def either_check(request):
+    if request.param == "in generated code":
+        request.getfixturevalue("no_early_checks")
+    return request.param
+
+
 @pytest.mark.parametrize("is_used", [True, False])
 @pytest.mark.parametrize("name", CASES)
-def test_both_refuse_alike(name, is_used):
+def test_both_refuse_alike(name, is_used, either_check):
     operation, good, bad_values, error = CASES[name]
 
     def function(x):
@@ -57,16 +64,19 @@ def test_both_refuse_alike(name, is_used):
             function(ending_in(good, bad))
         with pytest.raises(type(eager.value)) as caught:
             compiled(ending_in(good, bad))
-        assert str(caught.value) == str(eager.value)
+        message = str(caught.value)
+        if either_check == "in generated code":
+            message = message.splitlines()[0]  # The next says which line of Python it came from.
+        assert message == str(eager.value)
 
 
-def test_a_row_of_zeros_has_nothing_to_draw():
+def test_a_row_of_zeros_has_nothing_to_draw(either_check):
     with pytest.raises(ValueError, match="one above 0 in each row"):
         rl.compile(lambda x: rl.multinomial(x, 1))(rl.tensor([[1.0, 0.0], [0.0, 0.0]]))
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0), (300, 500)])
-def test_any_shape(shape):
+def test_any_shape(shape, either_check):
     for function in rl.bernoulli, rl.compile(rl.bernoulli):
         assert function(rl.ones(shape)).all()
         if 0 not in shape:
@@ -74,7 +84,7 @@ def test_any_shape(shape):
                 function(rl.full(shape, 2.0))
 
 
-def test_a_weight_is_checked_when_it_changes():
+def test_a_weight_is_checked_when_it_changes(either_check):
     chances = rl.full((4,), 0.5)
     compiled = rl.compile(lambda x: x * rl.bernoulli(chances))
     compiled(rl.ones(4))
@@ -83,7 +93,7 @@ def test_a_weight_is_checked_when_it_changes():
         compiled(rl.ones(4))
 
 
-def test_a_refused_step_leaves_the_parameters_alone():
+def test_a_refused_step_leaves_the_parameters_alone(either_check):
     layer = rl.nn.Linear(4, 3)
     optimiser, before = rl.optim.SGD(layer.parameters(), 0.1), layer.weight.detach().clone()
 
