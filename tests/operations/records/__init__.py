@@ -16,7 +16,7 @@ A form that takes other arguments, as `Tensor.where` does, has its own record, w
 | forms | methods, in-place forms, aliases and operators, and the function | every call, the first dtype |
 | layouts | results from contiguous inputs, and from transposed ones with gaps | every call, the first dtype |
 | devices | cpu, compiled code and the reference device | every call, the first dtype |
-| symbolic | a graph with a symbol for each axis, and eager code at other sizes | every call, the first dtype |
+| symbolic | a graph with a symbol per axis, and eager code at other sizes | every call, the first dtype |
 | gradients | autograd and central differences | every call, float64; second order on the first |
 | errors | the exception and the one given to `bad` | the first dtype |
 | peers | dtypes, shapes, values, views, gradients and errors, and PyTorch's | every call, every dtype |
