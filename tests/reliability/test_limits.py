@@ -131,6 +131,15 @@ def test_lists_that_a_model_sizes_for_itself(body, message):
             run(x=ONE)
 
 
+@pytest.mark.parametrize(
+    ("operation", "reference", "dtype"),
+    [(rl.add, np.add, np.float32), (rl.fmod, np.fmod, np.int64), (rl.pow, np.power, np.float32)],
+)
+def test_arithmetic_broadcasts_at_the_highest_rank(operation, reference, dtype):
+    x, y = np.arange(1, 5, dtype=dtype).reshape(2, *[1] * 62, 2), np.array([2, 3], dtype)
+    assert operation(rl.tensor(x).transpose(0, -1), rl.tensor(y)).tolist() == reference(x.T, y).tolist()
+
+
 def test_the_highest_rank_runs():
     x = np.arange(8, dtype=np.float32).reshape(2, *[1] * 61, 2, 2)
     graph = "(float[] x) => (float[] y) { a = Transpose(x) b = Add(a, a) y = ReduceMax<axes = [0]>(b) }"

@@ -97,7 +97,7 @@ def _erf(x: Array) -> Array:
 
 
 def _remainder(dividend: Array, divisor: Array) -> Array:
-    if divisor.dtype.kind in "iu" and np.broadcast(dividend, divisor).size and not divisor.all():
+    if divisor.dtype.kind in "iu" and dividend.size and not divisor.all():
         raise division_by_zero()
     return np.fmod(dividend, divisor)
 
@@ -125,7 +125,8 @@ def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind in "uc":
         return np.power(base, exponent)
     # Spelling out the exponent avoids NumPy's shortcut through sqrt, which is wrong at -inf.
-    exponents = np.broadcast_arrays(base, exponent)[1].astype(np.float64, order="C")
+    shape = broadcast_shapes(base.shape, exponent.shape)
+    exponents = np.broadcast_to(exponent, shape).astype(np.float64, order="C")
     return np.float_power(base.astype(np.float64), exponents).astype(base.dtype)
 
 
