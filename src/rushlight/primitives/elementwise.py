@@ -125,7 +125,7 @@ def _power(base: Array, exponent: Array) -> Array:
     if base.dtype.kind in "uc":
         return np.power(base, exponent)
     # Spelling out the exponent avoids NumPy's shortcut through sqrt, which is wrong at -inf.
-    shape = broadcast_shapes(base.shape, exponent.shape)
+    shape: Any = broadcast_shapes(base.shape, exponent.shape)
     exponents = np.broadcast_to(exponent, shape).astype(np.float64, order="C")
     return np.float_power(base.astype(np.float64), exponents).astype(base.dtype)
 
