@@ -51,6 +51,7 @@ CASES = {
     "expand": (lambda x: p.expand(x, shape=(2, 3, 2)), (3, 1)),
     "slice": (lambda x: p.slice(x, starts=(1, 6), shape=(2, 3), steps=(2, -3)), (4, 7)),
     "empty slice": (lambda x: p.slice(x, starts=(9, -1), shape=(0, 0), steps=(2, -1)), (2, 3)),
+    "update_slice": (lambda x, part: p.update_slice(x, part, starts=(1, 6), steps=(2, -3)), (4, 7), (2, 3)),
     "pad": (lambda x, fill: p.pad(x, fill, before=(1, 0), after=(0, 2)), (2, 2), ()),
     "concatenate": (lambda x, y: p.concatenate(x, y, x, axis=1), (2, 1), (2, 2)),
     "gather": (lambda x: p.gather(x, rl.tensor(INDICES), axis=1, wrap=True), (2, 4)),

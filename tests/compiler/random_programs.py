@@ -288,10 +288,64 @@ class RandomProgram:
 
             self.add(f"pool(v{x}, {window}, {geometry})", [*self.shapes[x][:2], *places], step)
 
+    def write(self, x):
+        """Partial writes through views into a copy, along any axes, with reads of it between them."""
+        shape = self.shapes[x]
+        if shape:
+            writes = [self.partial_write(shape) for _ in range(self.random.randint(1, 3))]
+
+            def step(v, i):
+                whole = v[x].clone()
+                olds = [write(whole, v[x], i) for write in writes]
+                return whole + rl.tanh(sum(old.sum() for old in olds) * 0.05)
+
+            self.add(f"write(v{x}, {[write.text for write in writes]})", shape, step)
+
+    def partial_write(self, shape):
+        """Return `write(whole, source, inputs)`, which gives a copy of the elements that it replaces."""
+        axes = self.random.sample(range(len(shape)), len(shape))
+        fixed = [place for place, axis in enumerate(axes) if isinstance(shape[axis], int) and shape[axis]]
+        kind = self.random.choice(["assign", "fill", "add", "shift", *["put", "accumulate"] * bool(fixed)])
+        indexed = self.random.choice(fixed) if kind in ("put", "accumulate") else None
+        index = None if indexed is None else self.declare([1 if kind == "put" else 3], shape[axes[indexed]])
+        keys = [
+            tuple(
+                slice(None)
+                if place == indexed or self.random.random() < 0.5
+                else slice(self.random.randint(0, 2), *self.random.choice([(None,), (-1,), (9,), (None, 2)]))
+                for place in range(len(shape))
+            )
+            for _ in range(self.random.randint(1, 2))
+        ]
+        keeps_old = self.random.random() < 0.5
+
+        def view(whole):
+            whole = whole.permute(axes)
+            for key in keys:
+                whole = whole[key][None][0]
+            return whole
+
+        def write(whole, source, inputs):
+            part, new = view(whole), rl.sin(view(source))
+            old = part.clone() if keeps_old else new.new_zeros(())
+            if indexed is not None:
+                part, new = part.movedim(indexed, 0), new.movedim(indexed, 0)
+                part.index_put_((inputs[index],), new[inputs[index]], accumulate=kind == "accumulate")
+            elif kind == "add":
+                part += new
+            elif kind == "shift":
+                part[1:] = part[:-1].clone()
+            else:
+                part[...] = new if kind == "assign" else 0.5
+            return old
+
+        write.text = f"{kind} {axes} {keys} {indexed} {keeps_old}"
+        return write
+
     KINDS = (
         *(unary, unary, binary, binary, binary, where, positions, reduce, reduce, softmax, permute, permute),
         *(reshape, reshape, slice, roll, join, pad, expand, take, matmul, matmul, gram, attention),
-        *(convolution, convolution, pool),
+        *(convolution, convolution, pool, write, write),
     )
 
     def __call__(self, *inputs):
@@ -320,6 +374,23 @@ class RandomProgram:
                 )
             arrays.append(strided(np.asarray(array), generator))
         return arrays
+
+
+def with_writes(program):
+    """The program, between partial writes to its first input. That input is the last result."""
+    shape = program.inputs[0][0]
+    before, after = (
+        [program.partial_write(shape) for _ in range(program.random.randint(n, 2))] for n in (1, 0)
+    )
+    program.log += [f"before: {write.text}" for write in before] + [f"after: {write.text}" for write in after]
+
+    def writing(*inputs):
+        olds = [write(inputs[0], inputs[0], inputs) for write in before]
+        outputs = [output.clone() for output in program(*inputs)]
+        olds += [write(inputs[0], inputs[0], inputs) for write in after]
+        return [*outputs, *olds, inputs[0]]
+
+    return writing
 
 
 def with_gradients(program):

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 from processors import imitate
-from random_programs import RandomProgram, with_gradients
+from random_programs import RandomProgram, with_gradients, with_writes
 
 import rushlight as rl
 from rushlight.core.errors import ShapeError
@@ -25,7 +25,7 @@ def check(seed, transform=lambda program: program):
         sizes = {name: int(generator.choice(SIZES)) for name in "mn"}
         arrays = program.arrays(sizes, generator)
         try:
-            expected = function(*(rl.from_numpy(array).to("reference") for array in arrays))
+            expected = function(*(rl.tensor(array, device="reference") for array in arrays))
         except ShapeError:  # A window does not fit in an axis of size 0.
             with pytest.raises(ShapeError):
                 fast(*map(rl.from_numpy, arrays))
@@ -46,6 +46,11 @@ def test_on_the_host(seed):
 @pytest.mark.parametrize("seed", range(FIRST_SEED + 300_000, FIRST_SEED + 300_000 + SEEDS // 2))
 def test_backward_passes(seed):
     check(seed, with_gradients)
+
+
+@pytest.mark.parametrize("seed", range(FIRST_SEED + 500_000, FIRST_SEED + 500_000 + SEEDS))
+def test_writes_to_an_input(seed):
+    check(seed, with_writes)
 
 
 @pytest.mark.skipif("x86-64-v3" not in runnable_targets(), reason="this processor has no AVX2")

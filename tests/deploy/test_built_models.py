@@ -313,3 +313,21 @@ def test_a_library_for_this_machine_is_refused_on_the_oldest_of_its_kind(tmp_pat
     )
     with pytest.raises(RunError, match="this processor lacks"):
         library(floats(2))
+
+
+def test_a_cache_is_updated_in_place(tmp_path):
+    cache = rl.zeros(2, 1 << 15, 8)
+
+    def step(x, places):
+        cache[0].index_copy_(0, places, x)
+        cache[1, 3:5] += x
+        return cache[:, :8].sum(0)
+
+    arrays = np.float32(np.arange(16).reshape(2, 8)), np.array([4, 1])
+    library = Library.of(step, tmp_path, tuple(map(rl.tensor, arrays)))
+    expected = np.zeros((8, 8), np.float32)
+    expected[[4, 1]] = arrays[0]
+    expected[3:5] += arrays[0]
+    np.testing.assert_array_equal(library(*arrays)[0], expected)
+    with pytest.raises(RunError, match="index"):
+        library(arrays[0], np.array([0, 1 << 15]))

@@ -8,6 +8,7 @@ import pytest
 import rushlight as rl
 from rushlight.core.errors import ShapeError
 from rushlight.kernels.gpu import launching
+from tests.compiler import partial_writes
 from tests.compiler.random_programs import RandomProgram, with_gradients
 from tests.gpu.beside_reference import GENERATOR, assert_agree, check, normal, on
 
@@ -150,3 +151,24 @@ def test_a_product_whose_batch_is_stored_inside_its_rows(batch):
 
     calls = ([normal(batch, 3, rows, 2), normal(batch, 3, 2, 4)] for rows in (5, 1, 0))
     check(function, *calls, dynamic=[{2: "rows"}, None])
+
+
+@pytest.mark.parametrize("case", partial_writes.CASES)
+def test_partial_writes(case):
+    start, fast = partial_writes.integers(*partial_writes.SHAPE), rl.compile(case)
+    (cache,), (expected,) = on("cuda", start), on("reference", start)
+    for given, same in zip(partial_writes.calls("cuda"), partial_writes.calls("reference")):
+        result, wanted = fast(cache, *given), case(expected, *same)
+        assert_agree(cache, expected)
+        if wanted is not None:
+            assert_agree(result, wanted)
+
+
+def test_a_product_is_updated_in_place():
+    def function(x, y):
+        first, second = x @ y, y @ x
+        first[1, 2:] = 0
+        second[:, 3] += x[0]
+        return first, second.sum(0)
+
+    check(function, *[[normal(9, 9), normal(9, 9)] for _ in range(3)])

@@ -400,3 +400,17 @@ def test_a_failed_write_leaves_the_earlier_files(tmp_path, monkeypatch, external
     with pytest.raises(OSError, match="no space"):
         rl.onnx.export(nn.Linear(40, 40), rl.ones(1, 40), path, external_data=external_data)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("dtype", [rl.float32, rl.float16, rl.int64, rl.bool])
+def test_writes_to_slices_serve_every_size(dtype):
+    def model(x, y):
+        whole = rl.cat([x, y.expand(4, -1)], 1).to(dtype)
+        whole[1:3, x.shape[1] :] = (-y).to(dtype)
+        whole[0, 1::2] = 1
+        whole.T[4:][:, ::3] = 0
+        return whole
+
+    proto = exported(model, rl.randn(4, 7), rl.randn(3), dynamic_shapes=[{1: "columns"}, {0: "new"}])
+    for columns, new in [(7, 3), (9, 9), (5, 2), (1, 1), (6, 0), (0, 0)]:
+        assert_agrees(proto, model, rl.randn(4, columns) * 3, rl.randn(new) * 3)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from rushlight.compiler.analysis import workspace
@@ -25,8 +25,11 @@ class ArenaPlan:
     block_bytes: tuple[Index, ...]
 
 
-def plan_arena(launches: Sequence[Launch], outside: Collection[Node]) -> ArenaPlan:
-    last_use = {node: launch for launch in launches for node in launch.buffers}
+def plan_arena(
+    launches: Sequence[Launch], outside: Collection[Node], homes: Mapping[Node, Node]
+) -> ArenaPlan:
+    """Give a block to each tensor that is not `outside`. One that is in `homes` uses its home's."""
+    last_use = {homes.get(node, node): launch for launch in launches for node in launch.buffers}
     block_of: dict[Node, int] = {}
     tenants: list[dict[Index, None]] = []
     capacities: list[int] = []
@@ -35,7 +38,9 @@ def plan_arena(launches: Sequence[Launch], outside: Collection[Node]) -> ArenaPl
     clock = itertools.count(0, -1)
     for launch in launches:
         made = [*launch.group.outputs, *(node for node in launch.buffers if node.primitive is workspace)]
-        for node in (node for node in made if node not in outside and node not in block_of):
+        for node in made:
+            if node in outside or node in homes or node in block_of:
+                continue
             size = node.count * node.dtype.itemsize
             if not free:
                 free.append((0, 0, len(tenants)))
@@ -47,7 +52,7 @@ def plan_arena(launches: Sequence[Launch], outside: Collection[Node]) -> ArenaPl
             block_of[node] = block
             tenants[block][size] = None
             capacities[block] = max(capacities[block], need)
-        for node in launch.buffers:
+        for node in dict.fromkeys(homes.get(node, node) for node in launch.buffers):
             if last_use[node] is launch and node in block_of:
                 bisect.insort(free, (capacities[block_of[node]], next(clock), block_of[node]))
     return ArenaPlan(block_of, tuple(round_up(_largest(list(sizes)), ALIGNMENT) for sizes in tenants))

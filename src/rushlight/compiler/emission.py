@@ -15,6 +15,8 @@ from rushlight.compiler.in_place import without_assignments, write_in_place
 from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.passes.layout import choose_layout
+from rushlight.compiler.passes.merge_updates import merge_updates
+from rushlight.compiler.passes.order_updates import with_checks_first, with_old_parts_copied
 from rushlight.compiler.passes.split_joins import split_joins
 from rushlight.compiler.term_building import StageFacts
 from rushlight.compiler.work import work_of
@@ -44,6 +46,7 @@ def native_code(graph: Graph, target: Target, dump: Dump) -> NativeCode:
 def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
     observer = current_observer()
     observer.step("Fusing")
+    graph = with_old_parts_copied(with_checks_first(merge_updates(graph)))
     graph, destinations = without_assignments(graph)
     graph, layout = choose_layout(split_joins(graph))
     if isinstance(target, GpuTarget):
@@ -56,7 +59,9 @@ def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
         launches += [lower_product(group, facts)] if is_call else lower(group, facts, target)
     result_count = len(graph.outputs) - len(destinations)
     results, updates = graph.outputs[:result_count], dict(zip(graph.outputs[result_count:], destinations))
-    launches, homes = write_in_place(launches, updates, facts, target)
+    launches, homes = write_in_place(launches, graph, updates, facts, target)
+    overwritten = set(destinations)
+    into_inputs = {node for node, home in homes.items() if home in overwritten}
     if isinstance(target, GpuTarget):
         launches = bundle_small_launches(launches, homes)
 
@@ -64,15 +69,15 @@ def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
     outside = (*graph.inputs, *graph.weights, *results)
     slots = {node: slot for slot, node in enumerate(outside, HEADER_SLOTS + len(symbols))}
     first_block = HEADER_SLOTS + len(symbols) + len(outside)
-    slots |= {node: slots[destination] for node, destination in homes.items()}
-    arena = plan_arena(launches, slots)
+    arena = plan_arena(launches, slots, homes)
     slots |= {node: first_block + block for node, block in arena.block_of.items()}
+    slots |= {node: slots[home] for node, home in homes.items()}
 
     observer.step("Writing kernels")
     scratch_bytes: Index = 0
     if isinstance(target, GpuTarget):
         buffers = {node: slot - HEADER_SLOTS - len(symbols) for node, slot in slots.items()}
-        names, object_code = gpu_code(launches, buffers, homes, symbols, target, dump)
+        names, object_code = gpu_code(launches, buffers, into_inputs, symbols, target, dump)
     else:
         writer = StageWriter(target, symbols)
         names = [
@@ -84,9 +89,7 @@ def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
     descriptions = tuple(map(_describe, names, launches))
     dump("launches.txt", lambda: "\n".join([*descriptions, ""]))
     weights = set(graph.weights)
-    writers = (
-        number for number, launch in enumerate(launches) if not homes.keys().isdisjoint(launch.buffers)
-    )
+    writers = (number for number, launch in enumerate(launches) if not into_inputs.isdisjoint(launch.buffers))
     return NativeCode(
         object_code,
         symbols,

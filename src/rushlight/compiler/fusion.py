@@ -275,7 +275,7 @@ def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) ->
 
     def loop_to_store(node: Node) -> Group:
         """The loop that reads it element for element, if nothing else does; else a new one."""
-        if len(sites[node]) == 1 and node not in demanded:
+        if len(sites[node]) == 1 and node not in demanded and not node.attributes.get("stays"):
             (site,) = sites[node]
             group = site.group
             if (

@@ -18,6 +18,7 @@ from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.keep_narrow import keep_narrow
 from rushlight.compiler.passes.lower_precision import lower_precision
 from rushlight.compiler.passes.merge_siblings import merge_siblings
+from rushlight.compiler.passes.order_updates import with_cuts_first
 from rushlight.compiler.passes.pack import pack
 from rushlight.compiler.passes.simplify import share, simplify
 from rushlight.compiler.passes.split_extremes import split_extremes
@@ -52,6 +53,7 @@ def _whole_graph_passes(target: Target, precision: Precision) -> dict[str, Calla
         "merge_siblings": merge_siblings,
         "sort_on_host": sort_on_host if isinstance(target, GpuTarget) else None,
         "with_own_outputs": with_own_outputs,
+        "with_cuts_first": with_cuts_first,
         "with_assignments_last": with_assignments_last,
     }
     return {name: step for name, step in passes.items() if step}

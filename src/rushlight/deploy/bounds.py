@@ -222,7 +222,7 @@ def _span(node: Node, operands: list[Span | None]) -> Span | None:
         primitives.reduce_min,
     ):
         return operands[0]
-    if primitive in (primitives.concatenate, primitives.pad, primitives.where):
+    if primitive in (primitives.concatenate, primitives.pad, primitives.update_slice, primitives.where):
         return _hull(operands[primitive is primitives.where :])
     if primitive in (primitives.minimum, primitives.maximum):
         return _clamped(node, operands)

@@ -92,9 +92,9 @@ def embed(whole: Tensor, steps: Sequence[Step], part: Tensor) -> Tensor:
         elif primitive is primitives.permute:
             part = adjoints.unpermuted(part, attributes["axes"])
         else:
-            where = parent.shape, attributes["starts"], attributes["steps"]
-            inside = adjoints.unsliced(adjoints.filled(part == part, part.shape, 1), *where)
-            part = primitives.where(inside, adjoints.unsliced(part, *where), parent)
+            part = primitives.update_slice(
+                parent, part, starts=attributes["starts"], steps=attributes["steps"]
+            )
     return part
 
 

@@ -52,7 +52,7 @@ from rushlight.primitives.reductions import (
     reduce_sum,
     scan,
 )
-from rushlight.primitives.selection import concatenate, gather, nonzero, pad, scatter
+from rushlight.primitives.selection import concatenate, gather, nonzero, pad, scatter, update_slice
 from rushlight.primitives.sorting import (
     argsort,
     argsort_on_host,
@@ -143,6 +143,7 @@ __all__ = [
     "tanh",
     "transposed_convolution",
     "trunc",
+    "update_slice",
     "where",
     "windows",
 ]

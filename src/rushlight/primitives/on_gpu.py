@@ -28,6 +28,7 @@ _MOVES = {
     primitives.gather,
     primitives.pad,
     primitives.reinterpret,
+    primitives.update_slice,
     primitives.where,
 }
 #: On integers CuPy divides through doubles, or checks no divisor, or leaves a result undefined as C++ does.

@@ -1,4 +1,4 @@
-"""Primitives that move elements: padding, joining, and reading or writing at computed indices."""
+"""Primitives that move elements: padding, joining, replacing a slice, gathering and scattering."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from rushlight.core import dtypes, gpu
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError, ShapeError, index_out_of_range
 from rushlight.core.sizes import Shape, Size, broadcast_shapes
+from rushlight.primitives import views
 from rushlight.primitives.adjoints import cropped, filled, on_axis, padded, select
 from rushlight.primitives.primitive import (
     Family,
@@ -93,6 +94,27 @@ concatenate = Primitive(
     Reads.SHAPES,
     on_sizes=_concatenate,
     checks_itself=True,
+)
+
+
+def _update_slice(x: Array, part: Array, **where: Any) -> Array:
+    result = x.copy()
+    views.slice.reference(result, shape=part.shape, **where)[...] = part
+    return result
+
+
+#: A copy of `x` whose slice of these `starts` and `steps`, and of the shape of `part`, is `part`. The caller
+#: has clamped the range to `x`.
+update_slice: Primitive = Primitive(
+    "update_slice",
+    Family.SELECTION,
+    lambda x, part, *, starts, steps: (tuple(x.shape), common_dtype("update_slice", x, part)),
+    _update_slice,
+    per_operand(
+        lambda grad, result, x, part, **where: update_slice(grad, filled(grad, part.shape), **where),
+        lambda grad, result, x, part, **where: views.slice(grad, shape=tuple(part.shape), **where),
+    ),
+    Reads.SHAPES,
 )
 
 

@@ -24,7 +24,7 @@ _MOST_BUFFERS = 16
 
 
 def bundle_small_launches(launches: Sequence[Launch], homes: Mapping[Node, Node]) -> list[Launch]:
-    """`homes` has, for each node that is stored into an input, that input."""
+    """`homes` has, for each node that is stored in another's memory, that other node."""
     result: list[Launch] = []
     #: The waiting launches, in waves. Each depends only on earlier waves, of which `done` have gone.
     waves: list[list[Launch]] = []

@@ -44,5 +44,5 @@ def gpu_code(
     for name in kernels.names:
         dump(f"{name}.ll", kernels.module.definitions[name].__str__)
         dump(f"{name}.ptx", lambda: writer.ptx(kernels.source(only=name), target))  # noqa: B023
-    written = tuple(sorted(buffers[node] for node in updates))
+    written = tuple(sorted({buffers[node] for node in updates}))
     return names, Plan(tuple(planned), written, writer.ptx(kernels.source(), target)).to_bytes()

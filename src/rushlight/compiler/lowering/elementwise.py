@@ -9,11 +9,12 @@ from typing import Any
 from rushlight.compiler import indexing
 from rushlight.compiler.building import typical
 from rushlight.compiler.fusion import Group
-from rushlight.compiler.indexing import Position
+from rushlight.compiler.indexing import Order, Position
 from rushlight.compiler.lowering.positions import loops_over, widest
 from rushlight.compiler.term_building import StageFacts, TermBuilder
+from rushlight.compiler.updates import has_indices, viewed_through
 from rushlight.core import expressions
-from rushlight.core.expressions import Symbol
+from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import Node
 from rushlight.kernels.frame import Nest
 from rushlight.kernels.loops import LoopNest
@@ -29,9 +30,11 @@ _LEAST_ACROSS = 4
 _Stores = Callable[[TermBuilder, Position], tuple[Store, ...]]
 
 
-def _elementwise(group: Group, facts: StageFacts, stores: _Stores) -> tuple[Nest, TermBuilder]:
-    node = group.anchor
-    axes = indexing.significant(facts.layout.orders[node], node.shape)
+def _elementwise(
+    group: Group, facts: StageFacts, stores: _Stores, node: Node, order: Order
+) -> tuple[Nest, TermBuilder]:
+    """Loop over the elements of `node`, with its axes nested in this order."""
+    axes = indexing.significant(order, node.shape)
 
     def attempt(count: int) -> tuple[LoopNest, Symbol, TermBuilder]:
         variables, position = loops_over(node.shape, {"row": axes[:-count], "column": axes[-count:]})
@@ -41,16 +44,17 @@ def _elementwise(group: Group, facts: StageFacts, stores: _Stores) -> tuple[Nest
 
     nest, builder, count = widest(axes, attempt)
     can_turn = len(nest.stores) == 1 and node.dtype.itemsize >= 4
+    if node is not group.anchor and group.anchor.operands[0] in builder.buffers:
+        can_turn = False  # Only a plain loop can replace in place the elements that it reads.
     if can_turn and _contiguity(nest.stores[0].value, nest.column) < 0:
-        return _transposing(group, facts, stores, axes[:-count], axes[-count:]) or (nest, builder)
+        return _transposing(group, facts, stores, node, axes[:-count], axes[-count:]) or (nest, builder)
     return nest, builder
 
 
 def _transposing(
-    group: Group, facts: StageFacts, stores: _Stores, outer: list[int], inner: list[int]
+    group: Group, facts: StageFacts, stores: _Stores, node: Node, outer: list[int], inner: list[int]
 ) -> tuple[Nest, TermBuilder] | None:
     """A loop through transposed tiles, if most reads are adjacent along one of the outer axes."""
-    node = group.anchor
     for axis in reversed(outer):
         runs = {"row": [other for other in outer if other != axis], "across": [axis], "column": inner}
         variables, position = loops_over(node.shape, runs)
@@ -79,9 +83,10 @@ def _contiguity(term: Term, symbol: Symbol) -> int:
 
 
 def lower_loop(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
-    return _elementwise(
-        group, facts, lambda builder, at: tuple(builder.store(node, at) for node in group.outputs)
-    )
+    def stores(builder: TermBuilder, at: Position) -> tuple[Store, ...]:
+        return tuple(builder.store(node, at) for node in group.outputs)
+
+    return _elementwise(group, facts, stores, group.anchor, facts.layout.orders[group.anchor])
 
 
 def lower_scatter_start(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
@@ -90,7 +95,7 @@ def lower_scatter_start(group: Group, facts: StageFacts, target: Target) -> tupl
     def stores(builder: TermBuilder, at: Position) -> tuple[Store]:
         return (Store(builder.buffer(node), builder.offset(node, at), builder.term(node.operands[0], at)),)
 
-    return _elementwise(group, facts, stores)
+    return _elementwise(group, facts, stores, node, facts.layout.orders[node])
 
 
 def _combination(node: Node) -> Any:
@@ -99,21 +104,43 @@ def _combination(node: Node) -> Any:
     return "maximum" if combine == "add" and node.dtype.kind == "bool" else combine
 
 
+def _written_view(scatter: Node) -> Node:
+    return viewed_through(scatter, scatter.attributes["through"])
+
+
+def _lower_slice_update(group: Group, facts: StageFacts) -> tuple[Nest, TermBuilder]:
+    node, view = group.anchor, _written_view(group.anchor)
+
+    def offset(at: Position) -> Index:
+        return indexing.address_of(view, at, facts.layout.orders).offset
+
+    def stride(axis: int) -> int:
+        step = tuple(int(other == axis) for other in range(view.rank))
+        return abs(typical(offset(step) - offset((0,) * view.rank)))
+
+    def stores(builder: TermBuilder, at: Position) -> tuple[Store]:
+        return (Store(builder.buffer(node), offset(at), builder.term(node.operands[1], at)),)
+
+    return _elementwise(group, facts, stores, view, tuple(sorted(range(view.rank), key=stride, reverse=True)))
+
+
 def lower_scatter(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
-    node, builder = group.anchor, TermBuilder(facts, group)
+    if not has_indices(group.anchor):
+        return _lower_slice_update(group, facts)
+    node, view, builder = group.anchor, _written_view(group.anchor), TermBuilder(facts, group)
     (_, updates, *indices), axis, combine = node.operands, node.attributes["axis"], _combination(node)
-    axes, after = list(range(updates.rank)), updates.rank - (node.rank - axis - len(indices))
+    axes, after = list(range(updates.rank)), updates.rank - (view.rank - axis - len(indices))
     variables, position = loops_over(
         updates.shape, {"row": axes[:axis], "step": axes[axis:after], "column": axes[after:]}
     )
     offsets = []
 
     def updated(place: Position) -> Term:
-        offsets.append(builder.offset(node, place))
+        offsets.append(indexing.address_of(view, place, facts.layout.orders).offset)
         update, old = builder.term(updates, position), Load(node.dtype, builder.buffer(node), offsets[0])
         return update if combine is None else Apply(node.dtype, combine, (old, update), False, None)
 
-    value = builder.looked_up(node, node, indices, position, updated)
+    value = builder.looked_up(node, view, indices, position, updated)
     row, step, column = variables.values()
     return ScatterNest(row, step, column, Store(builder.buffer(node), offsets[0], value)), builder
 

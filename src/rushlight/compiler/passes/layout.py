@@ -171,8 +171,8 @@ class _Chooser:
         if node.primitive is primitives.copy:
             return node.attributes["order"]
         if node.primitive is primitives.scatter:
-            return default
-        if node.primitive.family is Family.ELEMENTWISE:
+            sources = [operand for operand in node.operands[:1] if operand in self._firm]
+        elif node.primitive.family is Family.ELEMENTWISE:
             sources = [operand for operand in node.operands if operand.shape == node.shape]
         elif node.primitive is primitives.gather:
             sources = [operand for operand in node.operands[:1] if operand.rank == node.rank]

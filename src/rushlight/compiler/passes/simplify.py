@@ -99,6 +99,13 @@ def _slice(node: Node) -> Node | None:
     return _unchanged(node) if all(step == 1 for step in node.attributes["steps"]) else None
 
 
+def _update_slice(node: Node) -> Node | None:
+    whole, part = node.operands
+    if 0 in part.shape:
+        return whole
+    return part if part.shape == whole.shape and all(step == 1 for step in node.attributes["steps"]) else None
+
+
 def _pad(node: Node) -> Node | None:
     return building.expand(node.operands[1], node.shape) if 0 in node.operands[0].shape else _unchanged(node)
 
@@ -167,6 +174,7 @@ _RULES: dict[Primitive, Callable[[Node], Node | None]] = {
     primitives.permute: lambda node: building.permute(node.operands[0], node.attributes["axes"]),
     primitives.expand: lambda node: building.expand(node.operands[0], node.shape),
     primitives.slice: _slice,
+    primitives.update_slice: _update_slice,
     primitives.pad: _pad,
     primitives.concatenate: _concatenate,
     primitives.matmul: _contraction,

@@ -20,7 +20,7 @@ from rushlight.eager.functions.slicing import Span, take_spans
 from rushlight.eager.functions.subscripts import setitem
 from rushlight.eager.promotion import Scalar, TensorOrScalar, cast
 from rushlight.eager.tensor import Tensor
-from rushlight.primitives.primitive import common_dtype
+from rushlight.primitives.primitive import common_dtype, replace_axis
 
 __all__ = [
     "index_add",
@@ -121,13 +121,15 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: TensorOrScalar) ->
     """Fill the slices at these indices along an axis with one value."""
     if isinstance(value, Tensor) and value.ndim:
         raise ShapeError(f"index_fill needs a number or a 0-d tensor, got shape {value.shape}")
-    base, axis = atleast_1d(input), axis_of(dim, input.ndim)
-    # By way of a mask, so that a slice which is listed twice adds to the value's gradient once.
-    unmarked, vector = zeros(base.shape[axis], dtype=dtypes.bool, device=input.device), index_vector(index)
-    marks = spread(True, unmarked, vector.shape)
-    chosen = apply(primitives.scatter, unmarked, marks, vector, axis=0, wrap=True, combine=None)
-    chosen = reshape(chosen, (*input.shape[axis : axis + 1], *[1] * (input.ndim - 1 - axis)))
-    return where(chosen, spread(value, input, input.shape), input)
+    base, axis, vector = atleast_1d(input), axis_of(dim, input.ndim), index_vector(index)
+    if isinstance(value, Tensor) and value.requires_grad:
+        # By way of a mask, so that a slice which is listed twice adds to the value's gradient once.
+        chosen = index_fill(zeros(base.shape[axis], dtype=dtypes.bool, device=input.device), 0, vector, True)
+        chosen = reshape(chosen, (*input.shape[axis : axis + 1], *[1] * (input.ndim - 1 - axis)))
+        return where(chosen, spread(value, input, input.shape), input)
+    updates = spread(value, input, replace_axis(base.shape, axis, vector.shape[0]))
+    result = apply(primitives.scatter, base, updates, vector, axis=axis, wrap=True, combine=None)
+    return result if input.ndim else reshape(result, ())
 
 
 def put_at(x: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool) -> Tensor:

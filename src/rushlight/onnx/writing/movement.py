@@ -151,6 +151,38 @@ def _scatter(
     return _swapped(build, result, len(indices), axis)
 
 
+@primitive("update_slice")
+def _update_slice(build: Shaper, x: Value, part: Value, *, starts: Sizes, steps: Steps) -> Value:
+    """Replace the range of one axis at a time: by Concat, or by ScatterND if the range has gaps."""
+
+    def updated(whole: Value, axis: int) -> Value:
+        if axis == len(starts):
+            return part
+        start, size, step, shape = starts[axis], part.sizes[axis], steps[axis], tuple(whole.sizes)
+        if (start, size, step) == (0, shape[axis], 1):
+            return updated(whole, axis + 1)
+        if step == 1:
+            old = build.slice(whole, {axis: (start, start + size, 1)})
+        else:
+            places = build("Add", build("Mul", build.positions(size), step), build.scalar(start))
+            places.shape = (size,)
+            old = build("Gather", whole, places, axis=axis)
+        old.shape = (*shape[:axis], size, *shape[axis + 1 :])
+        new = updated(old, axis + 1)
+        if step == 1:
+            before = [] if start == 0 else [build.slice(whole, {axis: (0, start, 1)})]
+            after = (
+                [] if start + size == shape[axis] else [build.slice(whole, {axis: (start + size, END, 1)})]
+            )
+            result = _concatenate(build, *before, new, *after, axis=axis)
+        else:
+            result = _scatter(build, whole, new, places, axis=axis, wrap=False, combine=None)
+        result.shape = shape
+        return result
+
+    return updated(x, 0)
+
+
 def _accumulate(
     build: Shaper, x: Value, updates: Value, indices: Sequence[Value], axis: int, wrap: bool, reduction: str
 ) -> Value:

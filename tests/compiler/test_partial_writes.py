@@ -1,0 +1,138 @@
+"""A write to part of a tensor costs as much as that part, and means what it does in eager code."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import rushlight as rl
+from rushlight.compiler.pipeline import compile_graph
+from rushlight.core import expressions
+from rushlight.eager.recordings import Recording
+from rushlight.kernels.target import host_target
+from rushlight.runtime import threads
+from rushlight.runtime.executable import Executable
+from rushlight.runtime.timeline import recording
+from tests.compiler.partial_writes import CASES, SHAPE, calls, integers
+
+#: No launch in these tests has a reason to move this much, and every cache is larger.
+MOST_BYTES = 1 << 14
+
+
+def traffic(timeline):
+    """Return the bytes that all launches read and write."""
+    assert timeline.calls
+    total = 0
+    for call in timeline.calls:
+        number = partial(expressions.evaluate, bindings=dict(zip(call.code.symbols, call.sizes)))
+        total += sum(number(work.read_bytes + work.written_bytes) for work in call.code.work())
+    return total
+
+
+@pytest.mark.parametrize("is_argument", [True, False])
+@pytest.mark.parametrize("case", CASES)
+def test_only_the_part_is_touched(case, is_argument):
+    cache, expected = rl.tensor(integers(*SHAPE)), rl.tensor(integers(*SHAPE))
+    fast = partial(rl.compile(case), cache) if is_argument else rl.compile(lambda *rest: case(cache, *rest))
+    for arguments in calls():
+        with recording() as timeline:
+            result = fast(*arguments)
+        rl.testing.assert_close(result, case(expected, *arguments))
+        rl.testing.assert_close(cache, expected)
+        assert traffic(timeline) < MOST_BYTES
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_an_intermediate_is_stored_once(case):
+    def function(start, *arguments):
+        cache = start.cumsum(0)
+        return case(cache, *arguments), cache
+
+    fast, start = rl.compile(function), rl.tensor(integers(*SHAPE))
+    for arguments in calls():
+        with recording() as timeline:
+            result = fast(start, *arguments)
+        rl.testing.assert_close(result, function(start, *arguments))
+        assert traffic(timeline) < 2 * start.numpy().nbytes + MOST_BYTES
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_whole_old_value_can_be_read_afterwards(case):
+    def function(cache, *arguments):
+        old = cache.clone()
+        return case(cache, *arguments), old.flip(2) - cache
+
+    fast, cache, expected = rl.compile(function), rl.tensor(integers(*SHAPE)), rl.tensor(integers(*SHAPE))
+    arguments = next(calls())
+    rl.testing.assert_close(fast(cache, *arguments), function(expected, *arguments))
+    rl.testing.assert_close(cache, expected)
+
+
+def test_the_state_of_a_loop():
+    def step(number, rows):
+        rows = rows.clone()
+        rows[number + 1] = rows[number] + 1
+        rows[0, :2] += 1
+        return number + 1, rows
+
+    fast = rl.compile(lambda rows: rl.while_loop(lambda number, _: number < 5, step, (rl.tensor(0), rows))[1])
+    expected = integers(4096, 8)
+    result = fast(rl.tensor(expected))
+    with recording() as timeline:
+        fast(rl.tensor(expected))
+    for number in range(5):
+        expected[number + 1] = expected[number] + 1
+        expected[0, :2] += 1
+    np.testing.assert_array_equal(result.numpy(), expected)
+    assert traffic(timeline) < 2 * expected.nbytes + MOST_BYTES  # The result is copied once.
+
+
+def second_index_of_a_write(cache, other, x, good, bad):
+    cache.index_copy_(0, rl.cat([good, bad]), x.expand(2, 8))
+
+
+def second_write(cache, other, x, good, bad):
+    cache[good] = x
+    other[bad] = cache[:4].sum(0)
+
+
+def later_lookup(cache, other, x, good, bad):
+    cache[good] = x
+    return cache[:4].sum(0) + other[bad]
+
+
+def later_division(cache, other, x, good, bad):
+    cache[good] = x
+    return cache[:4].long().sum(0) // (bad - 99)
+
+
+def lookup_by_what_was_written(cache, other, x, good, bad):
+    cache[good] = x
+    return other[cache[:4].sum().long() * 0 + bad]
+
+
+@pytest.mark.parametrize(
+    "case", [second_index_of_a_write, second_write, later_lookup, later_division, lookup_by_what_was_written]
+)
+def test_a_program_that_fails_has_written_nothing(case):
+    arrays = [integers(16, 8), integers(16, 8), integers(1, 8, seed=1), np.array([2]), np.array([3])]
+    recorded = Recording(lambda tensors: case(*tensors), list(map(rl.tensor, arrays)), [{}] * 5)
+    executable = Executable(compile_graph(recorded.graph, host_target()))
+    arrays[-1][0] = 99
+    with pytest.raises((IndexError, ZeroDivisionError)) as caught:
+        executable.run(executable.prepare([]), {}, arrays, threads.pool())
+    assert caught.value.is_clean
+    np.testing.assert_array_equal(arrays[:2], [integers(16, 8)] * 2)
+
+
+def test_a_replay_that_fails_writes_as_eager_code_does():
+    def function(cache, other, x, good, bad):
+        cache.index_add_(0, good, x)
+        other.index_add_(0, bad, x)
+
+    fast, cache, other = rl.compile(function), rl.zeros(4, 2), rl.zeros(4, 2)
+    for _ in range(4):
+        fast(cache, other, rl.ones(1, 2), rl.tensor([1]), rl.tensor([2]))
+    with pytest.raises(IndexError):
+        fast(cache, other, rl.ones(1, 2), rl.tensor([1]), rl.tensor([9]))
+    assert (cache[:, 0].tolist(), other[:, 0].tolist()) == ([0, 5, 0, 0], [0, 0, 4, 0])
