@@ -136,3 +136,57 @@ def test_a_replay_that_fails_writes_as_eager_code_does():
     with pytest.raises(IndexError):
         fast(cache, other, rl.ones(1, 2), rl.tensor([1]), rl.tensor([9]))
     assert (cache[:, 0].tolist(), other[:, 0].tolist()) == ([0, 5, 0, 0], [0, 0, 4, 0])
+
+
+@pytest.mark.parametrize("dtype", [rl.bool, rl.int8, rl.float16, rl.bfloat16, rl.float64, rl.complex64])
+def test_each_kind_of_dtype(dtype):
+    def function(cache, x):
+        cache[1:, 3:40:2] = x[:4, :19]
+        cache.T[50:55] = x[:, :5]
+
+    cache, expected = (rl.tensor(integers(5, 70)).to(dtype) for _ in range(2))
+    x = rl.tensor(integers(5, 19, seed=1)).to(dtype)
+    rl.compile(function)(cache, x)
+    function(expected, x)
+    assert cache.tolist() == expected.tolist()
+
+
+def test_two_tensors_exchange_parts_and_then_places():
+    def function(a, b):
+        old = a[1].clone()
+        a[1] = b[2]
+        b[2] = old
+        whole = a.clone()
+        a.copy_(b)
+        b.copy_(whole)
+        b[0, 1:] += a[2, :-1]
+
+    tensors, expected = ([rl.tensor(integers(4, 40, seed=seed)) for seed in (0, 1)] for _ in range(2))
+    rl.compile(function)(*tensors)
+    function(*expected)
+    rl.testing.assert_close(tensors, expected)
+
+
+def test_a_long_run_of_scatters_and_rearrangements():
+    def function(x, places):
+        for _ in range(24):
+            x = x.T.reshape(6, 35).index_add(0, places, rl.ones(2, 35))
+        return x
+
+    arguments = rl.tensor(integers(6, 35)), rl.tensor([4, 1])
+    rl.testing.assert_close(rl.compile(function)(*arguments), function(*arguments))
+
+
+def test_a_convolution_is_updated_in_its_own_layout():
+    weight = rl.tensor(integers(16, 3, 1, 1))
+
+    def function(x):
+        y = rl.nn.functional.conv2d(x, weight)
+        y[:, 2:5, 1] = x[:, :, 0]
+        return y.amax((2, 3))
+
+    fast, x = rl.compile(function), rl.tensor(integers(2, 3, 20, 20))
+    with recording() as timeline:
+        result = fast(x)
+    rl.testing.assert_close(result, function(x))
+    assert traffic(timeline) < 3 * (2 * 16 * 20 * 20 * 4)

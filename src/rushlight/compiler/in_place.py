@@ -6,6 +6,7 @@ afterwards the two share their memory, and the copy goes.
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -41,7 +42,7 @@ def write_in_place(
     """
     schedule = _Schedule(_with_scatters_delayed(launches), graph, facts)
     homes: dict[Node, Node] = {}
-    copies: list[Launch] = []
+    copies: dict[Node, list[Launch]] = {value: [] for value in updates}
     #: The scatters that find their operand's elements in their memory already.
     in_place: list[Node] = []
     for chain in schedule.chains(updates):
@@ -56,11 +57,12 @@ def write_in_place(
         elif destination is not None:
             home, copy = chain[0], building.copy(value)
             facts.layout.orders[copy] = copy.attributes["order"]
-            copies += lower(Group("loop", copy, [copy], [copy]), facts, target)
+            copies[value] = lower(Group("loop", copy, [copy], [copy]), facts, target)
             homes[copy] = destination
         homes |= {node: home for node in chain if node is not home}
     dropped = {schedule.touching[node][0] for node in in_place}
-    return [*(x for number, x in enumerate(schedule.launches) if number not in dropped), *copies], homes
+    kept = (launch for number, launch in enumerate(schedule.launches) if number not in dropped)
+    return list(itertools.chain(kept, *copies.values())), homes
 
 
 def _touching(launches: Sequence[Launch]) -> dict[Node, list[int]]:

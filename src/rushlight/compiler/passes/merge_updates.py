@@ -13,6 +13,9 @@ from rushlight.compiler import building
 from rushlight.compiler.updates import REARRANGING, Steps, has_indices, source_of, viewed_through
 from rushlight.core.graph import Graph, Node
 
+# Each can double the size of an index expression.
+_MOST_REARRANGEMENTS = 6
+
 
 def merge_updates(graph: Graph) -> Graph:
     if not any(node.primitive in (primitives.scatter, primitives.update_slice) for node in graph.nodes):
@@ -30,7 +33,12 @@ class _Merger:
     def current(self, node: Node) -> Node:
         """Return the node, read from the updated whole if it is a view of a merged scatter."""
         source, steps = source_of(node)
-        return viewed_through(self.current(self._merged[source]), steps) if source in self._merged else node
+        if source not in self._merged:
+            return node
+        while source in self._merged:
+            source, outer = source_of(self._merged[source])
+            steps = outer + steps
+        return viewed_through(source, steps)
 
     def rule(self, _: Node, node: Node) -> Node:
         node = node.with_operands(map(self.current, node.operands))
@@ -56,7 +64,8 @@ class _Merger:
 def _into_source(scatter: Node, whole: Node, steps: Steps) -> Node:
     """Return `whole` after the scatter is made into its view by `steps`, in the memory under any reshapes."""
     source, outer = source_of(whole, REARRANGING)
-    if source.primitive is primitives.expand:  # A broadcast has no memory to write to.
+    # A broadcast has no memory to write to.
+    if source.primitive is primitives.expand or len(outer) > _MOST_REARRANGEMENTS:
         source, outer = whole, ()
     attributes = {**scatter.attributes, "through": outer + steps + scatter.attributes.get("through", ())}
     result = replace(
