@@ -223,6 +223,20 @@ def test_precision_does_not_overflow_on_the_way_to_a_finite_result(precision):
     assert_rounded(precision, y.numpy() / 1e34, x @ w)
 
 
+@pytest.mark.parametrize("precision", ERRORS)
+def test_a_weight_that_numpy_can_reach_is_rounded_and_kept_up_to_date(precision):
+    generator = np.random.default_rng(0)
+    x, w = (generator.standard_normal(shape, np.float32) for shape in ((9, 64), (64, 32)))
+    weight = rl.from_numpy(w)
+    fast = rl.compile(lambda x: x @ weight, precision=precision)
+    for _ in range(3):
+        assert_rounded(precision, fast(rl.tensor(x)).numpy(), x @ w)
+        w *= -2
+    expected = x @ w
+    del w
+    assert_rounded(precision, fast(rl.tensor(x)).numpy(), expected)
+
+
 def test_the_gradient_of_a_rounded_model_is_that_of_the_float32_one():
     layer, x = rl.nn.Linear(64, 32), rl.randn(5, 64, requires_grad=True)
     rl.compile(layer, precision="int8")(x).sum().backward()

@@ -54,6 +54,15 @@ class Memory(Place):
         #: A copy to read instead, if NumPy could change the array before the program runs.
         self.snapshot: Any = None
 
+    def has_changed_since_snapshot(self) -> bool:
+        return self.snapshot is not None and not has_same_bits(self.snapshot, self.array)
+
+
+def has_same_bits(first: Any, second: Any) -> bool:
+    if first.itemsize > 8:
+        return first.tobytes() == second.tobytes()
+    return bool((first.view(f"u{first.itemsize}") == second.view(f"u{first.itemsize}")).all())
+
 
 class Captures:
     """One trace's memories, in the order in which it first used them."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rushlight.core import forks
 from rushlight.core.keys import key_for
-from rushlight.eager.captures import Memory
+from rushlight.eager.captures import Memory, has_same_bits
 from rushlight.eager.versions import Version
 from rushlight.runtime.executable import Executable, Prepared
 
@@ -47,10 +47,27 @@ class PackedWeights:
 
     def is_on_loan(self) -> bool:
         """Return whether a weight can change unseen, so that it must not be packed."""
+        if self._pool.packs_loans:
+            return False
         return any(map(_open_loans, self._versions)) and any(map(Version.is_shared, self._versions))
+
+    def _count_unseen_writes(self) -> None:
+        copies = self._pool.copies
+        for array, version in zip(self._arrays, self._versions):
+            key, is_shared = id(array), version.open_loans and version.is_shared()
+            if key in copies and not has_same_bits(array, copies[key][1]):
+                version.loans += 1
+                del copies[key]
+            if not is_shared:
+                copies.pop(key, None)
+            elif key not in copies:
+                copies[key] = weakref.ref(array, lambda _, key=key: copies.pop(key, None)), array.copy()
 
     def current(self) -> Prepared:
         """Return the packed weights, after packing again those that have changed."""
+        if self._pool.packs_loans and (self._pool.copies or any(map(_open_loans, self._versions))):
+            with self._pool.lock:
+                self._count_unseen_writes()
         stamp, state = self._stamp() if self._versions else [], self._state
         if state is None or state[0] != stamp:
             with self._pool.lock:  # Or each thread that came just now would make a copy of its own.
@@ -62,7 +79,11 @@ class PackedWeights:
 
 
 class WeightPool:
-    def __init__(self) -> None:
+    def __init__(self, *, packs_loans: bool) -> None:
+        """With `packs_loans`, a weight that can change unseen is compared with a copy at each run."""
+        self.packs_loans = packs_loans
+        #: By id, each such array with its copy.
+        self.copies: dict[int, tuple[weakref.ref[Any], Any]] = {}
         self.lock = forks.new_lock()
         self._recipes: weakref.WeakValueDictionary[Hashable, _Recipe] = weakref.WeakValueDictionary()
         self._arrays: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()

@@ -216,7 +216,7 @@ class Programs:
         self._strict, self._is_secret = strict, False
         self._target = host_target()
         self._families: dict[Hashable, _Family] = {}
-        self._pool = WeightPool()
+        self._pool = WeightPool(packs_loans=precision != "float32")
         self._lock = forks.new_lock()
 
     def all(self) -> list[Program]:

@@ -24,7 +24,7 @@ from rushlight.core.guards import SizeEnvironment
 from rushlight.core.sizes import Size
 from rushlight.core.stack import Line, users_line
 from rushlight.eager import views
-from rushlight.eager.captures import Memory, Place
+from rushlight.eager.captures import Memory, Place, has_same_bits
 from rushlight.eager.following import FollowingTrace
 from rushlight.eager.observing import Observer
 from rushlight.eager.programs import Programs
@@ -145,6 +145,7 @@ class Call(FollowingTrace):
                         self.programs, self._steady(settlement), compiles=compiles, runs=self.may_run
                     )
                 finally:
+                    settlement.lose_the_rest()
                     self._begin_graph()
             return settlement
         finally:
@@ -156,7 +157,7 @@ class Call(FollowingTrace):
             return set()
         captures = self.captures
         is_narrow = self.programs.precision != "float32"
-        if is_narrow and any(tensor._grad is not None for tensor, _ in self.gradients_set.values()):
+        if is_narrow and any("_grad" in fields for _, fields in self.earlier):
             raise UnsupportedError(
                 f"precision={self.programs.precision!r} rounds fixed weights, "
                 "so it is not for a training step"
@@ -175,7 +176,9 @@ class Call(FollowingTrace):
                 or memory.placeholder.shape != memory.array.shape
             ):
                 steady.add(memory.number)
-        return steady.difference(memory.number for memory in captures.shared)
+        # Only a packed weight is rounded, so a narrow precision packs those on loan too, and watches them.
+        unpacked = (x for x in captures.shared if not is_narrow or x.has_changed_since_snapshot())
+        return steady.difference(memory.number for memory in unpacked)
 
     # Cutting
 
@@ -275,7 +278,7 @@ class Call(FollowingTrace):
                 continue
             if memory.snapshot is None:
                 self._owes_cut = self._owes_cut or not self._copy(memory)
-            elif views.of_array(memory.snapshot, place.steps).tobytes() != place.array.tobytes():
+            elif not has_same_bits(views.of_array(memory.snapshot, place.steps), place.array):
                 self.cut(_ON_LOAN)
                 return
 
@@ -283,7 +286,7 @@ class Call(FollowingTrace):
         if not gpu.is_writable(target._data):
             raise UnsupportedError("this tensor's memory is read-only: clone() it first")
         memory = self.captures.places[id(target._data)].memory
-        if memory.snapshot is not None and memory.snapshot.tobytes() != memory.array.tobytes():
+        if memory.has_changed_since_snapshot():
             self.cut(_ON_LOAN)
             self.values_of([target, value])
         value = super()._before_real_write(target, value)

@@ -113,15 +113,12 @@ class Settlement:
                 self._saves.append((node, place, (stored, dtype, device, version, version.count)))
 
     def run(self, programs: Programs, steady: Collection[int], *, compiles: bool, runs: bool) -> None:
-        try:
-            segment = self.segment
-            is_empty = not (segment.outputs or segment.writes or segment.effects)
-            if compiles and not is_empty:
-                self.launch = programs.launch_for(segment, self.captures.memories, steady)
-            if runs:
-                self._finish(programs, [] if is_empty else self._outputs_of_launch())
-        finally:
-            self._lose_the_rest()
+        segment = self.segment
+        is_empty = not (segment.outputs or segment.writes or segment.effects)
+        if compiles and not is_empty:
+            self.launch = programs.launch_for(segment, self.captures.memories, steady)
+        if runs:
+            self._finish(programs, [] if is_empty else self._outputs_of_launch())
 
     def _inputs(self) -> tuple[list[Any], list[Version]]:
         memories = self.captures.memories
@@ -198,7 +195,7 @@ class Settlement:
                 self._deliver(outputs)
                 return
 
-    def _lose_the_rest(self) -> None:
+    def lose_the_rest(self) -> None:
         """Mark the tensors that got no values, and restore any `data` or `grad` that was set to one."""
         is_whole = True
         for _, _, tensors in self.homes.values():
