@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import weakref
 from collections.abc import Hashable, Sequence
@@ -61,7 +62,7 @@ class PackedWeights:
             if not is_shared:
                 copies.pop(key, None)
             elif key not in copies:
-                copies[key] = weakref.ref(array, lambda _, key=key: copies.pop(key, None)), array.copy()
+                copies[key] = weakref.ref(array, functools.partial(copies.pop, key)), array.copy()
 
     def current(self) -> Prepared:
         """Return the packed weights, after packing again those that have changed."""
