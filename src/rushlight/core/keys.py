@@ -70,6 +70,8 @@ def key_for(value: Any) -> Hashable:
         return (*value, *map(key_for, value.values()))
     if kind is bool:
         return _FLAGS[value]
+    if kind is float and abs(value) > 0:
+        return kind, value
     if isinstance(value, float | complex | np.generic):
         return kind, repr(value)
     if kind is np.ndarray:

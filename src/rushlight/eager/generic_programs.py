@@ -160,6 +160,7 @@ class _Program:
         return variant.run(tensors, arrays)
 
 
+_NO_ATTRIBUTES = Exact({})
 _program = functools.lru_cache(_MOST_PROGRAMS)(_Program)
 
 
@@ -179,7 +180,12 @@ def call(
     operands = [
         None if x is None else (x.dtype, x._data.shape, x._data.strides, x._device is CUDA) for x in tensors
     ]
-    program = _program_for(function, Exact(dict(attributes)), tuple(operands), get_default_dtype())
+    program = _program_for(
+        function,
+        Exact(dict(attributes)) if attributes else _NO_ATTRIBUTES,
+        tuple(operands),
+        get_default_dtype(),
+    )
     try:
         result = program.run([tensor for tensor in tensors if tensor is not None])
     except _AliasError:

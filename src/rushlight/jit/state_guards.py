@@ -40,7 +40,8 @@ class StateGuard:
         self._lengths = [len(place.old) for place in self._collections]
         self._tensor_objects = [place.tensor for place in self._tensors]
         # A dict whose every item is watched is quicker to read as a whole.
-        self._sequences, in_sequences = self._containers.copy(), [*_chain(x.old for x in self._collections)]
+        self._sequences = [place.container for place in self._collections if place.old]
+        in_sequences = [*_chain(place.old for place in self._collections)]
         for table, keys, *_ in self._collections:
             places = [item_key(table, key) for key in keys] if type(table) in (dict, defaultdict) else []
             if places and all(place in singles for place in places):

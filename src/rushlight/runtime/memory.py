@@ -6,7 +6,6 @@ import ctypes
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -137,8 +136,11 @@ def check_room(byte_count: int) -> None:
     check_memory(byte_count, "the program", reused=sum(arena.size for arena in _idle[-1:]))
 
 
-def address_of(array: Any) -> int:
-    try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # A third of the cost of `array.ctypes`.
-    except (TypeError, ValueError):  # Read-only, empty, or of a dtype that buffers have no name for.
-        return array.ctypes.data
+_word_at = ctypes.c_size_t.from_address
+_OBJECT_HEADER = object.__basicsize__
+
+
+def address_of(array: Array) -> int:
+    """Read the field after the object's header, as `PyArray_DATA` does. `array.ctypes` is far slower."""
+    assert isinstance(array, np.ndarray)
+    return _word_at(id(array) + _OBJECT_HEADER).value
