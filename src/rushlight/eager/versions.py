@@ -1,7 +1,7 @@
 """What is known of a piece of memory: how often it was written, and who else can write to it.
 
 Another library changes shared memory without moving any counter, which would leave packed weights stale.
-So each way out of a tensor, or into one, opens a loan, and compiled code reads memory on loan afresh.
+So each way out of a tensor, or into one, opens a loan, and compiled code trusts no copy of memory on loan.
 """
 
 from __future__ import annotations
@@ -74,7 +74,8 @@ class Version:
             state.trace = trace
 
     def _open(self, is_open: Callable[[], object]) -> None:
-        self.before_write()  # The borrower will not say when it writes.
+        if self.keepers is not None:
+            self.before_write()  # The borrower will not say when it writes.
         self.is_shared()
         self.loans += 1
         self.open_loans += (is_open,)

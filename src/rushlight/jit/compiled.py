@@ -174,8 +174,9 @@ class Compiled:
         misses = self._misses = self._misses + 1
         # Observing costs more than recording, so it grows rarer while it leads to nothing.
         is_due = misses <= _PATIENCE or misses.bit_count() == 1 or not misses % _LONGEST_WAIT
-        call = self._new_call(arguments, is_observed=is_due or self._options.fullgraph)
-        if is_due or self._options.fullgraph:
+        is_observed = is_due or self._options.fullgraph
+        call = self._new_call(arguments, is_observed=is_observed)
+        if is_observed:
             results = self._observe(call, arguments)
         else:
             with call.running():

@@ -141,15 +141,17 @@ class Snapshot:
 
     # Other threads
 
+    def _is_alone(self) -> bool:
+        return not self._had_other_threads and threading.active_count() == 1
+
     def may_be_anothers(self, entry: Entry) -> bool:
         """Return whether a change could be the work of another thread."""
-        return entry.word not in self.stores and (self._had_other_threads or threading.active_count() > 1)
+        return entry.word not in self.stores and not self._is_alone()
 
     def undo(self) -> None:
         """Put back what the call changed. What it only read, another thread has changed."""
-        is_alone = not self._had_other_threads and threading.active_count() == 1
         self.arguments.undo()
-        self.outside.undo(but=() if is_alone or self.is_reflective else self._names - self.stores)
+        self.outside.undo(but=() if self._is_alone() or self.is_reflective else self._names - self.stores)
 
     # Following
 
@@ -196,10 +198,13 @@ class Snapshot:
         write = functools.partial(set_attribute, owner, descriptor.__name__)
         self._entry((id(owner), descriptor.__name__), read, write, name, word=name.rpartition(".")[2])
 
-    def _reader(self, value: Any, attribute: str) -> Callable[[], Any]:
+    def _implicit_attribute(self, value: Any, attribute: str, name: str) -> None:
+        """Watch `__class__` or `__dict__`, which Python reads without naming them."""
         if id(value) in self.weakly_held:
-            return functools.partial(getattr, weakref.proxy(value), attribute)
-        return functools.partial(type if attribute == "__class__" else vars, value)
+            read = functools.partial(getattr, weakref.proxy(value), attribute)
+        else:
+            read = functools.partial(type if attribute == "__class__" else vars, value)
+        self._entry((id(value), attribute), read, None, name, follow=False)
 
     def _when_named(self, name: Any, action: Callable[[], Any]) -> None:
         if name in self._names or (self.is_reflective and not str(name).startswith(_NOT_ATTRIBUTES)):
@@ -265,13 +270,7 @@ class Snapshot:
             if not getattr(classes[0], "_takes_attributes", False):
                 return
         elif classes[0] not in purity.TRANSPARENT:
-            self._entry(
-                (id(value), "__class__"),
-                self._reader(value, "__class__"),
-                None,
-                f"the class of {name}",
-                follow=False,
-            )
+            self._implicit_attribute(value, "__class__", f"the class of {name}")
         self._attributes(value, name, everything=isinstance(value, types.SimpleNamespace))
 
     def _contents(self, value: Any, name: str) -> None:
@@ -292,13 +291,7 @@ class Snapshot:
     def _attributes(self, value: Any, name: str, *, everything: bool) -> None:
         actions: list[tuple[str, Callable[[], Any]]] = []
         if type(value).__dictoffset__ and self._collection(table := vars(value), f"the attributes of {name}"):
-            self._entry(
-                (id(value), "__dict__"),
-                self._reader(value, "__dict__"),
-                None,
-                f"{name}.__dict__",
-                follow=False,
-            )
+            self._implicit_attribute(value, "__dict__", f"{name}.__dict__")
             actions += [(key, functools.partial(self._item, table, key, f"{name}.{key}")) for key in table]
         for kind in type(value).__mro__:
             for key, member in vars(kind).items() if "__slots__" in vars(kind) else ():
