@@ -1,4 +1,4 @@
-"""Fit the polynomials of `rushlight.kernels.mathematics`, and print them as they stand there.
+"""Fit the polynomials of `rushlight.kernels.arithmetic.mathematics`, and print them as they stand there.
 
 Each fit makes the greatest weighted error least, by Lawson's reweighted least squares. The weights
 turn an error in the polynomial into units in the last place (ulp) of the float32 result.

@@ -9,7 +9,7 @@ from onnx import parser
 
 import rushlight as rl
 from rushlight.core.errors import ShapeError
-from rushlight.kernels import operations
+from rushlight.kernels.arithmetic import operations
 from rushlight.kernels.target import runnable_targets
 
 DTYPES = sorted(operations.DTYPES, key=lambda dtype: dtype.name)

@@ -6,8 +6,8 @@ import numpy as np
 
 from rushlight.core.dtypes import int64
 from rushlight.kernels import machine_code
+from rushlight.kernels.arithmetic.operations import from_memory, memory_dtype, to_memory
 from rushlight.kernels.language import POINTER, Module
-from rushlight.kernels.operations import from_memory, memory_dtype, to_memory
 from rushlight.runtime.linking import Library
 
 

@@ -9,7 +9,7 @@ import pytest
 from elementwise_loops import Loops
 
 from rushlight.core.dtypes import float32
-from rushlight.kernels import mathematics
+from rushlight.kernels.arithmetic import mathematics
 from rushlight.kernels.target import TARGETS, runnable_targets
 
 REFERENCES = {name: getattr(np, name) for name in ["exp", "expm1", "tanh", "log", "log1p", "sin", "cos"]}

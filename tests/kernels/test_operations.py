@@ -11,7 +11,8 @@ from elementwise_loops import Loops
 from rushlight.core import dtypes
 from rushlight.core.dtypes import bfloat16, float16, float32, float64, int32, uint16
 from rushlight.core.errors import DTypeError
-from rushlight.kernels import machine_code, operations
+from rushlight.kernels import machine_code
+from rushlight.kernels.arithmetic import operations
 from rushlight.kernels.target import TARGETS, runnable_targets
 from rushlight.primitives import elementwise
 from rushlight.primitives.primitive import Primitive

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from rushlight import primitives
 from rushlight.compiler.building import scalar_value, typical
 from rushlight.core.graph import Graph, Node
-from rushlight.kernels import operations
+from rushlight.kernels.arithmetic import operations
 from rushlight.primitives import Family, Primitive, control
 
 # Work on weights is done ahead of time unless that makes far more data than it reads. Packing one

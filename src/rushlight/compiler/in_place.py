@@ -18,8 +18,8 @@ from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.term_building import StageFacts
 from rushlight.compiler.updates import has_indices
 from rushlight.core.graph import Graph, Node
-from rushlight.kernels.loops import LoopNest
-from rushlight.kernels.products import ProductNest
+from rushlight.kernels.loops.elementwise import LoopNest
+from rushlight.kernels.products.nest import ProductNest
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Load, walk
 

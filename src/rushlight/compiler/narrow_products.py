@@ -16,7 +16,7 @@ from rushlight.compiler.packed import narrow_convolution, narrow_matmul
 from rushlight.core.dtypes import DType, float32, int8, int16, int32, uint8
 from rushlight.core.graph import Node
 from rushlight.kernels.language.dots import WORDS, Dot
-from rushlight.kernels.panels import Blocks, Halved, Storage
+from rushlight.kernels.products.panels import Blocks, Halved, Storage
 
 #: Up to this depth, no sum of products of two differences of bytes leaves int32.
 MOST_INTEGER_DEPTH = (2**31 - 1) // 383**2

@@ -8,7 +8,7 @@ from rushlight.compiler.analysis import only_compiled
 from rushlight.compiler.indexing import Position, unflatten, variable
 from rushlight.core.expressions import Symbol, product
 from rushlight.core.graph import Node
-from rushlight.kernels.screening import filter_profile
+from rushlight.kernels.convolutions.screening import filter_profile
 from rushlight.primitives import Family, Primitive
 
 #: (*batch, *rows, *taps, depth) times the panels (*batch, panels, taps * depth, width) gives

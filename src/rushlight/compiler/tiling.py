@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from rushlight.compiler.building import typical
 from rushlight.core import dtypes
 from rushlight.core.graph import Node
-from rushlight.kernels import toom_cook
+from rushlight.kernels.convolutions import toom_cook
+from rushlight.kernels.convolutions.tiles import TiledAxis
+from rushlight.kernels.convolutions.toom_cook import Transform, point_count
 from rushlight.kernels.target import Target
-from rushlight.kernels.tiles import TiledAxis
-from rushlight.kernels.toom_cook import Transform, point_count
 
 # Rounding errors multiply from axis to axis. These keep them within about ten times a direct sum's.
 _MOST_POINTS = 36

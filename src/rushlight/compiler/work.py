@@ -11,10 +11,10 @@ from rushlight.compiler.lowering import Launch
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol, minimum, product, symbols_of
 from rushlight.core.graph import MERGED_WITH, Node
+from rushlight.kernels.attention.heads import Head
+from rushlight.kernels.convolutions.tiles import Tiles
 from rushlight.kernels.frame import Multiplying
-from rushlight.kernels.heads import Head
 from rushlight.kernels.terms import Load, Lookup, Store, Term, walk
-from rushlight.kernels.tiles import Tiles
 from rushlight.primitives import Family
 from rushlight.runtime.program import Work
 

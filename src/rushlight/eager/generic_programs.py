@@ -21,7 +21,7 @@ from rushlight.eager.programs import Programs, on_devices
 from rushlight.eager.strides import elementwise_order, order_of
 from rushlight.eager.tensor import Tensor, wrap
 from rushlight.eager.versions import Version
-from rushlight.kernels import operations
+from rushlight.kernels.arithmetic import operations
 from rushlight.runtime.native import REMEMBERED_SHAPES
 
 _MOST_PROGRAMS = 512

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from rushlight.core import dtypes, expressions
 from rushlight.core.expressions import Index, Symbol
-from rushlight.kernels import operations
+from rushlight.kernels.arithmetic import operations
 from rushlight.kernels.context import Status
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value

@@ -17,11 +17,11 @@ from rushlight.core import expressions
 from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import Node
 from rushlight.kernels.frame import Nest
-from rushlight.kernels.loops import LoopNest
-from rushlight.kernels.sequential import ScanNest, ScatterNest
+from rushlight.kernels.loops.elementwise import LoopNest
+from rushlight.kernels.loops.sequential import ScanNest, ScatterNest
+from rushlight.kernels.loops.transposes import TransposingNest
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Apply, Load, Product, Store, Term, extent_of, walk
-from rushlight.kernels.transposes import TransposingNest
 
 # Along a shorter axis than this, a transposed tile is mostly empty.
 _LEAST_ACROSS = 4

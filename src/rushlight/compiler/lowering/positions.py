@@ -12,8 +12,8 @@ from rushlight.compiler.term_building import StageFacts, TermBuilder
 from rushlight.core import expressions
 from rushlight.core.expressions import Index, Symbol, product
 from rushlight.core.graph import Node
-from rushlight.kernels.loops import LoopNest
-from rushlight.kernels.rows import RowNest
+from rushlight.kernels.loops.elementwise import LoopNest
+from rushlight.kernels.loops.rows import RowNest
 from rushlight.kernels.terms import Store, walk
 
 _Swept = TypeVar("_Swept", LoopNest, RowNest)

@@ -14,19 +14,19 @@ from rushlight.compiler.term_building import StageFacts, TermBuilder
 from rushlight.core import expressions
 from rushlight.core.expressions import Index, Symbol, product
 from rushlight.core.graph import Node
-from rushlight.kernels.attention import AttentionNest
-from rushlight.kernels.depthwise import DepthwiseNest
+from rushlight.kernels.attention.heads import Head
+from rushlight.kernels.attention.nest import AttentionNest
+from rushlight.kernels.convolutions.depthwise import DepthwiseNest
+from rushlight.kernels.convolutions.tiles import Tiles
+from rushlight.kernels.convolutions.winograd import WinogradNest
 from rushlight.kernels.frame import Nest
-from rushlight.kernels.heads import Head
-from rushlight.kernels.microkernel import Microkernel
-from rushlight.kernels.panels import Plain
-from rushlight.kernels.products import Blocking, ProductNest
-from rushlight.kernels.shallow_products import ShallowProductNest, is_shallow
+from rushlight.kernels.products.microkernel import Microkernel
+from rushlight.kernels.products.nest import Blocking, ProductNest
+from rushlight.kernels.products.panels import Plain
+from rushlight.kernels.products.shallow import ShallowProductNest, is_shallow
+from rushlight.kernels.products.whole import WholeProductNest, fits_whole
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Product, Term, extent_of
-from rushlight.kernels.tiles import Tiles
-from rushlight.kernels.whole_products import WholeProductNest, fits_whole
-from rushlight.kernels.winograd import WinogradNest
 
 
 def _tiled(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:

@@ -13,7 +13,7 @@ from rushlight.compiler.term_building import StageFacts, TermBuilder
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Node
 from rushlight.kernels.frame import Nest
-from rushlight.kernels.rows import RowNest
+from rushlight.kernels.loops.rows import RowNest
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Reduce, Term
 from rushlight.primitives import Family

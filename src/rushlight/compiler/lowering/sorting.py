@@ -11,7 +11,7 @@ from rushlight.core import dtypes
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Node
 from rushlight.kernels.frame import Nest
-from rushlight.kernels.sorting import SortNest, SuppressionNest
+from rushlight.kernels.sorting.nests import SortNest, SuppressionNest
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Product, Store, Term
 

@@ -25,7 +25,7 @@ from rushlight.compiler.narrow_products import (
 from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
 from rushlight.kernels.language.dots import SMALL_PAIR, WORDS, integer_dot
-from rushlight.kernels.panels import Blocks
+from rushlight.kernels.products.panels import Blocks
 from rushlight.kernels.target import Target
 
 # A slice of the depth holds at least the largest. The smallest spends as much on scales as on codes.

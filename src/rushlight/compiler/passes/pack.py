@@ -24,11 +24,11 @@ from rushlight.compiler.packed import (
 from rushlight.compiler.tiling import depthwise_tiles, winograd_tiles
 from rushlight.core.expressions import Index, ceil_divide, product
 from rushlight.core.graph import Graph, Node
+from rushlight.kernels.convolutions.toom_cook import Transform, joint_weight_matrix
+from rushlight.kernels.convolutions.winograd import screen_for
 from rushlight.kernels.language.dots import SMALL_BYTES
-from rushlight.kernels.panels import Blocks
+from rushlight.kernels.products.panels import Blocks
 from rushlight.kernels.target import Target
-from rushlight.kernels.toom_cook import Transform, joint_weight_matrix
-from rushlight.kernels.winograd import screen_for
 
 # With fewer channels than this, a tap is too little work: each line of the window becomes one.
 _FEW_CHANNELS = 16

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rushlight.compiler import building
 from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
-from rushlight.kernels import operations
+from rushlight.kernels.arithmetic import operations
 from rushlight.primitives import Family
 
 

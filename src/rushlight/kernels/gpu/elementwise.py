@@ -10,9 +10,9 @@ from rushlight.kernels.gpu.launching import Shape
 from rushlight.kernels.gpu.teams import Teams, blocks_of
 from rushlight.kernels.language import Value
 from rushlight.kernels.language.grid import BLOCK, WARP
-from rushlight.kernels.loops import LoopNest
+from rushlight.kernels.loops.elementwise import LoopNest
+from rushlight.kernels.loops.transposes import TransposingNest
 from rushlight.kernels.terms import extent_of
-from rushlight.kernels.transposes import TransposingNest
 
 
 def write_loop(frame: GridFrame, nest: LoopNest) -> Shape:

@@ -14,7 +14,7 @@ from rushlight.kernels.gpu.frame import GridFrame, ThreadEvaluator, lanes_dividi
 from rushlight.kernels.gpu.launching import Shape
 from rushlight.kernels.gpu.teams import Teams, blocks_of, team_across, team_along
 from rushlight.kernels.language import Value
-from rushlight.kernels.rows import RowNest, Total
+from rushlight.kernels.loops.rows import RowNest, Total
 from rushlight.kernels.terms import Reduce, Term, extent_of, walk
 
 

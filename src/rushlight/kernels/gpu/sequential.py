@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, maximum, minimum, symbols_of
-from rushlight.kernels import operations
+from rushlight.kernels.arithmetic import operations
 from rushlight.kernels.gpu.frame import GridFrame, ThreadEvaluator, lanes_dividing
 from rushlight.kernels.gpu.launching import Shape
 from rushlight.kernels.gpu.teams import THREADS_WANTED, Teams, blocks_of, team_across, team_along
 from rushlight.kernels.language import Value
 from rushlight.kernels.language.grid import BLOCK
-from rushlight.kernels.sequential import ScanNest, ScatterNest
+from rushlight.kernels.loops.sequential import ScanNest, ScatterNest
 from rushlight.kernels.terms import Lookup, extent_of
 
 

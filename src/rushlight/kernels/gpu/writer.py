@@ -20,11 +20,11 @@ from rushlight.kernels.gpu.launching import MOST_PARAMETERS, Argument, Shape
 from rushlight.kernels.gpu.rows import write_rows
 from rushlight.kernels.gpu.sequential import write_scan, write_scatter
 from rushlight.kernels.language.grid import BLOCK, GridModule
-from rushlight.kernels.loops import LoopNest
-from rushlight.kernels.rows import RowNest
-from rushlight.kernels.sequential import ScanNest, ScatterNest
+from rushlight.kernels.loops.elementwise import LoopNest
+from rushlight.kernels.loops.rows import RowNest
+from rushlight.kernels.loops.sequential import ScanNest, ScatterNest
+from rushlight.kernels.loops.transposes import TransposingNest
 from rushlight.kernels.target import Target
-from rushlight.kernels.transposes import TransposingNest
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from rushlight.core.expressions import Symbol, round_up
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.rows import Sweeps
+from rushlight.kernels.loops.rows import Sweeps
 from rushlight.kernels.terms import Product, Store, Term, extent_of
 
 

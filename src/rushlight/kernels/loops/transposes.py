@@ -9,7 +9,7 @@ from rushlight.core.expressions import Symbol
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Kernel, Pointer, Value
-from rushlight.kernels.loops import Grid, operation_count
+from rushlight.kernels.loops.elementwise import Grid, operation_count
 from rushlight.kernels.terms import Product, Store, Term, extent_of
 
 

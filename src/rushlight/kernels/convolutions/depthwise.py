@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 from rushlight.core.dtypes import DType, float32, int64
 from rushlight.core.expressions import Index, ceil_divide, maximum, minimum, product
+from rushlight.kernels.convolutions.tiles import Tiles
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame, tasks_wanted
 from rushlight.kernels.language import POINTER, Module, Value
-from rushlight.kernels.loops import LEAST_OPERATIONS, lanes_for
+from rushlight.kernels.loops.elementwise import LEAST_OPERATIONS, lanes_for
 from rushlight.kernels.terms import extent_of
-from rushlight.kernels.tiles import Tiles
 
 # The channels of one task. Their weights and a tile's sums stay in the first-level cache.
 _MOST_CHANNELS = 192

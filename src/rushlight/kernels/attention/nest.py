@@ -19,17 +19,17 @@ from dataclasses import dataclass, replace
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType, float32, int32
 from rushlight.core.expressions import Index, Symbol, ceil_divide, maximum, minimum, round_up
-from rushlight.kernels import mathematics
+from rushlight.kernels.arithmetic import mathematics
+from rushlight.kernels.attention.heads import Head
+from rushlight.kernels.attention.softmax import Softmax, find_softmax, may_hide_keys, stored_biases
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame, tasks_wanted
-from rushlight.kernels.heads import Head
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.microkernel import Block, Microkernel
-from rushlight.kernels.products import LEAST_MULTIPLICATIONS
-from rushlight.kernels.rows import Sweeps
-from rushlight.kernels.softmax import Softmax, find_softmax, may_hide_keys, stored_biases
+from rushlight.kernels.loops.rows import Sweeps
+from rushlight.kernels.loops.transposes import transpose
+from rushlight.kernels.products.microkernel import Block, Microkernel
+from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
 from rushlight.kernels.terms import Term, extent_of
-from rushlight.kernels.transposes import transpose
 
 # Up to this many queries would leave a block's lanes mostly idle.
 _FEW_QUERIES = 3

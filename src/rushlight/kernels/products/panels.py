@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
-from rushlight.kernels import conversions
+from rushlight.kernels.arithmetic import conversions
 from rushlight.kernels.language import Kernel, Pointer, Value
 from rushlight.kernels.language.dots import reinterpreted
 

@@ -25,9 +25,9 @@ from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.microkernel import Block, Microkernel
-from rushlight.kernels.panel_loops import PanelLoop
-from rushlight.kernels.panels import Storage
+from rushlight.kernels.products.microkernel import Block, Microkernel
+from rushlight.kernels.products.panel_loops import PanelLoop
+from rushlight.kernels.products.panels import Storage
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Load, Product, Store, extent_of
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from rushlight.core import dtypes
 from rushlight.core.expressions import Symbol
-from rushlight.kernels import operations
+from rushlight.kernels.arithmetic import operations
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Value
-from rushlight.kernels.loops import Grid, lanes_for, operation_count
+from rushlight.kernels.loops.elementwise import Grid, lanes_for, operation_count
 from rushlight.kernels.terms import Product, Store, Term, extent_of
 
 

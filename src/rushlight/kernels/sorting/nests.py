@@ -12,8 +12,8 @@ from rushlight.core.expressions import Index, Symbol, minimum, round_up
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.loops import LEAST_OPERATIONS
-from rushlight.kernels.ranking import MOST_LANES, Ranking, ranking_bytes
+from rushlight.kernels.loops.elementwise import LEAST_OPERATIONS
+from rushlight.kernels.sorting.ranking import MOST_LANES, Ranking, ranking_bytes
 from rushlight.kernels.terms import Product, Store, Term, extent_of
 
 # The workspace has a part for each row that may be ranked at once. Scratch memory would have one for each

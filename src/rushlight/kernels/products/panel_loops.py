@@ -13,8 +13,8 @@ from rushlight.core import dtypes
 from rushlight.core.expressions import Index
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Module, Value
-from rushlight.kernels.microkernel import BLOCK_PARAMETERS, Block, Microkernel, store_sums
-from rushlight.kernels.panels import Blocks, Plain, Storage
+from rushlight.kernels.products.microkernel import BLOCK_PARAMETERS, Block, Microkernel, store_sums
+from rushlight.kernels.products.panels import Blocks, Plain, Storage
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from rushlight.core import dtypes
 from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Kernel, Value
-from rushlight.kernels.microkernel import Block, store_sums
-from rushlight.kernels.panels import Plain
-from rushlight.kernels.products import ProductNest
+from rushlight.kernels.products.microkernel import Block, store_sums
+from rushlight.kernels.products.nest import ProductNest
+from rushlight.kernels.products.panels import Plain
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import extent_of
 

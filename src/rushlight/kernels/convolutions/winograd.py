@@ -21,14 +21,14 @@ import numpy as np
 from rushlight.core.dtypes import DType, float32, int64
 from rushlight.core.expressions import Index, ceil_divide, maximum, minimum
 from rushlight.kernels.context import ALIGNMENT
+from rushlight.kernels.convolutions.screening import Screen
+from rushlight.kernels.convolutions.tiles import Tile, TiledAxis, Tiles
+from rushlight.kernels.convolutions.toom_cook import Transform, point_count
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import POINTER, Module, Pointer, Value
-from rushlight.kernels.microkernel import Block, Microkernel
-from rushlight.kernels.products import LEAST_MULTIPLICATIONS
-from rushlight.kernels.screening import Screen
+from rushlight.kernels.products.microkernel import Block, Microkernel
+from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
 from rushlight.kernels.terms import extent_of
-from rushlight.kernels.tiles import Tile, TiledAxis, Tiles
-from rushlight.kernels.toom_cook import Transform, point_count
 
 # The tiles of a task. Few keep its own memory in the caches, but weights from beyond them need more.
 _FEW_TILES = 16

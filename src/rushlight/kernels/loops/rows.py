@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol, ceil_divide, product, symbols_of
-from rushlight.kernels import operations
+from rushlight.kernels.arithmetic import operations
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Kernel, Value
-from rushlight.kernels.loops import Grid, lanes_for, operation_count
+from rushlight.kernels.loops.elementwise import Grid, lanes_for, operation_count
 from rushlight.kernels.terms import Apply, Choice, Load, Lookup, Product, Reduce, Store, Term, extent_of, walk
 from rushlight.primitives.reductions import identity
 

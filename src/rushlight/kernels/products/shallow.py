@@ -12,8 +12,8 @@ from rushlight.core import dtypes
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value, Variable
-from rushlight.kernels.panels import Plain
-from rushlight.kernels.products import ProductNest
+from rushlight.kernels.products.nest import ProductNest
+from rushlight.kernels.products.panels import Plain
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Apply, Choice, Lookup, extent_of, walk
 

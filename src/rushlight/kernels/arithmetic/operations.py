@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType, float32, float64
-from rushlight.kernels import conversions, mathematics
-from rushlight.kernels.conversions import from_memory, memory_dtype, register_dtype, to_memory
+from rushlight.kernels.arithmetic import conversions, mathematics
+from rushlight.kernels.arithmetic.conversions import from_memory, memory_dtype, register_dtype, to_memory
 from rushlight.kernels.language import Kernel, Value
 
 __all__ = ["DTYPES", "NAMES", "apply", "from_memory", "memory_dtype", "register_dtype", "to_memory"]

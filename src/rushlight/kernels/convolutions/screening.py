@@ -25,9 +25,9 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from rushlight.core.dtypes import Array, float32, int32, int64
+from rushlight.kernels.convolutions.tiles import Tile, Tiles
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Module, Pointer, Value
-from rushlight.kernels.tiles import Tile, Tiles
 
 _Number = TypeVar("_Number", float, Value)
 

@@ -1,0 +1,1 @@
+"""The code for each elementwise primitive and each conversion."""

@@ -1,0 +1,1 @@
+"""Convolutions that work on tiles of outputs: Winograd's, and depthwise."""

@@ -1,0 +1,1 @@
+"""Kernels that are plain loops: elementwise work, reductions, transposes, scatters and scans."""

@@ -1,0 +1,1 @@
+"""Matmul, and convolution as a matmul of windows."""
