@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from rushlight._tensor_names import *  # noqa: F403
     from rushlight.backends import get_float32_matmul_precision as get_float32_matmul_precision
     from rushlight.backends import set_float32_matmul_precision as set_float32_matmul_precision
-    from rushlight.eager.control import cond as cond
-    from rushlight.eager.control import while_loop as while_loop
+    from rushlight.functions.control import cond as cond
+    from rushlight.functions.control import while_loop as while_loop
     from rushlight.jit.compiled import compile as compile
     from rushlight.runtime.threads import get_num_threads as get_num_threads
     from rushlight.runtime.threads import set_num_threads as set_num_threads
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 _DEFERRED = {
     "compile": "jit.compiled",
-    "cond": "eager.control",
-    "while_loop": "eager.control",
+    "cond": "functions.control",
+    "while_loop": "functions.control",
     "get_float32_matmul_precision": "backends",
     "set_float32_matmul_precision": "backends",
     "get_num_threads": "runtime.threads",
@@ -43,7 +43,9 @@ _SUBPACKAGES = (
     "utils",
 )
 # `from rushlight import primitives` asks this module for the name first.
-_LAYERS = ("compiler", "core", "eager", "jit", "kernels", "primitives", "runtime")
+_LAYERS = ("compiler", "core", "functions", "jit", "kernels", "primitives", "runtime", "tensors")
+
+_loading.generic_programs = functools.partial(importlib.import_module, f"{__name__}.jit.generic_programs")
 
 
 @functools.cache

@@ -53,7 +53,7 @@ from rushlight.core.errors import (
     UnsupportedError,
 )
 from rushlight.core.limits import finfo, iinfo
-from rushlight.eager.functions import (
+from rushlight.functions import (
     arange,
     as_tensor,
     clone,
@@ -81,53 +81,21 @@ from rushlight.eager.functions import (
     zeros,
     zeros_like,
 )
-from rushlight.eager.functions import everyday as _everyday
-from rushlight.eager.functions.everyday import *  # noqa: F403
-from rushlight.eager.functions.exchange import from_dlpack, frombuffer, to_dlpack
-from rushlight.eager.functions.factories import empty_strided, eye, linspace, logspace, scalar_tensor
-from rushlight.eager.functions.layouts import Layout as layout
-from rushlight.eager.functions.layouts import MemoryFormat as memory_format
-from rushlight.eager.functions.layouts import (
+from rushlight.functions import everyday as _everyday
+from rushlight.functions.arguments.layouts import Layout as layout
+from rushlight.functions.arguments.layouts import MemoryFormat as memory_format
+from rushlight.functions.arguments.layouts import (
     channels_last,
     channels_last_3d,
     contiguous_format,
     preserve_format,
     strided,
 )
-from rushlight.eager.functions.random import (
-    bernoulli,
-    normal,
-    rand,
-    rand_like,
-    randint,
-    randint_like,
-    randn,
-    randn_like,
-    randperm,
-)
-from rushlight.eager.functions.sampling import multinomial
-from rushlight.eager.grad_mode import (
-    enable_grad,
-    inference_mode,
-    is_grad_enabled,
-    is_inference_mode_enabled,
-    no_grad,
-    set_grad_enabled,
-)
-from rushlight.eager.printing import set_printoptions
-from rushlight.eager.promotion import can_cast, promote_types, result_type
-from rushlight.eager.randomness.generator import (
-    Generator,
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    seed,
-    set_rng_state,
-)
-from rushlight.eager.shape import Size
-from rushlight.eager.tensor import Tensor
-from rushlight.eager.tensor_types import (
+from rushlight.functions.creation.exchange import from_dlpack, frombuffer, to_dlpack
+from rushlight.functions.creation.factories import empty_strided, eye, linspace, logspace, scalar_tensor
+from rushlight.functions.everyday import *  # noqa: F403
+from rushlight.functions.methods.printing import set_printoptions
+from rushlight.functions.methods.tensor_types import (
     BFloat16Tensor,
     BoolTensor,
     ByteTensor,
@@ -139,6 +107,38 @@ from rushlight.eager.tensor_types import (
     LongTensor,
     ShortTensor,
 )
+from rushlight.functions.randomness.generator import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
+from rushlight.functions.randomness.random import (
+    bernoulli,
+    normal,
+    rand,
+    rand_like,
+    randint,
+    randint_like,
+    randn,
+    randn_like,
+    randperm,
+)
+from rushlight.functions.randomness.sampling import multinomial
+from rushlight.tensors.grad_mode import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
+from rushlight.tensors.promotion import can_cast, promote_types, result_type
+from rushlight.tensors.shape import Size
+from rushlight.tensors.tensor import Tensor
 
 half, float, double = float16, float32, float64
 short, int, long = int16, int32, int64

@@ -4,7 +4,7 @@ from rushlight.core import devices, gpu
 from rushlight.core.devices import CUDA, Device
 from rushlight.core.errors import DeviceError
 from rushlight.core.gpu import OutOfMemoryError
-from rushlight.eager.randomness.generator import default_generator
+from rushlight.functions.randomness.generator import default_generator
 from rushlight.runtime.gpu import workspace
 
 __all__ = [

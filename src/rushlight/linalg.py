@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError
-from rushlight.eager.functions.arguments import Axes, axes_of
-from rushlight.eager.functions.keywords import with_out
-from rushlight.eager.functions.norms import matrix_norm, vector_norm
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.arguments.keywords import with_out
+from rushlight.functions.arguments.normal_forms import Axes, axes_of
+from rushlight.functions.linear_algebra.norms import matrix_norm, vector_norm
+from rushlight.tensors.tensor import Tensor
 
 __all__ = ["matrix_norm", "norm", "vector_norm"]
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.eager.dispatch import composition
+from rushlight.tensors.dispatch import composition
 
 
 def leaf(*values):

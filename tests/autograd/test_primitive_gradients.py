@@ -7,7 +7,7 @@ import pytest
 
 import rushlight as rl
 from rushlight import primitives as p
-from rushlight.eager.tracing import Trace
+from rushlight.tensors.tracing import Trace
 
 INDICES = np.array([2, 0, 2, -1])
 

@@ -8,7 +8,7 @@ import pytest
 import view_programs
 
 import rushlight as rl
-from rushlight.eager.tracing import Trace
+from rushlight.tensors.tracing import Trace
 
 
 def leaf(*values):

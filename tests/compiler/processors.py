@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from rushlight.eager import programs
+from rushlight.jit import programs
 from rushlight.kernels.language import dots
 from rushlight.kernels.target import TARGETS, Target, host_target
 

@@ -5,8 +5,8 @@ import random
 import numpy as np
 
 import rushlight as rl
+from rushlight import functions as F
 from rushlight import primitives
-from rushlight.eager import functions as F
 
 FIXED_SIZES = [1, 2, 3, 5, 8, 13, 16, 17, 33]
 FREE_SIZES = ["m", "n"]

@@ -9,10 +9,10 @@ from random_programs import RandomProgram
 from test_random_programs import FIRST_SEED, SEEDS, SIZES
 
 import rushlight as rl
+from rushlight import functions as F
 from rushlight import primitives
 from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
-from rushlight.eager import functions as F
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it has no mprotect")
 

@@ -5,7 +5,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.core.devices import CPU
-from rushlight.eager import control
+from rushlight.functions import control
 
 GENERATOR = np.random.default_rng(0)
 

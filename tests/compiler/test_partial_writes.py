@@ -8,7 +8,7 @@ import pytest
 import rushlight as rl
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.core import expressions
-from rushlight.eager.recordings import Recording
+from rushlight.jit.recordings import Recording
 from rushlight.kernels.target import host_target
 from rushlight.runtime import threads
 from rushlight.runtime.executable import Executable

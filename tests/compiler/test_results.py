@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from rushlight import functions as F
 from rushlight import primitives
 from rushlight.core.errors import UnsupportedError
-from rushlight.eager import functions as F
-from rushlight.eager.dispatch import apply
+from rushlight.tensors.dispatch import apply
 
 
 def run(function, *arrays):

@@ -17,8 +17,8 @@ from onnx import TensorProto, helper, numpy_helper
 import rushlight as rl
 import rushlight.nn.functional as F
 from rushlight.core.errors import ShapeError
-from rushlight.eager import acceleration
 from rushlight.kernels.target import runnable_targets
+from rushlight.tensors import acceleration
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it has no mprotect")
 

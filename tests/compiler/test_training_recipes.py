@@ -344,7 +344,7 @@ def buffers_that_swap(compile):
 
 def copies(value):
     tensors = []
-    rl.eager.structures.flatten(value, tensors)
+    rl.tensors.structures.flatten(value, tensors)
     return [tensor.detach().double().clone() for tensor in tensors]
 
 

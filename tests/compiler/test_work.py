@@ -8,11 +8,11 @@ import pytest
 import rushlight as rl
 from rushlight.core import expressions
 from rushlight.core.devices import CPU
-from rushlight.eager import control
-from rushlight.eager.dispatch import located
+from rushlight.functions import control
 from rushlight.measurement.memory import working_memory
 from rushlight.measurement.profile import profile
 from rushlight.runtime.timeline import current_timeline, recording
+from rushlight.tensors.dispatch import located
 
 F = rl.nn.functional
 

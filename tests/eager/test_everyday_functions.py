@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.eager.tracing import Trace
+from rushlight.tensors.tracing import Trace
 
 
 def counted(*shape):

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import rushlight as rl
+from rushlight import functions as F
 from rushlight import primitives
 from rushlight.core import expressions
-from rushlight.eager import functions as F
-from rushlight.eager.tracing import Trace
 from rushlight.primitives.evaluation import run_reference
+from rushlight.tensors.tracing import Trace
 
 WEIGHT = np.linspace(-1, 2, 6, dtype=np.float32)
 PAIRS = np.array([[1, 0], [-1, 1]])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.eager import generic_programs
+from rushlight.jit import generic_programs
 from rushlight.nn import functional
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.eager.randomness.threefry import threefry
+from rushlight.functions.randomness.threefry import threefry
 from rushlight.nn import init
 
 COUNT = 20_000

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.eager import functions as F
+from rushlight import functions as F
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import sysconfig
 import pytest
 
 from rushlight.compiler.pipeline import compile_graph
-from rushlight.eager.recordings import Recording
+from rushlight.jit.recordings import Recording
 from rushlight.kernels.gpu.target import GPU
 from rushlight.runtime.gpu.plan import KernelLaunch, Plan
 

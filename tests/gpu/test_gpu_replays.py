@@ -10,7 +10,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.core.errors import DivisionError, IndexRangeError, TerminatedError
-from rushlight.eager import control
+from rushlight.functions import control
 from rushlight.runtime.cancellation import Cancellation
 from rushlight.runtime.gpu import function as gpu_function
 from rushlight.runtime.gpu import workspace

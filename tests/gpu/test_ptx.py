@@ -9,7 +9,7 @@ from benchmarks import training_workloads
 from rushlight.compiler.observation import Observer, observing
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.errors import UnsupportedError
-from rushlight.eager.recordings import Recording
+from rushlight.jit.recordings import Recording
 from rushlight.kernels.gpu import writer
 from rushlight.kernels.gpu.launching import MOST_PARAMETERS
 from rushlight.kernels.gpu.target import GPU

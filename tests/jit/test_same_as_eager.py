@@ -632,7 +632,7 @@ def test_a_float_that_changes_is_an_input_in_eager_code_too(function, monkeypatc
     x = rl.randn(128, 128, requires_grad=True)
     for value in (0.11, 0.23):
         function(x, value).sum().backward()
-    monkeypatch.setattr("rushlight.eager.programs.compile_graph", lambda *_, **__: pytest.fail("it compiled"))
+    monkeypatch.setattr("rushlight.jit.programs.compile_graph", lambda *_, **__: pytest.fail("it compiled"))
     for value in (0.3, 0.37, 0.4):
         results = []
         for tensor in (x, x.detach().to("reference").requires_grad_()):
@@ -650,7 +650,7 @@ def test_the_programs_of_a_function_share_their_packed_weights():
     arrays = [
         array
         for program in fast._programs.all()
-        for weights in program.packed.values()
+        for weights in program._packed.values()
         for array in weights.current().registers
         if array is not None and array.size >= 256 * 256
     ]

@@ -8,10 +8,10 @@ import pytest
 import rushlight as rl
 from rushlight.compiler.observation import Observer, observing
 from rushlight.compiler.pipeline import compile_graph
-from rushlight.eager.tracing import Trace
 from rushlight.kernels import machine_code
 from rushlight.kernels.pool import pool_module
 from rushlight.kernels.target import TARGETS
+from rushlight.tensors.tracing import Trace
 
 #: A target, its extensions, a precision, and the instruction that multiplies.
 CASES = [

@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 
 import rushlight as rl
-from rushlight.eager import structures
+from rushlight.tensors import structures
 
 
 def exported(model, *args, **options):

@@ -7,8 +7,8 @@ import onnx
 
 from rushlight import primitives
 from rushlight.core import expressions
-from rushlight.eager.tracing import Trace
 from rushlight.primitives.evaluation import run_reference
+from rushlight.tensors.tracing import Trace
 
 
 def parse(text, opset=13, **initializers):

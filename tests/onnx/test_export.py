@@ -12,7 +12,7 @@ import rushlight as rl
 import rushlight.nn.functional as F
 from rushlight import nn
 from rushlight.core.errors import ArgumentError, UnsupportedError
-from rushlight.eager import control
+from rushlight.functions import control
 from rushlight.onnx.writing import files
 from tests.onnx.exported import assert_agrees, dimensions, exported, operators, run
 

@@ -8,8 +8,8 @@ import os
 import pytest
 
 import rushlight as rl
-from rushlight.eager import acceleration
 from rushlight.runtime.executable import Executable
+from rushlight.tensors import acceleration
 from tests.operations.forms import TABLE
 from tests.operations.samples import check_each, first_samples, leaves
 

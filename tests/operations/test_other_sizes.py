@@ -9,8 +9,8 @@ import pytest
 import rushlight as rl
 from rushlight import primitives
 from rushlight.core import expressions
-from rushlight.eager.tracing import Trace
 from rushlight.primitives.evaluation import run_reference
+from rushlight.tensors.tracing import Trace
 from tests.operations.forms import TABLE
 from tests.operations.samples import check_each, first_samples
 

@@ -123,7 +123,7 @@ def test_a_fork_while_another_thread_makes_the_first_use_of_the_library():
     script = """
         import os, sys, threading, time, rushlight as rl
         def linger(event, arguments):
-            if event == "import" and arguments[0] == "rushlight.eager.tensor" and not inside.is_set():
+            if event == "import" and arguments[0] == "rushlight.tensors.tensor" and not inside.is_set():
                 inside.set()
                 time.sleep(0.2)
         inside = threading.Event()

@@ -12,7 +12,7 @@ from onnx_models import parse
 
 import rushlight as rl
 from rushlight.core import capacity
-from rushlight.eager import tracing
+from rushlight.tensors import tracing
 
 #: Each makes `y` from a vector `x` of one element, and a vector `size`.
 GROWTHS = {

@@ -228,14 +228,14 @@ def test_a_start_imports_only_what_it_needs(model):
         rl.set_num_threads(1)
         session = rl.onnx.InferenceSession(sys.argv[1])
         print(session.run(None, {{"x": numpy.ones({X.shape}, "float32")}})[0][0, 0])
-        heavy = "onnx ml_dtypes google.protobuf rushlight.eager rushlight.compiler.pipeline"
+        heavy = "onnx ml_dtypes google.protobuf rushlight.tensors rushlight.compiler.pipeline"
         print(*sorted(set(heavy.split()) & set(sys.modules)))
     """
     afterwards = """
         import onnx
         print(rl.onnx.load(onnx.load(sys.argv[1])).w.shape[0])
     """
-    answer, compiling = str(weight()[:, 0].sum()), ["rushlight.compiler.pipeline", "rushlight.eager"]
+    answer, compiling = str(weight()[:, 0].sum()), ["rushlight.compiler.pipeline", "rushlight.tensors"]
     assert run_script(script + afterwards, model).split() == [
         answer,
         "google.protobuf",

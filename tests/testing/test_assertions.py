@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.eager.state import state
+from rushlight.tensors.state import state
 from rushlight.testing import assert_close, assert_devices, assert_gradients, assert_reference
 
 X = np.float32([[0.5, -1.25, 2.0], [1.5, 0.75, -0.25]])

@@ -30,7 +30,7 @@ class RushlightError(Exception):
         """
         names: dict[str, None] = {}
         for frame, _ in traceback.walk_tb(self.__traceback__):
-            if frame.f_globals.get("__name__", "").startswith("rushlight.eager."):
+            if frame.f_globals.get("__name__", "").startswith(("rushlight.functions.", "rushlight.tensors.")):
                 for local in list(frame.f_locals.values()):
                     for value in local if type(local) in (tuple, list) else (local,):
                         if hasattr(type(value), "persistable") and value._name:

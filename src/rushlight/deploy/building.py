@@ -17,10 +17,10 @@ from rushlight.deploy.bounds import Bounds, checked_limits
 from rushlight.deploy.planning import make_plan
 from rushlight.deploy.plans import Plan
 from rushlight.deploy.tracing import TracedModel, trace_model, trace_onnx
-from rushlight.eager.state import state
 from rushlight.jit.compiled import original
 from rushlight.jit.dynamic_shapes import DynamicShapes
 from rushlight.onnx.module import OnnxModule, load
+from rushlight.tensors.state import state
 
 # It starts identifiers of C, names of files and targets of make. POSIX has `sem_open`, and we have the rest.
 _NAME = re.compile(r"(?!(?:rl|rushlight|sem)(?:_|$))[a-z][a-z0-9_]{0,63}", re.ASCII | re.IGNORECASE)

@@ -21,7 +21,7 @@ from rushlight.deploy.formulas import Formulas
 from rushlight.deploy.memory import Memory
 from rushlight.deploy.plans import NONE, Plan, Port, SymbolRow
 from rushlight.deploy.tracing import TracedModel
-from rushlight.eager.randomness.generator import default_generator
+from rushlight.functions.randomness.generator import default_generator
 from rushlight.kernels.context import HEADER_SLOTS
 from rushlight.kernels.target import Target
 from rushlight.primitives import control

@@ -11,15 +11,15 @@ from typing import Any, NoReturn
 from rushlight.core.devices import CUDA
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ArgumentError, DeviceError, IndexRangeError, ShapeError, UnsupportedError
-from rushlight.eager import structures
-from rushlight.eager.recordings import Recording
-from rushlight.eager.state import recording as recording_gradients
-from rushlight.eager.tensor import Tensor
 from rushlight.jit.dynamic_shapes import DynamicShapes, read_call
 from rushlight.jit.freezing import observed, warn_of_doubts
 from rushlight.jit.places import Entry
+from rushlight.jit.recordings import Recording
 from rushlight.jit.snapshots import Snapshot
 from rushlight.onnx.module import OnnxModule
+from rushlight.tensors import structures
+from rushlight.tensors.state import recording as recording_gradients
+from rushlight.tensors.tensor import Tensor
 
 # Above 1, because a size of 1 broadcasts and would give a program that is not the general one.
 _MADE_UP_SIZE = 8

@@ -14,9 +14,9 @@ from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import ArgumentError, DTypeError, ShapeError, UnsupportedError
 from rushlight.distributed.group import world_of
 from rushlight.distributed.world import World
-from rushlight.eager.mutation import write
-from rushlight.eager.state import recording
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.tensors.autograd.mutation import write
+from rushlight.tensors.state import recording
+from rushlight.tensors.tensor import Tensor, wrap
 
 
 class ReduceOp(enum.Enum):

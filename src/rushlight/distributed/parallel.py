@@ -11,9 +11,9 @@ from typing import Any
 from rushlight.core.errors import ArgumentError, UnsupportedError
 from rushlight.distributed.group import world_of
 from rushlight.distributed.replica import Replica
-from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor
 from rushlight.nn.module import Module
+from rushlight.tensors.state import state
+from rushlight.tensors.tensor import Tensor
 
 _DEFAULT_BUCKET_MEBIBYTES = 25
 

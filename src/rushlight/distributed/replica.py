@@ -13,11 +13,11 @@ from rushlight.core.hooks import RemovableHandle
 from rushlight.distributed.collectives import bytes_of, describe, store, working_dtype
 from rushlight.distributed.group import world_of
 from rushlight.distributed.world import DistError, World, digest
-from rushlight.eager.autograd.engine import after_backward
-from rushlight.eager.functions import tensor, zeros_like
-from rushlight.eager.observing import doubt
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import tensor, zeros_like
 from rushlight.nn.module import Module
+from rushlight.tensors.autograd.engine import after_backward
+from rushlight.tensors.observing import doubt
+from rushlight.tensors.tensor import Tensor
 
 
 class Replica:

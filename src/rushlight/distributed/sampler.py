@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sized
 
 from rushlight.core.errors import ArgumentError
 from rushlight.distributed.group import get_rank, get_world_size
-from rushlight.eager.functions.random import randperm
-from rushlight.eager.randomness.generator import Generator
+from rushlight.functions.randomness.generator import Generator
+from rushlight.functions.randomness.random import randperm
 from rushlight.utils.data.samplers import Sampler
 
 

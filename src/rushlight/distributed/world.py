@@ -23,9 +23,9 @@ import numpy as np
 
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import RushlightError
-from rushlight.eager.state import state
 from rushlight.runtime import threads
 from rushlight.runtime.cores import paid_cores
+from rushlight.tensors.state import state
 
 _EXIT = "exit"
 _STANDARD_ERROR = 2

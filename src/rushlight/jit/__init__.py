@@ -1,1 +1,1 @@
-"""`compile`: running Python while its operations only record, and skipping it once that is shown safe."""
+"""`compile` and its programs: running Python while its operations only record, and skipping it when safe."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight.core.dtypes import get_default_dtype
-from rushlight.eager import structures
-from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors import structures
+from rushlight.tensors.state import state
+from rushlight.tensors.tensor import Tensor
 
 
 def modes() -> tuple[Any, ...]:

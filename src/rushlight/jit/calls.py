@@ -23,20 +23,20 @@ from rushlight.core.graph import Node
 from rushlight.core.guards import SizeEnvironment
 from rushlight.core.sizes import Size
 from rushlight.core.stack import Line, users_line
-from rushlight.eager import views
-from rushlight.eager.captures import Memory, Place, has_same_bits
-from rushlight.eager.following import FollowingTrace
-from rushlight.eager.observing import Observer
-from rushlight.eager.programs import Programs
-from rushlight.eager.size_tensors import KNOWN
-from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor, Traced, wrap
 from rushlight.jit.changing_sizes import Visits
 from rushlight.jit.failures import check_now, is_in_try_block
+from rushlight.jit.following import FollowingTrace
 from rushlight.jit.histories import History
 from rushlight.jit.observer import Doubt, LineObserver, body_without_effects
+from rushlight.jit.programs import Programs
 from rushlight.jit.settling import Settlement
 from rushlight.primitives import Primitive, control
+from rushlight.tensors import views
+from rushlight.tensors.captures import Memory, Place, has_same_bits
+from rushlight.tensors.observing import Observer
+from rushlight.tensors.size_tensors import KNOWN
+from rushlight.tensors.state import state
+from rushlight.tensors.tensor import Tensor, Traced, wrap
 
 # Memory on loan is copied up to this size, since NumPy may change it before the program runs.
 _MOST_COPIED_BYTES = 4 << 20

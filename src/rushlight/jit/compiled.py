@@ -17,9 +17,6 @@ from rushlight.compiler.observation import TRACES_BEFORE_WARNING, current_observ
 from rushlight.core.errors import ArgumentError, TracingError
 from rushlight.core.guards import SizeEnvironment
 from rushlight.core.precision import Precision, checked_precision
-from rushlight.eager import structures, views
-from rushlight.eager.programs import Programs
-from rushlight.eager.state import state
 from rushlight.jit.arguments import Arguments
 from rushlight.jit.calls import Call
 from rushlight.jit.changing_sizes import Sites, Visits
@@ -27,7 +24,10 @@ from rushlight.jit.dynamic_shapes import DynamicShapes, declared_sizes
 from rushlight.jit.observed_calls import ObservedCall, StartAgain
 from rushlight.jit.observer import Doubt
 from rushlight.jit.places import Entry
+from rushlight.jit.programs import Programs
 from rushlight.jit.replays import DECLINED, Replay
+from rushlight.tensors import structures, views
+from rushlight.tensors.state import state
 
 # The oldest go first.
 _MOST_SIGNATURES = 64

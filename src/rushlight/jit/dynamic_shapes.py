@@ -8,8 +8,8 @@ from typing import Any
 
 from rushlight.core import sizes
 from rushlight.core.errors import InputError
-from rushlight.eager import structures
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.tensors import structures
+from rushlight.tensors.tensor import Tensor, wrap
 
 AxisNames = Mapping[int, str | None] | Sequence[str | None] | None
 DynamicShapes = Mapping[str, AxisNames] | Sequence[AxisNames] | None

@@ -8,11 +8,11 @@ from typing import Any
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
 from rushlight.core.stack import Line
-from rushlight.eager import structures
-from rushlight.eager.tensor import Tensor
 from rushlight.jit.places import ABSENT, Collection, Entry, TensorState, same
 from rushlight.jit.purity import is_immutable
 from rushlight.jit.snapshots import Snapshot
+from rushlight.tensors import structures
+from rushlight.tensors.tensor import Tensor
 
 
 class UnrepeatableError(Exception):

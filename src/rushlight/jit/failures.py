@@ -16,8 +16,8 @@ import numpy as np
 from rushlight import primitives
 from rushlight.core import expressions
 from rushlight.core.graph import Graph, Node
-from rushlight.eager.following import FollowingTrace
 from rushlight.jit.bytecode import handled_ranges
+from rushlight.jit.following import FollowingTrace
 from rushlight.jit.purity import Role, is_entry, role_of
 from rushlight.primitives import Family
 from rushlight.primitives.evaluation import run_reference

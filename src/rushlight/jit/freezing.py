@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rushlight.eager.state import state
 from rushlight.jit.arguments import Arguments
 from rushlight.jit.observer import LineObserver, definition_line
+from rushlight.tensors.state import state
 
 
 @contextmanager

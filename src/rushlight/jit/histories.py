@@ -20,15 +20,15 @@ from rushlight.core.errors import AutogradError
 from rushlight.core.expressions import Index
 from rushlight.core.guards import SizeEnvironment
 from rushlight.core.sizes import Shape
-from rushlight.eager import views
-from rushlight.eager.autograd.nodes import Stored
-from rushlight.eager.autograd.old_values import add_keeper
-from rushlight.eager.following import Segment
-from rushlight.eager.programs import Programs, on_devices
-from rushlight.eager.state import state
-from rushlight.eager.strides import Order
-from rushlight.eager.tensor import Tensor, wrap
-from rushlight.eager.versions import Version
+from rushlight.jit.following import Segment
+from rushlight.jit.programs import Programs, on_devices
+from rushlight.tensors import views
+from rushlight.tensors.autograd.nodes import Stored
+from rushlight.tensors.autograd.old_values import add_keeper
+from rushlight.tensors.state import state
+from rushlight.tensors.strides import Order
+from rushlight.tensors.tensor import Tensor, wrap
+from rushlight.tensors.versions import Version
 
 
 class History:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from rushlight.eager import structures
-from rushlight.eager.state import state
 from rushlight.jit.arguments import Arguments, modes
 from rushlight.jit.calls import Call, StopAtCut
 from rushlight.jit.effects import (
@@ -21,6 +19,8 @@ from rushlight.jit.places import Entry
 from rushlight.jit.replays import Replay
 from rushlight.jit.settling import Settlement
 from rushlight.jit.snapshots import THREADS
+from rushlight.tensors import structures
+from rushlight.tensors.state import state
 
 
 class StartAgain(BaseException):

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 
 from rushlight.core.errors import RushlightError
 from rushlight.core.stack import Line, users_line
-from rushlight.eager.observing import UNOBSERVED, Observer
-from rushlight.eager.structures import objects_in
-from rushlight.eager.tensor import Tensor
 from rushlight.jit.arguments import Arguments
 from rushlight.jit.bytecode import Names, has_try_statement, names_by_line
 from rushlight.jit.purity import INTROSPECTIVE_NAMES, REFLECTIVE_NAMES, Role, role_of
 from rushlight.jit.snapshots import Snapshot
 from rushlight.primitives.control import DependsOnStepError
+from rushlight.tensors.observing import UNOBSERVED, Observer
+from rushlight.tensors.structures import objects_in
+from rushlight.tensors.tensor import Tensor
 
 
 class Doubt(NamedTuple):

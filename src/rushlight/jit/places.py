@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rushlight.core.keys import key_for
 from rushlight.core.stack import Line
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors.tensor import Tensor
 
 #: Stands for an attribute, an item or a variable that is not there.
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "nothing"})()

@@ -37,11 +37,12 @@ _TENSOR_PACKAGES = {
     "autograd",
     "core",
     "cuda",
-    "eager",
+    "functions",
     "jit",
     "linalg",
     "onnx",
     "primitives",
+    "tensors",
 }
 _ONNX_WITH_EFFECTS = {"backend", "options", "running", "session", "writing"}
 _DEPENDENCIES = {

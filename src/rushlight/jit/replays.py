@@ -16,20 +16,20 @@ import numpy as np
 from rushlight.core import expressions, guards
 from rushlight.core.errors import RushlightError
 from rushlight.core.sizes import SymbolicSize
-from rushlight.eager import structures, views
-from rushlight.eager.captures import may_overlap
-from rushlight.eager.programs import on_devices
-from rushlight.eager.randomness.generator import is_stream
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.randomness.generator import is_stream
 from rushlight.jit.arguments import Arguments
 from rushlight.jit.calls import Call
 from rushlight.jit.effects import InitialisationError, UnrepeatableError, tensors_in
 from rushlight.jit.places import Entry, own_attributes
+from rushlight.jit.programs import on_devices
 from rushlight.jit.settling import Settlement
 from rushlight.jit.snapshots import Snapshot
 from rushlight.jit.state_guards import StateGuard
 from rushlight.jit.templates import Template
 from rushlight.runtime.native import REMEMBERED_SHAPES
+from rushlight.tensors import structures, views
+from rushlight.tensors.captures import may_overlap
+from rushlight.tensors.tensor import Tensor
 
 #: What `Replay.run` gives if the Python has to run.
 DECLINED: Any = object()

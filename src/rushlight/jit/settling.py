@@ -15,15 +15,15 @@ from rushlight.core.devices import CPU, CUDA, Device
 from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Node
-from rushlight.eager import views
-from rushlight.eager.autograd import old_values
-from rushlight.eager.autograd.nodes import Node as HistoryNode
-from rushlight.eager.programs import Launch, Programs, on_devices
-from rushlight.eager.strides import Order
-from rushlight.eager.tensor import Tensor, Traced
-from rushlight.eager.versions import Version
 from rushlight.jit.histories import History, Recomputation, SavedValue, SavedValues
+from rushlight.jit.programs import Launch, Programs, on_devices
 from rushlight.primitives import Family
+from rushlight.tensors import views
+from rushlight.tensors.autograd import old_values
+from rushlight.tensors.autograd.nodes import Node as HistoryNode
+from rushlight.tensors.strides import Order
+from rushlight.tensors.tensor import Tensor, Traced
+from rushlight.tensors.versions import Version
 
 if TYPE_CHECKING:
     from rushlight.jit.calls import Call

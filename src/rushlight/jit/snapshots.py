@@ -17,8 +17,6 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from rushlight.core.stack import Line
-from rushlight.eager.autograd.nodes import Node
-from rushlight.eager.tensor import Tensor
 from rushlight.jit import purity
 from rushlight.jit.places import (
     ABSENT,
@@ -36,6 +34,8 @@ from rushlight.jit.places import (
     tensor_fields,
 )
 from rushlight.jit.purity import Role, role_of
+from rushlight.tensors.autograd.nodes import Node
+from rushlight.tensors.tensor import Tensor
 
 # Checking more than this at each call would cost about as much as running the Python.
 _MOST_PLACES = 100_000

@@ -7,11 +7,11 @@ import operator
 from collections import defaultdict
 from collections.abc import Sequence
 
-from rushlight.eager import views
-from rushlight.eager.tensor import Tensor
 from rushlight.jit.effects import tensors_in
 from rushlight.jit.places import Collection, Entry, TensorState, item_key, same, tensor_fields
 from rushlight.jit.snapshots import Snapshot
+from rushlight.tensors import views
+from rushlight.tensors.tensor import Tensor
 
 _chain, _call, _is = itertools.chain.from_iterable, operator.call, operator.is_
 

@@ -11,16 +11,16 @@ from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Symbol
 from rushlight.core.guards import SizeEnvironment
-from rushlight.eager import views
-from rushlight.eager.autograd import old_values
-from rushlight.eager.autograd.nodes import Node, OperationNode, WriteNode, edge_of, next_number
-from rushlight.eager.tensor import Tensor
-from rushlight.eager.versions import Version
 from rushlight.jit.calls import Call
 from rushlight.jit.effects import UnrepeatableError
 from rushlight.jit.histories import History, SavedValue, SavedValues
 from rushlight.jit.places import own_attributes
 from rushlight.jit.settling import Settlement, arranged
+from rushlight.tensors import views
+from rushlight.tensors.autograd import old_values
+from rushlight.tensors.autograd.nodes import Node, OperationNode, WriteNode, edge_of, next_number
+from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.versions import Version
 
 _new = object.__new__
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from rushlight.core.errors import AutogradError
 from rushlight.core.hooks import Hook
-from rushlight.eager.autograd.function import Function
-from rushlight.eager.grad_mode import is_grad_enabled
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors.autograd.function import Function
+from rushlight.tensors.grad_mode import is_grad_enabled
+from rushlight.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
     from rushlight.nn.module import Module

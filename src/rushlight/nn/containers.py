@@ -7,9 +7,9 @@ import operator
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
-from rushlight.eager.tensor import Tensor
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.tensors.tensor import Tensor
 
 
 class _ModuleSequence(Module):

@@ -10,14 +10,15 @@ import numpy as np
 
 from rushlight.core import dtypes
 from rushlight.core.errors import ArgumentError
-from rushlight.eager.functions import factories, random
-from rushlight.eager.functions.comparison import clamp, where
-from rushlight.eager.grad_mode import no_grad
-from rushlight.eager.mutation import write
-from rushlight.eager.promotion import Scalar, cast, cast_stored, require_floating, working_dtype
-from rushlight.eager.randomness.distributions import NORMAL_REACH
-from rushlight.eager.randomness.generator import Generator
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.functions.creation import factories
+from rushlight.functions.elementwise.comparison import clamp, where
+from rushlight.functions.randomness import random
+from rushlight.functions.randomness.distributions import NORMAL_REACH
+from rushlight.functions.randomness.generator import Generator
+from rushlight.tensors.autograd.mutation import write
+from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.promotion import Scalar, cast, cast_stored, require_floating, working_dtype
+from rushlight.tensors.tensor import Tensor, wrap
 
 __all__ = [
     "calculate_gain",

@@ -11,13 +11,13 @@ from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import DTypeError
 from rushlight.core.hooks import Hooks, RemovableHandle
-from rushlight.eager.functions.layouts import MemoryFormat
-from rushlight.eager.grad_mode import no_grad
-from rushlight.eager.state import state as thread_state
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.arguments.layouts import MemoryFormat
 from rushlight.nn import state
 from rushlight.nn.calling import call_with_hooks
 from rushlight.nn.parameter import Buffer, Parameter
+from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.state import state as thread_state
+from rushlight.tensors.tensor import Tensor
 
 Callback = Callable[..., Any]
 

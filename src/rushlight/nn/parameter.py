@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Self, TypeVar
 
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors.tensor import Tensor
 
 _Subclass = TypeVar("_Subclass", bound=Tensor)
 
@@ -31,7 +31,7 @@ class Parameter(Tensor):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         """Unlike another tensor's, a parameter's copy starts with no gradient."""
-        result = super().__deepcopy__(memo)  # type: ignore[misc]
+        result = super().__deepcopy__(memo)
         result.grad = None
         return result
 

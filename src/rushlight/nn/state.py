@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rushlight.eager.grad_mode import no_grad
-from rushlight.eager.tensor import Tensor
 from rushlight.nn.parameter import Parameter
+from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.tensor import Tensor
 
 if TYPE_CHECKING:
     from rushlight.nn.module import Module

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rushlight.core.dtypes import Array, DType
 
 if TYPE_CHECKING:
-    from rushlight.eager.tensor import Tensor
+    from rushlight.tensors.tensor import Tensor
 
 #: A fixed size, the name of one that varies, or None for one that varies and has no name.
 Dimension = int | str | None

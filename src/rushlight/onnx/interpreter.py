@@ -14,14 +14,14 @@ from rushlight.core.devices import Device
 from rushlight.core.errors import DTypeError, ModelError, UnsupportedError
 from rushlight.core.graph import SecretOrigin
 from rushlight.core.sizes import Size
-from rushlight.eager import dispatch
-from rushlight.eager.randomness.generator import Generator
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.randomness.generator import Generator
 from rushlight.onnx import operators, wide_floats  # noqa: F401  (the first fills the registry)
 from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDefinition
 from rushlight.onnx.flattening import flatten, with_attributes
 from rushlight.onnx.ordering import in_order
 from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Map, Operator, Subgraph, find_operator
+from rushlight.tensors import dispatch
+from rushlight.tensors.tensor import Tensor
 
 _MOST_BODIES = 16
 

@@ -10,8 +10,6 @@ from rushlight.core import devices, gpu
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import IndexRangeError, ShapeError, UnsupportedError
-from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor, literal, wrap
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
 from rushlight.onnx.cutting import with_outputs
@@ -24,6 +22,8 @@ from rushlight.onnx.reader import read_model
 from rushlight.onnx.weights import is_mask, is_weight, with_constants_as_initializers
 from rushlight.onnx.wide_floats import rounded
 from rushlight.runtime import cache
+from rushlight.tensors.state import state
+from rushlight.tensors.tensor import Tensor, literal, wrap
 
 
 def load(model: Source, *, outputs: Sequence[str] | None = None) -> OnnxModule:

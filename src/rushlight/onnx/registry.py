@@ -30,10 +30,10 @@ from rushlight.core.devices import Device
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, UnsupportedError
 from rushlight.core.sizes import Size
-from rushlight.eager.randomness.generator import Generator
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.randomness.generator import Generator
 from rushlight.onnx.definitions import GraphDefinition, NodeDefinition
 from rushlight.onnx.definitions import Map as Map
+from rushlight.tensors.tensor import Tensor
 
 Sizes: TypeAlias = Annotated[tuple[Size, ...], "sizes"]
 Statistic: TypeAlias = Annotated[Tensor, "statistic"]

@@ -15,9 +15,9 @@ from typing import Any
 from rushlight.core import dtypes
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
-from rushlight.eager.promotion import cast
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.definitions import NodeDefinition
+from rushlight.tensors.promotion import cast
+from rushlight.tensors.tensor import Tensor
 
 #: A session traces with tensors on the host, whichever device its program is for.
 is_for_gpu = ContextVar("is_for_gpu", default=False)

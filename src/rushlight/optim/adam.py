@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from rushlight.core import dtypes
-from rushlight.eager.promotion import cast
-from rushlight.eager.tensor import Tensor
 from rushlight.optim.optimizer import Group, Parameters
 from rushlight.optim.updates import RuleOptimizer, UpdateRule, read_number, read_switch
+from rushlight.tensors.promotion import cast
+from rushlight.tensors.tensor import Tensor
 
 
 @UpdateRule

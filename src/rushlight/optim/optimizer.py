@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from rushlight.core.hooks import Hooks, RemovableHandle
-from rushlight.eager.observing import depend, unobserved
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors.observing import depend, unobserved
+from rushlight.tensors.tensor import Tensor
 
 #: Parameters under "params", and the settings that apply to them.
 Group: TypeAlias = dict[str, Any]

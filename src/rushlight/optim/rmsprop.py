@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from rushlight.eager.tensor import Tensor
 from rushlight.optim.optimizer import Group, Parameters
 from rushlight.optim.updates import RuleOptimizer, UpdateRule, read_number, read_switch
+from rushlight.tensors.tensor import Tensor
 
 
 @UpdateRule

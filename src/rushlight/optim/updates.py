@@ -16,15 +16,15 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, CUDA
 from rushlight.core.errors import UnsupportedError
-from rushlight.eager import acceleration
-from rushlight.eager.grad_mode import enable_grad, set_grad_enabled
-from rushlight.eager.mutation import write
-from rushlight.eager.observing import depend
-from rushlight.eager.promotion import cast, widen
-from rushlight.eager.state import state as thread_state
-from rushlight.eager.strides import layout_of
-from rushlight.eager.tensor import Tensor, placed, wrap
 from rushlight.optim.optimizer import Group, Optimizer
+from rushlight.tensors import acceleration
+from rushlight.tensors.autograd.mutation import write
+from rushlight.tensors.grad_mode import enable_grad, set_grad_enabled
+from rushlight.tensors.observing import depend
+from rushlight.tensors.promotion import cast, widen
+from rushlight.tensors.state import state as thread_state
+from rushlight.tensors.strides import layout_of
+from rushlight.tensors.tensor import Tensor, placed, wrap
 
 #: An update is dozens of operations, so one native call is quicker at any size. Only toy problems,
 #: whose operands have fewer elements than this, are spared the wait for the compiler.

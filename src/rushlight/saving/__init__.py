@@ -7,10 +7,10 @@ from typing import Any, BinaryIO
 
 from rushlight.core.errors import CheckpointError
 from rushlight.core.files import replacing
-from rushlight.eager.state import state
 from rushlight.saving import container
 from rushlight.saving.checksums import STRUCTURE
 from rushlight.saving.structure import Decoder, Encoder, MapLocation
+from rushlight.tensors.state import state
 
 __all__ = ["load", "save"]
 

@@ -15,11 +15,11 @@ from rushlight.core.capacity import check_memory
 from rushlight.core.devices import CPU, CUDA, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import CheckpointError, DeviceError, DTypeError
-from rushlight.eager.tensor import Tensor, placed, wrap
 from rushlight.nn.parameter import Parameter
 from rushlight.saving import overlaps
 from rushlight.saving.container import CODES, METADATA
 from rushlight.saving.overlaps import Footprint
+from rushlight.tensors.tensor import Tensor, placed, wrap
 
 MapLocation: TypeAlias = "str | Device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None"
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array
-from rushlight.eager import tensor
-from rushlight.eager.randomness.generator import get_rng_state, set_rng_state
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.randomness.generator import get_rng_state, set_rng_state
 from rushlight.nn.module import Module
+from rushlight.tensors import tensor
+from rushlight.tensors.tensor import Tensor
 
 Operation: TypeAlias = Callable[..., Any]
 Inputs: TypeAlias = Sequence[Tensor | Array | None]

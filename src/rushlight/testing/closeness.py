@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import dtypes
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors.tensor import Tensor
 from rushlight.testing.calling import array_of
 from rushlight.testing.differences import OF_VALUES, Tolerance, difference, given_tolerance, loosest
 

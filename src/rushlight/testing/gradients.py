@@ -10,10 +10,10 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU
 from rushlight.core.dtypes import Array
-from rushlight.eager.autograd.differentiation import grad
-from rushlight.eager.grad_mode import enable_grad
-from rushlight.eager.tensor import Tensor, wrap
 from rushlight.nn.module import Module
+from rushlight.tensors.autograd.differentiation import grad
+from rushlight.tensors.grad_mode import enable_grad
+from rushlight.tensors.tensor import Tensor, wrap
 from rushlight.testing.calling import Inputs, Operation, array_of, arrays_of, outputs_of, placed, repeatable
 from rushlight.testing.differences import Tolerance, difference
 

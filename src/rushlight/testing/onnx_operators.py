@@ -10,7 +10,7 @@ import numpy as np
 from rushlight.core.devices import CPU
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import UnsupportedError
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.tensors.tensor import Tensor, wrap
 from rushlight.testing.calling import array_of
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from rushlight.core import devices, dtypes
 from rushlight.core.devices import CPU, REFERENCE, Device
 from rushlight.core.dtypes import Array, DType
-from rushlight.eager.grad_mode import no_grad
 from rushlight.jit.compiled import compile
+from rushlight.tensors.grad_mode import no_grad
 from rushlight.testing.calling import (
     Inputs,
     Operation,

@@ -11,7 +11,7 @@ from rushlight.core import devices as device_table
 from rushlight.core import dtypes as dtype_table
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
-from rushlight.eager.tensor import Tensor, placed
+from rushlight.tensors.tensor import Tensor, placed
 
 __all__ = ["broadcastable_shapes", "devices", "dtypes", "shapes", "tensors"]
 

@@ -1,6 +1,6 @@
 """The functions behind the layers. They hold no state: weights are arguments."""
 
-from rushlight.eager.functions.activations import (
+from rushlight.functions.elementwise.activations import (
     gelu,
     glu,
     hardshrink,
@@ -12,14 +12,9 @@ from rushlight.eager.functions.activations import (
     softsign,
     tanhshrink,
 )
-from rushlight.eager.functions.arithmetic import tanh
-from rushlight.eager.functions.attention import scaled_dot_product_attention
-from rushlight.eager.functions.class_losses import cross_entropy, nll_loss
-from rushlight.eager.functions.convolutions import conv1d, conv2d, conv3d
-from rushlight.eager.functions.dense import bilinear, embedding, linear, one_hot
-from rushlight.eager.functions.grids import grid_sample
-from rushlight.eager.functions.interpolation import interpolate
-from rushlight.eager.functions.losses import (
+from rushlight.functions.elementwise.arithmetic import tanh
+from rushlight.functions.losses.class_losses import cross_entropy, nll_loss
+from rushlight.functions.losses.element_losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     huber_loss,
@@ -28,7 +23,7 @@ from rushlight.eager.functions.losses import (
     mse_loss,
     smooth_l1_loss,
 )
-from rushlight.eager.functions.margin_losses import (
+from rushlight.functions.losses.margin_losses import (
     cosine_embedding_loss,
     cosine_similarity,
     hinge_embedding_loss,
@@ -37,7 +32,9 @@ from rushlight.eager.functions.margin_losses import (
     soft_margin_loss,
     triplet_margin_loss,
 )
-from rushlight.eager.functions.normalisation import (
+from rushlight.functions.networks.attention import scaled_dot_product_attention
+from rushlight.functions.networks.dense import bilinear, embedding, linear, one_hot
+from rushlight.functions.networks.normalisation import (
     batch_norm,
     group_norm,
     instance_norm,
@@ -45,9 +42,12 @@ from rushlight.eager.functions.normalisation import (
     normalize,
     rms_norm,
 )
-from rushlight.eager.functions.padding import pad
-from rushlight.eager.functions.patches import fold, pixel_shuffle, pixel_unshuffle, unfold
-from rushlight.eager.functions.pooling import (
+from rushlight.functions.spatial.convolutions import conv1d, conv2d, conv3d
+from rushlight.functions.spatial.grids import grid_sample
+from rushlight.functions.spatial.interpolation import interpolate
+from rushlight.functions.spatial.padding import pad
+from rushlight.functions.spatial.patches import fold, pixel_shuffle, pixel_unshuffle, unfold
+from rushlight.functions.spatial.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -61,7 +61,7 @@ from rushlight.eager.functions.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from rushlight.eager.functions.transposed_convolutions import (
+from rushlight.functions.spatial.transposed_convolutions import (
     conv_transpose1d,
     conv_transpose2d,
     conv_transpose3d,

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from rushlight.eager.functions import activations, dropouts
-from rushlight.eager.mutation import write
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.elementwise import activations
+from rushlight.functions.networks import dropouts
+from rushlight.tensors.autograd.mutation import write
+from rushlight.tensors.tensor import Tensor
 
 
 def _stored(result: Tensor, input: Tensor, inplace: bool) -> Tensor:

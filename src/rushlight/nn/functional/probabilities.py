@@ -5,8 +5,8 @@ from __future__ import annotations
 import warnings
 
 from rushlight.core.dtypes import DType
-from rushlight.eager.functions import probabilities
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.reducing import probabilities
+from rushlight.tensors.tensor import Tensor
 
 
 def _chosen(dim: int | None, input: Tensor, stacklevel: int) -> int:

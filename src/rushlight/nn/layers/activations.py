@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import ClassVar
 
 from rushlight.core.dtypes import DType
-from rushlight.eager.tensor import Tensor
 from rushlight.nn import functional
 from rushlight.nn.init import constant_
 from rushlight.nn.layers.common import Place, new_parameter, settings
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 def _settings_in_place(module: Module, *names: str) -> str:

@@ -8,15 +8,15 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager.functions import cat, matmul, where
-from rushlight.eager.functions.attention import attention_weights
-from rushlight.eager.promotion import cast
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import cat, matmul, where
+from rushlight.functions.networks.attention import attention_weights
 from rushlight.nn import functional, init
 from rushlight.nn.layers.common import Place, add_optional_parameter
 from rushlight.nn.layers.dense import Linear
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.tensors.promotion import cast
+from rushlight.tensors.tensor import Tensor
 
 
 class NonDynamicallyQuantizableLinear(Linear):

@@ -7,11 +7,11 @@ from typing import TypeAlias
 
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
-from rushlight.eager.functions import empty
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import empty
 from rushlight.nn import init
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.tensors.tensor import Tensor
 
 Place: TypeAlias = "Device | str | None"
 

@@ -8,13 +8,13 @@ from typing import ClassVar
 
 from rushlight.core.dtypes import DType
 from rushlight.core.sizes import Shape, Size
-from rushlight.eager.functions.arguments import PerAxis, per_axis
-from rushlight.eager.functions.convolutions import same_padding
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.arguments.normal_forms import PerAxis, per_axis
+from rushlight.functions.spatial.convolutions import same_padding
 from rushlight.nn import functional
 from rushlight.nn.layers.common import Place, add_optional_parameter, fill_uniformly, new_parameter, settings
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.tensors.tensor import Tensor
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 

@@ -6,12 +6,12 @@ from typing import Self
 
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError, UnsupportedError
-from rushlight.eager.functions.dense import padding_row
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.networks.dense import padding_row
 from rushlight.nn import functional, init
 from rushlight.nn.layers.common import Place, add_optional_parameter, fill_uniformly, new_parameter, settings
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.tensors.tensor import Tensor
 
 
 class Linear(Module):

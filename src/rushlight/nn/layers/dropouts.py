@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import ClassVar
 
-from rushlight.eager.functions.dropouts import check_probability
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.networks.dropouts import check_probability
 from rushlight.nn import functional
 from rushlight.nn.layers.common import settings
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class _Dropout(Module):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from rushlight.eager.functions.arguments import PerAxis, Sizes
-from rushlight.eager.functions.interpolation import Factors
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.arguments.normal_forms import PerAxis, Sizes
+from rushlight.functions.spatial.interpolation import Factors
 from rushlight.nn import functional
 from rushlight.nn.layers.common import settings
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class Upsample(Module):

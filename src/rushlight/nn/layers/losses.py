@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from rushlight.eager.functions.class_losses import reduction_of
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.losses.class_losses import reduction_of
 from rushlight.nn import functional
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class _Loss(Module):

@@ -7,14 +7,14 @@ from typing import ClassVar
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
-from rushlight.eager.functions import empty
-from rushlight.eager.mutation import write
-from rushlight.eager.promotion import cast, working_dtype
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import empty
 from rushlight.nn import functional, init
 from rushlight.nn.layers.common import Place, add_optional_parameter, settings
 from rushlight.nn.module import Module
 from rushlight.nn.parameter import Parameter
+from rushlight.tensors.autograd.mutation import write
+from rushlight.tensors.promotion import cast, working_dtype
+from rushlight.tensors.tensor import Tensor
 
 
 def _as_shape(sizes: int | Sequence[int]) -> tuple[int, ...]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import ClassVar
 
-from rushlight.eager.functions.arguments import PerAxis, per_axis
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.arguments.normal_forms import PerAxis, per_axis
 from rushlight.nn import functional
 from rushlight.nn.layers.common import settings
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class _Pad(Module):

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from rushlight.eager.functions.arguments import PerAxis, per_axis
-from rushlight.eager.functions.pooling import OutputSize
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.arguments.normal_forms import PerAxis, per_axis
+from rushlight.functions.spatial.pooling import OutputSize
 from rushlight.nn import functional
 from rushlight.nn.layers.common import settings
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class _MaxPool(Module):

@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape
-from rushlight.eager.functions import cat, stack, zeros
-from rushlight.eager.functions.dropouts import check_probability
-from rushlight.eager.functions.recurrence import GATES, State, Weights, run_sequence, run_step
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import cat, stack, zeros
+from rushlight.functions.networks.dropouts import check_probability
+from rushlight.functions.networks.recurrence import GATES, State, Weights, run_sequence, run_step
 from rushlight.nn import functional
 from rushlight.nn.layers.common import Place, add_optional_parameter, fill_uniformly, new_parameter, settings
 from rushlight.nn.module import Module
 from rushlight.nn.utils.rnn import PackedSequence
+from rushlight.tensors.tensor import Tensor
 
 
 def _simple_mode(nonlinearity: str) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.eager.tensor import Tensor
 from rushlight.nn.layers.common import settings
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 
 class Identity(Module):

@@ -10,8 +10,7 @@ from typing import ClassVar, TypeAlias
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager.functions import full, triu
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import full, triu
 from rushlight.nn import functional, init
 from rushlight.nn.containers import ModuleList
 from rushlight.nn.layers.attention import MultiheadAttention
@@ -20,6 +19,7 @@ from rushlight.nn.layers.dense import Linear
 from rushlight.nn.layers.dropouts import Dropout
 from rushlight.nn.layers.normalisation import LayerNorm
 from rushlight.nn.module import Module
+from rushlight.tensors.tensor import Tensor
 
 Block: TypeAlias = Callable[[Tensor], Tensor]
 

@@ -9,12 +9,12 @@ import functools
 import math
 from collections.abc import Iterable
 
-from rushlight.eager import functions
-from rushlight.eager.acceleration import fused
-from rushlight.eager.grad_mode import no_grad
-from rushlight.eager.mutation import write
-from rushlight.eager.promotion import cast, promote_types, widen
-from rushlight.eager.tensor import Tensor
+from rushlight import functions
+from rushlight.tensors.acceleration import fused
+from rushlight.tensors.autograd.mutation import write
+from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.promotion import cast, promote_types, widen
+from rushlight.tensors.tensor import Tensor
 
 
 def _listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:

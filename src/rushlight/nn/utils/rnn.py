@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from rushlight import functions
 from rushlight.core import sizes
 from rushlight.core.errors import ArgumentError, ShapeError
-from rushlight.eager import functions
-from rushlight.eager.promotion import cast
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors.promotion import cast
+from rushlight.tensors.tensor import Tensor
 
 __all__ = ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from rushlight import functions
 from rushlight.core.errors import ShapeError
-from rushlight.eager import functions
-from rushlight.eager.grad_mode import no_grad
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.tensor import Tensor
 
 
 def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from rushlight import functions
 from rushlight.core.sizes import normalise_axis
-from rushlight.eager import functions
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.creation.factories import positions
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.arithmetic import unary
 from rushlight.onnx.operators.shapes import flatten
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 unary("Relu", functions.relu, since=6)
 unary("Sigmoid", functions.sigmoid, since=6)

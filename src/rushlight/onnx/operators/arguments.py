@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Size, normalise_axis
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors.tensor import Tensor
 
 _Meaning = TypeVar("_Meaning")
 

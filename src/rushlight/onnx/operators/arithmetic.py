@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError
-from rushlight.eager import control, functions
-from rushlight.eager.autograd.function import Function, once_differentiable
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import control
 from rushlight.onnx.operators.arguments import scalar
 from rushlight.onnx.registry import operator
+from rushlight.tensors.autograd.function import Function, once_differentiable
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 
 def unary(name: str, function: Callable[[Tensor], Tensor], *, since: int) -> None:

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 
-from rushlight import primitives
+from rushlight import functions, primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Size, normalise_axis
-from rushlight.eager import functions
-from rushlight.eager.dispatch import apply
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.functions.padding import surround
-from rushlight.eager.functions.probabilities import masked_softmax
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.creation.factories import positions
+from rushlight.functions.reducing.probabilities import masked_softmax
+from rushlight.functions.spatial.padding import surround
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import Context, Statistic, Subgraph, operator
+from rushlight.tensors.dispatch import apply
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 
 def _split_heads(x: Tensor, heads: int | None) -> Tensor:

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from rushlight import primitives
+from rushlight import functions, primitives
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import DTypeError, InputError
 from rushlight.core.limits import finfo
-from rushlight.eager import control, functions
-from rushlight.eager.dispatch import apply
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import control
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import operator
+from rushlight.tensors.dispatch import apply
+from rushlight.tensors.tensor import Tensor
 
 _UNSIGNED_ZERO = (dtypes.float8_e4m3fnuz, dtypes.float8_e5m2fnuz)
 # Halfway from 448, the greatest float8_e4m3fn, to the next step. The tie goes down.

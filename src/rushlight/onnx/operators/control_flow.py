@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.devices import Device
 from rushlight.core.errors import DTypeError, ModelError, RushlightError, ShapeError
 from rushlight.core.sizes import Size, normalise_axis
-from rushlight.eager import control, functions
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import control
 from rushlight.onnx.definitions import ValueDefinition
 from rushlight.onnx.operators.arguments import scalar, single
 from rushlight.onnx.registry import Context, Sizes, Subgraph, operator
+from rushlight.tensors.tensor import Tensor
 
 
 def _flag(condition: Tensor) -> Tensor:

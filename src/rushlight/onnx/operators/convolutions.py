@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from rushlight import functions
 from rushlight.core import sizes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Shape
-from rushlight.eager import functions
-from rushlight.eager.functions.transposed_convolutions import convolve_transposed
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.spatial.transposed_convolutions import convolve_transposed
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
 

@@ -7,14 +7,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, ShapeError
-from rushlight.eager import functions
-from rushlight.eager.tensor import Tensor, literal
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.features import DOMAIN, Floats, Integers, Strings, one_of
 from rushlight.onnx.operators.strings import map_elements
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor, literal
 
 
 def _softmax_of_nonzero(scores: Tensor) -> Tensor:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError, InputError, ModelError, ShapeError
-from rushlight.eager import functions
-from rushlight.eager.tensor import Tensor, literal
 from rushlight.onnx.operators.arguments import choose, need_rank
 from rushlight.onnx.operators.strings import map_elements
 from rushlight.onnx.registry import Map, operator
+from rushlight.tensors.tensor import Tensor, literal
 
 DOMAIN = "ai.onnx.ml"
 Floats = tuple[float, ...]

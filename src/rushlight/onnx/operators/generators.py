@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError, ModelError, ShapeError
-from rushlight.eager import dispatch, functions
-from rushlight.eager.tensor import Tensor, literal
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import scalar
 from rushlight.onnx.registry import Context, Setting, Sizes, operator
+from rushlight.tensors import dispatch
+from rushlight.tensors.tensor import Tensor, literal
 
 
 def _unchangeable(array: Array, context: Context) -> Tensor:

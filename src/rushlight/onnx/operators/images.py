@@ -6,18 +6,18 @@ import io
 
 import numpy as np
 
-from rushlight import primitives
+from rushlight import functions, primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.capacity import MOST_ELEMENTS
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError, UnsupportedError
 from rushlight.core.sizes import Size
-from rushlight.eager import control, functions
-from rushlight.eager.dispatch import apply, read_sizes
-from rushlight.eager.functions.sorting import run_with_count, sorted_indices
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import control
+from rushlight.functions.reducing.sorting import run_with_count, sorted_indices
 from rushlight.onnx.operators.arguments import choose, scalar
 from rushlight.onnx.registry import Setting, operator
+from rushlight.tensors.dispatch import apply, read_sizes
+from rushlight.tensors.tensor import Tensor
 
 # Pillow's names for the formats in the specification. It knows more, some of which start other programs.
 _FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")

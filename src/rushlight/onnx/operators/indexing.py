@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from rushlight import primitives
+from rushlight import functions, primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import normalise_axis
-from rushlight.eager import control, functions
-from rushlight.eager.dispatch import apply
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor, literal
+from rushlight.functions import control
 from rushlight.onnx.operators.arguments import choose, distinct_axes, need_rank, scalar
 from rushlight.onnx.registry import Sizes, operator
+from rushlight.tensors.dispatch import apply
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor, literal
 
 _COMBINATIONS = {
     "none": None,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
+from rushlight import functions
 from rushlight.core import dtypes
-from rushlight.eager import functions
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.arithmetic import binary, unary
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 binary("Equal", functions.eq, since=7)
 binary("Less", functions.lt, since=7)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from rushlight import functions
 from rushlight.core import dtypes
-from rushlight.eager import functions
-from rushlight.eager.functions.class_losses import nll_loss
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.losses.class_losses import nll_loss
 from rushlight.onnx.operators.arguments import choose, need_rank
 from rushlight.onnx.registry import Statistic, operator
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 _REDUCTIONS = {name: name for name in ("none", "sum", "mean")}
 _NO_CLASS = -(2**63)

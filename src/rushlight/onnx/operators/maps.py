@@ -7,10 +7,10 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError
-from rushlight.eager.control import call_on_host
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.control import call_on_host
 from rushlight.onnx.operators.features import DOMAIN, Integers, Strings, one_of
 from rushlight.onnx.registry import Map, operator
+from rushlight.tensors.tensor import Tensor
 
 
 @operator("DictVectorizer", since=1, domain=DOMAIN)

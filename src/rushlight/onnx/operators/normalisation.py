@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from rushlight import functions
 from rushlight.core import sizes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import normalise_axis
-from rushlight.eager import functions
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import need_rank
 from rushlight.onnx.registry import Context, Statistic, operator
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 
 def _stashed(x: Tensor, stash_type: int) -> Tensor:

@@ -13,16 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from rushlight import primitives
+from rushlight import functions, primitives
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError, UnsupportedError
-from rushlight.eager import functions
-from rushlight.eager.dispatch import apply
-from rushlight.eager.tensor import Tensor, literal
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import operator
+from rushlight.tensors.dispatch import apply
+from rushlight.tensors.tensor import Tensor, literal
 
 _NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 # Twice the values of float4_e2m1fn. The scales that go with them are halved.

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager import functions
-from rushlight.eager.functions.padding import pad_axes
-from rushlight.eager.tensor import Tensor, literal
+from rushlight.functions.spatial.padding import pad_axes
 from rushlight.onnx.operators.arguments import choose, distinct_axes, scalar
 from rushlight.onnx.registry import Sizes, operator
+from rushlight.tensors.tensor import Tensor, literal
 
 _MODES = {"constant": "constant", "edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 

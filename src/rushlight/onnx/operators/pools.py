@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 
-from rushlight import primitives
+from rushlight import functions, primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ModelError, ShapeError
-from rushlight.eager import functions
-from rushlight.eager.dispatch import apply
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.functions.sliding import places_of_peaks, reach
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.creation.factories import positions
+from rushlight.functions.spatial.sliding import places_of_peaks, reach
 from rushlight.onnx.operators.arguments import need_rank
 from rushlight.onnx.operators.convolutions import window_geometry
 from rushlight.onnx.registry import Context, Sizes, operator
 from rushlight.primitives import adjoints
 from rushlight.primitives.views import window_counts
+from rushlight.tensors.dispatch import apply
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
 

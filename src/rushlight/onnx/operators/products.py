@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import broadcast_shapes
-from rushlight.eager import functions
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 
 @operator("MatMul", since=1)

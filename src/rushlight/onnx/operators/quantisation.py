@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+from rushlight import functions
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import normalise_axis
-from rushlight.eager import functions
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.casts import Rounding, convert
 from rushlight.onnx.registry import Setting, operator
+from rushlight.tensors.tensor import Tensor
 
 
 def _summing_dtype(codes: DType) -> DType:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from rushlight import functions
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ModelError
-from rushlight.eager import functions
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import scalar
 from rushlight.onnx.operators.pools import average_pool, global_average_pool
 from rushlight.onnx.operators.quantisation import dequantize_linear, encode
 from rushlight.onnx.operators.shapes import flatten
 from rushlight.onnx.registry import Setting, operator
+from rushlight.tensors.tensor import Tensor
 
 _DOMAIN = "com.microsoft"
 _Integers = tuple[int, ...]

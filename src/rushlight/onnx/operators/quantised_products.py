@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from rushlight import functions
 from rushlight.core.errors import ShapeError
-from rushlight.eager import functions
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import scalar
 from rushlight.onnx.operators.convolutions import conv
 from rushlight.onnx.operators.quantisation import along, centred, dynamic_quantize_linear, encode
 from rushlight.onnx.registry import Setting, operator
+from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape
-from rushlight.eager import functions
-from rushlight.eager.functions import random
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.randomness import random
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import scalar, single
 from rushlight.onnx.registry import Context, Setting, Sizes, operator
+from rushlight.tensors.tensor import Tensor
 
 
 def _unit(shape: Shape, dtype: DType, context: Context) -> Tensor:

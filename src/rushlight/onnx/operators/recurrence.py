@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from rushlight import functions
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Shape
-from rushlight.eager import control, functions
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import control
 from rushlight.onnx.operators import activations as units
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import operator
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 _Activation = Callable[[Tensor], Tensor]
 #: From one step's projected input and the states, the next states. The first state is the output.

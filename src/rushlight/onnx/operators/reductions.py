@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rushlight import primitives
+from rushlight import functions, primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import normalise_axis
-from rushlight.eager import functions
-from rushlight.eager.dispatch import apply
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import distinct_axes, single
 from rushlight.onnx.operators.padding import pad
 from rushlight.onnx.registry import Sizes, operator
 from rushlight.primitives import Primitive
+from rushlight.tensors.dispatch import apply
+from rushlight.tensors.tensor import Tensor
 
 _Axes = tuple[int, ...]
 #: Reduces the axes to size 1. There may be none.

@@ -13,16 +13,16 @@ from fractions import Fraction
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager import functions
-from rushlight.eager.dispatch import known_values, read_sizes
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.promotion import cast, widen
-from rushlight.eager.tensor import Tensor, literal
+from rushlight.functions.creation.factories import positions
 from rushlight.onnx.operators.arguments import choose, distinct_axes
 from rushlight.onnx.registry import Setting, Sizes, operator
+from rushlight.tensors.dispatch import known_values, read_sizes
+from rushlight.tensors.promotion import cast, widen
+from rushlight.tensors.tensor import Tensor, literal
 
 
 @dataclass(frozen=True)

@@ -5,22 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from rushlight import primitives
+from rushlight import functions, primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager import functions
-from rushlight.eager.dispatch import apply, read_sizes
-from rushlight.eager.functions.convolutions import with_bias
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.functions.grids import grid_points, reflected
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.creation.factories import positions
+from rushlight.functions.spatial.convolutions import with_bias
+from rushlight.functions.spatial.grids import grid_points, reflected
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.convolutions import window_geometry, window_of
 from rushlight.onnx.operators.resizing import cubic_weight, linear_weight
 from rushlight.onnx.registry import operator
 from rushlight.primitives.views import window_counts
+from rushlight.tensors.dispatch import apply, read_sizes
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
 #: Along one axis, the elements that each point reads and their weights, both of shape (taps, *points).

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.capacity import check_parts
 from rushlight.core.errors import DTypeError, IndexRangeError, InputError, ModelError, ShapeError
 from rushlight.core.sizes import Size, normalise_axis
-from rushlight.eager import dispatch, functions
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import single
 from rushlight.onnx.registry import Context, Sizes, Subgraph, operator
+from rushlight.tensors import dispatch
+from rushlight.tensors.tensor import Tensor
 
 
 def _of_one_dtype(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from rushlight import functions
 from rushlight.core import sizes
 from rushlight.core.capacity import check_parts
 from rushlight.core.errors import IndexRangeError, ModelError, ShapeError
 from rushlight.core.sizes import Size, broadcast_shapes, normalise_axis, provably_equal
-from rushlight.eager import dispatch, functions
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import choose, distinct_axes
 from rushlight.onnx.registry import Context, Sizes, operator
+from rushlight.tensors import dispatch
+from rushlight.tensors.tensor import Tensor
 
 
 @operator("Identity", since=1)

@@ -7,18 +7,19 @@ import math
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Size, normalise_axis
-from rushlight.eager import control, functions
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.functions.padding import surround
-from rushlight.eager.functions.sliding import windows
-from rushlight.eager.tensor import Tensor, literal
+from rushlight.functions import control
+from rushlight.functions.creation.factories import positions
+from rushlight.functions.spatial.padding import surround
+from rushlight.functions.spatial.sliding import windows
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import need_rank, scalar, single
 from rushlight.onnx.registry import Sizes, operator
+from rushlight.tensors.tensor import Tensor, literal
 
 # A product with the basis takes length squared steps. Beyond this length a fast transform on the host wins.
 _LONGEST_PRODUCT = 1024

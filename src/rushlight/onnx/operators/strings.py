@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import DTypeError, ModelError, ShapeError, UnsupportedError
 from rushlight.core.sizes import broadcast_shapes
-from rushlight.eager import control, functions
-from rushlight.eager.tensor import Tensor, literal
+from rushlight.functions import control
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor, literal
 
 _CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 # The languages in which Unicode's rules of case have exceptions.

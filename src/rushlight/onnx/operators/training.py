@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.errors import DTypeError, ModelError
-from rushlight.eager import functions
-from rushlight.eager.autograd.differentiation import grad
-from rushlight.eager.grad_mode import enable_grad
-from rushlight.eager.state import state
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.operators.arguments import choose, scalar
 from rushlight.onnx.registry import Subgraph, operator
+from rushlight.tensors.autograd.differentiation import grad
+from rushlight.tensors.grad_mode import enable_grad
+from rushlight.tensors.state import state
+from rushlight.tensors.tensor import Tensor
 
 _DOMAIN = "ai.onnx.preview.training"
 

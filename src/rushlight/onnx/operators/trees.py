@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, ShapeError
-from rushlight.eager import control, functions
-from rushlight.eager.tensor import Tensor, literal
+from rushlight.functions import control
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.estimators import TRANSFORMS, as_rows, classified, transformed
 from rushlight.onnx.operators.features import DOMAIN, Floats, Integers, Strings, one_of
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor, literal
 
 # Both are in the order of their numbers.
 _AGGREGATES = {"AVERAGE": np.add, "SUM": np.add, "MIN": np.fmin, "MAX": np.fmax}

@@ -10,17 +10,17 @@ from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.devices import CPU
 from rushlight.core.dtypes import Array
 from rushlight.core.precision import Precision
-from rushlight.eager import structures
-from rushlight.eager.grad_mode import no_grad
-from rushlight.eager.randomness.generator import default_generator
-from rushlight.eager.recordings import Recording
-from rushlight.eager.tensor import Tensor, wrap
+from rushlight.functions.randomness.generator import default_generator
+from rushlight.jit.recordings import Recording
 from rushlight.kernels.gpu.target import GpuTarget
 from rushlight.kernels.target import Target
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.reader import read_model
 from rushlight.onnx.running.plans import Interface, Plan, fill
 from rushlight.onnx.wide_floats import is_for_gpu
+from rushlight.tensors import structures
+from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.tensor import Tensor, wrap
 
 
 class Draft(NamedTuple):

@@ -55,7 +55,7 @@ def _as_dicts(keys: Array, values: Array) -> Any:
 
 def _default_stream() -> Array:
     with loading.one_at_a_time:
-        from rushlight.eager.randomness.generator import default_generator
+        from rushlight.functions.randomness.generator import default_generator
 
     return default_generator._state._data
 

@@ -11,11 +11,7 @@ from rushlight.core.devices import CPU
 from rushlight.core.errors import ArgumentError
 from rushlight.core.graph import Graph, Node
 from rushlight.core.sizes import normalise_axis
-from rushlight.eager import structures
-from rushlight.eager.randomness.generator import is_stream
-from rushlight.eager.state import recording
-from rushlight.eager.tensor import Tensor, Traced, wrap
-from rushlight.eager.tracing import Trace
+from rushlight.functions.randomness.generator import is_stream
 from rushlight.jit.dynamic_shapes import AxisNames, DynamicShapes, read_call
 from rushlight.jit.freezing import observed
 from rushlight.nn.module import Module
@@ -23,6 +19,10 @@ from rushlight.onnx.definitions import NodeDefinition
 from rushlight.onnx.interpreter import step_observer
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.writing.translation import Original
+from rushlight.tensors import structures
+from rushlight.tensors.state import recording
+from rushlight.tensors.tensor import Tensor, Traced, wrap
+from rushlight.tensors.tracing import Trace
 
 DynamicAxes = Mapping[str, AxisNames | Sequence[int]]
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 from rushlight.core.errors import ArgumentError, TracingError
-from rushlight.eager.state import state
 from rushlight.jit.compiled import original
 from rushlight.jit.dynamic_shapes import AxisNames, DynamicShapes
 from rushlight.onnx.module import OnnxModule
+from rushlight.tensors.state import state
 
 
 def export(

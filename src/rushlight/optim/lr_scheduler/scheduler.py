@@ -6,9 +6,9 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight.eager.grad_mode import no_grad
-from rushlight.eager.tensor import Tensor
 from rushlight.optim.optimizer import Optimizer
+from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.tensor import Tensor
 
 
 class LRScheduler:

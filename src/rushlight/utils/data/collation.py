@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
-from rushlight.eager import functions
-from rushlight.eager.tensor import Tensor
+from rushlight.tensors.tensor import Tensor
 
 
 def default_collate(batch: Sequence[Any]) -> Any:

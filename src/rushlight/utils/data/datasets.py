@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from rushlight.core.errors import ShapeError
-from rushlight.eager.functions import as_tensor
-from rushlight.eager.functions.random import randperm
-from rushlight.eager.randomness.generator import Generator
-from rushlight.eager.tensor import Tensor
+from rushlight.functions import as_tensor
+from rushlight.functions.randomness.generator import Generator
+from rushlight.functions.randomness.random import randperm
+from rushlight.tensors.tensor import Tensor
 
 _Sample_co = TypeVar("_Sample_co", covariant=True)
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
 
-from rushlight.eager.functions.random import randint
-from rushlight.eager.randomness.generator import Generator
+from rushlight.functions.randomness.generator import Generator
+from rushlight.functions.randomness.random import randint
 from rushlight.utils.data.collation import default_collate, default_convert
 from rushlight.utils.data.datasets import IterableDataset
 from rushlight.utils.data.fetching import Fetcher

@@ -9,9 +9,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from rushlight.core import dtypes
-from rushlight.eager.functions.random import rand, randint, randperm
-from rushlight.eager.randomness.generator import Generator
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.randomness.generator import Generator
+from rushlight.functions.randomness.random import rand, randint, randperm
+from rushlight.tensors.tensor import Tensor
 
 _Index_co = TypeVar("_Index_co", covariant=True)
 

@@ -18,7 +18,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rushlight.eager.randomness.generator import manual_seed
+from rushlight.functions.randomness.generator import manual_seed
 from rushlight.runtime.threads import set_num_threads
 from rushlight.utils.data.fetching import Fetcher
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from rushlight.eager import functions
-from rushlight.eager.tensor import Tensor
+from rushlight import functions
 from rushlight.onnx.operators.activations import swish
 from rushlight.onnx.operators.microsoft.common import microsoft, with_bias
+from rushlight.tensors.tensor import Tensor
 
 
 @microsoft("Gelu")

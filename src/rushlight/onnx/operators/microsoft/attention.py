@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 
+from rushlight import functions
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager import functions
-from rushlight.eager.functions.attention import scaled_dot_product_attention
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.creation.factories import positions
+from rushlight.functions.networks.attention import scaled_dot_product_attention
 from rushlight.onnx.operators.microsoft.common import (
     join_heads,
     microsoft,
@@ -20,6 +18,8 @@ from rushlight.onnx.operators.microsoft.common import (
     with_bias,
 )
 from rushlight.onnx.registry import Context
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 
 def _unpadded(mask: Tensor, batch: Size, keys: Size) -> Tensor:

@@ -6,8 +6,8 @@ import functools
 
 from rushlight.core.errors import ShapeError, UnsupportedError
 from rushlight.core.sizes import Size
-from rushlight.eager.tensor import Tensor
 from rushlight.onnx.registry import operator
+from rushlight.tensors.tensor import Tensor
 
 microsoft = functools.partial(operator, since=1, domain="com.microsoft")
 

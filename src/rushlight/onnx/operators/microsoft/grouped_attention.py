@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 
+from rushlight import functions
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Size
-from rushlight.eager import functions
-from rushlight.eager.functions.attention import scaled_dot_product_attention
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.functions.probabilities import masked_softmax
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.creation.factories import positions
+from rushlight.functions.networks.attention import scaled_dot_product_attention
+from rushlight.functions.reducing.probabilities import masked_softmax
 from rushlight.onnx.operators.arguments import single
 from rushlight.onnx.operators.microsoft.common import join_heads, microsoft, refuse, split_heads
 from rushlight.onnx.operators.microsoft.rotation import rotate
 from rushlight.onnx.registry import Sizes, Statistic
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 
 def _appended(past: Tensor | None, new: Tensor, starts: Tensor, total: Size) -> Tensor:

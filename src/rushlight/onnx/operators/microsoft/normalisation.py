@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import broadcast_shapes, normalise_axis
-from rushlight.eager import functions
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.creation.factories import positions
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.microsoft.common import microsoft, need_axes, with_bias
 from rushlight.onnx.operators.normalisation import layer_normalization, rms_normalization
 from rushlight.onnx.registry import Context, operator
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 # LayerNormalization was ONNX Runtime's own, in the default domain, before opset 17 adopted it.
 operator("LayerNormalization", since=1)(layer_normalization)

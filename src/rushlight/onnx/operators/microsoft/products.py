@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.errors import ModelError, ShapeError
-from rushlight.eager import functions
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.creation.factories import positions
 from rushlight.onnx.operators import activations
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.convolutions import conv
 from rushlight.onnx.operators.microsoft.common import microsoft, refuse, with_bias
 from rushlight.onnx.operators.products import gemm
 from rushlight.onnx.registry import Statistic
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from rushlight import functions
 from rushlight.core.errors import ShapeError
-from rushlight.eager import functions
-from rushlight.eager.functions.factories import positions
-from rushlight.eager.promotion import widen
-from rushlight.eager.tensor import Tensor
+from rushlight.functions.creation.factories import positions
 from rushlight.onnx.operators.microsoft.common import join_heads, microsoft, need_axes, refuse, split_heads
 from rushlight.onnx.registry import Statistic
+from rushlight.tensors.promotion import widen
+from rushlight.tensors.tensor import Tensor
 
 
 def rotate(x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor, is_interleaved: bool) -> Tensor:

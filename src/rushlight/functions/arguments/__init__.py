@@ -1,0 +1,1 @@
+"""The arguments and keywords that many functions share."""

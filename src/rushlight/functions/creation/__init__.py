@@ -1,0 +1,1 @@
+"""Making tensors: from data, from other tensors, and over other libraries' memory."""

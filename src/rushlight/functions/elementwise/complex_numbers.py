@@ -1,0 +1,111 @@
+"""Complex tensors: making them, and taking them apart."""
+
+from __future__ import annotations
+
+import math
+
+from rushlight.core import dtypes
+from rushlight.core.errors import DTypeError, ShapeError
+from rushlight.functions.arguments.keywords import with_out
+from rushlight.functions.creation.factories import full_like
+from rushlight.functions.elementwise import arithmetic
+from rushlight.functions.elementwise.comparison import isnan, where
+from rushlight.functions.elementwise.trigonometry import hypot
+from rushlight.functions.shaping.joining import stack
+from rushlight.functions.shaping.shapes import broadcast_tensors, reinterpret, squeeze, unsqueeze
+from rushlight.functions.shaping.slicing import select
+from rushlight.tensors.promotion import cast, fractional
+from rushlight.tensors.tensor import Tensor
+
+__all__ = [
+    "abs",
+    "angle",
+    "complex",
+    "conj",
+    "imag",
+    "isreal",
+    "polar",
+    "real",
+    "sgn",
+    "view_as_complex",
+    "view_as_real",
+]
+
+_PARTS = {dtypes.complex64: dtypes.float32, dtypes.complex128: dtypes.float64}
+_WHOLES = {part: whole for whole, part in _PARTS.items()}
+
+
+def view_as_real(input: Tensor) -> Tensor:
+    """A view of a complex tensor with a new last axis of 2: the real and the imaginary part."""
+    if not input.dtype.is_complex:
+        raise DTypeError(f"expected a complex tensor, got {input.dtype.name}")
+    return reinterpret(unsqueeze(input, -1), _PARTS[input.dtype])
+
+
+def view_as_complex(input: Tensor) -> Tensor:
+    """A view of the pairs along the last axis as complex numbers."""
+    if input.dtype not in _WHOLES:
+        raise DTypeError(f"the parts of a complex number must be float32 or float64, got {input.dtype.name}")
+    if not input.ndim or input.shape[-1] != 2:
+        raise ShapeError(f"view_as_complex needs a last axis of size 2, got shape {input.shape}")
+    return squeeze(reinterpret(input, _WHOLES[input.dtype]), -1)
+
+
+def real(input: Tensor) -> Tensor:
+    """A view of the real parts. A real tensor is its own."""
+    return select(view_as_real(input), -1, 0) if input.dtype.is_complex else input
+
+
+def imag(input: Tensor) -> Tensor:
+    """A view of the imaginary parts of a complex tensor."""
+    return select(view_as_real(input), -1, 1)
+
+
+@with_out
+def complex(real: Tensor, imag: Tensor) -> Tensor:
+    """Complex numbers from their parts, which are both float32 or both float64."""
+    if real.dtype is not imag.dtype:
+        raise DTypeError(f"complex needs parts of one dtype, got {real.dtype.name} and {imag.dtype.name}")
+    return view_as_complex(stack(broadcast_tensors(real, imag), -1).contiguous())
+
+
+@with_out
+def polar(abs: Tensor, angle: Tensor) -> Tensor:
+    """Complex numbers from their magnitudes and their angles in radians."""
+    if abs.dtype is not angle.dtype or abs.dtype not in _WHOLES:
+        raise DTypeError(f"polar needs both float32 or both float64, got {abs.dtype} and {angle.dtype}")
+    return complex(abs * arithmetic.cos(angle), abs * arithmetic.sin(angle))
+
+
+def conj(input: Tensor) -> Tensor:
+    """The complex conjugates. A real tensor is its own."""
+    return complex(real(input), -imag(input)) if input.dtype.is_complex else input
+
+
+@with_out
+def abs(input: Tensor) -> Tensor:
+    """The absolute value, which for a complex number is its magnitude."""
+    return hypot(real(input), imag(input)) if input.dtype.is_complex else arithmetic.abs(input)
+
+
+@with_out
+def angle(input: Tensor) -> Tensor:
+    """The angle in radians. That of a real number is pi if it is negative, and else 0."""
+    if input.dtype.is_complex:
+        return arithmetic.atan2(imag(input), real(input))
+    x = fractional(input)
+    return where(isnan(x), x, cast(x < 0, x.dtype) * math.pi)
+
+
+@with_out
+def sgn(input: Tensor) -> Tensor:
+    """`sign`, extended to complex numbers as `input / abs(input)`."""
+    if not input.dtype.is_complex:
+        return arithmetic.sign(input)
+    precise = cast(input, dtypes.complex128)  # NumPy multiplies by the reciprocal, which may overflow.
+    return cast(precise / where(precise == 0, 1, abs(precise)), input.dtype)
+
+
+def isreal(input: Tensor) -> Tensor:
+    """True where the imaginary part is zero."""
+    return imag(input) == 0 if input.dtype.is_complex else full_like(input, True, dtype=dtypes.bool)

@@ -1,0 +1,1 @@
+"""The functions behind a network's layers, other than the spatial ones."""

@@ -1,0 +1,1 @@
+"""Work along an axis: reductions, scans, sorts and softmax."""

@@ -1,0 +1,1 @@
+"""Reshaping, slicing and joining."""

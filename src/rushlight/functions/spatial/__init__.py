@@ -1,0 +1,1 @@
+"""Functions over the spatial axes of signals and images."""

@@ -1,0 +1,61 @@
+"""A function of tensors traced once, as a graph whose writes are stores to its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.observation import current_observer
+from rushlight.core.graph import Graph
+from rushlight.tensors import structures
+from rushlight.tensors.tensor import Tensor, wrap
+from rushlight.tensors.tracing import Trace
+
+
+class Recording:
+    """The graph's inputs are the arguments and then `state`. Its outputs are the tensors of the results."""
+
+    def __init__(
+        self,
+        function: Callable[[list[Tensor]], Any],
+        arguments: Sequence[Tensor],
+        size_names: Sequence[Mapping[int, str]],
+        replaced: Collection[Tensor] = (),
+    ) -> None:
+        """`replaced` holds, once the function returns, further tensors from outside that are state."""
+        current_observer().step("Tracing")
+        trace = Trace()
+        outputs: list[Tensor] = []
+        with trace.active():
+            results = function(list(map(trace.add_input, arguments, size_names)))
+            self.results = structures.flatten(results, outputs)
+            writes = trace.captures.written
+            graph = trace.finish(
+                [*outputs, *(wrap(memory.value, memory.tensor._device) for memory in writes)]
+            )
+        self.hints = trace.environment.hints
+        self.uses_gradients = bool(trace.gradients_read or trace.gradients_set)
+
+        arrays = {id(tensor._data) for tensor in replaced}
+        state = [memory for memory in trace.outside if memory.writes or id(memory.array) in arrays]
+        weights = [memory for memory in trace.outside if memory not in state]
+        #: The outside tensors that are read afresh in each run, and those that are prepared ahead.
+        self.state, self.weights = ([memory.tensor for memory in part] for part in (state, weights))
+        nodes = dict(zip(trace.outside, graph.weights))
+        inputs = [*graph.inputs, *map(nodes.__getitem__, state)]
+        places = [*trace.inputs, *state]
+        #: The places of the inputs that the program overwrites.
+        self.written = [places.index(memory) for memory in writes]
+        assignments = [
+            building.derive(primitives.assign, [inputs[place], value], inputs[place].shape)
+            for place, value in zip(self.written, graph.outputs[len(outputs) :])
+        ]
+        self.graph = Graph(
+            inputs,
+            [nodes[memory] for memory in weights],
+            [*graph.nodes, *assignments],
+            graph.outputs[: len(outputs)],
+            graph.guards,
+        )

@@ -1,0 +1,40 @@
+"""What each thread is doing at the moment."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rushlight.tensors.tracing import Trace
+
+
+class _State(threading.local):
+    #: While this is set, operations add nodes to it instead of computing.
+    trace: Trace | None = None
+    grad_enabled: bool = True
+    inference: bool = False
+    #: Whether compositions record their parts, as they do while one is being differentiated.
+    inlining: bool = False
+    #: Whether each operation first checks that its result can fit, as it does for a model from a file.
+    checks_sizes: bool = False
+    #: While a backward pass fills in `grad`s: what to call at its end, and in what order.
+    after_backward: dict[Callable[[], None], int] | None = None
+
+
+state = _State()
+
+
+class recording(AbstractContextManager[None]):
+    """Record gradients or not, whatever mode the user has chosen."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+
+    def __enter__(self) -> None:
+        self._outer, state.grad_enabled = state.grad_enabled, self._enabled
+
+    def __exit__(self, *exception: object) -> None:
+        state.grad_enabled = self._outer

@@ -1,0 +1,482 @@
+"""Recording tensor operations as a graph."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import dtypes, gpu, sizes
+from rushlight.core.capacity import MOST_NODES, check_memory, check_shape
+from rushlight.core.devices import CPU, Device
+from rushlight.core.dtypes import Array, DType
+from rushlight.core.errors import TracingError, UnsupportedError
+from rushlight.core.expressions import Index, Symbol
+from rushlight.core.graph import Graph, Node
+from rushlight.core.guards import SizeEnvironment
+from rushlight.core.keys import key_for
+from rushlight.core.sizes import Size
+from rushlight.core.stack import users_line
+from rushlight.primitives import Primitive, control
+from rushlight.primitives.evaluation import run_reference
+from rushlight.tensors import views
+from rushlight.tensors.autograd.mutation import write
+from rushlight.tensors.autograd.nodes import Missing, next_number
+from rushlight.tensors.captures import Captures, Memory, Place
+from rushlight.tensors.observing import Observer
+from rushlight.tensors.selections import Selections
+from rushlight.tensors.size_tensors import SizeTensors, constant
+from rushlight.tensors.state import recording, state
+from rushlight.tensors.tensor import Tensor, Traced, wrap
+from rushlight.tensors.versions import Version
+
+_Result = TypeVar("_Result")
+
+
+class Trace:
+    """A graph under construction, for code that cannot run again: an export, a build or a session.
+
+    A tensor is either pending, and holds a `Traced`, or real. Real tensors and their views keep their
+    arrays, and `captures` says what those would hold by now.
+    """
+
+    def __init__(self, environment: SizeEnvironment | None = None) -> None:
+        self.environment = environment or SizeEnvironment()
+        self.origin: str | None = None
+        #: Is told what the library reads and does that is no tensor operation.
+        self.observer = Observer()
+        #: How many loops around the present operation are being tried for a body that is traced once.
+        self.loops_on_trial = 0
+        #: By id, the tensors whose `grad` was read before it was set, and those whose `grad` was set.
+        #: Each comes with the `grad` that it had.
+        self.gradients_read: dict[int, tuple[Tensor, Tensor | None]] = {}
+        self.gradients_set: dict[int, tuple[Tensor, Tensor | None]] = {}
+        #: Autograd's nodes with lower numbers were made before the trace.
+        self.first_history = next_number()
+        self.inputs: list[Memory] = []
+        self._symbols: dict[tuple[str, int], Symbol] = {}
+        self._begin_graph()
+
+    def _begin_graph(self) -> None:
+        self.captures = Captures()
+        self.selections = Selections()
+        #: Weak references to the pending tensors, and to autograd's nodes.
+        self.tensors: list[weakref.ref[Tensor]] = []
+        self.histories: list[weakref.ref[Any]] = []
+        self._nodes: list[Node] = []
+        self._examples: dict[Node, Array] = {}
+        #: By id, attributes and their key, which a backward pass asks for again.
+        self._keys: dict[int, tuple[Any, Hashable]] = {}
+        self._size_tensors = SizeTensors(self.environment, self._known_value, self._new_symbols)
+        #: For pending memory that was made in a loop on trial, how many loops were around it.
+        self.depths: dict[Version, int] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        outer, state.trace = state.trace, self
+        try:
+            yield
+        finally:
+            state.trace = outer
+
+    # The graph's ends
+
+    def add_input(self, example: Tensor, size_names: Mapping[int, str]) -> Tensor:
+        """Return a new input, symbolic on the named axes. Axes of one name and one size share a symbol."""
+        array = example._data if type(example._data) is not Traced else self.example(self.node_of(example))
+        tensor = wrap(array.view(), example._device, example.dtype)
+        tensor._requires_grad = example._requires_grad
+        self.inputs.append(self._capture(tensor, self.named_shape(tensor._data.shape, size_names)).memory)
+        return tensor
+
+    def named_shape(self, shape: Sequence[int], size_names: Mapping[int, str]) -> tuple[Index, ...]:
+        return tuple(
+            self.symbol(size_names[axis], size).expression if axis in size_names else size
+            for axis, size in enumerate(shape)
+        )
+
+    def symbol(self, name: str, value: int) -> Symbol:
+        if (name, value) not in self._symbols:
+            self._symbols[name, value] = self.environment.new_symbol(name, value)
+        return self._symbols[name, value]
+
+    @property
+    def outside(self) -> list[Memory]:
+        """The memories that are not inputs, in the order of the graph's weights."""
+        return [memory for memory in self.captures.memories if memory not in self.inputs]
+
+    @property
+    def captured(self) -> list[Tensor]:
+        """A tensor over each of those."""
+        return [memory.tensor for memory in self.outside]
+
+    def finish(self, outputs: Sequence[Tensor]) -> Graph:
+        """Return the graph, and give every tensor back the `grad` that it had."""
+        with self.active():
+            nodes = [self.node_of(output) for output in outputs]
+        self.restore_gradients()
+        inputs, weights = ([x.placeholder for x in part] for part in (self.inputs, self.outside))
+        graph = Graph(inputs, weights, self._nodes, [], self.environment.guards)
+        return resolved(graph.with_outputs(nodes), self.environment)
+
+    def restore_gradients(self) -> None:
+        for tensor, grad in self.gradients_set.values():
+            tensor._grad = grad
+
+    # Tensors
+
+    def adopt(self, tensor: Tensor) -> None:
+        """Note a tensor that has become pending other than by `wrap`."""
+        self.tensors.append(weakref.ref(tensor))
+
+    def value_of(self, tensor: Tensor) -> Traced:
+        """Return what the tensor holds by now."""
+        data = tensor._data
+        if type(data) is Traced:
+            if data.trace is not self:
+                data.refuse()
+            if tensor._seen != tensor._version.updates:
+                with self.active():
+                    views.refresh(tensor)
+            return tensor._data
+        place = self.captures.places.get(id(data)) or self._capture(tensor)
+        if (base := place.base) is not None and place.seen != base.writes:
+            place.value, place.seen = self.replay(base.value, place.steps), base.writes
+        return place.value
+
+    def values_of(self, tensors: Sequence[Any], *, reads: bool = True) -> list[Any]:
+        """Return `value_of` each tensor, or None for None. An operation that only views them `reads` none."""
+        return [tensor if tensor is None else self.value_of(tensor) for tensor in tensors]
+
+    def node_of(self, tensor: Tensor) -> Node:
+        return self.value_of(tensor).node
+
+    def _capture(self, tensor: Tensor, shape: tuple[Index, ...] | None = None) -> Place:
+        array, memory = tensor._data, Memory(tensor)
+        if type(array) is Missing:
+            array.refuse()
+        if tensor._literal:
+            memory.value = Traced(self, self._append(constant(array, self.origin)))
+        else:
+            if self.captures.written and any(
+                x.writes for x in self.captures.overlapping(array, tensor._version)
+            ):
+                self._separate_aliases()
+            self._bind(memory, shape or self._declared_shape(tensor))
+        self.captures.places[id(array)] = memory
+        return memory
+
+    def _declared_shape(self, tensor: Tensor) -> tuple[Index, ...] | None:
+        """Return a real tensor's shape if it is symbolic."""
+        return None
+
+    def _bind(self, memory: Memory, shape: tuple[Index, ...] | None) -> None:
+        """Make the memory one of the graph's inputs or weights."""
+        node = self._placeholder(
+            "memory", len(self.captures.memories), shape or memory.array.shape, memory.tensor.dtype
+        )
+        memory.value = Traced(self, node)
+        self.captures.add(memory, node)
+
+    def _placeholder(self, kind: str, number: int, shape: tuple[Index, ...], dtype: DType) -> Node:
+        return Node(primitives.placeholder, (), {}, shape, dtype)
+
+    def _separate_aliases(self) -> None:
+        """A graph knows each array apart, so one that is written may overlap no other."""
+        raise TracingError(
+            "this code writes to a tensor that shares memory with another that it uses, which a file "
+            f"cannot repeat: clone() one of them\n  at {users_line()}"
+        )
+
+    def replay(self, value: Traced, steps: Sequence[views.Step]) -> Traced:
+        """Return a view of a value."""
+        for primitive, attributes in steps:
+            if primitive is primitives.reinterpret:
+                # Generated code can compute a bitcast, but no other reinterpretation.
+                kinds = value.dtype, attributes["dtype"]
+                if kinds[0].itemsize == kinds[1].itemsize and dtypes.bool not in kinds:
+                    primitive = primitives.bitcast
+            value = Traced(self, self._node(primitive, [value], attributes))
+        return value
+
+    def view(self, parent: Tensor, primitive: Primitive, attributes: dict[str, Any]) -> Tensor:
+        """Return a tensor for a step that `views.attach` is about to add. A real tensor's view is real."""
+        value = self.replay(self.values_of([parent], reads=False)[0], [(primitive, attributes)])
+        if type(parent._data) is Traced:
+            return wrap(value, parent._device, value.dtype)
+        origin, step = self.captures.places[id(parent._data)], (primitive, attributes)
+        array = views.of_array(parent._data, [step])
+        self.captures.places[id(array)] = Place(array, origin.memory, (*origin.steps, step), value)
+        return wrap(array, parent._device, value.dtype)
+
+    def alias(self, copy: Tensor, original: Tensor) -> None:
+        """Turn a copy that has just been made into a view. Until a write, the graph still reads the copy."""
+        value, attributes = self.value_of(copy), {"shape": tuple(original.shape)}
+        view = self.view(original, primitives.reshape, attributes)
+        if type(view._data) is not Traced:
+            self.captures.places[id(view._data)].value = value
+            copy._data = view._data
+        views.attach(copy, original, primitives.reshape, attributes)
+
+    def store(self, target: Tensor, value: Tensor) -> None:
+        """Record a write."""
+        if self.depths.get(target._version, 0) < self.loops_on_trial:
+            raise control.DependsOnStepError  # Only its states carry from one step of a loop to the next.
+        self.values_of([target, value])
+        if type(target._data) is not Traced:
+            value = self._before_real_write(target, value)
+        new, shape = self.value_of(value), self.value_of(target).shape
+        if not sizes.same_shape(new.shape, shape):
+            new = self.replay(new, [(primitives.expand, {"shape": tuple(shape)})])
+        version = target._version
+        if type(target._data) is Traced:
+            version.value = self._embedded(version.value, views.steps_of(target), new, target._device)
+            version.count += 1
+            version.updates += 1
+            target._data, target._seen = new, version.updates
+        else:
+            place = self.captures.places[id(target._data)]
+            memory = place.memory
+            self.captures.write(memory, self._embedded(memory.value, place.steps, new, target._device))
+            place.value, place.seen = new, memory.writes
+
+    def _before_real_write(self, target: Tensor, value: Tensor) -> Tensor:
+        """Make sure that the target's memory is known by one placeholder alone. Return the value to store."""
+        memory = self.captures.places[id(target._data)].memory
+        if memory.placeholder is None:
+            memory.tensor._literal = False
+            self._bind(memory, None)
+        if not memory.writes and self.captures.overlapping(memory.array, memory.version):
+            value = wrap(self.value_of(value), value._device, value.dtype)
+            self._separate_aliases()
+        return value
+
+    def _embedded(self, whole: Traced, steps: Sequence[views.Step], part: Traced, device: Device) -> Traced:
+        if not steps:
+            return part
+        with recording(False):
+            return self.value_of(views.embed(wrap(whole, device), steps, wrap(part, device)))
+
+    def set_data(self, tensor: Tensor, data: Tensor) -> bool:
+        """Return whether `tensor.data = data` may give the tensor other memory. A file can only write."""
+        if data.dtype is not tensor.dtype or data.shape != tensor.shape:
+            raise TracingError(f"a file cannot change a tensor's shape or dtype\n  at {users_line()}")
+        with recording(False):
+            write(tensor, data)
+        return False
+
+    def note_layout(self, source: Tensor, result: Tensor | None = None) -> None:
+        """Say that strides, which may be others at other sizes, decided whether `result` is a view."""
+
+    def read_gradient(self, tensor: Tensor) -> Tensor | None:
+        if id(tensor) not in self.gradients_set and type(tensor._data) is not Traced:
+            self.gradients_read[id(tensor)] = tensor, tensor._grad
+        return tensor._grad
+
+    def set_gradient(self, tensor: Tensor, grad: Tensor | None) -> None:
+        if self.loops_on_trial:
+            raise control.DependsOnStepError
+        if type(tensor._data) is not Traced:
+            self.gradients_set.setdefault(id(tensor), (tensor, tensor._grad))
+        tensor._grad = grad
+
+    def live_number(self, current: Callable[[], float]) -> Tensor:
+        """Return a 0-d float64 tensor, which a program that runs without the Python fills from `current`."""
+        return wrap(np.array(current(), np.float64), CPU, dtypes.float64)
+
+    def declare(self, array: Any, shape: Sequence[Size]) -> None:
+        """Say which symbolic shape an array has that the trace may come to read."""
+
+    # Operations
+
+    def record(
+        self, primitive: Primitive, operands: Sequence[Tensor], attributes: dict[str, Any], device: Device
+    ) -> Tensor:
+        node = self._node(primitive, self.values_of(operands), attributes)
+        return wrap(Traced(self, node), device, node.dtype)
+
+    def uninterrupted(self) -> AbstractContextManager[Any]:
+        """Return a context for several operations between which no user's code runs."""
+        return nullcontext()
+
+    def once_for_all_steps(self, functions: tuple[Callable[..., Any], ...]) -> AbstractContextManager[Any]:
+        """Return a context for tracing a loop's body, which ends the attempt if these have effects."""
+        return self.observer.without_effects(self, functions)
+
+    def end_operation(self) -> None:
+        """Say that the last operation's result is complete, with its strides and its history."""
+
+    def generalise(self, primitive: Primitive, attributes: dict[str, Any]) -> dict[str, Any]:
+        """Return the attributes with symbols for the sizes that differ from call to call."""
+        return attributes
+
+    def call(
+        self,
+        function: Callable[..., _Result],
+        tensors: Sequence[Any],
+        attributes: Mapping[str, Any],
+        *,
+        is_backward: bool = False,
+    ) -> _Result:
+        """Record a function that reads nothing but its arguments, and records no gradient.
+
+        Its result on constants is worked out at once, unless it `is_backward` and so reads saved values too.
+        """
+        return function(*tensors, **attributes)
+
+    def marked(
+        self, result: Tensor, inputs: Sequence[Any], name: str, attributes: Mapping[str, Any]
+    ) -> Tensor:
+        """Return the result in memory of its own, and name it for the exporter as one operation."""
+        named = {"given": tuple(x is not None for x in inputs), **attributes}
+        operands = [result, *(x for x in inputs if x is not None)]
+        return self.record(
+            primitives.composition, operands, {"name": name, "attributes": named}, result._device
+        )
+
+    def key_for(self, attributes: Mapping[str, Any]) -> Hashable:
+        """Return what is equal for equal attributes, without reading any size."""
+        if not attributes:
+            return ()
+        if (known := self._keys.get(id(attributes))) is None:
+            plain = sizes.expressions_in(attributes) if self.environment.hints else attributes
+            known = self._keys[id(attributes)] = attributes, key_for(plain)
+        return known[1]
+
+    def shared(self, key: Hashable, make: Callable[[], _Result]) -> _Result:
+        """Return `make()`, or what it gave for this key before, if earlier recordings are being followed."""
+        return make()
+
+    @contextmanager
+    def loop_body(self, starts: Sequence[Tensor]) -> Iterator[tuple[list[Tensor], list[Node]]]:
+        """Yield stand-ins for a loop's states, and a list that afterwards holds the nodes added meanwhile."""
+        start, states, collected = len(self._nodes), [], list[Node]()
+        for number, tensor in enumerate(starts):
+            first = self.node_of(tensor)
+            node = self._append(Node(control.loop_state, (), {"number": number}, first.shape, first.dtype))
+            states.append(wrap(Traced(self, node), tensor._device, tensor.dtype))
+            self.depths[states[-1]._version] = 0  # In the first step it is the caller's tensor.
+        try:
+            yield states, collected
+        finally:
+            collected.extend(self._nodes[start:])
+            self._drop_checks(start)
+
+    def _drop_checks(self, start: int) -> None:
+        """The checks in a loop's body are to run only if the body does."""
+        self._nodes[start:] = [x for x in self._nodes[start:] if x.primitive is not primitives.check]
+
+    def _node(self, primitive: Primitive, operands: Sequence[Traced], attributes: dict[str, Any]) -> Node:
+        shape, dtype = primitive.infer(*operands, **attributes)
+        plain_shape, plain_attributes = sizes.expressions_in((tuple(shape), attributes))
+        check_shape([self.environment.hint(size) for size in plain_shape])
+        nodes = tuple([operand.node for operand in operands])
+        node = Node(primitive, nodes, plain_attributes, plain_shape, dtype, self.origin)
+        return self._append(self._size_tensors.worked_out(node) or node)
+
+    def _append(self, node: Node) -> Node:
+        if len(self._nodes) >= MOST_NODES:
+            raise UnsupportedError(f"a compiled program may have at most {MOST_NODES:,} operations")
+        self._nodes.append(node)
+        return node
+
+    # Values
+
+    def _known_value(self, node: Node) -> Array | None:
+        return node.attributes["value"] if node.primitive is primitives.constant else None
+
+    def constant_value(self, tensor: Tensor) -> Array | None:
+        return Trace._known_value(self, self.value_of(tensor).node)
+
+    def read(self, tensor: Tensor) -> Array | None:
+        """Return a constant's values for Python, or None once the tensor's own array has them."""
+        array = self.constant_value(tensor)
+        if array is None:
+            self.cut("reads a tensor's values")
+        return array
+
+    def share(self, tensor: Tensor) -> Array | None:
+        """`read`, for memory that Python may also write."""
+        return self.read(tensor)
+
+    def cut(self, reason: str) -> None:
+        """Bring all real memory up to date, and make every tensor real. `reason` follows the word "it"."""
+        raise TracingError(
+            f"this code {reason}, which a file cannot repeat: use rl.cond, rl.while_loop or rl.where, "
+            f"or return the value and read it outside\n  at {users_line()}"
+        )
+
+    def read_sizes(self, tensor: Tensor) -> list[Size]:
+        for size in tensor.shape:
+            int(size)  # The number of sizes is part of the program's structure.
+        elements = self._size_tensors.elements(self.values_of([tensor])[0].node)
+        return [sizes.wrap(sizes.expression_of(size), self.environment) for size in elements.flat]
+
+    def _new_symbols(self, node: Node) -> Array:
+        """Return a symbol for each element, bound when the program has computed it."""
+        example = self.example(node)
+        shape = tuple(map(self.environment.specialise, node.shape))
+        result, ones = np.empty(shape, object), (1,) * len(shape)
+        whole = self._apply(primitives.cast, Traced(self, node), dtype=dtypes.int64)
+        elements = []
+        for place in np.ndindex(shape):
+            element = self._apply(primitives.slice, whole, starts=place, shape=ones, steps=ones)
+            element = self._apply(primitives.reshape, element, shape=())
+            value = int(example[place])
+            elements.append((place, value, self._apply(primitives.invert, element) if value < 0 else element))
+        for place, value, element in elements:
+            symbol, result[place] = self.size_from_data(value)
+            attributes = {"symbol": symbol}
+            self._append(
+                Node(primitives.read_size, (element.node,), attributes, (), dtypes.int64, self.origin)
+            )
+        return result
+
+    def size_from_data(self, value: int) -> tuple[Symbol, Size]:
+        """Return a new symbol, and the size that has this value in terms of it.
+
+        Symbols are never negative, so a negative value is read as its complement. A value that turns up
+        with the other sign fails like a guard.
+        """
+        symbol = self.environment.new_symbol(f"size{len(self.environment.hints)}", max(value, ~value))
+        size = -1 - symbol.expression if value < 0 else symbol.expression
+        return symbol, sizes.wrap(size, self.environment, opaque=True)
+
+    def _apply(self, primitive: Primitive, operand: Traced, **attributes: DType | tuple[int, ...]) -> Traced:
+        return Traced(self, self._node(primitive, [operand], attributes))
+
+    def example(self, root: Node) -> Array:
+        """Return the node's value for the inputs at hand, by the primitives' NumPy definitions."""
+        self._examples |= self._given()
+        stack = [root]
+        while stack:
+            node = stack[-1]
+            missing = [operand for operand in node.operands if operand not in self._examples]
+            if missing:
+                stack.extend(missing)
+            elif stack.pop() not in self._examples:
+                check_memory(self.environment.hint(node.count) * node.dtype.itemsize, "a tensor")
+                arrays = [gpu.download(self._examples[operand]) for operand in node.operands]
+                self._examples[node] = run_reference(
+                    node.primitive, arrays, node.attributes, self.environment.hints, node.origin
+                )
+        return gpu.download(self._examples[root])
+
+    def _given(self) -> dict[Any, Array]:
+        return {x.placeholder: x.array if x.snapshot is None else x.snapshot for x in self.captures.memories}
+
+
+def resolved(graph: Graph, environment: SizeEnvironment) -> Graph:
+    """Return the graph with every size in the simplest form that the guards allow."""
+    # An input keeps its symbols, which the call binds. But only an axis of a constant 1 broadcasts, so
+    # one that has been fixed at 1 is read through a reshape that says so.
+    replaced = {}
+    for node in graph.inputs:
+        shape = tuple(map(environment.resolve, node.shape))
+        if shape.count(1) > node.shape.count(1):
+            replaced[node] = Node(primitives.reshape, (node,), {"shape": shape}, shape, node.dtype)
+    return (graph.substitute(replaced) if replaced else graph).map_sizes(environment.resolve)
