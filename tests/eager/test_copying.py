@@ -1,5 +1,7 @@
 import copy
 import pickle
+import subprocess
+import sys
 
 import pytest
 
@@ -50,3 +52,9 @@ def test_a_shallow_copy_shares_memory():
     x = rl.zeros(1)
     copy.copy(x).fill_(3)
     assert x.item() == 3
+
+
+def test_a_tensor_has_its_methods_in_a_process_that_only_unpickles_it():
+    script = "import pickle, sys; print((pickle.load(sys.stdin.buffer) + 1).sum().item())"
+    printed = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(rl.ones(3)))
+    assert float(printed) == 6

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,8 +29,10 @@ from rushlight.tensors.autograd.compositions import composition, elementwise_com
 from rushlight.tensors.autograd.nodes import Missing, OperationNode
 from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor, wrap
-from rushlight.tensors.tracing import Trace
 from rushlight.tensors.versions import Version
+
+if TYPE_CHECKING:  # Eager code starts sooner without the tracer.
+    from rushlight.tensors.tracing import Trace
 
 __all__ = [
     "apply",

@@ -10,14 +10,14 @@ from rushlight.core import dtypes, gpu, sizes
 from rushlight.core.devices import CUDA, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import AutogradError, ShapeError, TracingError
-from rushlight.core.graph import Node
-from rushlight.core.hooks import Hooks
 from rushlight.core.sizes import Shape, Size
 from rushlight.tensors.shape import Size as _Size
 from rushlight.tensors.state import state
 from rushlight.tensors.versions import Version
 
 if TYPE_CHECKING:
+    from rushlight.core.graph import Node
+    from rushlight.core.hooks import Hooks
     from rushlight.functions.methods import TensorMethods
 else:
     # The functions that serve as methods need this class first, so `functions.methods` attaches them.
