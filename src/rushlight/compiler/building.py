@@ -11,8 +11,10 @@ from rushlight import primitives
 from rushlight.core import dtypes, expressions
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.expressions import Index
-from rushlight.core.graph import Node
+from rushlight.core.graph import Hints, Node
 from rushlight.primitives import Primitive
+
+_TYPICAL_SIZE = 64
 
 
 def derive(
@@ -115,5 +117,18 @@ def concatenate(parts: Sequence[Node], axis: int) -> Node:
 
 
 def typical(size: Index) -> int:
-    """A value to weigh choices by. It ignores the first call's sizes, which may be 0 or 1."""
-    return expressions.evaluate(size, dict.fromkeys(expressions.symbols_of(size), 64))
+    """Return a value to weigh a choice by, which is the same whichever sizes came first.
+
+    Use it for any choice that can change a result's bits or a weight's packing. Fusion is one: it decides
+    which products and sums are rounded once.
+    """
+    return expected(size, {})
+
+
+def expected(size: Index, hints: Hints) -> int:
+    """Return a value to weigh a choice by, for one that can change nothing but speed.
+
+    A hint only ever raises a size. A first call is often tiny, and its program must serve large ones too.
+    """
+    values = {symbol: max(hints.get(symbol, 0), _TYPICAL_SIZE) for symbol in expressions.symbols_of(size)}
+    return expressions.evaluate(size, values)

@@ -137,7 +137,7 @@ def integer_product(node: Node, left: Coded, right: Coded, dot: Dot) -> Node:
 def block_product(node: Node, left: Node, weights: Coded, blocks: Blocks) -> Node:
     """A float32 matmul by weights that stay coded. `weights` is (blocks, block size, columns)."""
     count, _, columns = weights.codes.shape
-    header, words = (count, 1, columns), blocks.size // blocks.codes_in_word
+    header, words = (count, 1, columns), blocks.size // blocks.steps_in_load
 
     def for_each_block(part: Node | None, default: int) -> Node:
         found = cast(first_along(part, [1]), float32) if part else scalar(default, float32)
@@ -145,7 +145,7 @@ def block_product(node: Node, left: Node, weights: Coded, blocks: Blocks) -> Nod
 
     scale, zero = for_each_block(weights.scale, 1), for_each_block(weights.zero, 0)
     zero = elementwise(primitives.subtract, zero, scalar(weights.least, float32))
-    codes = building.reshape(weights.codes, (count, words, blocks.codes_in_word, columns))
+    codes = building.reshape(weights.codes, (count, words, blocks.steps_in_load, columns))
 
     def in_place(place: int) -> Node:
         """Widen one code of each word at a time: all at once would take up to eight times the room."""
@@ -155,7 +155,7 @@ def block_product(node: Node, left: Node, weights: Coded, blocks: Blocks) -> Nod
         return elementwise(primitives.shift_left, levels, scalar(place * blocks.bits, int32))
 
     merge = functools.partial(elementwise, primitives.bitwise_or)
-    packed = functools.reduce(merge, map(in_place, range(blocks.codes_in_word)))
+    packed = functools.reduce(merge, map(in_place, range(blocks.steps_in_load)))
     parts = [
         *(building.bitcast(x, int32) for x in (scale, zero)),
         building.reshape(packed, (count, words, columns)),

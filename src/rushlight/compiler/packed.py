@@ -12,7 +12,8 @@ from rushlight.kernels.convolutions.screening import filter_profile
 from rushlight.primitives import Family, Primitive
 
 #: (*batch, *rows, *taps, depth) times the panels (*batch, panels, taps * depth, width) gives
-#: (*batch, *rows, columns), stored in `order`. `batch_rank` says where the rows begin.
+#: (*batch, *rows, columns), stored in `order`. `batch_rank` says where the rows begin, and `schedule` how
+#: it runs.
 packed_product = Primitive("packed_product", Family.CONTRACTION, only_compiled, only_compiled)
 
 #: The padded input (batch, *extents, channels) and weights give (batch, *places, filters), by the tiles in

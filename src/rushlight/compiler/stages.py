@@ -50,7 +50,7 @@ def with_assignments_last(graph: Graph) -> Graph:
         return 0 if node.primitive is not primitives.assign else 2 if is_native(node) else 1
 
     graph = graph.rewrite(rule)
-    return Graph(graph.inputs, graph.weights, sorted(graph.nodes, key=turn), graph.outputs, graph.guards)
+    return replace(graph, nodes=sorted(graph.nodes, key=turn))
 
 
 def split_stages(graph: Graph) -> list[Section | Node]:
@@ -100,4 +100,6 @@ def _section(graph: Graph, run: dict[Node, None], portable: set[Node], writes: l
     section = Graph(list(inputs.values()), graph.weights, [], []).with_outputs([copies[node] for node in run])
     read = dict.fromkeys(operand for node in section.nodes for operand in node.operands)
     weights = [node for node in read if node.primitive is primitives.placeholder and node in portable]
-    return Section(replace(section, weights=weights).with_outputs(outputs), list(inputs), writes)
+    return Section(
+        replace(section, weights=weights, hints=graph.hints).with_outputs(outputs), list(inputs), writes
+    )

@@ -15,6 +15,9 @@ from rushlight.core.guards import Guard
 #: What stands between the origins of a node that does the work of several.
 MERGED_WITH = ", merged with "
 
+#: The value that each symbol had when a graph was traced.
+Hints = Mapping[Symbol, int]
+
 
 class SecretOrigin(str):
     """The origin of a node whose model must stay off the disk. Code for it may hold the model's numbers."""
@@ -81,6 +84,8 @@ class Graph:
     nodes: list[Node]
     outputs: list[Node]
     guards: list[Guard] = field(default_factory=list)
+    #: Passes may weigh choices by these. The graph must still be right, and quick, at any other sizes.
+    hints: Hints = field(default_factory=dict)
 
     def users(self) -> dict[Node, list[Node]]:
         """For each node, those that read it, once for each read. Being an output is not listed."""
@@ -130,7 +135,7 @@ class Graph:
             if node in needed or node.primitive.has_effect:
                 needed.update(node.operands)
                 kept.append(node)
-        return Graph(self.inputs, self.weights, kept[::-1], outputs, self.guards)
+        return Graph(self.inputs, self.weights, kept[::-1], outputs, self.guards, self.hints)
 
     def map_sizes(self, function: Callable[[Index], Index]) -> Graph:
         """Apply `function` to every symbolic size.
@@ -148,7 +153,7 @@ class Graph:
         inputs, nodes, outputs = (
             [mapped.get(node, node) for node in part] for part in (self.inputs, self.nodes, self.outputs)
         )
-        return Graph(inputs, self.weights, nodes, outputs, self.guards)
+        return Graph(inputs, self.weights, nodes, outputs, self.guards, self.hints)
 
     def __str__(self) -> str:
         everything = (*self.inputs, *self.weights, *self.nodes)

@@ -58,4 +58,5 @@ class Recording:
             [*graph.nodes, *assignments],
             graph.outputs[: len(outputs)],
             graph.guards,
+            graph.hints,
         )

@@ -479,4 +479,6 @@ def resolved(graph: Graph, environment: SizeEnvironment) -> Graph:
         shape = tuple(map(environment.resolve, node.shape))
         if shape.count(1) > node.shape.count(1):
             replaced[node] = Node(primitives.reshape, (node,), {"shape": shape}, shape, node.dtype)
-    return (graph.substitute(replaced) if replaced else graph).map_sizes(environment.resolve)
+    graph = (graph.substitute(replaced) if replaced else graph).map_sizes(environment.resolve)
+    graph.hints = dict(environment.hints)
+    return graph

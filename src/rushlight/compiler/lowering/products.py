@@ -20,13 +20,11 @@ from rushlight.kernels.convolutions.depthwise import DepthwiseNest
 from rushlight.kernels.convolutions.tiles import Tiles
 from rushlight.kernels.convolutions.winograd import WinogradNest
 from rushlight.kernels.frame import Nest
-from rushlight.kernels.products.microkernel import Microkernel
-from rushlight.kernels.products.nest import Blocking, ProductNest
-from rushlight.kernels.products.panels import Plain
-from rushlight.kernels.products.shallow import ShallowProductNest, is_shallow
-from rushlight.kernels.products.whole import WholeProductNest, fits_whole
+from rushlight.kernels.products.engine import TileEngine
+from rushlight.kernels.products.forms import in_best_form
+from rushlight.kernels.products.nest import ProductNest
 from rushlight.kernels.target import Target
-from rushlight.kernels.terms import Product, Term, extent_of
+from rushlight.kernels.terms import Product, Term
 
 
 def _tiled(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
@@ -56,9 +54,7 @@ def _tiled(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermB
     buffers = [builder.buffer(indexing.memory_behind(weight)) for weight in weights]
     if "transforms" not in node.attributes:
         return DepthwiseNest(tiles, *buffers), builder
-    tile_rows, tile_vectors = node.attributes["tile"]
-    tile = Microkernel(node.dtype, tile_rows, tile_vectors, target.lanes(node.dtype), stride=1)
-    return WinogradNest(tile, tiles, node.attributes["transforms"], *buffers), builder
+    return WinogradNest(node.attributes["engine"], tiles, node.attributes["transforms"], *buffers), builder
 
 
 def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
@@ -74,18 +70,14 @@ def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest
     )
     result = Product(node.dtype, (loops.row.expression, loops.column.expression))
     builder.supplied[node] = lambda: result
-    tile_rows, tile_vectors = node.attributes["tile"]
-    dot, lanes = node.attributes["dot"], target.lanes(node.dtype)
-    tile = Microkernel(node.dtype, tile_rows, tile_vectors, lanes, 1 if stride == 1 else None, dot)
+    schedule = node.attributes["schedule"]
     nest = ProductNest(
-        tile,
-        node.attributes["storage"] or Plain(tile.step_dtype),
-        Blocking.for_caches(target, tile),
+        schedule,
         loops.batch,
         loops.row,
         loops.column,
         loops.tap,
-        depth=left.shape[-1] // (dot.group if dot else 1),
+        depth=left.shape[-1] // schedule.engine.group,
         left_buffer=builder.buffer(rows.base),
         left_offset=expressions.substitute(rows.offset, {loops.step: 0}),
         left_stride=stride,
@@ -97,12 +89,7 @@ def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest
             builder.store(x, aligned_position(x, facts, loops.result_position)) for x in group.outputs
         ),
     )
-    typical_rows = typical(extent_of(loops.row))
-    if is_shallow(nest, typical_rows, target):
-        return ShallowProductNest(**vars(nest)), builder
-    if fits_whole(nest, typical_rows, target):
-        return WholeProductNest(**vars(nest)), builder
-    return nest, builder
+    return in_best_form(nest), builder
 
 
 def lower_attention(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
@@ -139,5 +126,5 @@ def lower_attention(group: Group, facts: StageFacts, target: Target) -> tuple[Ne
         mixed=result,
         stores=(builder.store(mixed, at(mixed, query_at, channel_at)),),
     )
-    tile = Microkernel(mixed.dtype, *target.attention_tile, target.lanes(mixed.dtype), stride=1)
-    return AttentionNest(tile, head), builder
+    engine = TileEngine(mixed.dtype, *target.attention_tile, target.lanes(mixed.dtype))
+    return AttentionNest(engine, head), builder

@@ -119,7 +119,8 @@ class _Chooser:
     def _with_readable_rows(self, node: Node) -> Node:
         """The product over a left side that the microkernel can read, at the least cost in copies."""
         left, panels = node.operands
-        is_narrow = node.attributes["dot"] or node.attributes["storage"]
+        engine = node.attributes["schedule"].engine
+        is_narrow = engine.dot or engine.narrow_storage
         for reading in [left] if is_narrow else self._readings(left):
             candidate = node.with_operands([reading, panels])
             loops = product_loops(candidate)

@@ -23,11 +23,12 @@ from rushlight.compiler.packed import (
 )
 from rushlight.compiler.tiling import depthwise_tiles, winograd_tiles
 from rushlight.core.expressions import Index, ceil_divide, product
-from rushlight.core.graph import Graph, Node
+from rushlight.core.graph import Graph, Hints, Node
 from rushlight.kernels.convolutions.toom_cook import Transform, joint_weight_matrix
 from rushlight.kernels.convolutions.winograd import screen_for
-from rushlight.kernels.language.dots import SMALL_BYTES
+from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.panels import Blocks
+from rushlight.kernels.products.schedule import choose_engine, choose_schedule
 from rushlight.kernels.target import Target
 
 # With fewer channels than this, a tap is too little work: each line of the window becomes one.
@@ -46,31 +47,22 @@ def pack(graph: Graph, target: Target) -> Graph:
             is_by_vector = (
                 1 in (product(node.shape[:-1]), node.shape[-1]) and original.operands[1] not in static
             )
-            return sum_of_products(node) if is_by_vector else _matmul(node, target)
+            return sum_of_products(node) if is_by_vector else _matmul(node, target, graph.hints)
         if node.primitive is narrow_matmul:
-            return _matmul(node, target)
+            return _matmul(node, target, graph.hints)
         if node.primitive in (primitives.convolution, narrow_convolution) and original not in untouched:
             may_transform = original.operands[1] in static and original not in exact
-            return _tiled(node, target, may_transform=may_transform) or _convolution(node, target)
+            return _tiled(node, target, may_transform=may_transform) or _convolution(
+                node, target, graph.hints
+            )
         return node
 
     return graph.rewrite(rule, keep_origins=True)
 
 
-def _choose_tile(columns: Index, lanes: int, target: Target) -> tuple[int, int]:
-    """The tile that does the least work, counting the columns that pad the last panel."""
-
-    def cost(tile: tuple[int, int]) -> float:
-        rows, vectors = tile
-        padded = building.typical(ceil_divide(columns, vectors * lanes)) * vectors
-        # A tile with fewer sums spends more of its time on loads, of which a vector's cost most.
-        return padded * (1 + 0.5 * (rows + 2 * vectors) / (rows * vectors))
-
-    return min(target.tiles, key=cost) if isinstance(columns, int) else target.tiles[0]
-
-
-def _panels(right: Node, width: int, group: int = 1) -> Node:
-    """(*batch, depth, columns) as (*batch, panels, steps, width * group), where a step is `group` deep."""
+def _panels(right: Node, engine: TileEngine) -> Node:
+    """Pack (*batch, depth, columns) as the engine reads it: (*batch, panels, steps, width * group)."""
+    width, group = engine.width, engine.group
     *batch, depth, columns = right.shape
     count, rank = ceil_divide(columns, width), len(batch)
     padded = building.pad_with_zeros(right, [0], [count * width - columns])
@@ -80,22 +72,26 @@ def _panels(right: Node, width: int, group: int = 1) -> Node:
 
 
 def _product(
-    node: Node, left: Node, right: Node, shape: Sequence[Index], order: Sequence[int], target: Target
+    node: Node,
+    left: Node,
+    right: Node,
+    shape: Sequence[Index],
+    order: Sequence[int],
+    target: Target,
+    hints: Hints,
 ) -> Node:
     """`right` is (*batch, taps * depth, columns)."""
-    lanes, dot, storage = target.lanes(node.dtype), node.attributes.get("dot"), node.attributes.get("storage")
-    tile = _choose_tile(right.shape[-1], lanes, target)
-    if dot == SMALL_BYTES and target.vector_bytes < 64:
-        tile = tile[0] - 1, tile[1]  # Of 16 registers, its three instructions need two for themselves.
-    panels = _panels(right, tile[1] * lanes, dot.group if dot else 1)
-    attributes = {
-        "batch_rank": right.rank - 2,
-        "tile": tile,
-        "order": tuple(order),
-        "dot": dot,
-        "storage": storage,
-    }
-    return Node(packed_product, (left, panels), attributes, tuple(shape), node.dtype, node.origin)
+    *batch, depth, columns = right.shape
+    engine = choose_engine(
+        target, node.dtype, columns, node.attributes.get("dot"), node.attributes.get("storage")
+    )
+    rows = building.expected(product(shape[len(batch) : -1]), hints)
+    # As an attribute, the schedule is in the cache's key, which hints therefore need not be.
+    schedule = choose_schedule(target, engine, rows, depth // engine.group, columns)
+    attributes = {"batch_rank": len(batch), "schedule": schedule, "order": tuple(order)}
+    return Node(
+        packed_product, (left, _panels(right, engine)), attributes, tuple(shape), node.dtype, node.origin
+    )
 
 
 def sum_of_products(node: Node) -> Node:
@@ -110,7 +106,7 @@ def sum_of_products(node: Node) -> Node:
     return building.reshape(products, node.shape)
 
 
-def _matmul(node: Node, target: Target) -> Node:
+def _matmul(node: Node, target: Target, hints: Hints) -> Node:
     left, right = node.operands
     left = building.expand(left, (*node.shape[:-1], left.shape[-1]))
     if isinstance(blocks := node.attributes.get("storage"), Blocks):
@@ -120,7 +116,13 @@ def _matmul(node: Node, target: Target) -> Node:
     while batch and batch[-1] == 1:
         batch.pop()
     return _product(
-        node, left, building.reshape(right, (*batch, *right.shape[-2:])), node.shape, range(node.rank), target
+        node,
+        left,
+        building.reshape(right, (*batch, *right.shape[-2:])),
+        node.shape,
+        range(node.rank),
+        target,
+        hints,
     )
 
 
@@ -134,16 +136,15 @@ def _tiled(node: Node, target: Target, *, may_transform: bool) -> Node | None:
     if is_depthwise and (axes := depthwise_tiles(node, target)):
         weights, method = [building.copy(by_tap)], {"axes": axes}
     elif may_transform and attributes["groups"] == 1 and (plan := winograd_tiles(node, target)):
-        lanes = target.lanes(node.dtype)
-        tile = _choose_tile(node.shape[1], lanes, target)
+        engine = choose_engine(target, node.dtype, node.shape[1])
         matrices = (
             _transformed(by_tap, plan[1]),
             building.reshape(by_tap, (product(by_tap.shape[:-1]), node.shape[1])),
         )
-        weights = [_panels(matrix, tile[1] * lanes) for matrix in matrices]
-        screen = screen_for(*plan, building.typical(x.shape[1]), lanes)
+        weights = [_panels(matrix, engine) for matrix in matrices]
+        screen = screen_for(*plan, building.typical(x.shape[1]), engine.lanes)
         weights.append(building.derive(profile_filters, [weight], [screen.profile_size], screen=screen))
-        method = {"axes": plan[0], "transforms": plan[1], "tile": tile}
+        method = {"axes": plan[0], "transforms": plan[1], "engine": engine}
     else:
         return None
     channels_last = (0, *range(2, rank), 1)
@@ -172,7 +173,7 @@ def _transformed(by_tap: Node, transforms: Sequence[Transform]) -> Node:
     return building.reshape(by_point, (points, depth, filters))
 
 
-def _convolution(node: Node, target: Target) -> Node:
+def _convolution(node: Node, target: Target, hints: Hints) -> Node:
     (x, weight), attributes, rank = node.operands, node.attributes, node.rank - 2
     groups, (batch, filters, *places), (_, channels, *window) = attributes["groups"], node.shape, weight.shape
     channels_last = (0, *range(2, rank + 2), 1)
@@ -198,7 +199,7 @@ def _convolution(node: Node, target: Target) -> Node:
     right = building.permute(by_group, (0, *range(3, rank + 3), 2, 1))
     right = building.reshape(right, (groups, product(window) * channels, filters // groups))
     shape, order = (groups, batch, *places, filters // groups), (*range(1, rank + 2), 0, rank + 2)
-    result = _product(node, left, right, shape, order, target)
+    result = _product(node, left, right, shape, order, target, hints)
     return building.reshape(building.permute(result, (1, 0, rank + 2, *range(2, rank + 2))), node.shape)
 
 

@@ -5,6 +5,8 @@ The rows can go to many threads, and can join the row kernel that made them. No 
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.core import expressions
@@ -44,6 +46,4 @@ def split_extremes(graph: Graph) -> Graph:
         node: places.setdefault(node.operands if node in firsts else node, number)
         for number, node in enumerate(graph.nodes)
     }
-    return Graph(
-        graph.inputs, graph.weights, sorted(graph.nodes, key=turns.__getitem__), graph.outputs, graph.guards
-    )
+    return replace(graph, nodes=sorted(graph.nodes, key=turns.__getitem__))

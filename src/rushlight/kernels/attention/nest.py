@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType, float32, int32
@@ -27,7 +27,8 @@ from rushlight.kernels.frame import Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.loops.rows import Sweeps
 from rushlight.kernels.loops.transposes import transpose
-from rushlight.kernels.products.microkernel import Block, Microkernel
+from rushlight.kernels.products.engine import TileEngine
+from rushlight.kernels.products.microkernel import Block, multiply
 from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
 from rushlight.kernels.terms import Term, extent_of
 
@@ -39,12 +40,12 @@ _CHUNK_BYTES = 16 << 10
 
 @dataclass(frozen=True)
 class AttentionNest:
-    microkernel: Microkernel
+    engine: TileEngine
     head: Head
 
     def _blocks(self) -> tuple[Index, Index]:
         """The blocks of queries, and how many tasks share those of one batch."""
-        head, width = self.head, self.microkernel.width
+        head, width = self.head, self.engine.width
         batches, blocks = extent_of(head.batch), ceil_divide(extent_of(head.query), width)
         work = (
             batches
@@ -60,7 +61,7 @@ class AttentionNest:
     def multiply_adds(self) -> tuple[Index, DType]:
         head = self.head
         scores = extent_of(head.batch) * extent_of(head.query) * extent_of(head.key)
-        return scores * (extent_of(head.feature) + extent_of(head.channel)), self.microkernel.dtype
+        return scores * (extent_of(head.feature) + extent_of(head.channel)), self.engine.dtype
 
     def task_count(self, frame: Frame) -> Value:
         return frame.index(extent_of(self.head.batch) * self._blocks()[1])
@@ -74,23 +75,23 @@ class AttentionNest:
                 if are_few:
                     self.head.emit_query_by_query(frame)
                     continue
-                writer = _BlockWriter(frame, self.microkernel, self.head)
+                writer = _BlockWriter(frame, self.engine, self.head)
                 # Under a causal mask the later blocks take longer, so the tasks take turns.
                 with k.loop(blocks, start=task % parts, step=parts) as block, frame.scope():
-                    writer.emit(block * self.microkernel.width)
+                    writer.emit(block * self.engine.width)
 
 
 class _BlockWriter:
     """Writes the code for one block of queries, after that which copies the head's keys and values."""
 
-    def __init__(self, frame: Frame, tile: Microkernel, head: Head) -> None:
-        self.frame, self.k, self.tile, self.head = frame, frame.k, tile, head
+    def __init__(self, frame: Frame, engine: TileEngine, head: Head) -> None:
+        self.frame, self.k, self.engine, self.head = frame, frame.k, engine, head
         self.evaluator = Evaluator(frame)
-        key_count, dtype = extent_of(head.key), tile.dtype
+        key_count, dtype = extent_of(head.key), engine.dtype
         self.key_count, self.query_count = frame.index(key_count), frame.index(extent_of(head.query))
         self.features, self.channels = self._padded(head.feature), self._padded(head.channel)
         assert isinstance(self.channels, int)
-        self.chunk = max(_CHUNK_BYTES // (self.channels * dtype.itemsize) // tile.rows, 4) * tile.rows
+        self.chunk = max(_CHUNK_BYTES // (self.channels * dtype.itemsize) // engine.rows, 4) * engine.rows
         self.softmax = find_softmax(head.weights)
         self.skips = self.softmax is not None and may_hide_keys(self.softmax.logit, head.scores, head.key)
 
@@ -103,19 +104,19 @@ class _BlockWriter:
         self.key_table = _table(frame, self.keys, key_count, self.features)
         self.value_table = _table(frame, self.values, extent_of(head.channel), 1)
         self.rows, self.panel = (
-            frame.scratch(dtype, maximum(self.features, self.channels) * tile.width) for _ in range(2)
+            frame.scratch(dtype, maximum(self.features, self.channels) * engine.width) for _ in range(2)
         )
-        self.scores = frame.scratch(dtype, key_count * tile.width)
+        self.scores = frame.scratch(dtype, key_count * engine.width)
         self.biases: dict[Term, Pointer] = {}
 
     def _padded(self, variable: Symbol) -> Index:
-        return round_up(extent_of(variable), self.tile.lanes)
+        return round_up(extent_of(variable), self.engine.lanes)
 
     def _copy_row(self, term: Term, column: Symbol, destination: Pointer) -> Iterator[Value]:
         self.evaluator.hoist([term])
-        for block in self.evaluator.vector_blocks(column, self.tile.lanes):
-            value = self.evaluator.value(term).broadcast(self.tile.lanes).to(destination.dtype)
-            (destination + block * self.tile.lanes).store(value)
+        for block in self.evaluator.vector_blocks(column, self.engine.lanes):
+            value = self.evaluator.value(term).broadcast(self.engine.lanes).to(destination.dtype)
+            (destination + block * self.engine.lanes).store(value)
             yield value if self.evaluator.mask is None else self.k.select(self.evaluator.mask, value, 0)
 
     def _copy_rows(
@@ -132,7 +133,7 @@ class _BlockWriter:
         Rows past the end repeat the last one: stale memory could hold slow subnormal numbers.
         """
         frame, k = self.frame, self.k
-        largest = k.variable(k.constant(0, int32, self.tile.lanes))
+        largest = k.variable(k.constant(0, int32, self.engine.lanes))
         with k.when(k.index(count) > 0), frame.scope():
             self.evaluator.hoist([term])
             last = frame.index(extent_of(row) - 1)
@@ -151,7 +152,7 @@ class _BlockWriter:
         return self._copy_rows(term, self.head.key, 0, self.key_count, column, destination)
 
     def emit(self, first: Value) -> None:
-        frame, k, head, width = self.frame, self.k, self.head, self.tile.width
+        frame, k, head, width = self.frame, self.k, self.head, self.engine.width
         largest_query = self._copy_rows(head.queries, head.query, first, width, head.feature, self.rows)
         transpose(k, self.rows, self.panel, width, frame.index(self.features))
         if self.softmax is not None:
@@ -165,7 +166,7 @@ class _BlockWriter:
         self.evaluator.hoist_stores(head.stores)
         with frame.loop(head.query, first, k.minimum(first + width, self.query_count)) as query:
             head.store_row(
-                self.evaluator, self.rows + (query - first) * frame.index(self.channels), self.tile.lanes
+                self.evaluator, self.rows + (query - first) * frame.index(self.channels), self.engine.lanes
             )
 
     @contextmanager
@@ -175,13 +176,13 @@ class _BlockWriter:
             yield start, self.k.minimum(start + self.chunk, key_count)
 
     def _score(self, start: Value, stop: Value) -> None:
-        frame, width = self.frame, self.tile.width
+        frame, width = self.frame, self.engine.width
         block = Block(
             table=self.key_table + start,
             panel=self.panel,
             sums=self.scores + start * width,
             ahead=self.keys + stop * frame.index(self.features),
-            ahead_bytes=self.chunk * self.tile.dtype.itemsize,
+            ahead_bytes=self.chunk * self.engine.dtype.itemsize,
             table_step=0,
             rows=stop - start,
             taps=1,
@@ -191,17 +192,17 @@ class _BlockWriter:
             sums_stride=width,
             resume=0,
         )
-        self.tile.call(self.k, block)
+        multiply(self.k, self.engine, block)
 
     def _mix(self, start: Value, stop: Value) -> None:
-        channels, width = self.channels, self.tile.width
+        channels, width = self.channels, self.engine.width
         assert isinstance(channels, int)
         block = Block(
             table=self.value_table,
             panel=self.scores + start * width,
             sums=self.panel,
             ahead=self.values + stop * channels,
-            ahead_bytes=channels * self.tile.dtype.itemsize,
+            ahead_bytes=channels * self.engine.dtype.itemsize,
             table_step=0,
             rows=self.frame.index(extent_of(self.head.channel)),
             taps=1,
@@ -211,13 +212,13 @@ class _BlockWriter:
             sums_stride=width,
             resume=start,
         )
-        replace(self.tile, stride=channels).call(self.k, block)
+        multiply(self.k, self.engine, block)
 
     def _place(self, key: Value) -> Pointer:
-        return self.scores + key * self.tile.width
+        return self.scores + key * self.engine.width
 
     def _mix_by_any_weights(self) -> None:
-        frame, head, width = self.frame, self.head, self.tile.width
+        frame, head, width = self.frame, self.head, self.engine.width
 
         def read() -> None:
             frame.known[head.scores] = self._place(frame.known[head.key]).load(width)
@@ -233,7 +234,7 @@ class _BlockWriter:
             self._mix(*chunk)
 
     def _transpose_biases(self, softmax: Softmax, first: Value) -> None:
-        frame, head, width = self.frame, self.head, self.tile.width
+        frame, head, width = self.frame, self.head, self.engine.width
         keys = self._padded(head.key)
         for bias in stored_biases(softmax.logit, head.scores, head.query, head.key):
             by_query, self.biases[bias] = (frame.scratch(float32, keys * width) for _ in range(2))
@@ -242,7 +243,7 @@ class _BlockWriter:
             transpose(self.k, by_query, self.biases[bias], width, frame.index(keys))
 
     def _logit(self, softmax: Softmax, key: Value, score: Value) -> Value:
-        width = self.tile.width
+        width = self.engine.width
         biases = {
             bias: (memory + key * width).load(width).to(bias.dtype) for bias, memory in self.biases.items()
         }
@@ -272,7 +273,7 @@ class _BlockWriter:
         return count.value
 
     def _mix_by_softmax(self, softmax: Softmax, key_count: Value) -> None:
-        frame, k, width = self.frame, self.k, self.tile.width
+        frame, k, width = self.frame, self.k, self.engine.width
         peak = k.variable(k.constant(-math.inf, float32, width))
         with self._chunks(key_count) as (start, stop), k.when(start < stop), frame.scope():
             self._score(start, stop)
@@ -298,7 +299,7 @@ class _BlockWriter:
 
     def _divide(self, factor: Value, key_count: Value, clears_nan: bool) -> None:
         """Scale the results. A query with one that is not finite has its weights scaled and mixed again."""
-        k, width, channels = self.k, self.tile.width, self.frame.index(extent_of(self.head.channel))
+        k, width, channels = self.k, self.engine.width, self.frame.index(extent_of(self.head.channel))
         probe = k.variable(k.constant(0, float32, width))
         with k.loop(channels) as channel:
             place = self.panel + channel * width

@@ -26,7 +26,8 @@ from rushlight.kernels.convolutions.tiles import Tile, TiledAxis, Tiles
 from rushlight.kernels.convolutions.toom_cook import Transform, point_count
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import POINTER, Module, Pointer, Value
-from rushlight.kernels.products.microkernel import Block, Microkernel
+from rushlight.kernels.products.engine import TileEngine
+from rushlight.kernels.products.microkernel import Block, multiply
 from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
 from rushlight.kernels.terms import extent_of
 
@@ -70,7 +71,7 @@ class _Sorted:
 
 @dataclass(frozen=True)
 class WinogradNest:
-    microkernel: Microkernel
+    engine: TileEngine
     tiles: Tiles
     transforms: tuple[Transform, ...]
     #: (points, panels, chunks * channels, width), and the plain (panels, taps * channels, width).
@@ -89,7 +90,7 @@ class WinogradNest:
 
     @property
     def _screen(self) -> Screen:
-        return screen_for(self.tiles.axes, self.transforms, self.tiles.channels, self.microkernel.lanes)
+        return screen_for(self.tiles.axes, self.transforms, self.tiles.channels, self.engine.lanes)
 
     @property
     def _spans(self) -> tuple[int, ...]:
@@ -101,12 +102,12 @@ class WinogradNest:
 
     @property
     def _panels(self) -> Index:
-        return ceil_divide(extent_of(self.tiles.column), self.microkernel.width)
+        return ceil_divide(extent_of(self.tiles.column), self.engine.width)
 
     @property
     def _group(self) -> int:
         """The panels whose sums exist at once."""
-        return max(_COLUMNS // self.microkernel.width, 1)
+        return max(_COLUMNS // self.engine.width, 1)
 
     @property
     def _groups(self) -> Index:
@@ -118,16 +119,14 @@ class WinogradNest:
     def _most_tiles(self, frame: Frame) -> int:
         weights = self._points * self._depth * extent_of(self.tiles.column) * float32.itemsize
         are_cached = isinstance(weights, int) and weights <= frame.k.target.second_cache_bytes // 2
-        return (
-            -(-(_FEW_TILES if are_cached else _MANY_TILES) // self.microkernel.rows) * self.microkernel.rows
-        )
+        return -(-(_FEW_TILES if are_cached else _MANY_TILES) // self.engine.rows) * self.engine.rows
 
     def _parts(self, frame: Frame) -> tuple[Value, Value]:
         """Each cut of the columns transforms the inputs again, so they are cut only to occupy the threads."""
         k, count = frame.k, self.tiles.count
         workers = minimum(THREADS.expression, tasks_wanted(self.multiply_adds()[0], LEAST_MULTIPLICATIONS))
         least = maximum(ceil_divide(count, self._most_tiles(frame)), 1)
-        finest = ceil_divide(count, self.microkernel.rows)
+        finest = ceil_divide(count, self.engine.rows)
         blocks, workers_now = map(
             frame.index, (maximum(least, minimum(workers // self._groups, finest)), workers)
         )
@@ -140,7 +139,7 @@ class WinogradNest:
         return tile_parts * column_parts
 
     def emit_task(self, frame: Frame, task: Value) -> None:
-        k, tiles, width = frame.k, self.tiles, self.microkernel.width
+        k, tiles, width = frame.k, self.tiles, self.engine.width
         tile_parts, column_parts = self._parts(frame)
         first, stop = frame.share(frame.index(tiles.count), task // column_parts, tile_parts)
         groups = frame.share(frame.index(self._groups), task % column_parts, column_parts)
@@ -164,7 +163,7 @@ class WinogradNest:
                 )
                 batch, *corner = (work.locations[number * rank + axis] for axis in range(rank))
                 tile, columns = Tile(batch, tuple(corner)), (panel * width, (panel + count) * width)
-                tiles.finish(frame, tile, ready, line, columns, self.microkernel.epilogue_lanes)
+                tiles.finish(frame, tile, ready, line, columns, self.engine.epilogue_lanes)
 
     def _sort_tiles(self, frame: Frame, first: Value, stop: Value) -> _Sorted:
         """Screen each tile. Transform its inputs if it passes, and else list its windows."""
@@ -218,7 +217,7 @@ class WinogradNest:
                 rows.set_pointer(row, table.pointer_at(entry + self._entry(output)))
 
     def _transformed_block(self, frame: Frame) -> Block:
-        most, width = self._most_tiles(frame), self.microkernel.width
+        most, width = self._most_tiles(frame), self.engine.width
         weights, tile_sums = (
             frame.buffer(self.transformed_buffer, float32),
             self._group * self._points * width,
@@ -241,7 +240,7 @@ class WinogradNest:
 
     def _direct_block(self, frame: Frame) -> Block:
         rows, taps = self._most_tiles(frame) * self.tiles.outputs, math.prod(self._screen.window)
-        weights, width = frame.buffer(self.plain_buffer, float32), self.microkernel.width
+        weights, width = frame.buffer(self.plain_buffer, float32), self.engine.width
         return Block(
             table=frame.scratch(int64, taps * rows),
             panel=weights,
@@ -265,7 +264,7 @@ class WinogradNest:
         self, frame: Frame, block: Block, first_panel: Value, count: Value, next_panel: Value
     ) -> None:
         """`block` is for the first panel of all, and its `first` is the distance between points."""
-        k, width, panels = frame.k, self.microkernel.width, frame.index(self._panels)
+        k, width, panels = frame.k, self.engine.width, frame.index(self._panels)
         steps = frame.index(ceil_divide(self._depth, ceil_divide(self._depth, _MOST_STEPS)))
         with k.loop(self._points) as point, k.loop(count) as number:
             here = point * panels + first_panel + number
@@ -281,11 +280,11 @@ class WinogradNest:
                     depth=k.minimum(steps, self._depth - step),
                     resume=step,
                 )
-                self.microkernel.call(k, arguments)
+                multiply(k, self.engine, arguments)
 
     def _convolve_directly(self, frame: Frame, block: Block, first_panel: Value, count: Value) -> None:
         """A slice of the depth is a part of one tap, or several whole taps."""
-        k, width, channels = frame.k, self.microkernel.width, self.tiles.channels
+        k, width, channels = frame.k, self.engine.width, self.tiles.channels
         taps, most_taps = k.index(block.taps), max(_MOST_DIRECT_STEPS // channels, 1)
         steps = frame.index(ceil_divide(channels, ceil_divide(channels, _MOST_DIRECT_STEPS)))
         with (
@@ -306,7 +305,7 @@ class WinogradNest:
                 depth=depth,
                 resume=tap + step,
             )
-            self.microkernel.call(k, arguments)
+            multiply(k, self.engine, arguments)
 
     def _define_inputs(self, module: Module) -> str:
         """`(table, row, point_stride, channels)`: transform one chunk of one tile."""
@@ -315,7 +314,7 @@ class WinogradNest:
         )
         if name in module.definitions:
             return name
-        lanes, sizes = self.microkernel.lanes, [part.size for part in self.transforms]
+        lanes, sizes = self.engine.lanes, [part.size for part in self.transforms]
         with (
             module.function(name, [POINTER, POINTER, int64, int64]) as (k, (table, row, stride, channels)),
             k.loop(channels, step=lanes) as position,
@@ -333,8 +332,8 @@ class WinogradNest:
 
     def _define_outputs(self, module: Module) -> str:
         """`(sums, results, panels)`: transform one tile's sums back."""
-        tile = self.microkernel
-        name = f"transform_sums_{tile.vectors}_" + "_".join(
+        engine = self.engine
+        name = f"transform_sums_{engine.vectors}_" + "_".join(
             f"{part.size}x{part.window}" for part in self.transforms
         )
         if name in module.definitions:
@@ -346,12 +345,12 @@ class WinogradNest:
         with (
             module.function(name, [POINTER, POINTER, int64]) as (k, (sums, results, panels)),
             k.loop(panels) as panel,
-            k.loop(tile.width, step=tile.lanes) as column,
+            k.loop(engine.width, step=engine.lanes) as column,
         ):
-            start = sums.to(float32) + (panel * (self._points * tile.width) + column)
-            points = [(start + point * tile.width).load(tile.lanes) for point in range(self._points)]
+            start = sums.to(float32) + (panel * (self._points * engine.width) + column)
+            points = [(start + point * engine.width).load(engine.lanes) for point in range(self._points)]
             for output, value in enumerate(_along_each_axis(points, sizes, functions)):
-                (results.to(float32) + ((output * self._group + panel) * tile.width + column)).store(value)
+                (results.to(float32) + ((output * self._group + panel) * engine.width + column)).store(value)
         return name
 
 

@@ -3,6 +3,8 @@
 A task is a block of rows by a few panels. It runs the microkernel over one slice of the depth at a
 time, so that the slice of a panel stays in the first-level cache and that of the rows in the second,
 and then runs the epilogue over its sums. How the depth is sliced never depends on the thread count.
+One row reads several panels at once, as they are stored. For more, a narrow panel is first widened into the
+first-level cache.
 """
 
 from __future__ import annotations
@@ -25,41 +27,16 @@ from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.products.microkernel import Block, Microkernel
-from rushlight.kernels.products.panel_loops import PanelLoop
-from rushlight.kernels.products.panels import Storage
-from rushlight.kernels.target import Target
+from rushlight.kernels.products import microkernel
+from rushlight.kernels.products.engine import TileEngine
+from rushlight.kernels.products.microkernel import Block
+from rushlight.kernels.products.schedule import SLICE_GRAIN, Schedule
 from rushlight.kernels.terms import Load, Product, Store, extent_of
 
-# A task's sums take 54 KiB for each 72 rows.
-_MOST_COLUMNS = 192
-# Steps of the depth in one slice. Under the least, loading and storing the sums costs more than it saves.
-_LEAST_SLICE = 192
-_MOST_SLICE = 384
-_SLICE_GRAIN = 8
-_MOST_ROWS = 144
 # How far ahead a strided copy fetches. The processor does not follow strides that cross pages.
 _STEPS_AHEAD = 8
 # Fewer multiply-adds than this are not worth handing to another thread.
 LEAST_MULTIPLICATIONS = 1 << 17
-
-
-@dataclass(frozen=True)
-class Blocking:
-    """How much of a product one worker takes on at a time."""
-
-    steps: int
-    rows: int
-
-    @staticmethod
-    def for_caches(target: Target, tile: Microkernel) -> Blocking:
-        """A slice of a panel fills 3/4 of the first level, and one of the rows 1/4 of the second."""
-        fitting = target.first_cache_bytes * 3 // 4 // (tile.width * tile.dtype.itemsize)
-        steps = (
-            fitting // _SLICE_GRAIN * _SLICE_GRAIN if _LEAST_SLICE <= fitting < _MOST_SLICE else _MOST_SLICE
-        )
-        rows = target.second_cache_bytes // 4 // (_MOST_SLICE * tile.dtype.itemsize) // 24 * 24
-        return Blocking(steps, min(max(rows, 48), _MOST_ROWS) // tile.rows * tile.rows)
 
 
 @dataclass(frozen=True)
@@ -78,9 +55,7 @@ class _Partition:
 class ProductNest:
     """`product[batch, row, column] = sum(left[batch, row, tap, step] * right[batch, tap, step, column])`."""
 
-    microkernel: Microkernel
-    storage: Storage
-    blocking: Blocking
+    schedule: Schedule
     batch: Symbol
     row: Symbol
     column: Symbol
@@ -98,35 +73,39 @@ class ProductNest:
     product: Product
     stores: tuple[Store, ...]
 
+    def can_run(self) -> bool:
+        """Return whether this form of the kernel suits the product's layout and epilogue."""
+        return True
+
     @property
-    def _loop(self) -> PanelLoop:
-        return PanelLoop(self.microkernel, self.storage, extent_of(self.row))
+    def engine(self) -> TileEngine:
+        return self.schedule.engine
 
     @property
     def _most_panels(self) -> int:
-        return _MOST_COLUMNS // self.microkernel.width
+        return self.schedule.block_panels
 
     @property
     def _panels(self) -> Index:
-        return ceil_divide(extent_of(self.column), self.microkernel.width)
+        return ceil_divide(extent_of(self.column), self.engine.width)
 
     @property
     def _slice_depth(self) -> Index:
         """Nearly equal parts of a tap, in whole turns of an unrolled loop."""
-        parts = maximum(ceil_divide(self.depth, self.blocking.steps), 1)
-        return maximum(round_up(ceil_divide(self.depth, parts), _SLICE_GRAIN), 1)
+        parts = maximum(ceil_divide(self.depth, self.schedule.slice_steps), 1)
+        return maximum(round_up(ceil_divide(self.depth, parts), SLICE_GRAIN), 1)
 
     def _partition(self, frame: Frame) -> _Partition:
-        k, tile = frame.k, self.microkernel
+        k, engine = frame.k, self.engine
         batches, rows, columns = map(extent_of, (self.batch, self.row, self.column))
-        tiles, panels = frame.index(ceil_divide(rows, tile.rows)), frame.index(self._panels)
+        tiles, panels = frame.index(ceil_divide(rows, engine.rows)), frame.index(self._panels)
         streams = maximum(
-            minimum(self._panels // THREADS.expression, min(self._loop.streams, self._most_panels)), 1
+            minimum(self._panels // THREADS.expression, min(engine.streams, self._most_panels)), 1
         )
         strip = k.select(frame.index(rows).equals(1), frame.index(streams), 1)
         strips = (panels + strip - 1) // strip
         # Reading the weights takes as long as a tile's worth of rows does.
-        work = batches * (rows + tile.rows) * columns * self.depth * extent_of(self.tap)
+        work = batches * (rows + engine.rows) * columns * self.depth * extent_of(self.tap)
         wanted = frame.index(ceil_divide(tasks_wanted(work, LEAST_MULTIPLICATIONS), maximum(batches, 1)))
 
         def parts(count: Value, at_least: Value, others: Value) -> Value:
@@ -135,7 +114,7 @@ class ProductNest:
 
         # Cutting the columns finer costs nothing, while each cut of the rows reads the weights again.
         least_row_parts, most_strips = (
-            frame.index(ceil_divide(rows, self.blocking.rows)),
+            frame.index(ceil_divide(rows, self.schedule.block_rows)),
             k.index(self._most_panels) // strip,
         )
         least_column_parts = (strips + most_strips - 1) // most_strips
@@ -147,29 +126,26 @@ class ProductNest:
 
     def multiply_adds(self) -> tuple[Index, dtypes.DType]:
         batches, rows, columns, taps = map(extent_of, (self.batch, self.row, self.column, self.tap))
-        tile = self.microkernel
-        return batches * rows * columns * taps * self.depth * (
-            tile.dot.group if tile.dot else 1
-        ), tile.left_dtype
+        return batches * rows * columns * taps * self.depth * self.engine.group, self.engine.left_dtype
 
     def task_count(self, frame: Frame) -> Value:
         partition = self._partition(frame)
         return frame.index(extent_of(self.batch)) * partition.row_parts * partition.column_parts
 
     def emit_task(self, frame: Frame, task: Value) -> None:
-        k, tile, partition = frame.k, self.microkernel, self._partition(frame)
+        k, engine, partition = frame.k, self.engine, self._partition(frame)
         band = task // partition.column_parts
         frame.known[self.batch] = band // partition.row_parts
         first_tile, stop_tile = frame.share(partition.tiles, band % partition.row_parts, partition.row_parts)
-        rows = first_tile * tile.rows, k.minimum(stop_tile * tile.rows, frame.index(extent_of(self.row)))
+        rows = first_tile * engine.rows, k.minimum(stop_tile * engine.rows, frame.index(extent_of(self.row)))
         first, stop = frame.share(partition.strips, task % partition.column_parts, partition.column_parts)
         panels = first * partition.strip, k.minimum(stop * partition.strip, frame.index(self._panels))
         self._emit_block(frame, rows, panels)
 
     def _emit_block(self, frame: Frame, rows: tuple[Value, Value], panels: tuple[Value, Value]) -> None:
-        tile = self.microkernel
-        sums_stride = (panels[1] - panels[0]) * tile.width
-        sums = frame.scratch(tile.dtype, self.blocking.rows * self._most_panels * tile.width)
+        engine = self.engine
+        sums_stride = (panels[1] - panels[0]) * engine.width
+        sums = frame.scratch(engine.dtype, self.schedule.block_rows * self._most_panels * engine.width)
         self._multiply(frame, rows, panels, sums, sums_stride)
         self._finish(frame, rows, panels, sums, sums_stride)
 
@@ -184,14 +160,14 @@ class ProductNest:
         with frame.loop(self.row, *rows) as row:
             Evaluator(frame).hoist([], [self.left_offset, *self.left_margins])
             with frame.loop(self.tap, *taps) as tap:
-                offset = frame.index(self.left_offset * self.microkernel.left_dtype.itemsize)
+                offset = frame.index(self.left_offset * self.engine.left_dtype.itemsize)
                 address = frame.buffer(self.left_buffer, dtypes.uint8) + offset
                 for margin in self.left_margins:
                     address = frame.k.select_pointer(frame.index(margin) >= 0, address, zeros)
-                table.set_pointer((tap - taps[0]) * self.blocking.rows + (row - rows[0]), address)
+                table.set_pointer((tap - taps[0]) * self.schedule.block_rows + (row - rows[0]), address)
 
     def _row_of_zeros(self, frame: Frame) -> Pointer:
-        return frame.zeros(self.microkernel.dtype, self.depth if self.left_margins else 0)
+        return frame.zeros(self.engine.dtype, self.depth if self.left_margins else 0)
 
     def _multiply(
         self,
@@ -201,21 +177,25 @@ class ProductNest:
         sums: Pointer,
         sums_stride: Value,
     ) -> None:
-        k, tile = frame.k, self.microkernel
+        k, engine = frame.k, self.engine
         depth, taps = frame.index(self.depth), frame.index(extent_of(self.tap))
         # A slice is a part of one tap, or several whole taps. Even with no depth there is one.
         slice_depth = frame.index(self._slice_depth)
-        most_taps = maximum(minimum(self.blocking.steps // maximum(self.depth, 1), extent_of(self.tap)), 1)
+        most_taps = maximum(
+            minimum(self.schedule.slice_steps // maximum(self.depth, 1), extent_of(self.tap)), 1
+        )
         slice_taps = frame.index(most_taps)
-        table, zeros = frame.scratch(dtypes.int64, self.blocking.rows * most_taps), self._row_of_zeros(frame)
+        table, zeros = (
+            frame.scratch(dtypes.int64, self.schedule.block_rows * most_taps),
+            self._row_of_zeros(frame),
+        )
         is_copied = self._rows_lie_side_by_side()
         if is_copied:
-            tile = replace(tile, stride=self._copy_stride)
-            dense = frame.scratch(tile.dtype, self.blocking.steps * self._copy_stride)
+            dense = frame.scratch(engine.dtype, self.schedule.slice_steps * self._copy_stride)
             with k.loop(rows[1] - rows[0]) as row:
-                table.set_pointer(row, dense + (row + rows[0] % tile.lanes))
+                table.set_pointer(row, dense + (row + rows[0] % engine.lanes))
         right = frame.buffer(self.right_buffer, dtypes.uint8) + frame.index(self.right_offset)
-        stride, loop = frame.index(self.left_stride), replace(self._loop, tile=tile)
+        stride = 1 if self.left_stride == 1 else frame.index(self.left_stride)
         with k.loop(k.maximum(taps, 1), step=slice_taps) as tap:
             here_taps = k.minimum(slice_taps, taps - tap)
             if not is_copied:
@@ -228,7 +208,7 @@ class ProductNest:
                     sums=sums,
                     ahead=right,
                     ahead_bytes=0,
-                    table_step=self.blocking.rows,
+                    table_step=self.schedule.block_rows,
                     rows=rows[1] - rows[0],
                     taps=here_taps,
                     first=first,
@@ -241,22 +221,54 @@ class ProductNest:
                     self._copy_slice(frame, dense, rows, (tap, tap + here_taps), (first, first + here_depth))
                     steps = here_taps * here_depth
                     block = replace(block, taps=1, first=0, depth=steps, stride=self._copy_stride)
-                loop.emit(frame, block, panels, frame.index(self._panels), depth * taps, self.blocking.steps)
+                self._multiply_slice(frame, block, panels, engine.panel_bytes(depth * taps))
+
+    def _multiply_slice(
+        self, frame: Frame, block: Block, panels: tuple[Value, Value], panel_bytes: Value
+    ) -> None:
+        """`block` points at the batch's first panel, and its `resume` says how many steps are done."""
+        k, engine, most_steps = frame.k, self.engine, self.schedule.slice_steps
+        first = block.panel + (panels[0] * panel_bytes + engine.panel_bytes(k.index(block.resume)))
+        count = panels[1] - panels[0]
+        for is_one_row in frame.cases(1 - extent_of(self.row)):
+            if is_one_row:
+                microkernel.multiply_one_row(k, engine, replace(block, panel=first), count, panel_bytes)
+                continue
+            # After the last panel, fetch the next slice, or else the task that this worker is likely to take.
+            reached = engine.panel_bytes(k.index(block.resume) + k.index(block.taps) * block.depth)
+            with frame.scope():
+                next_task = k.select(panels[1] < frame.index(self._panels), panels[1], 0) * panel_bytes
+            last = k.select(reached < panel_bytes, panels[0] * panel_bytes + reached, next_task)
+            step_bytes = engine.panel_bytes(k.index(most_steps)) // most_steps
+            with k.loop(count) as number:
+                panel = first + number * panel_bytes
+                here = replace(
+                    block,
+                    panel=panel,
+                    sums=block.sums + number * engine.width,
+                    ahead=k.select_pointer(number + 1 < count, panel + panel_bytes, block.panel + last),
+                    ahead_bytes=step_bytes,
+                )
+                if engine.narrow_storage:
+                    wide = frame.scratch(engine.step_dtype, most_steps * engine.width)
+                    microkernel.widen(k, engine, here, wide)
+                    here = replace(here, panel=wide)
+                microkernel.multiply(k, engine.widened, here)
 
     def _rows_lie_side_by_side(self) -> bool:
         """Whether the left side is transposed, as in a weight's gradient, so that vectors span rows."""
         if self.left_stride == 1 or self.left_margins:
             return False
-        lane = Symbol("lane", self.microkernel.lanes)
-        spread = Symbol("block").expression * self.microkernel.lanes + lane.expression
+        lane = Symbol("lane", self.engine.lanes)
+        spread = Symbol("block").expression * self.engine.lanes + lane.expression
         parts = split_linear(substitute(self.left_offset, {self.row: spread}), lane)
         return parts is not None and parts[0] == 1
 
     @property
     def _copy_stride(self) -> int:
         """Room for the rows from a whole vector on, in an odd number of cache lines."""
-        line = ALIGNMENT // self.microkernel.dtype.itemsize
-        return (-(-(self.blocking.rows + self.microkernel.lanes) // line) | 1) * line
+        line = ALIGNMENT // self.engine.dtype.itemsize
+        return (-(-(self.schedule.block_rows + self.engine.lanes) // line) | 1) * line
 
     def _copy_slice(
         self,
@@ -267,9 +279,9 @@ class ProductNest:
         steps: tuple[Value, Value],
     ) -> None:
         """In place, a stride that is a power of two would crowd a whole slice into a few cache sets."""
-        evaluator, lanes, step = Evaluator(frame), self.microkernel.lanes, Symbol("step", self.depth)
+        evaluator, lanes, step = Evaluator(frame), self.engine.lanes, Symbol("step", self.depth)
         element = Load(
-            self.microkernel.dtype, self.left_buffer, self.left_offset + self.left_stride * step.expression
+            self.engine.dtype, self.left_buffer, self.left_offset + self.left_stride * step.expression
         )
         blocks = rows[0] // lanes, (rows[1] + (lanes - 1)) // lanes
 
@@ -305,9 +317,9 @@ class ProductNest:
         sums_stride: Value,
     ) -> None:
         """The epilogue."""
-        tile, evaluator = self.microkernel, Evaluator(frame)
-        lanes = tile.epilogue_lanes
-        first, stop = (panel * (tile.width // lanes) for panel in panels)
+        engine, evaluator = self.engine, Evaluator(frame)
+        lanes = engine.epilogue_lanes
+        first, stop = (panel * (engine.width // lanes) for panel in panels)
         evaluator.hoist_stores(self.stores)
         with frame.loop(self.row, *rows) as row:
             evaluator.hoist_stores(self.stores)

@@ -6,17 +6,17 @@ one instruction multiplies: one number, or for a `Dot` as many as fill 32 bits.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.kernels.arithmetic import conversions
-from rushlight.kernels.language import Kernel, Pointer, Value
+from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.language.dots import reinterpreted
 
-#: The number of a step, and its vectors in each of the panels, in order.
-Steps = Iterator[tuple[Value, list[Value]]]
+#: Takes the number of a load. Yields the vectors of each step in it, for all the panels in order.
+Reader = Callable[[Value], Iterator[list[Value]]]
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,23 @@ class Plain:
 
     dtype: DType
 
+    steps_in_load = 1
+
     def __repr__(self) -> str:
         return self.dtype.name
 
     def column_bytes(self, steps: Value) -> Value:
         return steps * self.dtype.itemsize
 
-    def steps(self, k: Kernel, panels: Sequence[Pointer], depth: Value, vectors: int, lanes: int) -> Steps:
-        with k.loop(depth) as step:
+    def loads(self, depth: Value) -> Value:
+        return depth
+
+    def reader(self, panels: Sequence[Pointer], vectors: int, lanes: int) -> Reader:
+        def read(step: Value) -> Iterator[list[Value]]:
             starts = [panel.to(self.dtype) + step * (vectors * lanes) for panel in panels]
-            yield (
-                step,
-                [(start + vector * lanes).load(lanes) for start in starts for vector in range(vectors)],
-            )
+            yield [(start + vector * lanes).load(lanes) for start in starts for vector in range(vectors)]
+
+        return read
 
 
 @dataclass(frozen=True)
@@ -46,19 +50,24 @@ class Halved:
 
     dtype: DType
 
+    steps_in_load = 1
+
     def __repr__(self) -> str:
         return f"widened_{self.dtype.name}"
 
     def column_bytes(self, steps: Value) -> Value:
         return steps * 2
 
-    def steps(self, k: Kernel, panels: Sequence[Pointer], depth: Value, vectors: int, lanes: int) -> Steps:
-        for step, halves in Plain(dtypes.uint16).steps(k, panels, depth, vectors, lanes):
-            yield step, [self._widened(k, half) for half in halves]
+    def loads(self, depth: Value) -> Value:
+        return depth
 
-    def _widened(self, k: Kernel, half: Value) -> Value:
+    def reader(self, panels: Sequence[Pointer], vectors: int, lanes: int) -> Reader:
+        read = Plain(dtypes.uint16).reader(panels, vectors, lanes)
+        return lambda step: (list(map(self._widened, halves)) for halves in read(step))
+
+    def _widened(self, half: Value) -> Value:
         if self.dtype.is_floating_point:
-            return conversions.from_memory(k, half, self.dtype)
+            return conversions.from_memory(half.kernel, half, self.dtype)
         return reinterpreted(reinterpreted(half, self.dtype).to(dtypes.int16), dtypes.int32)
 
 
@@ -77,25 +86,30 @@ class Blocks:
         return f"{self.bits}_bit_blocks_of_{self.size}"
 
     @property
-    def codes_in_word(self) -> int:
+    def steps_in_load(self) -> int:
         return 32 // self.bits
 
     def column_bytes(self, steps: Value) -> Value:
         return steps // self.size * (8 + self.size * self.bits // 8)
 
-    def steps(self, k: Kernel, panels: Sequence[Pointer], depth: Value, vectors: int, lanes: int) -> Steps:
+    def loads(self, depth: Value) -> Value:
+        return depth.kernel.index(self.size // self.steps_in_load)
+
+    def reader(self, panels: Sequence[Pointer], vectors: int, lanes: int) -> Reader:
         width = vectors * lanes
         starts = [panel.to(dtypes.float32) + vector * lanes for panel in panels for vector in range(vectors)]
         scales, zeros = ([(start + skip).load(lanes) for start in starts] for skip in (0, width))
-        with k.loop(self.size // self.codes_in_word) as number:
+
+        def read(number: Value) -> Iterator[list[Value]]:
             words = [(start.to(dtypes.uint32) + (number + 2) * width).load(lanes) for start in starts]
-            for place in range(self.codes_in_word):
+            for place in range(self.steps_in_load):
                 codes = [(word >> place * self.bits) & ((1 << self.bits) - 1) for word in words]
-                weights = [
+                yield [
                     (code.to(dtypes.int32).to(dtypes.float32) - zero) * scale
                     for code, scale, zero in zip(codes, scales, zeros)
                 ]
-                yield number * self.codes_in_word + place, weights
+
+        return read
 
 
 Storage = Plain | Halved | Blocks

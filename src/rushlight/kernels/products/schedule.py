@@ -1,0 +1,115 @@
+"""The schedule of a matmul or a convolution: every choice of how it runs, made here and nowhere else."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from rushlight.core.dtypes import DType
+from rushlight.core.expressions import Index
+from rushlight.kernels.language.dots import SMALL_BYTES, Dot
+from rushlight.kernels.products.engine import TileEngine
+from rushlight.kernels.products.panels import Storage
+from rushlight.kernels.target import Target
+
+#: A slice of the depth is a multiple of this many steps, and so of the turns of an unrolled loop.
+SLICE_GRAIN = 8
+# Steps of the depth in one slice. Under the least, loading and storing the sums costs more than it saves.
+_LEAST_SLICE = 192
+_MOST_SLICE = 384
+_MOST_ROWS = 144
+# A task's sums take 54 KiB for each 72 rows.
+_MOST_COLUMNS = 192
+
+# This is less than any slice, so a shallow product's sums have the bits of a sliced one's.
+_MOST_SHALLOW_STEPS = 160
+# With fewer rows, the time that it saves is less than the time that it takes to compile.
+_LEAST_SHALLOW_ROWS = 128
+
+#: With fewer tiles of rows, few of them are whole, and the product waits for its weights anyway.
+LEAST_WHOLE_TILES = 4
+# Less work than this in a call saves less time than its code takes to compile.
+_LEAST_WHOLE_MULTIPLICATIONS = 1 << 22
+
+
+class Form(enum.Enum):
+    """The order in which a task goes through its tiles. All forms give the same bits."""
+
+    #: A tile's epilogue runs from the registers (`shallow.py`).
+    SHALLOW = enum.auto()
+    #: A tile runs to the end of the depth, and through its epilogue, before the next begins (`whole.py`).
+    WHOLE = enum.auto()
+    #: All tiles take one slice of the depth at a time (`nest.py`). This can run any product.
+    SLICED = enum.auto()
+
+    def __repr__(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True)
+class Schedule:
+    engine: TileEngine
+    #: The most steps of the depth that are summed from 0 at a time.
+    slice_steps: int
+    #: The most rows, and the most panels, that a task keeps sums for.
+    block_rows: int
+    block_panels: int
+    #: The forms that would pay, best first. A kernel takes the first that its layout and epilogue allow.
+    forms: tuple[Form, ...]
+
+
+def choose_engine(
+    target: Target, dtype: DType, columns: Index, dot: Dot | None = None, storage: Storage | None = None
+) -> TileEngine:
+    """Return the engine whose tile does the least work, counting the columns that pad the last panel.
+
+    No hint counts here. The width sets how a weight is packed, which all its products must agree on, and how
+    the depth is sliced, which changes the last bits.
+    """
+    lanes = target.lanes(dtype)
+
+    def cost(tile: tuple[int, int]) -> float:
+        assert isinstance(columns, int)
+        rows, vectors = tile
+        padded = -(-columns // (vectors * lanes)) * vectors
+        # A tile with fewer sums spends more of its time on loads, of which a vector's cost most.
+        return padded * (1 + 0.5 * (rows + 2 * vectors) / (rows * vectors))
+
+    rows, vectors = min(target.tiles, key=cost) if isinstance(columns, int) else target.tiles[0]
+    if dot == SMALL_BYTES and target.vector_bytes < 64:
+        rows -= 1  # Of 16 registers, its three instructions need two for themselves.
+    return TileEngine(dtype, rows, vectors, lanes, dot, storage)
+
+
+def choose_schedule(
+    target: Target, engine: TileEngine, expected_rows: int, depth: Index, columns: Index
+) -> Schedule:
+    """Return the schedule of a product whose `depth` counts the steps of all its taps.
+
+    `expected_rows` may come from hints: it only picks the form, which changes neither bits nor packing.
+    """
+    itemsize = engine.dtype.itemsize
+    # A slice of a panel fills 3/4 of the first-level cache, and one of the rows 1/4 of the second.
+    fitting = target.first_cache_bytes * 3 // 4 // (engine.width * itemsize)
+    steps = fitting // SLICE_GRAIN * SLICE_GRAIN if _LEAST_SLICE <= fitting < _MOST_SLICE else _MOST_SLICE
+    rows = target.second_cache_bytes // 4 // (_MOST_SLICE * itemsize) // 24 * 24
+    rows = min(max(rows, 48), _MOST_ROWS) // engine.rows * engine.rows
+    forms = []
+    if isinstance(depth, int) and isinstance(columns, int) and not engine.narrow_storage:
+        if (
+            0 < depth <= _MOST_SHALLOW_STEPS
+            and expected_rows >= _LEAST_SHALLOW_ROWS
+            and not engine.dot
+            and columns % engine.lanes == 0
+            # Every tile of rows reads all the weights.
+            and depth * columns * itemsize <= target.second_cache_bytes // 2
+        ):
+            forms.append(Form.SHALLOW)
+        if (
+            depth % engine.unroll(target) == 0
+            and expected_rows >= LEAST_WHOLE_TILES * engine.rows
+            and expected_rows * depth * columns >= _LEAST_WHOLE_MULTIPLICATIONS
+            and (rows + 2 * engine.width) * depth * itemsize <= target.second_cache_bytes
+        ):
+            forms.append(Form.WHOLE)
+    return Schedule(engine, steps, rows, _MOST_COLUMNS // engine.width, (*forms, Form.SLICED))
