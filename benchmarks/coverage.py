@@ -15,7 +15,7 @@ import onnxruntime
 import rushlight as rl
 from benchmarks import scenarios, workloads
 from rushlight.cli.printing import format_duration, print_table, progress
-from rushlight.runtime.native import NativeFunction
+from rushlight.runtime.driver import Driver
 
 
 @dataclass
@@ -31,19 +31,15 @@ class Stopwatch:
 
 @contextlib.contextmanager
 def timing_generated_code() -> Iterator[Stopwatch]:
-    """Count from the moment that a call's context is ready until its machine code returns."""
-    stopwatch, begin, end = Stopwatch(), NativeFunction._begin, NativeFunction._end
+    """Count the time that programs' drivers run for."""
+    stopwatch, run = Stopwatch(), Driver.run
 
-    def timed_begin(*arguments):
-        result = begin(*arguments)
+    def timed_run(*arguments):
         stopwatch.seconds -= time.perf_counter()
-        return result
-
-    def timed_end(*arguments):
+        run(*arguments)
         stopwatch.seconds += time.perf_counter()
-        end(*arguments)
 
-    with mock.patch.multiple(NativeFunction, _begin=timed_begin, _end=timed_end):
+    with mock.patch.object(Driver, "run", timed_run):
         yield stopwatch
 
 

@@ -41,15 +41,15 @@ def no_early_checks(monkeypatch):
 @pytest.fixture
 def generated(monkeypatch, tmp_path):
     """The names of the kernels' classes and of the functions that are generated from now on in this test."""
-    from rushlight.kernels.driver import StageWriter
+    from rushlight.kernels.launching import KernelWriter
 
-    names, launch = set(), StageWriter.launch
+    names, launch = set(), KernelWriter.launch
 
-    def noting(writer, kind, nest, slots):
-        name = launch(writer, kind, nest, slots)
+    def noting(writer, kind, nest, *others):
+        kernel = launch(writer, kind, nest, *others)
         names.update(writer.module.definitions, [type(nest).__name__])
-        return name
+        return kernel
 
     monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(StageWriter, "launch", noting)
+    monkeypatch.setattr(KernelWriter, "launch", noting)
     return names

@@ -1,18 +1,18 @@
 """Unreadable pages beside every buffer that generated code is given.
 
-Each input, weight, output and block of the arena, and the threads' scratch memory, is moved to a mapping of
-its own for each call. An access out of bounds ends the process, and pytest's fault handler names the test.
+Each input, weight, output and part of the arena, and the threads' scratch memory, is moved to a mapping of
+its own for each stage. An access out of bounds ends the process, and pytest's fault handler names the test.
 """
 
+import contextlib
 import ctypes
 import mmap
 
 import numpy as np
 
+from rushlight.compiler.buffers import bytes_of
 from rushlight.core import expressions
-from rushlight.kernels.context import HEADER_SLOTS, Slot
-from rushlight.kernels.driver import StageWriter
-from rushlight.runtime.native import NativeFunction
+from rushlight.kernels.context import Slot
 
 _C = ctypes.CDLL(None)
 
@@ -30,53 +30,54 @@ def fenced_bytes(size, at_end):
 
 
 class Fences:
-    """From now on in this test, programs run fenced. They must also be compiled from now on."""
+    """From now on in this test, programs run fenced."""
 
-    def __init__(self, monkeypatch, folder):
+    def __init__(self, monkeypatch):
         #: Which side of each buffer touches its fence.
         self.at_end = True
         self.calls = 0
-        self._weights, self._moved = {}, []
-        blank_context, begin, end = NativeFunction.blank_context, NativeFunction._begin, NativeFunction._end
-        finish = StageWriter.finish
+        monkeypatch.setattr("rushlight.runtime.executable.current_timeline", lambda: self)
 
-        def remember_weights(function, prepared):
-            blank = blank_context(function, prepared)
-            self._weights[blank] = prepared
-            return blank
+    # The interface of a timeline, which has the driver pause around each stage.
 
-        def begin_fenced(function, blank, sizes, inputs, outputs, pool):
-            context, arena = begin(function, blank, sizes, inputs, outputs, pool)
-            self._move(function.code, context, sizes, [*inputs, *self._weights[blank], *outputs], pool)
-            return context, arena
+    def begin(self, program, context):
+        context[Slot.PAUSE] = 1
 
-        def end_fenced(*arguments):
-            while self._moved:
-                original, copy = self._moved.pop()
-                if original is not None and not np.array_equal(original, copy):
-                    original[...] = copy
-            return end(*arguments)
+    def host_span(self, operation):
+        return contextlib.nullcontext()
 
-        # A driver that is told of no blocks leaves their addresses to us. Such code must not be shared.
-        monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", str(folder))
-        monkeypatch.setattr(StageWriter, "finish", lambda writer, slot, _: finish(writer, slot, ()))
-        monkeypatch.setattr(NativeFunction, "blank_context", remember_weights)
-        monkeypatch.setattr(NativeFunction, "_begin", begin_fenced)
-        monkeypatch.setattr(NativeFunction, "_end", end_fenced)
+    def run_stage(self, run, context, program, stage, sizes):
+        code, layout, buffer_of = (
+            program.code.stages[stage.number],
+            program.code.context,
+            program.buffers.buffer_of,
+        )
+        moved = []
 
-    def _move(self, code, context, sizes, arrays, pool):
-        def address(size, original=None):
+        def size_of(size):
+            return expressions.evaluate(size, sizes)
+
+        def move(slot, size, keeps=False):
             copy = fenced_bytes(size, self.at_end)
-            if original is not None:
-                copy[...] = original
-            self._moved.append((original, copy))
-            return copy.ctypes.data
+            if keeps:
+                ctypes.memmove(copy.ctypes.data, context[slot], size)
+            moved.append((slot, context[slot], copy, copy.copy() if keeps else None))
+            context[slot] = copy.ctypes.data
 
-        bindings, first = dict(zip(code.symbols, sizes)), HEADER_SLOTS + len(sizes)
-        for slot, array in enumerate(arrays, first):
-            if array.shape or array.dtype != bool:  # A loop watches its condition where it is.
-                context[slot] = address(array.nbytes, array.reshape(-1).view(np.uint8))
-        blocks = [address(expressions.evaluate(size, bindings)) for size in code.block_bytes]
-        context[first + len(arrays) :] = blocks
-        context[Slot.ARENA] = address(pool.threads * expressions.evaluate(code.scratch_bytes, bindings))
+        read = dict(zip((buffer_of[x] for x in (*stage.inputs, *stage.weights)), code.inputs))
+        written = dict(zip((buffer_of[x] for x in stage.outputs), code.outputs))
+        for buffer, tensor in (read | written).items():
+            move(layout.first_address + buffer, size_of(bytes_of(tensor)), keeps=buffer in read)
+        outside = list(moved)
+        for slot, size in enumerate(code.part_bytes, layout.first_part):
+            move(slot, size_of(size))
+        move(Slot.SCRATCH, context[Slot.THREADS] * size_of(code.scratch_bytes))
+
+        context[Slot.PAUSE] = code.first_launch + len(code.descriptions) + 1
+        run(context)
+        context[Slot.PAUSE] += 1
+        for slot, address, copy, before in outside:
+            if before is None or not np.array_equal(before, copy):
+                ctypes.memmove(address, copy.ctypes.data, copy.size)
+            context[slot] = address
         self.calls += 1

@@ -117,11 +117,9 @@ def check(program, seed, tolerance, fences):
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED + 400_000, FIRST_SEED + 400_000 + SEEDS // 2))
 def test_float32(seed, monkeypatch, tmp_path):
-    check(RandomProgram(seed), seed, 1e-4, Fences(monkeypatch, tmp_path))
+    check(RandomProgram(seed), seed, 1e-4, Fences(monkeypatch))
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED + 500_000, FIRST_SEED + 500_000 + SEEDS))
 def test_other_dtypes(seed, monkeypatch, tmp_path):
-    check(
-        ExactProgram(seed, dtypes.named(DTYPES[seed % len(DTYPES)])), seed, 0, Fences(monkeypatch, tmp_path)
-    )
+    check(ExactProgram(seed, dtypes.named(DTYPES[seed % len(DTYPES)])), seed, 0, Fences(monkeypatch))

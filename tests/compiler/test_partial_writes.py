@@ -21,9 +21,9 @@ MOST_BYTES = 1 << 14
 
 def traffic(timeline):
     """Return the bytes that all launches read and write."""
-    assert timeline.calls
+    assert timeline.stages
     total = 0
-    for call in timeline.calls:
+    for call in timeline.stages:
         number = partial(expressions.evaluate, bindings=dict(zip(call.code.symbols, call.sizes)))
         total += sum(number(work.read_bytes + work.written_bytes) for work in call.code.work())
     return total

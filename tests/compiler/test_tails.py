@@ -301,7 +301,7 @@ def test_no_kernel_touches_a_fence(make, precision, reaches, fixed, generated, m
         except (ShapeError, rl.InputError):  # A window does not fit in an axis of size 0.
             assert 0 in (m, n)
 
-    fences = Fences(monkeypatch, tmp_path)
+    fences = Fences(monkeypatch)
     for arguments, expected in calls:
         for fences.at_end in (True, False):
             for result, wanted in zip(as_arrays(fast(*arguments)), expected, strict=True):

@@ -24,7 +24,7 @@ def launches(function, *tensors):
     with recording() as timeline:
         np.testing.assert_array_equal(fast(*tensors).numpy(), expected.numpy())
     assert current_timeline() is None
-    (call,) = timeline.calls
+    (call,) = timeline.stages
     number = partial(expressions.evaluate, bindings=dict(zip(call.code.symbols, call.sizes)))
     return [expressions.map_sizes(work._asdict(), number) for work in call.code.work()]
 
@@ -66,7 +66,7 @@ def test_a_profile_counts_every_step_of_a_loop():
 
     measured = profile(partial(rl.compile(recur), rl.randn(2, 16)), seconds=0)
     assert sum(row.demand.multiply_adds for row in measured.rows) == 37 * 2 * 16 * 16
-    assert max(row.launches for row in measured.rows) == 37
+    assert [row.launches for row in measured.rows if row.demand.multiply_adds] == [37]
     (loop,) = (event for event in measured.events if event.kind == "loop")
     inside = [event for event in measured.events if loop.start < event.start < loop.start + loop.seconds]
     assert len(inside) >= 37

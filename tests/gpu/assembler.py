@@ -12,7 +12,7 @@ import pytest
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.jit.recordings import Recording
 from rushlight.kernels.gpu.target import GPU
-from rushlight.runtime.gpu.plan import KernelLaunch, Plan
+from rushlight.runtime.gpu.launch_lists import KernelLaunch, LaunchList
 
 needs_ptxas = pytest.mark.skipif(sys.platform != "linux", reason="the tests install ptxas only on Linux")
 
@@ -20,8 +20,8 @@ needs_ptxas = pytest.mark.skipif(sys.platform != "linux", reason="the tests inst
 def plan_for(function, *tensors, names=None):
     """The one stage of a function of tensors. `names` are each tensor's symbolic axes."""
     recording = Recording(lambda inputs: function(*inputs), tensors, names or [{}] * len(tensors))
-    (stage,) = compile_graph(recording.graph, GPU, strict=True).stages
-    return Plan.from_bytes(stage.code.object_code)
+    (stage,) = compile_graph(recording.graph, GPU, strict=True).code.stages
+    return LaunchList.from_bytes(stage.gpu_code)
 
 
 def assemble(ptx, folder):

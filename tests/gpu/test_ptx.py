@@ -14,7 +14,7 @@ from rushlight.kernels.gpu import writer
 from rushlight.kernels.gpu.launching import MOST_PARAMETERS
 from rushlight.kernels.gpu.target import GPU
 from rushlight.kernels.language.grid import GridModule
-from rushlight.runtime.gpu.plan import ProductLaunch
+from rushlight.runtime.gpu.launch_lists import ProductLaunch
 from tests.gpu.assembler import assemble, assert_assembles_well, needs_ptxas, plan_for
 
 F = rl.nn.functional

@@ -49,7 +49,7 @@ def test_a_training_step_is_one_native_call(fullgraph):
         step(rl.randn(4, 3))
         scheduler.step()
     x = rl.randn(4, 3)
-    assert [python_calls(lambda: step(x), name) for name in ("forward", "_begin")] == [0, 1]
+    assert [python_calls(lambda: step(x), name) for name in ("forward", "borrow_arena")] == [0, 1]
     assert step.stats.compilations == 1
 
 

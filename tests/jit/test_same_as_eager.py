@@ -651,8 +651,8 @@ def test_the_programs_of_a_function_share_their_packed_weights():
         array
         for program in fast._programs.all()
         for weights in program._packed.values()
-        for array in weights.current().registers
-        if array is not None and array.size >= 256 * 256
+        for array in weights.current().values.values()
+        if array.size >= 256 * 256
     ]
     assert len(arrays) == 3 and len(set(map(id, arrays))) == 1
 

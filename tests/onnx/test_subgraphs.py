@@ -54,10 +54,10 @@ BRANCHES = parse(
 )
 
 
-def test_nested_branches_read_outer_values_and_compile_once_each():
+def test_nested_branches_read_outer_values_and_compile_once():
     cases = [(True, True, 3), (True, False, 2), (False, True, 4), (True, True, 5), (False, False, 1)]
     session = check(BRANCHES, *({"c": np.array(c), "d": np.array(d), "x": ramp(n)} for c, d, n in cases))
-    assert session.stats.compilations == 3
+    assert session.stats.compilations == 1
 
 
 def test_weights_in_subgraphs_are_parameters_even_if_they_share_a_name():

@@ -34,18 +34,18 @@ def static_nodes(graph: Graph) -> set[Node]:
     """The nodes that depend only on weights and constants, and are worth computing once."""
     read = {node: typical(node.count) for node in graph.weights}
     read |= {node: typical(node.count) for node in graph.nodes if node.primitive is primitives.constant}
-    everything, outputs = sum(read.values()), set(graph.outputs)
+    everything, outputs = sum(read.values()), {*graph.outputs, *first_states(graph)}
     #: Broadcasts that are not worth storing, though what is made from them may be.
     spread: list[Node] = []
     for node in graph.nodes:
         if (
             node in read
-            or node.primitive.has_effect
-            or node.primitive is control.loop
+            or node.has_effect
+            or node.regions
             or not all(operand in read for operand in node.operands)
         ):
             continue
-        # Each call gets its own copy of an output.
+        # Each call gets its own copy of an output, and each loop of its states.
         if (
             node.primitive.reference is only_compiled
             or node.symbols
@@ -53,7 +53,7 @@ def static_nodes(graph: Graph) -> set[Node]:
         ):
             continue
         sources = min(everything, sum(read[operand] for operand in node.operands))
-        if _is_small_beside(node, sources) and not _is_fill(node):
+        if node.primitive is control.result or (_is_small_beside(node, sources) and not _is_fill(node)):
             read[node] = sources
         elif (is_view(node) or node.primitive is primitives.cast) and _is_small_beside(node, everything):
             read[node] = sources
@@ -63,6 +63,12 @@ def static_nodes(graph: Graph) -> set[Node]:
         if node in outputs or not static.issuperset(users[node]):
             static.remove(node)
     return static
+
+
+def first_states(graph: Graph) -> list[Node]:
+    """Return the nodes with which the graph's loops start."""
+    loops = (node for node in graph.nodes if node.primitive is control.loop)
+    return [state for loop in loops for state in loop.operands[: loop.attributes["state_count"]]]
 
 
 def static_in_stage(graph: Graph, required: Iterable[Node] = ()) -> set[Node]:
@@ -146,8 +152,14 @@ def is_native(node: Node) -> bool:
 
 
 def is_host_work(primitive: Primitive) -> bool:
-    """For one that has no kernel: whether it computes, rather than passing values between stages."""
-    return primitive not in (primitives.read_size, control.loop, control.unbundle, control.bundled_shape)
+    """For one that has no kernel: whether Python must compute it, since the driver cannot."""
+    return primitive not in (
+        primitives.read_size,
+        control.cond,
+        control.loop,
+        control.result,
+        control.untraced,
+    )
 
 
 def is_view(node: Node) -> bool:

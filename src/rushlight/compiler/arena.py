@@ -1,6 +1,6 @@
-"""Planning the arena: tensors whose lifetimes do not overlap share a block.
+"""Planning the arena: tensors whose lifetimes do not overlap share a part.
 
-A block is as large as its largest tenant, whichever that is at the sizes of the call. So one plan
+Each part is as large as its largest tenant, whichever that is at the sizes of the call. So one plan
 is right for every value of the symbols.
 """
 
@@ -21,16 +21,16 @@ from rushlight.kernels.context import ALIGNMENT
 
 @dataclass(frozen=True)
 class ArenaPlan:
-    block_of: dict[Node, int]
-    block_bytes: tuple[Index, ...]
+    part_of: dict[Node, int]
+    part_bytes: tuple[Index, ...]
 
 
 def plan_arena(
     launches: Sequence[Launch], outside: Collection[Node], homes: Mapping[Node, Node]
 ) -> ArenaPlan:
-    """Give a block to each tensor that is not `outside`. One that is in `homes` uses its home's."""
+    """Give a part to each tensor that is not `outside`. One that is in `homes` uses its home's."""
     last_use = {homes.get(node, node): launch for launch in launches for node in launch.buffers}
-    block_of: dict[Node, int] = {}
+    part_of: dict[Node, int] = {}
     tenants: list[dict[Index, None]] = []
     capacities: list[int] = []
     #: In order of capacity, and among equals the one most recently in the cache first.
@@ -39,26 +39,26 @@ def plan_arena(
     for launch in launches:
         made = [*launch.group.outputs, *(node for node in launch.buffers if node.primitive is workspace)]
         for node in made:
-            if node in outside or node in homes or node in block_of:
+            if node in outside or node in homes or node in part_of:
                 continue
             size = node.count * node.dtype.itemsize
             if not free:
                 free.append((0, 0, len(tenants)))
                 tenants.append({})
                 capacities.append(0)
-            # The tightest block, or else the one that grows least.
+            # The tightest part, or else the one that grows least.
             need = typical(size)
-            *_, block = free.pop(bisect.bisect_left(free, (min(need, free[-1][0]),)))
-            block_of[node] = block
-            tenants[block][size] = None
-            capacities[block] = max(capacities[block], need)
+            *_, part = free.pop(bisect.bisect_left(free, (min(need, free[-1][0]),)))
+            part_of[node] = part
+            tenants[part][size] = None
+            capacities[part] = max(capacities[part], need)
         for node in dict.fromkeys(homes.get(node, node) for node in launch.buffers):
-            if last_use[node] is launch and node in block_of:
-                bisect.insort(free, (capacities[block_of[node]], next(clock), block_of[node]))
-    return ArenaPlan(block_of, tuple(round_up(_largest(list(sizes)), ALIGNMENT) for sizes in tenants))
+            if last_use[node] is launch and node in part_of:
+                bisect.insort(free, (capacities[part_of[node]], next(clock), part_of[node]))
+    return ArenaPlan(part_of, tuple(round_up(largest(list(sizes)), ALIGNMENT) for sizes in tenants))
 
 
-def _largest(sizes: Sequence[Index]) -> Index:
-    """By halves, so that sizes which cannot be compared do not nest as deep as they are many."""
+def largest(sizes: Sequence[Index]) -> Index:
+    """Return the greatest. Going by halves keeps sizes that cannot be compared from nesting deep."""
     middle = len(sizes) // 2
-    return maximum(_largest(sizes[:middle]), _largest(sizes[middle:])) if middle else sizes[0]
+    return maximum(largest(sizes[:middle]), largest(sizes[middle:])) if middle else sizes[0]

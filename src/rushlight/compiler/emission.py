@@ -1,18 +1,18 @@
-"""From one stage's graph to its machine code, by way of the disk cache."""
+"""From a program's outline to its machine code, by way of the disk cache."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 
 from rushlight.compiler.analysis import exact_nodes, is_view
 from rushlight.compiler.arena import plan_arena
+from rushlight.compiler.assembly import Outline
+from rushlight.compiler.backends import Backend, LoweredStage, WrittenStage
+from rushlight.compiler.buffers import block_for
 from rushlight.compiler.fusion import fuse
-from rushlight.compiler.gpu.bundles import bundle_small_launches
-from rushlight.compiler.gpu.emission import gpu_code
-from rushlight.compiler.gpu.library import library_product
-from rushlight.compiler.gpu.matrices import lower_product, with_readable_matrices
 from rushlight.compiler.in_place import without_assignments, write_in_place
-from rushlight.compiler.lowering import Launch, lower
+from rushlight.compiler.lowering import Launch
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.passes.layout import choose_layout
 from rushlight.compiler.passes.merge_updates import merge_updates
@@ -20,87 +20,143 @@ from rushlight.compiler.passes.order_updates import with_checks_first, with_old_
 from rushlight.compiler.passes.split_joins import split_joins
 from rushlight.compiler.term_building import StageFacts
 from rushlight.compiler.work import work_of
-from rushlight.core.expressions import Index
+from rushlight.core.expressions import Index, symbols_of
 from rushlight.core.graph import Graph, Node
 from rushlight.kernels import machine_code
-from rushlight.kernels.context import HEADER_SLOTS
-from rushlight.kernels.driver import StageWriter
-from rushlight.kernels.gpu.target import GpuTarget
-from rushlight.kernels.target import Target
+from rushlight.kernels.frame import THREADS
+from rushlight.kernels.target import host_target
 from rushlight.primitives import Family
-from rushlight.runtime import cache, encoding
-from rushlight.runtime.program import Check, NativeCode
+from rushlight.runtime import cache, encoding, steps
+from rushlight.runtime.program import BufferPlan, Check, Code, ContextLayout, PlacedShapes, StageCode
 
 
-def native_code(graph: Graph, target: Target, dump: Dump) -> NativeCode:
-    """The graph's weights are placeholders, so its code serves any values of them."""
-    key = cache.key_for(str(graph), str(len(graph.inputs)), repr(target))
+def code_for(outline: Outline, buffers: BufferPlan, backend: Backend, dump: Dump) -> Code:
+    structure = encoding.dumps((outline.steps, outline.outputs, buffers)).decode()
+    targets = repr((backend.target, host_target()))  # The driver of a program for the GPU runs on the host.
+    key = cache.key_for(*map(str, outline.stages), structure, targets)
     cached = None if dump.is_wanted else cache.read(key)
     if cached is not None:
         return encoding.loads(cached)
-    code = _generate(graph, target, dump)
+    code = _generate(outline, buffers, backend, dump)
     cache.write(key, encoding.dumps(code))
     return code
 
 
-def _generate(graph: Graph, target: Target, dump: Dump) -> NativeCode:
+def _generate(outline: Outline, buffers: BufferPlan, backend: Backend, dump: Dump) -> Code:
     observer = current_observer()
     observer.step("Fusing")
-    graph = with_old_parts_copied(with_checks_first(merge_updates(graph)))
-    graph, destinations = without_assignments(graph)
-    graph, layout = choose_layout(split_joins(graph))
-    if isinstance(target, GpuTarget):
-        graph = with_readable_matrices(graph, layout)
-    dump("layout.txt", graph.__str__)
-    facts = StageFacts(layout, fuse(graph, layout), exact_nodes(graph), graph.users())
-    launches: list[Launch] = []
-    for group in facts.fusion.groups:
-        is_call = group.anchor.primitive is library_product
-        launches += [lower_product(group, facts)] if is_call else lower(group, facts, target)
-    result_count = len(graph.outputs) - len(destinations)
-    results, updates = graph.outputs[:result_count], dict(zip(graph.outputs[result_count:], destinations))
-    launches, homes = write_in_place(launches, graph, updates, facts, target)
-    overwritten = set(destinations)
-    into_inputs = {node for node, home in homes.items() if home in overwritten}
-    if isinstance(target, GpuTarget):
-        launches = bundle_small_launches(launches, homes)
+    calls = {step.number: step for step in steps.walk(outline.steps) if isinstance(step, steps.Stage)}
+    #: The stages that every run takes. Only those can write to the caller's inputs.
+    certain = [step.number for step in outline.steps if isinstance(step, steps.Stage)]
+    lowered = [
+        _lower(graph, backend, dump, is_outermost=n in certain) for n, graph in enumerate(outline.stages)
+    ]
 
-    symbols = tuple(sorted({symbol for node in (*graph.inputs, *graph.nodes) for symbol in node.symbols}))
-    outside = (*graph.inputs, *graph.weights, *results)
-    slots = {node: slot for slot, node in enumerate(outside, HEADER_SLOTS + len(symbols))}
-    first_block = HEADER_SLOTS + len(symbols) + len(outside)
-    arena = plan_arena(launches, slots, homes)
-    slots |= {node: first_block + block for node, block in arena.block_of.items()}
-    slots |= {node: slots[home] for node, home in homes.items()}
+    used = {symbol for stage in lowered for symbol in stage.symbols}
+    used.update(*map(symbols_of, _sizes_in_steps(outline, buffers)))
+    given = sorted(used.difference(outline.bound))
+    layout = ContextLayout((*given, *outline.bound), len(given), len(buffers.blocks), buffers.buffer_count)
 
     observer.step("Writing kernels")
-    scratch_bytes: Index = 0
-    if isinstance(target, GpuTarget):
-        buffers = {node: slot - HEADER_SLOTS - len(symbols) for node, slot in slots.items()}
-        names, object_code = gpu_code(launches, buffers, into_inputs, symbols, target, dump)
-    else:
-        writer = StageWriter(target, symbols)
-        names = [
-            writer.launch(launch.group.kind, launch.nest, [slots[node] for node in launch.buffers])
-            for launch in launches
-        ]
-        writer.finish(first_block, arena.block_bytes)
-        object_code, scratch_bytes = _object_code(writer, len(set(names)), dump), writer.scratch_bytes
-    descriptions = tuple(map(_describe, names, launches))
-    dump("launches.txt", lambda: "\n".join([*descriptions, ""]))
-    weights = set(graph.weights)
-    writers = (number for number, launch in enumerate(launches) if not into_inputs.isdisjoint(launch.buffers))
-    return NativeCode(
-        object_code,
-        symbols,
-        tuple((node.shape, node.dtype) for node in results),
-        arena.block_bytes,
-        scratch_bytes,
-        tuple(tuple(map(_check_of, launch.checks)) for launch in launches),
-        descriptions,
-        encoding.dumps([work_of(launch, weights) for launch in launches]),
-        shapes=_symbolic_shapes(graph),
-        launches_before_writes=next(writers, len(launches)),
+    writer, stages, launch_count, first_write = backend.writer(layout, dump), list[StageCode](), 0, None
+    for number, stage in enumerate(lowered):
+        registers = (*calls[number].inputs, *calls[number].weights, *calls[number].outputs)
+        slots = [layout.first_address + buffers.buffer_of[register] for register in registers]
+        slots += range(layout.first_part, layout.first_part + len(stage.part_bytes))
+        stages.append(_stage_code(stage, writer.write_stage(stage, slots), launch_count))
+        for launch in stage.launches:
+            if first_write is None and number in certain and not stage.updates.isdisjoint(launch.buffers):
+                first_write = launch_count
+            launch_count += 1
+    dump("launches.txt", lambda: "".join(f"{line}\n" for stage in stages for line in stage.descriptions))
+
+    checked = tuple(
+        pair
+        for number in certain
+        for pair in stages[number].shapes
+        if all(symbols_of(size).isdisjoint(outline.bound) for size in pair[0])
+    )
+    driver = writer.driver(buffers, stages, checked)
+    driver.write(outline.steps)
+    for name, definition in writer.module.definitions.items():
+        dump(f"{name}.ll", definition.__str__)
+    source, target = str(writer.module), writer.module.target
+    dump("program.s", lambda: machine_code.assembly(source, target))
+    arena = [
+        (sum(stage.part_bytes) + THREADS.expression * stage.scratch_bytes, number in certain)
+        for number, stage in enumerate(stages)
+    ]
+    return Code(
+        machine_code.object_code(source, target),
+        layout,
+        layout.first_part + max((len(stage.part_bytes) for stage in stages), default=0),
+        tuple(stages),
+        tuple(driver.stops),
+        block_for(arena, outline.bound),
+        checked,
+        launch_count if first_write is None else first_write,
+    )
+
+
+def _sizes_in_steps(outline: Outline, buffers: BufferPlan) -> Iterator[Index]:
+    """Yield the sizes that the driver or the host evaluates, apart from those inside stages."""
+    yield from (size for _, (shape, _) in outline.outputs for size in shape)
+    yield from (size for block in buffers.blocks for size in block.sizes)
+    for step in steps.walk(outline.steps):
+        match step:
+            case steps.SetSizes():
+                yield from (size for _, size in step.sizes)
+            case steps.Require():
+                yield step.guard.difference
+            case steps.Limit():
+                yield step.bound
+            case steps.Loop():
+                yield step.length
+                yield from (size for stack in step.stacks for size in stack.row_layout[0])
+
+
+def _lower(graph: Graph, backend: Backend, dump: Dump, *, is_outermost: bool) -> LoweredStage:
+    """Fuse a stage and plan its memory. Inside a region, a failure may leave the stage's inputs half made."""
+    graph = merge_updates(graph)
+    graph = with_old_parts_copied(with_checks_first(graph) if is_outermost else graph)
+    graph, destinations = without_assignments(graph)
+    graph, layout = choose_layout(split_joins(graph))
+    graph = backend.after_layout(graph, layout)
+    dump("layout.txt", graph.__str__)
+    facts = StageFacts(layout, fuse(graph, layout), exact_nodes(graph), graph.users())
+    launches = [launch for group in facts.fusion.groups for launch in backend.lower(group, facts)]
+    result_count = len(graph.outputs) - len(destinations)
+    results, updates = graph.outputs[:result_count], dict(zip(graph.outputs[result_count:], destinations))
+    launches, homes = write_in_place(
+        launches, graph, updates, facts, backend.target, keeps_clean=is_outermost
+    )
+    overwritten = set(destinations)
+    launches = backend.combine(launches, homes)
+
+    outside = (*graph.inputs, *graph.weights, *results)
+    places = {node: place for place, node in enumerate(outside)}
+    arena = plan_arena(launches, places, homes)
+    places |= {node: len(outside) + part for node, part in arena.part_of.items()}
+    places |= {node: places[home] for node, home in homes.items()}
+    symbols = tuple(sorted({symbol for node in (*graph.inputs, *graph.nodes) for symbol in node.symbols}))
+    into_inputs = {node for node, home in homes.items() if home in overwritten}
+    return LoweredStage(graph, symbols, launches, results, places, arena.part_bytes, into_inputs)
+
+
+def _stage_code(stage: LoweredStage, written: WrittenStage, first_launch: int) -> StageCode:
+    weights = set(stage.graph.weights)
+    return StageCode(
+        stage.symbols,
+        tuple(node.layout for node in (*stage.graph.inputs, *stage.graph.weights)),
+        tuple(node.layout for node in stage.results),
+        stage.part_bytes,
+        written.scratch_bytes,
+        first_launch,
+        tuple(tuple(map(_check_of, launch.checks)) for launch in stage.launches),
+        tuple(map(_describe, written.names, stage.launches)),
+        encoding.dumps([work_of(launch, weights) for launch in stage.launches]),
+        _symbolic_shapes(stage.graph),
+        written.gpu_code,
     )
 
 
@@ -108,17 +164,8 @@ def _check_of(node: Node) -> Check:
     return Check(node.origin, **node.attributes) if node.primitive.has_effect else Check(node.origin)
 
 
-def _object_code(writer: StageWriter, kernel_count: int, dump: Dump) -> bytes:
-    for name, definition in writer.module.definitions.items():
-        dump(f"{name}.ll", definition.__str__)
-    current_observer().step(f"Generating machine code for {kernel_count} kernels")
-    source, target = str(writer.module), writer.module.target
-    dump("stage.s", lambda: machine_code.assembly(source, target))
-    return machine_code.object_code(source, target)
-
-
-def _symbolic_shapes(graph: Graph) -> tuple[tuple[tuple[Index, ...], str | None], ...]:
-    """Each with the first place that makes or reads a tensor of it."""
+def _symbolic_shapes(graph: Graph) -> PlacedShapes:
+    """Return each with the first place that makes or reads a tensor of it."""
     origins: dict[tuple[Index, ...], str | None] = {}
     for node in graph.nodes:
         for part in (node, *node.operands):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
-from rushlight import primitives
 from rushlight.core import expressions
 from rushlight.core.expressions import Index, Symbol
-from rushlight.primitives import Family, control
-from rushlight.runtime.program import HostStage, LoopStage, NativeStage, Program
+from rushlight.primitives import Family
+from rushlight.runtime import steps
+from rushlight.runtime.program import Program, StageCode
 
 
 def explain(program: Program, sizes: Mapping[Symbol, int]) -> str:
@@ -19,24 +19,54 @@ def explain(program: Program, sizes: Mapping[Symbol, int]) -> str:
     )
     lines = [f"inputs: {inputs or 'none'}", f"weights: {_amount(weight_bytes, sizes)}"]
     lines += [f"guard: {guard}" for guard in program.guards]
-    return "\n".join([*lines, *_stages(program, sizes)])
+    return "\n".join([*lines, *_block(program, program.steps, sizes)])
 
 
-def _stages(program: Program, sizes: Mapping[Symbol, int]) -> Iterator[str]:
-    unseen = (control.unbundle, control.bundled_shape)
-    stages = (
-        stage for stage in program.stages if not (isinstance(stage, HostStage) and stage.primitive in unseen)
-    )
-    for number, stage in enumerate(stages, 1):
-        if isinstance(stage, LoopStage):
-            first = (
-                "a loop, while its condition holds" if stage.conditional else f"a loop of {stage.count} steps"
+def _block(program: Program, block: Iterable[steps.Step], sizes: Mapping[Symbol, int]) -> Iterator[str]:
+    number = 0
+    for step in block:
+        if isinstance(step, steps.Require):
+            yield f"{'  ' * bool(number)}guard: {step.guard}"
+        elif lines := _step(program, step, sizes):
+            number += 1
+            yield f"stage {number}: {lines[0]}"
+            yield from _indented(lines[1:])
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def _step(program: Program, step: steps.Step, sizes: Mapping[Symbol, int]) -> list[str]:
+    match step:
+        case steps.Stage():
+            return _stage(program.code.stages[step.number], sizes)
+        case steps.Once():
+            first, *rest = _step(program, step.stage, sizes)
+            return [f"{first}, in the first step only", *rest]
+        case steps.HostStep():
+            operation = program.operations[step.number]
+            is_other = operation.primitive.family is Family.OTHER
+            reason = "it has no kernel" if is_other else "no kernel takes its dtype"
+            return [f"{operation.name} runs on the host, since {reason}{_where(operation.origin)}"]
+        case steps.ReadSize():
+            return [f"{step.symbol} is read, since it depends on data{_where(step.origin)}"]
+        case steps.Untraced():
+            return [f"not compiled, since {step.reason}"]
+        case steps.Branch():
+            then, otherwise = (
+                _indented(_block(program, side, sizes)) for side in (step.then, step.otherwise)
             )
-            rest = list(_stages(stage.body, sizes))
-        else:
-            first, *rest = _native(stage, sizes) if isinstance(stage, NativeStage) else _host(stage)
-        yield f"stage {number}: {first}"
-        yield from (f"  {line}" for line in rest)
+            return [f"a branch{_where(step.origin)}", "if true:", *then, "if false:", *otherwise]
+        case steps.Loop():
+            is_counted = step.condition is None
+            first = f"a loop of {step.length} steps" if is_counted else "a loop, while its condition holds"
+            return [first, *_block(program, step.body, sizes)]
+    return []
+
+
+def _where(origin: str | None) -> str:
+    return f" at {origin}" if origin else ""
 
 
 def _amount(count: Index, sizes: Mapping[Symbol, int]) -> str:
@@ -44,23 +74,13 @@ def _amount(count: Index, sizes: Mapping[Symbol, int]) -> str:
     return f"{number / 2**20:.1f} MiB" if number >= 2**20 else f"{number / 2**10:.1f} KiB"
 
 
-def _native(stage: NativeStage, sizes: Mapping[Symbol, int]) -> list[str]:
-    code = stage.code
+def _stage(code: StageCode, sizes: Mapping[Symbol, int]) -> list[str]:
     kernels = {description.partition(":")[0] for description in code.descriptions}
     at = ", ".join(f"{symbol}={sizes[symbol]}" for symbol in code.symbols)
     return [
         f"generated code, {len(code.descriptions)} launches of {len(kernels)} kernels",
-        f"arena: {_amount(sum(code.block_bytes), sizes)} in {len(code.block_bytes)} blocks"
+        f"arena: {_amount(sum(code.part_bytes), sizes)} in {len(code.part_bytes)} parts"
         + (f", and {_amount(code.scratch_bytes, sizes)} for each thread" if code.scratch_bytes else "")
         + (f", at {at}" if at else ""),
         *code.descriptions,
     ]
-
-
-def _host(stage: HostStage) -> list[str]:
-    where = f" at {stage.origin}" if stage.origin else ""
-    if stage.primitive is primitives.read_size:
-        guards = (f"guard: {guard}" for guard in stage.guards)
-        return [f"{stage.attributes['symbol']} is read, since it depends on data{where}", *guards]
-    reason = "it has no kernel" if stage.primitive.family is Family.OTHER else "no kernel takes its dtype"
-    return [f"{stage.attributes.get('name', stage.primitive.name)} runs on the host, since {reason}{where}"]

@@ -33,14 +33,20 @@ def without_assignments(graph: Graph) -> tuple[Graph, list[Node]]:
 
 
 def write_in_place(
-    launches: list[Launch], graph: Graph, updates: dict[Node, Node], facts: StageFacts, target: Target
+    launches: list[Launch],
+    graph: Graph,
+    updates: dict[Node, Node],
+    facts: StageFacts,
+    target: Target,
+    *,
+    keeps_clean: bool,
 ) -> tuple[list[Launch], dict[Node, Node]]:
     """Return the launches, and for each node that has no memory of its own, the node whose memory it uses.
 
     An input's new value goes there at once if nothing needs the old one afterwards. Otherwise it waits in
-    the arena, and is copied at the end.
+    the arena, and is copied at the end. With `keeps_clean`, no check may fail with a partial write half made.
     """
-    schedule = _Schedule(_with_scatters_delayed(launches), graph, facts)
+    schedule = _Schedule(_with_scatters_delayed(launches), graph, facts, keeps_clean)
     homes: dict[Node, Node] = {}
     copies: dict[Node, list[Launch]] = {value: [] for value in updates}
     #: The scatters that find their operand's elements in their memory already.
@@ -89,14 +95,14 @@ def _with_scatters_delayed(launches: list[Launch]) -> list[Launch]:
 class _Schedule:
     """What the order of the launches allows. A chain is a tensor and then the scatters that update it."""
 
-    def __init__(self, launches: list[Launch], graph: Graph, facts: StageFacts) -> None:
+    def __init__(self, launches: list[Launch], graph: Graph, facts: StageFacts, keeps_clean: bool) -> None:
         self.launches, self.touching = launches, _touching(launches)
         self.outputs = set(graph.outputs)
         self._graph, self._facts = graph, facts
         self._failing = [
             number
             for number, launch in enumerate(launches)
-            if not all(node.attributes.get("is_checked") for node in launch.checks)
+            if keeps_clean and not all(node.attributes.get("is_checked") for node in launch.checks)
         ]
 
     def chains(self, values: Collection[Node]) -> list[list[Node]]:

@@ -1,4 +1,4 @@
-"""Cutting a graph into stages, at operations that run on the host and at sizes that depend on data."""
+"""Cutting a graph into stages, at branches, loops, host operations and sizes that depend on data."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import is_host_work, is_native, is_view, static_nodes
+from rushlight.compiler.analysis import first_states, is_host_work, is_native, is_view, static_nodes
 from rushlight.core.graph import Graph, Node
-from rushlight.primitives import Family
+from rushlight.primitives import Family, control
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,34 @@ class Section:
 
 
 def with_own_outputs(graph: Graph) -> Graph:
-    """Give a copy to each output that would share memory with an input, a weight or another output."""
+    """Give a copy to each output that would share its memory, and to each loop of its first states."""
+
+    def rule(_: Node, node: Node) -> Node:
+        if node.primitive is not control.loop:
+            return node
+        count = node.attributes["state_count"]
+        return node.with_operands([*map(building.copy, node.operands[:count]), *node.operands[count:]])
+
+    if first_states(graph):
+        graph = graph.rewrite(rule)
     shared = {*graph.inputs, *static_nodes(graph)}
     outputs = []
     for node in graph.outputs:
-        outputs.append(building.copy(node) if node in shared or not is_native(node) else node)
+        outputs.append(node if node not in shared and _can_be_placed(node) else building.copy(node))
         shared.add(node)
     return graph.with_outputs(outputs)
+
+
+def _can_be_placed(node: Node) -> bool:
+    """Return whether the node can be computed straight into memory of its final size."""
+    if node.primitive is not control.result:
+        return True
+    source, position = node.operands[0], node.attributes["position"]
+    if source.primitive is control.cond:
+        return True
+    if source.primitive is control.loop and position >= source.attributes["state_count"]:
+        return not source.attributes["conditional"]
+    return all(place != position for _, place, _ in source.attributes["binds"])
 
 
 def with_assignments_last(graph: Graph) -> Graph:

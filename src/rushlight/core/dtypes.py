@@ -13,7 +13,7 @@ from rushlight.core import forks
 from rushlight.core.errors import DTypeError
 
 Array = npt.NDArray[Any]
-Kind = Literal["bool", "signed", "unsigned", "float", "complex", "string"]
+Kind = Literal["bool", "signed", "unsigned", "float", "complex", "string", "tuple"]
 
 BY_NAME: dict[str, DType] = {}
 
@@ -34,7 +34,8 @@ class DType:
         #: Whether tensors of it can only be stored, moved, compared for equality and cast.
         self.storage_only = not builtin and bits <= 8
         self._builtin = builtin
-        BY_NAME[name] = self
+        if kind != "tuple":
+            BY_NAME[name] = self
 
     @forks.cached_property
     def numpy(self) -> np.dtype[Any]:

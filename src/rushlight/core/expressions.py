@@ -375,7 +375,7 @@ def map_sizes(attribute: Any, function: Callable[[Any], Any], kind: type = Expre
     """Apply `function` to every symbolic size in an attribute: a size, or nested tuples and dicts."""
     if isinstance(attribute, kind):
         return function(attribute)
-    if kind is Expression and hasattr(attribute, "map_sizes"):  # The body of a loop.
+    if kind is Expression and hasattr(attribute, "map_sizes"):  # A region.
         return attribute.map_sizes(function)
     if isinstance(attribute, tuple):
         return tuple([item if type(item) is int else map_sizes(item, function, kind) for item in attribute])

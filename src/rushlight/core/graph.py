@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Index, Symbol, map_sizes, product, symbols_of
 from rushlight.core.guards import Guard
+
+TensorLayout: TypeAlias = tuple[tuple[Index, ...], DType]
+#: A symbol, and the position and the axis of the tensor whose size it takes.
+Binding: TypeAlias = tuple[Symbol, int, int]
+
+#: In place of a dtype, for a node with several results. The primitive `result` picks one of them.
+TUPLE = DType("tuple", "tuple", 8)
 
 #: What stands between the origins of a node that does the work of several.
 MERGED_WITH = ", merged with "
@@ -27,7 +34,12 @@ class SecretOrigin(str):
 
 @dataclass(eq=False, slots=True, repr=False)
 class Node:
-    """One operation, and the tensor that it makes. Sizes are integers or expressions."""
+    """One operation, and the tensor or the tuple that it makes. Sizes are integers or expressions.
+
+    Three attributes mean the same for every primitive. "results" has the layouts of a tuple's tensors.
+    "binds" has a `Binding` for each of their sizes that only running the node finds. "regions" has the
+    graphs that the node runs, whose inputs stand for its operands.
+    """
 
     #: A `Primitive`, which is defined in the layer above.
     primitive: Any
@@ -48,6 +60,34 @@ class Node:
         return product(self.shape)
 
     @property
+    def layout(self) -> TensorLayout:
+        return self.shape, self.dtype
+
+    @property
+    def results(self) -> tuple[TensorLayout, ...]:
+        return self.attributes["results"] if self.dtype is TUPLE else (self.layout,)
+
+    @property
+    def regions(self) -> tuple[Graph, ...]:
+        return self.attributes.get("regions", ())
+
+    @property
+    def bound_symbols(self) -> tuple[Symbol, ...]:
+        """The sizes that are known once this node has run, and not before."""
+        named = (
+            self.attributes.get("symbol"),
+            *(symbol for symbol, _, _ in self.attributes.get("binds", ())),
+        )
+        return tuple(filter(None, named))
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether the node must run, in its place, even though nothing reads its result."""
+        if self.dtype is not TUPLE:
+            return self.primitive.has_effect
+        return bool(self.bound_symbols) or any(x.has_effect for region in self.regions for x in region.nodes)
+
+    @property
     def symbols(self) -> set[Symbol]:
         found: set[Symbol] = set()
 
@@ -60,7 +100,8 @@ class Node:
 
     @property
     def type_text(self) -> str:
-        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+        texts = ", ".join(f"{dtype.name}[{', '.join(map(str, shape))}]" for shape, dtype in self.results)
+        return f"({texts})" if self.dtype is TUPLE else texts
 
     def with_operands(self, operands: Iterable[Node]) -> Node:
         operands = tuple(operands)
@@ -83,9 +124,17 @@ class Graph:
     #: Every other node, each after its operands and after the node that binds its symbols.
     nodes: list[Node]
     outputs: list[Node]
+    #: Each is checked as soon as its symbols are known. Those of a region hold only inside it.
     guards: list[Guard] = field(default_factory=list)
     #: Passes may weigh choices by these. The graph must still be right, and quick, at any other sizes.
     hints: Hints = field(default_factory=dict)
+
+    def walk(self) -> Iterator[Node]:
+        """Yield each node, and before it those of its regions."""
+        for node in self.nodes:
+            for region in node.regions:
+                yield from region.walk()
+            yield node
 
     def users(self) -> dict[Node, list[Node]]:
         """For each node, those that read it, once for each read. Being an output is not listed."""
@@ -132,7 +181,7 @@ class Graph:
         needed = set(outputs)
         kept = []
         for node in reversed(nodes):
-            if node in needed or node.primitive.has_effect:
+            if node in needed or node.has_effect:
                 needed.update(node.operands)
                 kept.append(node)
         return Graph(self.inputs, self.weights, kept[::-1], outputs, self.guards, self.hints)
@@ -161,11 +210,14 @@ class Graph:
         lines = [f"guard {guard}" for guard in self.guards]
         for node in everything:
             arguments = [names[operand] for operand in node.operands]
-            arguments += [f"{name}={_brief(value)}" for name, value in node.attributes.items()]
+            named = (pair for pair in node.attributes.items() if pair[0] not in ("regions", "results"))
+            arguments += [f"{name}={_brief(value)}" for name, value in named]
             comment = f"  # {node.origin!r}" if node.origin else ""
             lines.append(
                 f"{names[node]}: {node.type_text} = {node.primitive.name}({', '.join(arguments)}){comment}"
             )
+            for region in node.regions:
+                lines += ["  {", *(f"    {line}" for line in str(region).splitlines()), "  }"]
         return "\n".join([*lines, f"return {', '.join(names[output] for output in self.outputs)}", ""])
 
 
@@ -184,4 +236,4 @@ def _place(root: Node, placed: set[Node], ordered: list[Node]) -> None:
 def _brief(value: object) -> str:
     if isinstance(value, np.ndarray):
         return str(value.tolist()) if value.size <= 8 else "..."
-    return f"<{len(value.nodes)} nodes>" if isinstance(value, Graph) else repr(value)
+    return repr(value)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -60,6 +61,7 @@ class SizeEnvironment:
 
     def __init__(self, *, can_run_again: bool = False) -> None:
         self.hints: dict[Symbol, int] = {}
+        self.hint_changes = 0
         self.guards: list[Guard] = []
         #: Whether other sizes can run the Python again, as under `compile`. Reading a size's value then
         #: guards it but leaves it a symbol, so that the same program may serve the next value.
@@ -85,6 +87,33 @@ class SizeEnvironment:
         copy.hints, copy.is_open, copy.gives_integers = {**self.hints, **hints}, False, True
         copy.eliminations, copy._replacements = self.eliminations, dict(self._replacements)
         return copy
+
+    @contextmanager
+    def scope(self, hints: Mapping[Symbol, int]) -> Iterator[SizeEnvironment]:
+        """Keep the block's guards to it, and answer its questions with these values for some symbols.
+
+        Afterwards the environment that this yields has those guards, and resolves sizes as they imply.
+        """
+        names = ("guards", "log", "eliminations", "_recorded", "_replacements")
+        outer, inner = {name: getattr(self, name) for name in names}, SizeEnvironment()
+        old_hints = {symbol: self.hints[symbol] for symbol in hints}
+        self.guards, self.log = [], []
+        self._recorded, self._replacements = set(self._recorded), dict(self._replacements)
+        self._change_hints(hints)
+        try:
+            yield inner
+        finally:
+            vars(inner).update({name: getattr(self, name) for name in names})
+            vars(self).update(outer)
+            self._change_hints(old_hints)
+
+    def _change_hints(self, hints: Mapping[Symbol, int]) -> None:
+        self.hints |= hints
+        self.hint_changes += bool(hints)
+
+    def allows(self, hints: Mapping[Symbol, int]) -> bool:
+        """Return whether every guard so far holds with these values for some symbols."""
+        return all(guard.holds({**self.hints, **hints}) for guard in self._recorded)
 
     def new_symbol(self, name: str, hint: int) -> Symbol:
         while Symbol(name) in self.hints:

@@ -212,7 +212,7 @@ def _span(node: Node, operands: list[Span | None]) -> Span | None:
         return 0, attributes["size"] - 1
     if primitive in (primitives.nonzero, primitives.argsort):
         return _hull((0, size - 1) for size in (1, *node.operands[0].shape))
-    if primitive is control.unbundle:
+    if primitive is control.result:
         source = node.operands[0]
         counts_steps = source.primitive is control.loop and attributes["position"] == 0
         return (0, source.attributes["count"]) if counts_steps else None

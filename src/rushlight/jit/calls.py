@@ -30,10 +30,11 @@ from rushlight.jit.histories import History
 from rushlight.jit.observer import Doubt, LineObserver, body_without_effects
 from rushlight.jit.programs import Programs
 from rushlight.jit.settling import Settlement
-from rushlight.primitives import Primitive, control
+from rushlight.primitives import Primitive
 from rushlight.tensors import views
 from rushlight.tensors.captures import Memory, Place, has_same_bits
 from rushlight.tensors.observing import Observer
+from rushlight.tensors.scopes import AbandonRegion
 from rushlight.tensors.size_tensors import KNOWN
 from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor, Traced, wrap
@@ -118,7 +119,7 @@ class Call(FollowingTrace):
                 yield
         except BaseException:
             if self.may_run:
-                with suppress(Exception, control.DependsOnStepError):
+                with suppress(Exception, AbandonRegion):
                     self.settle(compiles=False)
             self.environment.is_open = False
             raise
@@ -187,9 +188,14 @@ class Call(FollowingTrace):
         """Whether all that has run so far is known to touch nothing but tensors and plain Python state."""
         return isinstance(self.observer, LineObserver) and self.observer.is_watching
 
+    @property
+    def has_examples(self) -> bool:
+        """NumPy is slow, so it is worth it only while later calls may skip the Python."""
+        return self.scope.has_examples if self.scope else self.is_sealed and not self.has_plain_sizes
+
     def cut(self, reason: str) -> None:
-        if self.loops_on_trial:
-            raise control.DependsOnStepError
+        if self.scope:
+            raise AbandonRegion
         doubt = Doubt(reason, users_line())
         if not self.may_cut:
             raise TracingError(f"fullgraph=True, but the function would be cut in two: {doubt}")
@@ -217,8 +223,9 @@ class Call(FollowingTrace):
 
     def read_sizes(self, tensor: Tensor) -> list[Size]:
         """While the Python might yet be skipped, the program reads the sizes. Otherwise Python does."""
-        is_deferred = self.is_sealed and not self.has_plain_sizes
-        if is_deferred or self.loops_on_trial or self.value_of(tensor).node.primitive in KNOWN:
+        if self.has_examples or (
+            self.follows_from_sizes(tensor) if self.scope else self.value_of(tensor).node.primitive in KNOWN
+        ):
             return super().read_sizes(tensor)
         values = [int(value) for value in tensor._values().flat]
         self._surprises += 1
@@ -227,7 +234,7 @@ class Call(FollowingTrace):
         found = (self.size_from_data(value)[1] for value in values)
         return [sizes.wrap(sizes.expression_of(size), self.environment) for size in found]
 
-    def once_for_all_steps(self, functions: tuple[Callable[..., Any], ...]) -> AbstractContextManager[Any]:
+    def without_effects(self, functions: tuple[Callable[..., Any], ...]) -> AbstractContextManager[Any]:
         return body_without_effects(self, functions)
 
     # Memory on loan
@@ -312,7 +319,7 @@ class Call(FollowingTrace):
         self.end_operation()
 
     def end_operation(self) -> None:
-        if self._held or self._callers or self.loops_on_trial:
+        if self._held or self._callers or self.scope:
             return
         if self._fallible:
             self._check_values()
@@ -328,7 +335,7 @@ class Call(FollowingTrace):
                 unchecked = [node for node in nodes if not check_now(self, node)]
         except RushlightError:
             first_node, first_tensor = self._marks
-            self._drop_checks(first_node)
+            self._drop_effects(first_node, lambda node: node.primitive is primitives.check)
             del self.tensors[first_tensor:]
             raise
         if unchecked:
@@ -353,8 +360,8 @@ class Call(FollowingTrace):
     # Tensors
 
     def set_data(self, tensor: Tensor, data: Tensor) -> bool:
-        if self.loops_on_trial:
-            raise control.DependsOnStepError
+        if self.scope:
+            raise AbandonRegion
         self.selections.make_views(self, data._version)
         if type(data._data) is Traced:
             self.adopt(tensor)

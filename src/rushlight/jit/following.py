@@ -16,11 +16,11 @@ from rushlight.core import sizes
 from rushlight.core.capacity import MOST_NODES
 from rushlight.core.devices import CPU, CUDA, Device
 from rushlight.core.dtypes import Array, DType, get_default_dtype
-from rushlight.core.expressions import Index, symbols_of
+from rushlight.core.expressions import Index, Symbol, symbols_of
 from rushlight.core.graph import Node
 from rushlight.core.guards import Guard, SizeEnvironment
 from rushlight.core.keys import key_for
-from rushlight.primitives import Primitive, control
+from rushlight.primitives import Primitive
 from rushlight.tensors.autograd.mutation import write
 from rushlight.tensors.size_tensors import KNOWN
 from rushlight.tensors.state import recording
@@ -87,7 +87,7 @@ class Segment:
 
     def guards_on_data(self) -> tuple[Guard, ...]:
         """Return the guards that only the program can check."""
-        read = {node.attributes["symbol"] for node in self.effects if node.primitive is primitives.read_size}
+        read = {symbol for node in self.effects for symbol in node.bound_symbols}
         guards = self.environment.guards if read else ()
         return tuple(guard for guard in guards if not read.isdisjoint(symbols_of(guard.difference)))
 
@@ -135,16 +135,23 @@ class FollowingTrace(Trace):
             CUDA in devices,
         )
 
-    def _drop_checks(self, start: int) -> None:
-        dropped = sum(node.primitive.has_effect for node in self._nodes[start:])
-        inside = set(self._nodes[start:])
+    def _drop_effects(self, start: int, is_dropped: Callable[[Node], bool]) -> None:
+        effects, inside = [node for node in self._nodes[start:] if node.has_effect], set(self._nodes[start:])
         self._fallible[:] = [node for node in self._fallible if node not in inside]
-        super()._drop_checks(start)
-        kept = [node for node in self._nodes[start:] if node.primitive.has_effect]
-        self._effects[len(self._effects) - dropped :] = kept
+        self._effects[len(self._effects) - len(effects) :] = [x for x in effects if not is_dropped(x)]
+        super()._drop_effects(start, is_dropped)
 
-    def sizes_read(self) -> list[Node]:
-        return [node for node in self._effects if node.primitive is primitives.read_size]
+    def region(self, is_taken: Callable[[], bool], hints: Mapping[Symbol, int] | None = None) -> Any:
+        self._surprises += 1
+        return super().region(is_taken, hints)
+
+    def add(self, node: Node, example: Any = None) -> Node:
+        self._surprises += bool(node.bound_symbols)
+        return super().add(node, example)
+
+    def sizes_found(self) -> list[Symbol]:
+        """Return the symbols that the program binds, apart from those inside its regions."""
+        return [symbol for node in self._effects for symbol in node.bound_symbols]
 
     def shared(self, key: Hashable, make: Callable[[], _Result]) -> _Result:
         objects = self._memo.objects
@@ -191,19 +198,9 @@ class FollowingTrace(Trace):
         if node.primitive is _constant:
             return node
         node = node.with_operands(map(self._operand, node.operands))
-        # Two loops may carry states of one type.
-        place = len(self._nodes) if node.primitive is control.loop_state else None
-        key = (
-            node.primitive,
-            node.operands,
-            key_for(node.attributes),
-            node.shape,
-            node.dtype,
-            place,
-            self._where(),
-        )
+        key = node.primitive, node.operands, key_for(node.attributes), node.shape, node.dtype, self._where()
         node = super()._append(self._memo.objects.setdefault(key, node))
-        if node.primitive.has_effect:
+        if node.has_effect:
             self._effects.append(node)
         if can_fail(node):
             self._fallible.append(node)
@@ -307,7 +304,7 @@ class FollowingTrace(Trace):
     def _repeat_writes(self, writes: Sequence[tuple[int, Node]], tensors: Sequence[Any]) -> None:
         captures = self.captures
         memories: list[Any] = [captures.places.get(id(tensors[place]._data)) for place, _ in writes]
-        is_simple = not (self._callers or self.loops_on_trial or self.selections)
+        is_simple = not (self._callers or self.scope or self.selections)
         if is_simple and captures.are_plain_targets(memories, self.by_strides):
             for memory, (_, node) in zip(memories, writes):
                 captures.write(memory, Traced(self, node))

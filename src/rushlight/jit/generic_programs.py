@@ -17,7 +17,7 @@ from rushlight.core.keys import Exact
 from rushlight.jit.following import FollowingTrace
 from rushlight.jit.programs import Programs, on_devices
 from rushlight.kernels.arithmetic import operations
-from rushlight.runtime.native import REMEMBERED_SHAPES
+from rushlight.runtime.driver import REMEMBERED_SHAPES
 from rushlight.tensors.captures import may_overlap
 from rushlight.tensors.dispatch import apply
 from rushlight.tensors.strides import elementwise_order, order_of

@@ -16,8 +16,8 @@ from rushlight.jit.arguments import Arguments
 from rushlight.jit.bytecode import Names, has_try_statement, names_by_line
 from rushlight.jit.purity import INTROSPECTIVE_NAMES, REFLECTIVE_NAMES, Role, role_of
 from rushlight.jit.snapshots import Snapshot
-from rushlight.primitives.control import DependsOnStepError
 from rushlight.tensors.observing import UNOBSERVED, Observer
+from rushlight.tensors.scopes import AbandonRegion
 from rushlight.tensors.structures import objects_in
 from rushlight.tensors.tensor import Tensor
 
@@ -237,17 +237,17 @@ class LineObserver(Observer):
                 self.snapshot.reach(sys.modules[module], module)
 
 
-def _end_trial() -> None:
-    raise DependsOnStepError
+def _abandon_region() -> None:
+    raise AbandonRegion
 
 
 @contextmanager
 def body_without_effects(trace: Any, functions: tuple[Callable[..., Any], ...]) -> Iterator[None]:
-    """Watch a loop's body. Before it does anything unknown, or after undoing a change, end its trial."""
+    """Watch a region's code. Before it does anything unknown, or after undoing a change, abandon it."""
     outer = trace.observer
-    observer = trace.observer = LineObserver(users_line(), stops=_end_trial, outer=outer)
+    observer = trace.observer = LineObserver(users_line(), stops=_abandon_region, outer=outer)
     try:
-        observer.snapshot.reach(functions, "the body of a loop")
+        observer.snapshot.reach(functions, "a branch or a loop's body")
         tracer = sys.gettrace()
         try:
             with observer.watching():
@@ -257,8 +257,8 @@ def body_without_effects(trace: Any, functions: tuple[Callable[..., Any], ...]) 
             is_stopped = observer._outer is not None and not observer._outer.is_watching
             sys.settrace(observer._outer._earlier if observer._outer and is_stopped else tracer)
         if any(observer.snapshot.outside.changes()):
-            raise DependsOnStepError
-    except DependsOnStepError:
+            raise AbandonRegion
+    except AbandonRegion:
         observer.snapshot.outside.undo()
         raise
     finally:

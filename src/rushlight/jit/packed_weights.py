@@ -86,9 +86,9 @@ class WeightPool:
 
     def prepare(self, executable: Executable, arrays: Sequence[Any], sources: Sequence[Hashable]) -> Prepared:
         program = executable.program
-        keys = dict(enumerate(sources, len(program.inputs)))
+        keys = dict(enumerate(sources))
         for step in program.preparation:
-            key = step.primitive, key_for(step.attributes), *(keys[register] for register in step.inputs)
+            key = step.primitive, key_for(step.attributes), *(keys[number] for number in step.inputs)
             keys[step.output] = self._recipes.setdefault(key, _Recipe(key))
         made: dict[int, Any] = {
             x.output: (type(executable), keys[x.output])
@@ -96,8 +96,8 @@ class WeightPool:
             if x.output in program.prepared
         }
         ready = {
-            register: array for register, key in made.items() if (array := self._arrays.get(key)) is not None
+            number: array for number, key in made.items() if (array := self._arrays.get(key)) is not None
         }
         prepared = executable.prepare(arrays, ready)
-        self._arrays.update((key, prepared.registers[register]) for register, key in made.items())
+        self._arrays.update((key, prepared.values[number]) for number, key in made.items())
         return prepared

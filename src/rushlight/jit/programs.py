@@ -28,7 +28,7 @@ from rushlight.kernels.gpu.target import GPU
 from rushlight.kernels.target import Target, host_target
 from rushlight.runtime import cache, threads
 from rushlight.runtime.executable import Executable
-from rushlight.runtime.native import dense
+from rushlight.runtime.memory import dense
 from rushlight.tensors.captures import Memory
 from rushlight.tensors.size_tensors import constant
 from rushlight.tensors.tensor import Tensor
@@ -66,8 +66,7 @@ class Program:
             (place, n) for place, n in self.written if segment.placeholders[n].shape == (2,)
         ]
         self.uses_gpu = segment.uses_gpu
-        stages = executable.program.stages
-        self.writes_on_host = any(getattr(stage, "primitive", None) is primitives.assign for stage in stages)
+        self.writes_on_host = any(x.primitive is primitives.assign for x in executable.program.operations)
         self._packed: dict[Hashable, PackedWeights] = {}
 
     def packed(self, memories: Sequence[Memory], pool: WeightPool) -> PackedWeights:

@@ -23,10 +23,16 @@ class Recording:
         arguments: Sequence[Tensor],
         size_names: Sequence[Mapping[int, str]],
         replaced: Collection[Tensor] = (),
+        *,
+        size_bounds: Mapping[str, int] | None = None,
     ) -> None:
-        """`replaced` holds, once the function returns, further tensors from outside that are state."""
+        """`replaced` holds, once the function returns, further tensors from outside that are state.
+
+        `size_bounds` is for a built library, which cannot be traced again for other sizes.
+        """
         current_observer().step("Tracing")
         trace = Trace()
+        trace.is_for_file, trace.size_bounds = size_bounds is not None, size_bounds or {}
         outputs: list[Tensor] = []
         with trace.active():
             results = function(list(map(trace.add_input, arguments, size_names)))

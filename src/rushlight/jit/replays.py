@@ -26,7 +26,7 @@ from rushlight.jit.settling import Settlement
 from rushlight.jit.snapshots import Snapshot
 from rushlight.jit.state_guards import StateGuard
 from rushlight.jit.templates import Template
-from rushlight.runtime.native import REMEMBERED_SHAPES
+from rushlight.runtime.driver import REMEMBERED_SHAPES
 from rushlight.tensors import structures, views
 from rushlight.tensors.captures import may_overlap
 from rushlight.tensors.tensor import Tensor

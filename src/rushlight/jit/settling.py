@@ -10,7 +10,7 @@ import numpy as np
 
 from rushlight import primitives
 from rushlight.compiler.building import inverse
-from rushlight.core import gpu
+from rushlight.core import dtypes, gpu
 from rushlight.core.devices import CPU, CUDA, Device
 from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import Symbol
@@ -49,7 +49,7 @@ class Settlement:
         self._find_tensors()
         #: Each symbol that the program reads from data, and the output that has its value.
         self.sizes_read: dict[Symbol, int] = {
-            node.attributes["symbol"]: self._add_output(node.operands[0], CPU) for node in call.sizes_read()
+            symbol: self._add_output(call.add(_as_tensor(symbol)), CPU) for symbol in call.sizes_found()
         }
         self._needed_now = len(self._outputs)
         self.saved = SavedValues(call.environment)
@@ -232,6 +232,11 @@ class Settlement:
             node.call = node.call or self._history
             if node.keeps_old_values:
                 old_values.register(node)
+
+
+def _as_tensor(symbol: Symbol) -> Node:
+    attributes = {"values": (symbol.expression,), "shape": (), "dtype": dtypes.int64}
+    return Node(primitives.from_sizes, (), attributes, (), dtypes.int64)
 
 
 def _view_of(node: Node, roots: Collection[Node | None]) -> tuple[Node, list[views.Step]]:

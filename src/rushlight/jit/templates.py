@@ -18,7 +18,7 @@ from rushlight.jit.places import own_attributes
 from rushlight.jit.settling import Settlement, arranged
 from rushlight.tensors import views
 from rushlight.tensors.autograd import old_values
-from rushlight.tensors.autograd.nodes import Node, OperationNode, WriteNode, edge_of, next_number
+from rushlight.tensors.autograd.nodes import Node, OperationNode, OutputNode, WriteNode, edge_of, next_number
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.versions import Version
 
@@ -122,7 +122,7 @@ class Template:
         while stack:
             if (node := stack.pop()) in self._node_numbers:
                 continue
-            if type(node) not in (OperationNode, WriteNode) or node.hooks or node.retained:
+            if type(node) not in _FOLDED or node.hooks or node.retained:
                 raise UnrepeatableError(
                     "leaves a history that has Python in it, such as a hook or a Function"
                 )
@@ -258,9 +258,7 @@ class _Folded:
         older = None
         for number in self._template._ends:
             form = self._template._nodes[number]
-            node = ends[number] = self._node(
-                number, _FoldedWrite if form.kind is WriteNode else _FoldedOperation
-            )
+            node = ends[number] = self._node(number, _FOLDED[form.kind])
             node._folded, node._older, older = self, older, node  # type: ignore[attr-defined]
             self._ends[number] = weakref.ref(node)
         return ends
@@ -309,9 +307,8 @@ def _unfolding(name: str) -> Any:
     return property(read)
 
 
-class _FoldedOperation(OperationNode):
-    edges, saved = _unfolding("edges"), _unfolding("saved")
-
-
-class _FoldedWrite(WriteNode):
-    edges, saved = _unfolding("edges"), _unfolding("saved")
+#: For each kind of node that a template can make, its subclass that unfolds the history when it is read.
+_FOLDED: dict[type[Node], type[Node]] = {
+    kind: type(kind.__name__, (kind,), {"edges": _unfolding("edges"), "saved": _unfolding("saved")})
+    for kind in (OperationNode, OutputNode, WriteNode)
+}

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol, runtime_checkable
 
 from rushlight.core import dtypes, expressions
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Atom, Index, Operation, Symbol
-from rushlight.kernels.context import ALIGNMENT, HEADER_SLOTS, Slot, Status
+from rushlight.kernels.context import ALIGNMENT, Slot, Status
 from rushlight.kernels.language import Kernel, Pointer, Value
 
 #: The number of threads, for use in index expressions. Having an extent keeps it apart from users' symbols.
@@ -49,14 +49,15 @@ class Multiplying(Protocol):
 class Frame:
     """Evaluates index expressions. What it has computed is remembered until its scope ends."""
 
-    def __init__(self, k: Kernel, context: Pointer, symbols: Sequence[Symbol]) -> None:
+    def __init__(self, k: Kernel, context: Pointer, symbols: Mapping[Symbol, int]) -> None:
+        """`symbols` has the slot of each that the function may use."""
         self.k = k
         self.context = context.to(dtypes.int64)
         #: How much of its own memory each worker needs for what `scratch` has handed out.
         self.scratch_bytes: Index = 0
         self.known: ChainMap[Any, Value] = ChainMap({THREADS: self.context[Slot.THREADS]})
-        for number, symbol in enumerate(symbols):
-            self.known[symbol] = self.context[HEADER_SLOTS + number]
+        for symbol, slot in symbols.items():
+            self.known[symbol] = self.context[slot]
         self._buffers: list[Pointer] = []
 
     def enter_task(self, buffer_count: int, worker: Value) -> None:

@@ -20,8 +20,8 @@ def working_memory(action: Callable[[], object]) -> WorkingMemory:
     with recording() as timeline:
         action()
     arena = scratch = 0
-    for call in timeline.calls:
+    for call in timeline.stages:
         bindings = dict(zip(call.code.symbols, call.sizes))
-        arena = max(arena, expressions.evaluate(sum(call.code.block_bytes), bindings))
+        arena = max(arena, expressions.evaluate(sum(call.code.part_bytes), bindings))
         scratch = max(scratch, expressions.evaluate(call.code.scratch_bytes, bindings))
     return WorkingMemory(arena, scratch)

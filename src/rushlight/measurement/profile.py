@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import statistics
 import time
 from collections import Counter, defaultdict
@@ -14,8 +15,8 @@ from rushlight.core import dtypes, expressions
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Index
 from rushlight.measurement.machine import Machine
-from rushlight.runtime.program import HostStage, LoopStage, NativeCode, Work
-from rushlight.runtime.timeline import NativeCall, Timeline, recording
+from rushlight.runtime.program import Code, StageCode, Work
+from rushlight.runtime.timeline import StageRun, Timeline, recording
 
 _NANOSECOND = 1e-9
 # The limits are measured after each share of the runs, and the best counts.
@@ -131,33 +132,31 @@ class _Stages:
     """What is known of the generated stages that have run."""
 
     def __init__(self) -> None:
-        self._work = functools.cache(NativeCode.work)
-        self._names: dict[NativeCode, list[str]] = {}
+        self._work = functools.cache(StageCode.work)
+        self._marks: dict[Code, str] = {}
 
-    def names(self, call: NativeCall) -> list[str]:
-        """Of each launch's kernel. Every stage counts its kernels from 0, so the later ones are marked."""
-        if call.code not in self._names:
-            mark = f".{len(self._names) + 1}" if self._names else ""
-            self._names[call.code] = [text.partition(":")[0] + mark for text in call.code.descriptions]
-        return self._names[call.code]
+    def names(self, call: StageRun) -> list[str]:
+        """Name each launch's kernel. Every program counts its kernels from 0, so later ones are marked."""
+        mark = self._marks.setdefault(call.program, f".{len(self._marks) + 1}" if self._marks else "")
+        return [text.partition(":")[0] + mark for text in call.code.descriptions]
 
     def needs(self, timeline: Timeline) -> list[list[_Need]]:
         """For each call, those of its launches."""
-        distinct = {(call.code, call.sizes): call for call in timeline.calls}
+        distinct = {(call.code, call.sizes): call for call in timeline.stages}
         # Between two reads of a weight come all the others, or in a loop those of its body.
         weight_bytes: Counter[int] = Counter()
         for call in distinct.values():
             size = sum(_evaluate(call, work.weight_bytes) for work in self._work(call.code))
-            weight_bytes.update(dict.fromkeys(range(call.depth + 1), size))
+            weight_bytes.update(dict.fromkeys(range(len(call.loops) + 1), size))
         needs = {
-            key: [_need(call, work, weight_bytes[call.depth]) for work in self._work(call.code)]
+            key: [_need(call, work, weight_bytes[len(call.loops)]) for work in self._work(call.code)]
             for key, call in distinct.items()
         }
-        return [needs[call.code, call.sizes] for call in timeline.calls]
+        return [needs[call.code, call.sizes] for call in timeline.stages]
 
     def events(self, run: _Run, limits: _Limits) -> Iterator[Event]:
         timeline, origin = run.timeline, run.start
-        for call, needs in zip(timeline.calls, self.needs(timeline)):
+        for call, needs in zip(timeline.stages, self.needs(timeline)):
             launches = zip(self.names(call), call.code.descriptions, self._work(call.code), needs)
             for (name, text, work, need), start, seconds in zip(
                 launches, call.readings[1:], _durations(call)
@@ -165,16 +164,26 @@ class _Stages:
                 description = text.partition(": ")[2].partition(" at ")[0]
                 times = (start - origin) * _NANOSECOND, seconds
                 yield Event("kernel", name, description, work.origins, *times, limits.demand(need))
-        for span in timeline.spans:
+        for start, stop in _loop_spans(timeline.stages, 0):
+            yield Event("loop", "loop", "", (), (start - origin) * _NANOSECOND, (stop - start) * _NANOSECOND)
+        for span in timeline.host_runs:
             times = (span.start - origin) * _NANOSECOND, (span.stop - span.start) * _NANOSECOND
-            if isinstance(span.stage, LoopStage):
-                yield Event("loop", "loop", "", (), *times)
-            else:
-                origins = (span.stage.origin,) if span.stage.origin else ()
-                yield Event("host", _host_name(span.stage), "outside generated code", origins, *times)
+            origins = (span.operation.origin,) if span.operation.origin else ()
+            yield Event("host", f"host {span.operation.name}", "outside generated code", origins, *times)
 
 
-def _need(call: NativeCall, work: Work, all_weight_bytes: int) -> _Need:
+def _loop_spans(calls: Iterable[StageRun], depth: int) -> Iterator[tuple[int, int]]:
+    """Yield when each loop at this depth or deeper began and ended."""
+    for (_, loop), group in itertools.groupby(
+        calls, lambda call: (call.program, call.loops[depth : depth + 1])
+    ):
+        if loop:
+            inside = list(group)
+            yield inside[0].start, inside[-1].readings[-1]
+            yield from _loop_spans(inside, depth + 1)
+
+
+def _need(call: StageRun, work: Work, all_weight_bytes: int) -> _Need:
     own = _evaluate(call, work.read_bytes + work.written_bytes)
     traffic = (_evaluate(call, work.weight_bytes), all_weight_bytes), (own, _working_set(own))
     return _Need(
@@ -182,15 +191,11 @@ def _need(call: NativeCall, work: Work, all_weight_bytes: int) -> _Need:
     )
 
 
-def _host_name(stage: HostStage) -> str:
-    return f"host {stage.attributes.get('name', stage.primitive.name)}"
-
-
-def _evaluate(call: NativeCall, index: Index) -> int:
+def _evaluate(call: StageRun, index: Index) -> int:
     return expressions.evaluate(index, dict(zip(call.code.symbols, call.sizes)))
 
 
-def _durations(call: NativeCall) -> list[float]:
+def _durations(call: StageRun) -> list[float]:
     """Of each launch, less what it costs to call it alone."""
     overhead, *steps = (stop - start for start, stop in zip(call.readings, call.readings[1:]))
     return [max(step - overhead, 0) * _NANOSECOND for step in steps]
@@ -214,14 +219,13 @@ def _times(run: _Run, stages: _Stages) -> dict[str | None, float]:
     """The seconds of each row by its name, and under None those that belong to no row."""
     times: dict[str | None, float] = defaultdict(float)
     rest = run.nanoseconds
-    for call in run.timeline.calls:
+    for call in run.timeline.stages:
         rest -= call.readings[-1] - call.start
         for name, seconds in zip(stages.names(call), _durations(call)):
             times[name] += seconds
-    for span in run.timeline.spans:
-        if isinstance(span.stage, HostStage):
-            rest -= span.stop - span.start
-            times[_host_name(span.stage)] += (span.stop - span.start) * _NANOSECOND
+    for span in run.timeline.host_runs:
+        rest -= span.stop - span.start
+        times[f"host {span.operation.name}"] += (span.stop - span.start) * _NANOSECOND
     return {**times, None: rest * _NANOSECOND}
 
 

@@ -85,10 +85,8 @@ class _OperatorStep(_Step):
         for name, inner in self.subgraphs.items():
             run = functools.partial(inner.call, values, device)
             # A branch's results are the node's own. Other operators compute on those of their bodies.
-            is_branch = node.full_operator == "If"
-            keywords[name] = Subgraph(
-                keywords[name], run if is_branch else wide_floats.with_rounded_results(run)
-            )
+            convert = wide_floats.as_wide if node.full_operator == "If" else wide_floats.rounded
+            keywords[name] = Subgraph(keywords[name], wide_floats.with_results(convert, run))
         if schema.takes_context:
             keywords["context"] = Context(device, len(node.outputs), self.generator)
         results = self.operator.function(*inputs, **keywords)

@@ -88,8 +88,15 @@ def widened(value: Any) -> Any:
     return cast(value, dtypes.float32) if _dtype_of(value) in _HALVES else value
 
 
-def with_rounded_results(run: Callable[[Sequence[Any]], list[Any]]) -> Callable[[Sequence[Any]], list[Any]]:
-    return lambda inputs: list(map(rounded, run(inputs)))
+def as_wide(value: Any) -> Any:
+    """Return a 16-bit float as `Wide`, so that the two sides of a branch give it alike."""
+    return Wide(widened(value), value.dtype) if _dtype_of(value) in _HALVES else value
+
+
+def with_results(
+    convert: Callable[[Any], Any], run: Callable[[Any], list[Any]]
+) -> Callable[[Any], list[Any]]:
+    return lambda inputs: list(map(convert, run(inputs)))
 
 
 def _as_held(value: Any) -> Any:

@@ -1,89 +1,113 @@
-"""Primitives with several results: loops, and calls of NumPy code that no composition can express.
+"""Primitives whose result is a tuple: branches, loops, and NumPy code that no composition can express.
 
-Such a node's value is a bundle, a 0-d object array that holds a tuple of arrays.
+`core.graph.Node` describes the attributes that they share.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from rushlight.core import dtypes
+from rushlight.core import expressions
+from rushlight.core.capacity import check_memory
 from rushlight.core.dtypes import Array
-from rushlight.core.graph import Graph
-from rushlight.primitives.evaluation import run_reference
+from rushlight.core.expressions import Index, Symbol
+from rushlight.core.graph import TUPLE, Binding, Graph, TensorLayout
+from rushlight.primitives.evaluation import FailedGuardError, run_graph, sizes_of
 from rushlight.primitives.primitive import Family, Primitive, TensorType
 
-
-def bundled(arrays: Sequence[Any]) -> Array:
-    bundle = np.empty((), object)
-    bundle[()] = tuple(map(np.asarray, arrays))
-    return bundle
+_Sizes = Mapping[Symbol, int]
 
 
-def _bundle_type(*_: Any, **__: Any) -> TensorType:
-    return (), dtypes.string
+def _tuple_type(*_: Any, **__: Any) -> TensorType:
+    return (), TUPLE
 
 
-unbundle = Primitive(
-    "unbundle",
+#: One tensor of a tuple.
+result = Primitive(
+    "result",
     Family.OTHER,
-    infer=lambda bundle, *, position, shape, dtype: (shape, dtype),
-    reference=lambda bundle, *, position, shape, dtype: (
-        bundle[()][position].astype(dtype.numpy, copy=False).reshape(shape)
-    ),
-)
-
-#: The shape of one result, for sizes that depend on data.
-bundled_shape = Primitive(
-    "bundled_shape",
-    Family.OTHER,
-    infer=lambda bundle, *, position, rank: ((rank,), dtypes.int64),
-    reference=lambda bundle, *, position, rank: np.array(bundle[()][position].shape, np.int64).reshape(rank),
+    infer=lambda source, *, position: source.results[position],
+    reference=lambda source, *, position: source[position],
 )
 
 
-def _call(*arrays: Array, name: str, function: Callable[..., Sequence[Array]]) -> Array:
-    return bundled(function(*arrays))
+def _call(
+    *arrays: Array,
+    function: Callable[..., Sequence[Array]],
+    results: Sequence[TensorLayout],
+    binds: Sequence[Binding],
+    sizes: _Sizes,
+    **_: Any,
+) -> tuple[Array, ...]:
+    made = [np.asarray(array, dtype.numpy) for array, (_, dtype) in zip(function(*arrays), results)]
+    found = {position for _, position, _ in binds}
+    return tuple(
+        array if position in found else array.reshape([expressions.evaluate(size, sizes) for size in shape])
+        for position, (array, (shape, _)) in enumerate(zip(made, results))
+    )
 
 
 #: `function` takes arrays and gives a tuple of them. It is pure, and changes none of its arguments.
-host_call = Primitive("host_call", Family.OTHER, _bundle_type, _call)
+host_call = Primitive("host_call", Family.OTHER, _tuple_type, _call)
 
 
-class DependsOnStepError(BaseException):
-    """A loop's body cannot be traced once for all steps. No `except Exception` in the body may swallow it."""
+def _branch(
+    flag: Array, *arrays: Array, regions: Sequence[Graph], sizes: _Sizes, **_: Any
+) -> tuple[Array, ...]:
+    return tuple(run_graph(regions[0 if flag else 1], arrays, sizes))
 
 
-def _unknown(**_: Any) -> NoReturn:
-    raise DependsOnStepError
+#: Runs the first region if the first operand, a bool scalar, is true, and else the second. Both take all
+#: the other operands.
+cond = Primitive("cond", Family.OTHER, _tuple_type, _branch)
 
 
-#: Stands for a carried value while a loop's body is traced.
-loop_state = Primitive("loop_state", Family.OTHER, _unknown, _unknown)
+def _fail(*, reason: str) -> NoReturn:
+    raise FailedGuardError(reason)
 
 
-def _loop(*arrays: Array, body: Graph, count: int, state_count: int, conditional: bool) -> Array:
+#: All there is in a branch that could not be traced. Running it fails as a guard does.
+untraced = Primitive("untraced", Family.OTHER, _tuple_type, _fail, has_effect=True)
+
+
+#: Stands for a loop's state while its body is traced. Its operand is that state in some step, as an example.
+carried = Primitive("carried", Family.OTHER, lambda x, **_: (x.shape, x.dtype), lambda x, **_: x)
+
+
+def _loop(
+    *arrays: Array,
+    regions: Sequence[Graph],
+    count: Index,
+    state_count: int,
+    conditional: bool,
+    carries: Sequence[Binding],
+    results: Sequence[TensorLayout],
+    sizes: _Sizes,
+    **_: Any,
+) -> tuple[Array, ...]:
+    (body,), most = regions, expressions.evaluate(count, sizes)
     states, captured = list(arrays[:state_count]), arrays[state_count:]
     steps: list[list[Array]] = []
-    while len(steps) < count and (not conditional or states[1]):
-        values = dict(zip(body.inputs, (*states, *captured)))
-        for node in body.nodes:
-            operands = [values[operand] for operand in node.operands]
-            values[node] = run_reference(node.primitive, operands, node.attributes, {}, node.origin)
-        results = [values[output] for output in body.outputs]
-        states = results[:state_count]
-        steps.append(results[state_count:])
+    while len(steps) < most and (not conditional or states[1]):
+        outputs = run_graph(body, [*states, *captured], {**sizes, **sizes_of(carries, states)})
+        states = outputs[:state_count]
+        steps.append(outputs[state_count:])
+        check_memory(sum(row.nbytes for row in steps[-1]), "what a loop stacks")
     stacks = [
-        np.array([step[place] for step in steps], output.dtype.numpy).reshape(len(steps), *output.shape)
-        for place, output in enumerate(body.outputs[state_count:])
+        np.array([step[place] for step in steps], dtype.numpy).reshape(
+            len(steps), *(expressions.evaluate(size, sizes) for size in shape[1:])
+        )
+        for place, (shape, dtype) in enumerate(results[state_count:])
     ]
-    return bundled([*states, *stacks])
+    return (*states, *stacks)
 
 
-#: Runs `body` `count` times. Its inputs are the states and then the other operands; its outputs are the
-#: next states and then values to be stacked. State 0 is the number of the step. If the loop is
-#: `conditional`, it also ends when state 1 is false. The results are the last states and the stacks.
-loop = Primitive("loop", Family.OTHER, _bundle_type, _loop)
+#: Runs its region `count` times. That takes the states and then the other operands, and gives the next
+#: states and then values to be stacked. The results are the last states and the stacks.
+#:
+#: State 0 is the number of the step, and its last value binds `symbol`, if there is one. A `conditional`
+#: loop also ends when state 1 is false. `carries` binds, for each step, the states' sizes that change.
+loop = Primitive("loop", Family.OTHER, _tuple_type, _loop)

@@ -1,97 +1,76 @@
-"""Running a program: binding its sizes, checking its guards, and calling its stages."""
+"""Running a program on the CPU: binding its buffers, and supplying memory and threads to its driver."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rushlight import primitives
-from rushlight.core import dtypes, expressions, guards
-from rushlight.core.capacity import check_memory
+from rushlight.core import errors, expressions
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
-from rushlight.primitives.control import bundled
-from rushlight.primitives.evaluation import run_reference
-from rushlight.runtime.loops import run_loop
-from rushlight.runtime.memory import aligned_arrays
-from rushlight.runtime.native import REMEMBERED_SHAPES, NativeFunction, dense
-from rushlight.runtime.program import HostStage, LoopStage, NativeStage, Program
+from rushlight.kernels.context import ALIGNMENT, HEADER_SLOTS, Slot, Status
+from rushlight.kernels.frame import THREADS
+from rushlight.kernels.signals import HANDLER_RAISED
+from rushlight.runtime.buffers import Buffers
+from rushlight.runtime.cancellation import current_cancellation
+from rushlight.runtime.driver import REMEMBERED_SHAPES, Driver, bind_sizes, check_shapes, evaluator
+from rushlight.runtime.memory import (
+    address_of,
+    borrow_arena,
+    check_room,
+    dense,
+    give_back_arena,
+    result_array,
+)
+from rushlight.runtime.preparation import run_preparation
+from rushlight.runtime.program import Program
+from rushlight.runtime.steps import HostStep
 from rushlight.runtime.threads import Pool
-from rushlight.runtime.timeline import current_timeline, timed
+from rushlight.runtime.timeline import current_timeline
 
-Shapes = tuple[tuple[int, ...], ...]
+_STATUS = int(Slot.STATUS)
 
 
 @dataclass(frozen=True)
 class Prepared:
     """The weights as the stages want them: folded, packed and aligned."""
 
-    registers: list[Any]
-    #: By the number of the stage.
-    contexts: dict[int, bytes]
-    bodies: dict[int, Prepared]
+    #: By their numbers in the preparation.
+    values: dict[int, Any]
+    #: What every call's context starts as.
+    context: bytes
 
 
-def bind_sizes(program: Program, shapes: Shapes) -> dict[Symbol, int] | None:
-    return guards.bind((pattern for pattern, _ in program.inputs), shapes, program.guards, {})
+class _Needs:
+    """The memory that calls at some sizes start with."""
 
-
-def without_preparation(program: Program) -> Program:
-    """The program for weights that are restored. It holds none of the constants that they were made from."""
-    stages = (
-        replace(stage, body=without_preparation(stage.body)) if isinstance(stage, LoopStage) else stage
-        for stage in program.stages
-    )
-    return replace(program, preparation=(), stages=tuple(stages))
-
-
-def _run_on_host(stage: HostStage, registers: list[Any], bindings: dict[Symbol, int]) -> Array:
-    operands = [registers[register] for register in stage.inputs]
-    return run_reference(stage.primitive, operands, stage.attributes, bindings, stage.origin)
-
-
-def run_preparation(
-    program: Program, weights: Iterable[Array], ready: Mapping[int, Array] | None = None
-) -> list[Any]:
-    """Return the registers, with the prepared ones filled. Those that are `ready` are not made again.
-
-    It loads no code, so any target's program will do.
-    """
-    registers: list[Any] = [None] * program.register_count
-    for register, weight in enumerate(weights, len(program.inputs)):
-        registers[register] = dense(weight) if register in program.prepared else weight
-    for register, array in (ready or {}).items():
-        registers[register] = array
-    needed = {register for register in program.prepared if registers[register] is None}
-    for stage in reversed(program.preparation):
-        if stage.output in needed:
-            needed.update(register for register in stage.inputs if registers[register] is None)
-    made = {
-        register: (tuple(expressions.evaluate(size, {}) for size in shape), dtype.numpy)
-        for register, (shape, dtype) in program.prepared.items()
-        if registers[register] is None and dtype is not dtypes.string
-    }
-    # A weight that nobody else holds goes once it is packed, so the two forms need not fit side by side.
-    source_bytes = sum(array.nbytes for array in registers if array is not None)
-    homes = dict(zip(made, aligned_arrays(list(made.values()), reused=source_bytes)))
-    for stage in program.preparation:
-        if stage.output not in needed:
-            pass
-        elif stage.output in homes and stage.primitive is primitives.copy:
-            registers[stage.output] = registers[stage.inputs[0]]  # It is about to be copied anyway.
-        else:
-            registers[stage.output] = _run_on_host(stage, registers, {})
-        if stage.output in homes:
-            check_memory(homes[stage.output].nbytes, "a packed weight")
-            np.copyto(homes[stage.output], registers[stage.output])
-            registers[stage.output] = homes[stage.output]
-        for register in stage.frees:
-            registers[register] = None
-    return registers
+    def __init__(self, program: Program, threads: int, *sizes: int) -> None:
+        code, plan = program.code, program.buffers
+        size_of = evaluator(dict(zip(code.context.symbols, sizes)) | {THREADS: threads})
+        check_shapes(code.shapes, size_of)
+        #: The shape, dtype and bytes of each output that has a buffer of its own.
+        self.outputs = []
+        own = {register for register, _ in program.outputs}
+        for register, (shape, dtype) in program.outputs:
+            if plan.block_of(register) is None:
+                byte_count = size_of(expressions.product(shape)) * dtype.itemsize
+                self.outputs.append((tuple(map(size_of, shape)), dtype.numpy, byte_count))
+        given_away = set(map(plan.block_of, own))
+        capacities = [
+            0 if number in given_away else max(size_of(expressions.round_up(block.expected, ALIGNMENT)), 0)
+            for number, block in enumerate(plan.blocks)
+        ]
+        *self.offsets, self.block_bytes = itertools.accumulate(capacities, initial=0)
+        #: The context's symbols and capacities.
+        self.slots = [*sizes, *[0] * (len(code.context.symbols) - len(sizes)), *capacities]
+        #: This follows what the last call asked for.
+        self.arena_bytes = max(size_of(code.arena.expected), 0)
+        check_room(sum(count for *_, count in self.outputs) + self.block_bytes + self.arena_bytes)
 
 
 class Executable:
@@ -99,120 +78,100 @@ class Executable:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        #: The values of the symbols for inputs of these shapes, or None if the program is not for them.
         self.bind = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(bind_sizes, program))
-        self._functions = {
-            number: NativeFunction(stage.code, len(stage.inputs), len(stage.prepared))
-            for number, stage in enumerate(program.stages)
-            if isinstance(stage, NativeStage)
-        }
-        self._bodies = {
-            number: Executable(stage.body)
-            for number, stage in enumerate(program.stages)
-            if isinstance(stage, LoopStage)
-        }
+        self._driver = Driver(program.code)
+        self._needs = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(_Needs, program))
+        first_address = program.code.context.first_address
+        self._first_weight = first_address + len(program.inputs)
+        self._first_output = first_address + program.buffers.first_output
+        self._has_buffers = bool(program.buffers.blocks or program.operations)
 
     def prepare(self, weights: Iterable[Array], ready: Mapping[int, Array] | None = None) -> Prepared:
-        program, registers = self.program, run_preparation(self.program, weights, ready)
-        bodies = {
-            number: self._bodies[number].prepare([registers[register] for register in stage.prepared])
-            for number, stage in enumerate(program.stages)
-            if isinstance(stage, LoopStage)
-        }
-        return self._with_contexts(registers, bodies)
+        return self.restore(run_preparation(self.program, weights, ready).values())
 
     def contents(self, prepared: Prepared) -> Iterator[Array]:
-        """All that runs read of the prepared weights. Each is flat bytes, or an array of objects."""
-        for register in self._weights_read():
-            array = prepared.registers[register]
+        """Yield the prepared weights. Each is flat bytes, or an array of objects."""
+        for array in prepared.values.values():
             yield array if array.dtype == object else array.reshape(-1).view(np.uint8)
-        for number, body in self._bodies.items():
-            yield from body.contents(prepared.bodies[number])
 
-    def restore(self, contents: Iterator[Array]) -> Prepared:
-        """The reverse of `contents`. It copies nothing."""
-        registers: list[Any] = [None] * self.program.register_count
-        # Generated code needs only an address, and some dtypes are slow to import.
-        typed = {register for stage in self.program.stages for register in stage.inputs}
-        for register, array in zip(self._weights_read(), contents):
-            if register in typed and array.dtype != object:
-                shape, dtype = self.program.prepared[register]
-                array = array.view(dtype.numpy).reshape([expressions.evaluate(size, {}) for size in shape])
-            registers[register] = array
-        return self._with_contexts(
-            registers, {number: body.restore(contents) for number, body in self._bodies.items()}
-        )
-
-    def _weights_read(self) -> list[int]:
-        """A loop's own weights are not among these registers: its body has prepared what it needs of them."""
-        stages = self.program.stages
-        read = {register for stage in stages for register in stage.inputs}
-        read.update(*(stage.prepared for stage in stages if isinstance(stage, NativeStage)))
-        return [register for register in self.program.prepared if register in read]
-
-    def _with_contexts(self, registers: list[Any], bodies: dict[int, Prepared]) -> Prepared:
-        contexts = {
-            number: self._functions[number].blank_context(
-                [registers[register] for register in stage.prepared]
-            )
-            for number, stage in enumerate(self.program.stages)
-            if isinstance(stage, NativeStage)
-        }
-        return Prepared(registers, contexts, bodies)
+    def restore(self, contents: Iterable[Array]) -> Prepared:
+        """Do the reverse of `contents`, with no copy."""
+        values, context = dict(zip(self.program.prepared, contents)), self._driver.context_type()
+        context[self._first_weight : self._first_output] = list(map(address_of, values.values()))
+        return Prepared(values, bytes(context))
 
     def run(
         self, prepared: Prepared, bindings: dict[Symbol, int], inputs: Sequence[Array], pool: Pool
     ) -> list[Array] | None:
-        """The outputs, or None if a guard on a size that depends on data has failed."""
-        registers = prepared.registers.copy()
-        registers[: len(inputs)] = inputs
-        for number, stage in enumerate(self.program.stages):
-            if isinstance(stage, NativeStage):
-                sizes = tuple([bindings[symbol] for symbol in stage.code.symbols])
-                operands = [registers[register] for register in stage.inputs]
-                results = self._functions[number](prepared.contexts[number], sizes, operands, pool)
-                for register, result in zip(stage.outputs, results):
-                    registers[register] = result
-            elif isinstance(stage, LoopStage):
-                steps = functools.partial(
-                    self._bodies[number]._steps, prepared.bodies[number], bindings, pool
-                )
-                operands = [registers[register] for register in stage.inputs]
-                registers[stage.output] = bundled(timed(run_loop, stage, operands, bindings, steps))
-            elif stage.primitive is primitives.read_size:
-                size = int(registers[stage.inputs[0]])
-                bindings = {**bindings, stage.attributes["symbol"]: size}
-                if size < 0 or not all(guard.holds(bindings) for guard in stage.guards):
-                    return None
-            else:
-                check_memory(expressions.evaluate(stage.byte_count, bindings), "a tensor")
-                registers[stage.output] = timed(_run_on_host, stage, registers, bindings)
-            for register in stage.frees:
-                registers[register] = None
-        return [registers[register] for register in self.program.outputs]
+        """Return the outputs, or None if a guard that only the driver can check has failed."""
+        driver = self._driver
+        needs = self._needs(pool.threads, *[bindings[symbol] for symbol in driver.given_symbols])
+        inputs = [dense(array) for array in inputs]
+        outputs = [result_array(*layout) for layout in needs.outputs]
+        context = driver.context_type.from_buffer_copy(prepared.context)
+        context[HEADER_SLOTS : self._first_weight] = [*needs.slots, *map(address_of, inputs)]
+        context[self._first_output : self._first_output + len(outputs)] = [*map(address_of, outputs)]
+        buffers = None
+        if self._has_buffers:
+            given = [*inputs, *prepared.values.values()]
+            buffers = Buffers(self.program, context, given, needs.offsets, needs.block_bytes)
+        if (cancellation := current_cancellation()) is not None:
+            cancellation.watch(context)
+        if (timeline := current_timeline()) is not None:
+            timeline.begin(self.program, context)
+        arena = borrow_arena(needs.arena_bytes)
+        context[: Slot.CANCEL] = [arena.address, arena.size, pool.threads, pool.parallel_for, pool.address]
+        driver.run(context)
+        while context[_STATUS] >= Status.NEEDS_ARENA:
+            if context[_STATUS] == Status.NEEDS_ARENA:
+                del arena  # Free the old before making the new.
+                arena = borrow_arena(context[Slot.VALUE])
+                context[: Slot.THREADS] = [arena.address, arena.size]
+                needs.arena_bytes = context[Slot.VALUE]
+            elif not self._serve(context, buffers, bindings):
+                continue
+            driver.run(context)
+        give_back_arena(arena)
+        if context[_STATUS]:
+            self._raise_unless_guard(context, bindings, pool)
+            return None
+        return outputs if buffers is None else buffers.finish(outputs, driver.sizes(context, bindings))
 
-    def _steps(
-        self,
-        prepared: Prepared,
-        bindings: dict[Symbol, int],
-        pool: Pool,
-        inputs: Sequence[Array],
-        stacks: Sequence[Array],
-        count: int,
-        condition: Array | None,
-    ) -> int:
-        """Run as the body of a loop: in one native call, if the body is all generated code."""
-        stage, *others = self.program.stages
-        if isinstance(stage, NativeStage) and not others and current_timeline() is None:
-            sizes = tuple(bindings[symbol] for symbol in stage.code.symbols)
-            operands = [inputs[register] for register in stage.inputs]
-            outputs = [stacks[self.program.outputs.index(register)] for register in stage.outputs]
-            return self._functions[0].repeat(
-                prepared.contexts[0], sizes, operands, outputs, count, condition, pool
-            )
-        for step in range(count):
-            if condition is not None and not condition:
-                return step
-            for stack, result in zip(stacks, self.run(prepared, bindings, inputs, pool) or ()):
-                stack[step] = result
-        return count
+    def _serve(self, context: Any, buffers: Any, bindings: dict[Symbol, int]) -> bool:
+        """Serve the driver's request. Return False if that has left another status to look at."""
+        number, timeline = context[Slot.CHECK], current_timeline()
+        if context[_STATUS] == Status.NEEDS_BLOCK:
+            buffers.enlarge(number, context[Slot.VALUE], context[Slot.BOUND])
+            return True
+        stop, sizes = self.program.code.stops[number], self._driver.sizes(context, bindings)
+        if timeline is None:
+            self._compute(stop, context, buffers, sizes)
+        elif context[_STATUS] == Status.PAUSED:
+            timeline.run_stage(self._driver.run, context, self.program, stop, sizes)
+            return context[_STATUS] == Status.PAUSED
+        else:
+            with timeline.host_span(self.program.operations[stop.number]):
+                self._compute(stop, context, buffers, sizes)
+        return True
+
+    def _compute(self, step: HostStep, context: Any, buffers: Buffers, sizes: dict[Symbol, int]) -> None:
+        operation = self.program.operations[step.number]
+        arrays = [buffers.read(*pair, sizes) for pair in zip(step.inputs, operation.operands)]
+        for register, array in zip(step.outputs, self._driver.compute(operation, arrays, context, sizes)):
+            if register is not None:
+                buffers.write(register, array)
+
+    def _raise_unless_guard(self, context: Any, bindings: dict[Symbol, int], pool: Pool) -> None:
+        status, code = context[_STATUS], self.program.code
+        if context[Slot.LAST_POLL] == HANDLER_RAISED:
+            pool.raise_from_handler()
+        if status == Status.GUARD_FAILED:
+            return
+        if status == Status.CANCELLED:
+            raise errors.TerminatedError("the run was terminated before its end")
+        if status == Status.TOO_LARGE:
+            self._driver.refuse_shapes(code.stops[context[Slot.CHECK]], self._driver.sizes(context, bindings))
+        check = code.check(context[Slot.LAUNCH], context[Slot.CHECK])
+        error = check.failure(status, context[Slot.VALUE], context[Slot.BOUND])
+        error.is_clean = context[Slot.LAUNCH] < code.launches_before_writes
+        raise error

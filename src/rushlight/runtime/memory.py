@@ -18,6 +18,15 @@ from rushlight.kernels.context import ALIGNMENT
 _KEPT_BYTES = 256 << 20
 
 
+def dense(array: Array) -> Array:
+    """Return the array as generated code expects it: row-major, and aligned to its elements."""
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned:
+        return array
+    check_memory(array.nbytes, "a tensor")  # A broadcast may stand for any amount.
+    return np.array(array, order="C")
+
+
 def aligned_bytes(count: int, *, reused: int = 0) -> Array:
     """`reused` bytes that the process holds may be freed while these are filled."""
     check_memory(count, "the program", reused=reused)
@@ -101,16 +110,19 @@ class _Spares:
             self._bytes += block.size
 
 
-class _Lease:
-    """The base of a result's array. It goes when the last view of that does."""
+_spares = _Spares()
 
-    __slots__ = ("__array_interface__", "_block", "_spares")
 
-    def __init__(self, spares: _Spares, size: int) -> None:
-        self._block = spares.take(size)
-        self._spares = spares
+class Lease:
+    """Memory that is recycled when this object goes. As an array's base, it goes with the last view."""
+
+    __slots__ = ("__array_interface__", "_block", "_spares", "address")
+
+    def __init__(self, size: int) -> None:
+        self._block = _spares.take(max(size, ALIGNMENT))
+        self._spares, self.address = _spares, self._block.address
         self.__array_interface__ = {
-            "data": (self._block.address, False),
+            "data": (self.address, False),
             "shape": (size,),
             "typestr": "|u1",
             "version": 3,
@@ -121,14 +133,11 @@ class _Lease:
             self._spares.keep(self._block)
 
 
-_spares = _Spares()
-
-
 def result_array(shape: tuple[int, ...], dtype: np.dtype[np.generic], size: int) -> Array:
     """An empty array of `size` bytes."""
     if size < _LEAST_RECYCLED_BYTES:
         return np.empty(shape, dtype)
-    return np.asarray(_Lease(_spares, size)).view(dtype).reshape(shape)
+    return np.asarray(Lease(size)).view(dtype).reshape(shape)
 
 
 def check_room(byte_count: int) -> None:

@@ -8,7 +8,6 @@ import operator
 import os
 import sys
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ import numpy as np
 from rushlight.core import forks
 from rushlight.core.errors import InputError
 from rushlight.kernels import machine_code
-from rushlight.kernels.driver import write_repeat
 from rushlight.kernels.pool import pool_module
 from rushlight.kernels.pool_layout import RECORD_SLOTS, PoolSlot, ThreadSlot
 from rushlight.kernels.target import host_target
@@ -75,21 +73,11 @@ def _library() -> Library:
     key = cache.key_for("pool", repr(target))
     code = cache.read(key)
     if code is None:
-        module = pool_module(target)
-        write_repeat(module)
-        code = machine_code.object_code(str(module), target)
+        code = machine_code.object_code(str(pool_module(target)), target)
         cache.write(key, code)
-    library = Library(code, ["parallel_for", "work", "repeat"])
+    library = Library(code, ["parallel_for", "work"])
     _keep_for_ever(library)
     return library
-
-
-@functools.cache
-def repeater() -> Callable[..., int]:
-    """The native function that runs the steps of a loop."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_void_p] * 4, *[ctypes.c_int64] * 4)(
-        _library().address("repeat")
-    )
 
 
 def _address(function: Any) -> int:

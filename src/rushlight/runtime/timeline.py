@@ -1,60 +1,93 @@
-"""A record of when each launch and stage ran. It is kept only while someone asks for one."""
+"""A record of when each launch and host operation ran. It is kept only while someone asks for one."""
 
 from __future__ import annotations
 
-import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
-from rushlight.kernels.context import Slot
-from rushlight.runtime.program import HostStage, LoopStage, NativeCode
-
-Result = TypeVar("Result")
+from rushlight.core.expressions import Symbol
+from rushlight.kernels.context import Slot, Status
+from rushlight.runtime import steps
+from rushlight.runtime.program import Code, HostOperation, Program, StageCode
 
 
 @dataclass(frozen=True)
-class NativeCall:
+class StageRun:
     """One pass over a stage's launches. Times are nanoseconds on `time.perf_counter_ns`."""
 
-    code: NativeCode
+    program: Code
+    code: StageCode
     sizes: tuple[int, ...]
     start: int
     #: Two readings around a call that launches nothing, and then one after each launch.
     readings: list[int]
-    #: How many loops it is in.
-    depth: int
+    #: The counters of the loops that it is in, from the outermost.
+    loops: tuple[Symbol, ...]
 
 
 @dataclass(frozen=True)
-class Span:
-    stage: HostStage | LoopStage
+class HostRun:
+    operation: HostOperation
     start: int
     stop: int
 
 
 @dataclass
 class Timeline:
-    calls: list[NativeCall] = field(default_factory=list)
-    spans: list[Span] = field(default_factory=list)
-    depth: int = 0
+    stages: list[StageRun] = field(default_factory=list)
+    host_runs: list[HostRun] = field(default_factory=list)
+    _loops: dict[Code, dict[int, tuple[Symbol, ...]]] = field(default_factory=dict)
 
-    def run_launches(
-        self, run: Callable[[Any, int, int], None], context: Any, code: NativeCode, sizes: tuple[int, ...]
+    def begin(self, program: Program, context: Any) -> None:
+        """Have the driver pause before each stage."""
+        context[Slot.PAUSE] = 1
+        if program.code not in self._loops:
+            self._loops[program.code] = dict(_loops_around(program.steps, ()))
+
+    def run_stage(
+        self,
+        run: Callable[[Any], None],
+        context: Any,
+        program: Program,
+        stage: steps.Stage,
+        sizes: Mapping[Symbol, int],
     ) -> None:
-        """Do what `run(context, 0, launches)` does, one launch at a time."""
-        clock, status = time.perf_counter_ns, int(Slot.STATUS)
-        start, readings = clock(), []
+        """Run the launches of a stage that has paused one at a time, and let it go on at the next call."""
+        code, clock, readings = program.code.stages[stage.number], time.perf_counter_ns, []
+        status, pause, paused = int(Slot.STATUS), int(Slot.PAUSE), int(Status.PAUSED)
+        first, start = code.first_launch + 1, clock()
         # The first empty call warms up the second, which shows what a call costs.
-        for first, stop in [(0, 0), (0, 0), *itertools.pairwise(range(len(code.descriptions) + 1))]:
-            run(context, first, stop)
+        for context[pause] in [first, *range(first, first + len(code.descriptions) + 1)]:
+            run(context)
             readings.append(clock())
-            if context[status]:
+            if context[status] != paused:
                 return
-        self.calls.append(NativeCall(code, sizes, start, readings, self.depth))
+        context[pause] += 1
+        values, loops = tuple(sizes[x] for x in code.symbols), self._loops[program.code][stage.number]
+        self.stages.append(StageRun(program.code, code, values, start, readings, loops))
+
+    @contextmanager
+    def host_span(self, operation: HostOperation) -> Iterator[None]:
+        start = time.perf_counter_ns()
+        yield
+        self.host_runs.append(HostRun(operation, start, time.perf_counter_ns()))
+
+
+def _loops_around(block: Iterable[steps.Step], loops: tuple[Symbol, ...]) -> Iterator[tuple[int, Any]]:
+    for step in block:
+        match step:
+            case steps.Stage():
+                yield step.number, loops
+            case steps.Once():
+                yield step.stage.number, loops
+            case steps.Branch():
+                yield from _loops_around((*step.then, *step.otherwise), loops)
+            case steps.Loop():
+                yield from _loops_around(step.body, (*loops, step.counter))
 
 
 _timeline: ContextVar[Timeline | None] = ContextVar("timeline", default=None)
@@ -69,15 +102,3 @@ def recording() -> Iterator[Timeline]:
         yield timeline
     finally:
         _timeline.reset(token)
-
-
-def timed(run: Callable[..., Result], stage: HostStage | LoopStage, *arguments: Any) -> Result:
-    """`run(stage, *arguments)`, noted in the timeline if there is one."""
-    if (timeline := current_timeline()) is None:
-        return run(stage, *arguments)
-    start = time.perf_counter_ns()
-    timeline.depth += 1
-    result = run(stage, *arguments)
-    timeline.depth -= 1
-    timeline.spans.append(Span(stage, start, time.perf_counter_ns()))
-    return result

@@ -28,7 +28,7 @@ class Observer:
     def without_effects(
         self, trace: Any, functions: tuple[Callable[..., Any], ...]
     ) -> AbstractContextManager[Any]:
-        """Return a context for tracing a loop's body, which ends the attempt if the body has effects."""
+        """Return a context for tracing a region, which abandons it if these have effects in Python."""
         return nullcontext()
 
 

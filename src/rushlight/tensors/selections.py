@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rushlight.tensors import views
+from rushlight.tensors.scopes import AbandonRegion
 from rushlight.tensors.state import recording
 from rushlight.tensors.tensor import Tensor, Traced
 from rushlight.tensors.versions import Version
@@ -31,6 +32,14 @@ class Selections:
     def __init__(self) -> None:
         self._selections: list[_Selection] = []
         self._versions: set[Version] = set()
+        #: In a region, the memories of the gathers from before it. Their views could not outlast it.
+        self._outer: set[Version] = set()
+
+    def for_region(self) -> Selections:
+        copy = Selections()
+        copy._selections, copy._versions = list(self._selections), set(self._versions)
+        copy._outer = {selection.version for selection in self._selections}
+        return copy
 
     def __bool__(self) -> bool:
         return bool(self._selections)
@@ -63,6 +72,8 @@ class Selections:
             if tensors := [
                 x for reference in references[chosen[-1].version] if (x := reference()) is not None
             ]:
+                if chosen[-1].version in self._outer:
+                    raise AbandonRegion
                 in_use.append((tensors, chosen[-1].take_view))
             chosen.pop()
         for tensors, take_view in reversed(in_use):

@@ -12,7 +12,6 @@ from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Index, key_of, map_sizes
 from rushlight.core.graph import Node
 from rushlight.core.guards import SizeEnvironment, UndecidedError
-from rushlight.primitives import control
 from rushlight.primitives.evaluation import quietly, run_reference
 
 # Tensors up to this many elements are worked out while tracing, since they may be used as sizes.
@@ -45,9 +44,26 @@ class SizeTensors:
         self._from_data = from_data
         self._arrays: dict[Node, Array] = {}
 
+    def copy(self, *, with_sizes: bool) -> SizeTensors:
+        """Return a copy for a region, where what is worked out may rest on guards that hold only there."""
+        copy = SizeTensors(self._environment, self._value_of, self._from_data)
+        copy._arrays = dict(self._arrays) if with_sizes else {}
+        return copy
+
+    def needs_no_data(self, root: Node) -> bool:
+        """Return whether the node's elements follow from constants and sizes alone."""
+        seen, pending = set[Node](), [root]
+        while pending:
+            if (node := pending.pop()) not in seen and self._value_of(node) is None:
+                if not self._follows_from_sizes(node):
+                    return False
+                seen.add(node)
+                pending += node.operands
+        return True
+
     def worked_out(self, node: Node) -> Node | None:
         """Return the node as a constant or as sizes, if it is small and that takes no guard."""
-        if node.primitive in (primitives.constant, control.loop) or node.primitive.has_effect:
+        if node.primitive is primitives.constant or node.primitive.has_effect:
             return None
         if not all(operand.primitive in KNOWN for operand in node.operands) or not self._is_small(node):
             return None

@@ -49,7 +49,9 @@ class Traced:
         if name != "shape" or self.trace is None:
             self.refuse()
         environment = self.trace.environment
-        if self._shape_state != (now := (environment.gives_integers, environment.eliminations)):
+        if self._shape_state != (
+            now := (environment.gives_integers, environment.eliminations, environment.hint_changes)
+        ):
             self._shape: Shape = sizes.wrap_all(self.node.shape, environment)
             self._shape_state = now
         return self._shape
@@ -226,8 +228,8 @@ def wrap(data: Any, device: Device, dtype: DType | None = None) -> Tensor:
     tensor.dtype, tensor._version.value = data.node.dtype, data
     trace = data.trace or data.refuse()
     trace.tensors.append(weakref.ref(tensor))
-    if trace.loops_on_trial:
-        trace.depths[tensor._version] = trace.loops_on_trial
+    if trace.scope is not None:
+        trace.scope.made.add(tensor._version)
     return tensor
 
 

@@ -14,7 +14,7 @@ from rushlight.core import dtypes, gpu, sizes
 from rushlight.core.capacity import MOST_NODES, check_memory, check_shape
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array, DType
-from rushlight.core.errors import TracingError, UnsupportedError
+from rushlight.core.errors import RushlightError, TracingError, UnsupportedError
 from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import Graph, Node
 from rushlight.core.guards import SizeEnvironment
@@ -22,19 +22,22 @@ from rushlight.core.keys import key_for
 from rushlight.core.sizes import Size
 from rushlight.core.stack import users_line
 from rushlight.primitives import Primitive, control
-from rushlight.primitives.evaluation import run_reference
+from rushlight.primitives.evaluation import FailedGuardError, run_reference
 from rushlight.tensors import views
 from rushlight.tensors.autograd.mutation import write
 from rushlight.tensors.autograd.nodes import Missing, next_number
 from rushlight.tensors.captures import Captures, Memory, Place
 from rushlight.tensors.observing import Observer
+from rushlight.tensors.scopes import AbandonRegion, Scope
 from rushlight.tensors.selections import Selections
 from rushlight.tensors.size_tensors import SizeTensors, constant
 from rushlight.tensors.state import recording, state
 from rushlight.tensors.tensor import Tensor, Traced, wrap
-from rushlight.tensors.versions import Version
 
 _Result = TypeVar("_Result")
+
+# For a size that depends on data in a branch that is not taken. Above 1, at which a trace is no general one.
+_MADE_UP_SIZE = 2
 
 
 class Trace:
@@ -44,13 +47,20 @@ class Trace:
     arrays, and `captures` says what those would hold by now.
     """
 
+    #: Whether no other trace can follow this one, so that a branch on sizes must keep both its sides.
+    is_for_file = False
+    #: The bounds of the inputs' sizes by their names, among which such a trace may look for other examples.
+    size_bounds: Mapping[str, int] = {}
+
     def __init__(self, environment: SizeEnvironment | None = None) -> None:
         self.environment = environment or SizeEnvironment()
         self.origin: str | None = None
         #: Is told what the library reads and does that is no tensor operation.
         self.observer = Observer()
-        #: How many loops around the present operation are being tried for a body that is traced once.
-        self.loops_on_trial = 0
+        #: The innermost region that is being recorded.
+        self.scope: Scope | None = None
+        #: Whether that is traced at other sizes than the inputs have, for which nothing can be computed.
+        self._has_other_sizes = False
         #: By id, the tensors whose `grad` was read before it was set, and those whose `grad` was set.
         #: Each comes with the `grad` that it had.
         self.gradients_read: dict[int, tuple[Tensor, Tensor | None]] = {}
@@ -72,8 +82,6 @@ class Trace:
         #: By id, attributes and their key, which a backward pass asks for again.
         self._keys: dict[int, tuple[Any, Hashable]] = {}
         self._size_tensors = SizeTensors(self.environment, self._known_value, self._new_symbols)
-        #: For pending memory that was made in a loop on trial, how many loops were around it.
-        self.depths: dict[Version, int] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -224,8 +232,6 @@ class Trace:
 
     def store(self, target: Tensor, value: Tensor) -> None:
         """Record a write."""
-        if self.depths.get(target._version, 0) < self.loops_on_trial:
-            raise control.DependsOnStepError  # Only its states carry from one step of a loop to the next.
         self.values_of([target, value])
         if type(target._data) is not Traced:
             value = self._before_real_write(target, value)
@@ -233,6 +239,11 @@ class Trace:
         if not sizes.same_shape(new.shape, shape):
             new = self.replay(new, [(primitives.expand, {"shape": tuple(shape)})])
         version = target._version
+        if self.scope is not None:
+            is_pending = type(target._data) is Traced
+            self.scope.before_write(
+                version if is_pending else self.captures.places[id(target._data)].memory, target
+            )
         if type(target._data) is Traced:
             version.value = self._embedded(version.value, views.steps_of(target), new, target._device)
             version.count += 1
@@ -278,8 +289,8 @@ class Trace:
         return tensor._grad
 
     def set_gradient(self, tensor: Tensor, grad: Tensor | None) -> None:
-        if self.loops_on_trial:
-            raise control.DependsOnStepError
+        if self.scope is not None:
+            raise AbandonRegion
         if type(tensor._data) is not Traced:
             self.gradients_set.setdefault(id(tensor), (tensor, tensor._grad))
         tensor._grad = grad
@@ -303,8 +314,8 @@ class Trace:
         """Return a context for several operations between which no user's code runs."""
         return nullcontext()
 
-    def once_for_all_steps(self, functions: tuple[Callable[..., Any], ...]) -> AbstractContextManager[Any]:
-        """Return a context for tracing a loop's body, which ends the attempt if these have effects."""
+    def without_effects(self, functions: tuple[Callable[..., Any], ...]) -> AbstractContextManager[Any]:
+        """Return a context for tracing a region, which abandons it if these have effects in Python."""
         return self.observer.without_effects(self, functions)
 
     def end_operation(self) -> None:
@@ -352,23 +363,59 @@ class Trace:
         return make()
 
     @contextmanager
-    def loop_body(self, starts: Sequence[Tensor]) -> Iterator[tuple[list[Tensor], list[Node]]]:
-        """Yield stand-ins for a loop's states, and a list that afterwards holds the nodes added meanwhile."""
-        start, states, collected = len(self._nodes), [], list[Node]()
-        for number, tensor in enumerate(starts):
-            first = self.node_of(tensor)
-            node = self._append(Node(control.loop_state, (), {"number": number}, first.shape, first.dtype))
-            states.append(wrap(Traced(self, node), tensor._device, tensor.dtype))
-            self.depths[states[-1]._version] = 0  # In the first step it is the caller's tensor.
+    def region(
+        self, is_taken: Callable[[], bool], hints: Mapping[Symbol, int] | None = None
+    ) -> Iterator[Scope]:
+        """Record the block apart, at other sizes if `hints` gives some. The scope is complete afterwards."""
+        outer = self.scope, self.selections, self._size_tensors, self._has_other_sizes
+        scope = Scope(
+            self.scope, next_number(), (lambda: False) if hints else is_taken, has_examples=self.has_examples
+        )
+        starts = len(self._nodes), len(self.tensors), len(self.histories)
+        self.scope, self.selections = scope, self.selections.for_region()
+        self._size_tensors = self._size_tensors.copy(with_sizes=not hints)
+        self._has_other_sizes |= bool(hints)
         try:
-            yield states, collected
+            with self.environment.scope(hints or {}) as scope.environment:
+                yield scope
+                scope.values = {home: self.node_of(write.whole) for home, write in scope.writes.items()}
         finally:
-            collected.extend(self._nodes[start:])
-            self._drop_checks(start)
+            self.scope, self.selections, self._size_tensors, self._has_other_sizes = outer
+            scope.undo(
+                self.captures, has_own_sizes=scope.environment.eliminations != self.environment.eliminations
+            )
+            scope.nodes = self._nodes[starts[0] :]
+            scope.effects = [node for node in scope.nodes if node.has_effect]
+            self._drop_effects(starts[0], lambda node: node.has_effect)
+            del self.tensors[starts[1] :], self.histories[starts[2] :]
 
-    def _drop_checks(self, start: int) -> None:
-        """The checks in a loop's body are to run only if the body does."""
-        self._nodes[start:] = [x for x in self._nodes[start:] if x.primitive is not primitives.check]
+    def other_sizes(self) -> Iterator[dict[Symbol, int]]:
+        """Yield other values for the inputs' sizes, at which to trace a branch that fails at these."""
+        if self._has_other_sizes:
+            return
+        hints = self.environment.hints
+        bounds = {
+            x: self.size_bounds[name] for (name, _), x in self._symbols.items() if name in self.size_bounds
+        }
+        # Each is halved from its bound: first one at a time, and then all together.
+        for chosen in (*([symbol] for symbol in bounds), *([list(bounds)] if len(bounds) > 1 else [])):
+            for shift in range(max(bounds[symbol] for symbol in chosen).bit_length()):
+                candidate = {symbol: max(bounds[symbol] >> shift, 1) for symbol in chosen}
+                if any(hints[x] != size for x, size in candidate.items()) and self.environment.allows(
+                    candidate
+                ):
+                    yield candidate
+
+    def _drop_effects(self, start: int, is_dropped: Callable[[Node], bool]) -> None:
+        """Keep some of the nodes from this place on from running. The others go if nothing reads them."""
+        self._nodes[start:] = [node for node in self._nodes[start:] if not is_dropped(node)]
+
+    def add(self, node: Node, example: Any = None) -> Node:
+        """Record a node whose type is known, and return the one that stands for it in this trace."""
+        node = self._append(node)
+        if example is not None:
+            self._examples[node] = example
+        return node
 
     def _node(self, primitive: Primitive, operands: Sequence[Traced], attributes: dict[str, Any]) -> Node:
         shape, dtype = primitive.infer(*operands, **attributes)
@@ -418,8 +465,9 @@ class Trace:
 
     def _new_symbols(self, node: Node) -> Array:
         """Return a symbol for each element, bound when the program has computed it."""
-        example = self.example(node)
         shape = tuple(map(self.environment.specialise, node.shape))
+        example = self.example_if_reached(node)
+        example = np.full(shape, _MADE_UP_SIZE) if example is None else example
         result, ones = np.empty(shape, object), (1,) * len(shape)
         whole = self._apply(primitives.cast, Traced(self, node), dtype=dtypes.int64)
         elements = []
@@ -436,20 +484,45 @@ class Trace:
             )
         return result
 
+    def new_size(self, hint: int = _MADE_UP_SIZE) -> Symbol:
+        """Return a symbol for a size that the program finds as it runs."""
+        return self.environment.new_symbol(f"size{len(self.environment.hints)}", hint)
+
     def size_from_data(self, value: int) -> tuple[Symbol, Size]:
         """Return a new symbol, and the size that has this value in terms of it.
 
         Symbols are never negative, so a negative value is read as its complement. A value that turns up
         with the other sign fails like a guard.
         """
-        symbol = self.environment.new_symbol(f"size{len(self.environment.hints)}", max(value, ~value))
+        symbol = self.new_size(max(value, ~value))
         size = -1 - symbol.expression if value < 0 else symbol.expression
         return symbol, sizes.wrap(size, self.environment, opaque=True)
 
     def _apply(self, primitive: Primitive, operand: Traced, **attributes: DType | tuple[int, ...]) -> Traced:
         return Traced(self, self._node(primitive, [operand], attributes))
 
-    def example(self, root: Node) -> Array:
+    @property
+    def has_examples(self) -> bool:
+        """Whether to compute values with NumPy, where a size or the success of a region depends on them."""
+        return True
+
+    def follows_from_sizes(self, tensor: Tensor) -> bool:
+        return self._size_tensors.needs_no_data(self.value_of(tensor).node)
+
+    def example_if_reached(self, node: Node) -> Any:
+        """Return `example`, or None where that fails or may never end in a branch that is not taken."""
+        if self._has_other_sizes:
+            return None
+        if self.scope is None:
+            return self.example(node)
+        try:
+            return self.example(node, may_loop=self.scope.is_taken)
+        except (RushlightError, FailedGuardError):
+            if self.scope.is_taken():
+                raise
+            return None
+
+    def example(self, root: Node, may_loop: Callable[[], bool] = lambda: True) -> Any:
         """Return the node's value for the inputs at hand, by the primitives' NumPy definitions."""
         self._examples |= self._given()
         stack = [root]
@@ -460,14 +533,23 @@ class Trace:
                 stack.extend(missing)
             elif stack.pop() not in self._examples:
                 check_memory(self.environment.hint(node.count) * node.dtype.itemsize, "a tensor")
-                arrays = [gpu.download(self._examples[operand]) for operand in node.operands]
+                if (
+                    any(x.primitive is control.loop for x in Graph([], [], [node], []).walk())
+                    and not may_loop()
+                ):
+                    raise FailedGuardError
+                arrays = [_on_host(self._examples[operand]) for operand in node.operands]
                 self._examples[node] = run_reference(
                     node.primitive, arrays, node.attributes, self.environment.hints, node.origin
                 )
-        return gpu.download(self._examples[root])
+        return _on_host(self._examples[root])
 
     def _given(self) -> dict[Any, Array]:
         return {x.placeholder: x.array if x.snapshot is None else x.snapshot for x in self.captures.memories}
+
+
+def _on_host(value: Any) -> Any:
+    return value if isinstance(value, tuple) else gpu.download(value)
 
 
 def resolved(graph: Graph, environment: SizeEnvironment) -> Graph:

@@ -127,7 +127,10 @@ def refresh(tensor: Tensor) -> None:
         if fresh._requires_grad:
             tensor._set_history(fresh._node)
     if (whole := version.value) is not None:
-        tensor._data = (whole.trace or whole.refuse()).replay(whole, steps_of(tensor))
+        trace = whole.trace or whole.refuse()
+        tensor._data = trace.replay(whole, steps_of(tensor))
+        if trace.scope is not None:
+            trace.scope.refreshed.add(version)
 
 
 def detached(tensor: Tensor) -> Tensor:

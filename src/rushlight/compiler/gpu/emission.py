@@ -11,7 +11,7 @@ from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Node
 from rushlight.kernels.gpu import writer
 from rushlight.kernels.target import Target
-from rushlight.runtime.gpu.plan import KernelLaunch, Plan, ProductLaunch
+from rushlight.runtime.gpu.launch_lists import KernelLaunch, LaunchList, ProductLaunch
 
 
 def gpu_code(
@@ -45,4 +45,4 @@ def gpu_code(
         dump(f"{name}.ll", kernels.module.definitions[name].__str__)
         dump(f"{name}.ptx", lambda: writer.ptx(kernels.source(only=name), target))  # noqa: B023
     written = tuple(sorted({buffers[node] for node in updates}))
-    return names, Plan(tuple(planned), written, writer.ptx(kernels.source(), target)).to_bytes()
+    return names, LaunchList(tuple(planned), written, writer.ptx(kernels.source(), target)).to_bytes()

@@ -25,7 +25,7 @@ from rushlight.core.expressions import (
 )
 from rushlight.core.graph import Graph, Node
 from rushlight.kernels.frame import Nest
-from rushlight.runtime.gpu.plan import Matrices, ProductLaunch
+from rushlight.runtime.gpu.launch_lists import Matrices, ProductLaunch
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import exact_nodes
 from rushlight.compiler.building import scalar_value
 from rushlight.core import dtypes
-from rushlight.core.graph import Graph, Node
-from rushlight.primitives import Family, Primitive, control
+from rushlight.core.graph import TUPLE, Graph, Node
+from rushlight.primitives import Family, Primitive
 from rushlight.primitives.evaluation import run_reference
 from rushlight.primitives.reductions import identity
 
@@ -57,7 +57,7 @@ def _key(attribute: Hashable) -> Hashable:
 def _simplified(node: Node, *, exact: bool) -> Node:
     if node.primitive is primitives.check and 0 in node.shape:
         return node.operands[0]
-    if node.primitive.has_effect or node.primitive is control.loop:
+    if node.has_effect or node.dtype is TUPLE:
         return node
     if 0 in node.shape:
         return building.expand(building.scalar(0, node.dtype), node.shape)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from rushlight.core.errors import ShapeError
 from rushlight.functions import control
 from rushlight.functions.elementwise.activations import relu, sigmoid
 from rushlight.functions.elementwise.arithmetic import tanh
-from rushlight.functions.indexing.gathering import take_along
 from rushlight.functions.networks.dense import linear
-from rushlight.functions.shaping.joining import stack
-from rushlight.functions.shaping.slicing import chunk, flip, split, unbind
+from rushlight.functions.shaping.slicing import chunk
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.promotion import cast, widen
-from rushlight.tensors.state import state as thread
 from rushlight.tensors.tensor import Tensor
 
 #: The hidden state, and after it an LSTM's cell state.
@@ -76,15 +72,6 @@ def run_step(mode: str, x: Tensor, state: State, weights: Weights) -> State:
     return _advance(mode, linear(x, weights.weight_ih, weights.bias_ih), state, weights)
 
 
-def _steps(x: Tensor) -> tuple[Tensor, ...]:
-    """`unbind`, by halves: each part's gradient is as large as what it was cut from."""
-    length = len(x)
-    if length < 4:
-        return unbind(x)
-    early, late = split(x, (length // 2, length - length // 2))
-    return _steps(early) + _steps(late)
-
-
 def run_sequence(
     mode: str, x: Tensor, state: State, weights: Weights, is_reversed: bool
 ) -> tuple[Tensor, State]:
@@ -93,33 +80,15 @@ def run_sequence(
         raise ShapeError(f"a recurrent layer needs at least one step, got shape {x.shape}")
     # What the inputs contribute waits on no state, so it is one matmul for all steps.
     from_inputs = linear(x, weights.weight_ih, weights.bias_ih)
-    if _suits_a_loop(from_inputs, (*state, *weights)):
-        return _looped(mode, from_inputs, state, weights, is_reversed)
-    order = slice(None, None, -1 if is_reversed else 1)
-    outputs = []
-    for from_input in _steps(from_inputs)[order]:
-        state = _advance(mode, from_input, state, weights)
-        outputs.append(state[0])
-    return stack(outputs[order]), state
+    length = x.shape[0]
 
-
-def _suits_a_loop(steps: Tensor, others: Sequence[Tensor | None]) -> bool:
-    """A traced loop serves every length, but has no gradient."""
-    if thread.trace is None or (type(steps.shape[0]) is int and steps.shape[0] <= _MOST_UNROLLED_STEPS):
-        return False
-    return not (thread.grad_enabled and any(x is not None and x.requires_grad for x in (steps, *others)))
-
-
-def _looped(
-    mode: str, from_inputs: Tensor, first: State, weights: Weights, is_reversed: bool
-) -> tuple[Tensor, State]:
-    length = from_inputs.shape[0]
-
-    def body(step: Tensor, state: list[Tensor]) -> tuple[State, State]:
-        from_input = take_along(from_inputs, -step + (length - 1) if is_reversed else step, 0)
-        following = _advance(mode, from_input, tuple(state), weights)
+    def body(_: Tensor, values: list[Tensor]) -> tuple[State, State]:
+        following = _advance(mode, values[-1], tuple(values[:-1]), weights)
         return following, following[:1]
 
-    last, stacks = control.repeat(body, first, length, from_inputs.device)
+    is_short = type(length) is int and length <= _MOST_UNROLLED_STEPS
+    last, stacks = control.repeat(
+        body, state, length, x.device, scanned=[from_inputs], reverse=is_reversed, unrolls=is_short
+    )
     assert stacks is not None
-    return flip(stacks[0], (0,)) if is_reversed else stacks[0], tuple(last)
+    return stacks[0], tuple(last)

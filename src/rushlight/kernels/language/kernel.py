@@ -295,6 +295,24 @@ class Kernel:
             counter.value = following
             self.leave_if(following >= stop)
 
+    @contextmanager
+    def resumable(self, place: Value) -> Iterator[list[str]]:
+        """Start the block at the place with this number. 0 is its top, and `mark` adds others.
+
+        No value may be used across a place, since a call that starts there has not computed it.
+        """
+        line, places = len(self._lines), [self._fresh("place")]
+        self._lines += ["", f"{places[0]}:"]
+        yield places
+        cases = " ".join(f"i64 {number}, label %{label}" for number, label in enumerate(places))
+        self._lines[line] = f"  switch {place}, label %{places[0]} [{cases}]"
+
+    def mark(self, places: list[str]) -> int:
+        """Make this one of the places of `resumable`, and return its number."""
+        places.append(self._fresh("place"))
+        self._jump(places[-1], then=places[-1])
+        return len(places) - 1
+
     def pause(self) -> None:
         """Tell the processor that this thread is spinning."""
         if self.target.is_x86:

@@ -25,7 +25,7 @@ def _flag(condition: Tensor) -> Tensor:
 
 @operator("If", since=1)
 def branch(cond: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Any, ...]:
-    return tuple((then_branch if control.is_true(_flag(cond)) else else_branch).run([]))
+    return tuple(control.branch(_flag(cond), lambda: then_branch.run([]), lambda: else_branch.run([])))
 
 
 @operator("Loop", since=1)
@@ -78,10 +78,6 @@ def _empty_stacks(
     return [functions.zeros((0, *shape), dtype=dtype, device=device) for shape, dtype in types]
 
 
-def _row(tensor: Tensor, index: Tensor) -> Tensor:
-    return functions.index_select(tensor, 0, index.reshape(1)).squeeze(0)
-
-
 def _common_length(what: str, tensors: Sequence[Tensor], axis: int = 0) -> Size:
     if any(x.ndim <= axis for x in tensors) or any(x.shape[axis] != tensors[0].shape[axis] for x in tensors):
         raise ShapeError(f"the inputs of Scan must have one {what}, got {[tuple(x.shape) for x in tensors]}")
@@ -97,11 +93,11 @@ def _scan_rows(
     """`step` takes the states and a row of each of `scanned`, and gives the states and values to stack."""
     count, device, length = len(states), scanned[0].device, _common_length("length", scanned)
 
-    def advance(index: Tensor, current: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        results = step([*current, *(_row(x, index) for x in scanned)])
+    def advance(_: Tensor, values: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        results = step(values)
         return results[:count], results[count:]
 
-    finals, stacks = control.repeat(advance, states, length, device)
+    finals, stacks = control.repeat(advance, states, length, device, scanned=scanned)
     if stacks is None:
         blanks = [x.new_zeros(x.shape[1:]) for x in scanned]
         stacks = _empty_stacks(lambda: step([*states, *blanks])[count:], declared, device)

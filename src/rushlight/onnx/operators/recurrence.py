@@ -143,19 +143,20 @@ class _Layer:
     def _sweep(self, cell: _Cell, projected: Tensor, starts: list[Tensor], is_backward: bool) -> list[Tensor]:
         length, batch, _ = projected.shape
 
-        def body(step: Tensor, states: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-            time = -step + (length - 1) if is_backward else step
-            following = cell(functions.take_along(projected, time, 0), states)
-            if self.lengths is None:
+        def body(_: Tensor, values: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+            states, (row, *is_live) = values[: len(starts)], values[len(starts) :]
+            following = cell(row, states)
+            if not is_live:
                 return following, following[:1]
             # Beyond its length a sequence keeps its states, so backwards it starts at its own end.
-            is_live = (time < self.lengths).unsqueeze(1)
-            kept = [functions.where(is_live, new, old) for new, old in zip(following, states)]
-            return kept, [functions.where(is_live, following[0], 0)]
+            kept = [functions.where(is_live[0], new, old) for new, old in zip(following, states)]
+            return kept, [functions.where(is_live[0], following[0], 0)]
 
-        finals, stacks = control.repeat(body, starts, length, projected.device)
-        outputs = stacks[0] if stacks else projected.new_zeros((0, batch, self.width))
-        return [functions.flip(outputs, (0,)) if is_backward else outputs, *finals]
+        scanned, device = [projected], projected.device
+        if self.lengths is not None:
+            scanned.append((functions.arange(length, device=device).unsqueeze(1) < self.lengths).unsqueeze(2))
+        finals, stacks = control.repeat(body, starts, length, device, scanned=scanned, reverse=is_backward)
+        return [stacks[0] if stacks else projected.new_zeros((0, batch, self.width)), *finals]
 
     def split(self, gates: Tensor) -> list[Tensor]:
         count = int(gates.shape[-1]) // self.width if self.width else self.gates

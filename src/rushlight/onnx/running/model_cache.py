@@ -18,7 +18,8 @@ from rushlight.core.errors import ModelError
 from rushlight.onnx.running.pinned_files import PinnedFiles
 from rushlight.onnx.running.plans import Interface, LoadedPlan
 from rushlight.runtime import cache, encoding
-from rushlight.runtime.executable import Executable, bind_sizes
+from rushlight.runtime.driver import bind_sizes
+from rushlight.runtime.executable import Executable
 from rushlight.runtime.shared_weights import Place, SharedWeights, Weight
 
 _SLOTS = 32

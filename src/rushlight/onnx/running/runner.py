@@ -6,6 +6,7 @@ import gc
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from rushlight.onnx.running.model_cache import ModelCache
 from rushlight.onnx.running.pinned_files import SMALL, PinnedFiles
 from rushlight.onnx.running.plans import LoadedPlan
 from rushlight.runtime import threads
-from rushlight.runtime.executable import Executable, without_preparation
+from rushlight.runtime.executable import Executable
 from rushlight.runtime.shared_weights import SharedWeights
 
 if TYPE_CHECKING:
@@ -199,7 +200,7 @@ class Runner:
         packed = list(executable.contents(executable.prepare(sources.pop(0) for _ in range(len(sources)))))
         shared = iter(self._weights.share([array for array in packed if array.dtype != object]))
         weights = [array if array.dtype == object else next(shared) for array in packed]
-        plan = plan._replace(program=without_preparation(plan.program))
+        plan = plan._replace(program=replace(plan.program, preparation=()))  # It may hold constants.
         loaded = LoadedPlan(plan, Executable(plan.program), weights)
         if self._cache and not needs_planner:
             loaded.slot = self._cache.store(signature, loaded, self._weights)

@@ -38,7 +38,7 @@ class Translation:
     ) -> None:
         self._build = build
         self._values = dict(given)
-        self._bundles: dict[Node, list[Value]] = {}
+        self._tuples: dict[Node, list[Value]] = {}
         self._originals = {result: each for each in reversed(originals) for result in each.results}
         self._written_back: dict[Original, list[Value] | None] = {}
 
@@ -66,14 +66,11 @@ class Translation:
         if primitive is primitives.composition:
             return self._composition(node, *operands)
         if primitive is control.loop:
-            self._bundles[node] = _loop(build, operands, **attributes)
+            self._tuples[node] = _loop(build, operands, node)
             return Value(node.dtype)
-        if primitive in (control.unbundle, control.bundled_shape) and node.operands[0] in self._bundles:
-            result = self._bundles[node.operands[0]][attributes["position"]]
-            if primitive is control.bundled_shape:
-                return build.shape_of(result)
+        if primitive is control.result and node.operands[0] in self._tuples:
             # A loop that takes no step cannot know the shape of what it would have stacked.
-            return build.reshape(result, node.shape)
+            return build.reshape(self._tuples[node.operands[0]][attributes["position"]], node.shape)
         if primitive is control.host_call:
             return build.refuse(
                 f"{attributes['name']} runs as Python code, which ONNX cannot hold", node.dtype
@@ -141,9 +138,10 @@ def _float_read_for_sign(comparison: Node) -> Node | None:
     return None
 
 
-def _loop(
-    build: Shaper, operands: list[Value], *, body: Graph, count: int, state_count: int, conditional: bool
-) -> list[Value]:
+def _loop(build: Shaper, operands: list[Value], node: Node) -> list[Value]:
+    (body,), attributes = node.regions, node.attributes
+    count, state_count, conditional = (attributes[name] for name in ("count", "state_count", "conditional"))
+
     def step(number: Value, going: Value, *states: Value) -> list[Value]:
         given = dict(zip(body.inputs, [*states, *operands[state_count:]]))
         outputs = Translation(build, given).run(body)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,51 +11,35 @@ from typing import Any
 import numpy as np
 
 from rushlight import primitives
-from rushlight.core import dtypes, expressions, gpu
-from rushlight.core.capacity import check_memory
-from rushlight.core.dtypes import DType
+from rushlight.core import expressions, gpu
 from rushlight.core.errors import TerminatedError
 from rushlight.core.expressions import Symbol
-from rushlight.primitives import control
+from rushlight.kernels.context import HEADER_SLOTS, Slot, Status
 from rushlight.primitives.evaluation import run_reference
+from rushlight.runtime import steps
 from rushlight.runtime.cancellation import current_cancellation
-from rushlight.runtime.executable import bind_sizes
+from rushlight.runtime.driver import REMEMBERED_SHAPES, Driver, bind_sizes
 from rushlight.runtime.gpu.function import GpuFunction, LoadedCode, placed
-from rushlight.runtime.native import REMEMBERED_SHAPES
-from rushlight.runtime.program import HostStage, LoopStage, NativeStage, Program
+from rushlight.runtime.gpu.requests import EndLoop, EndStep, Fetch
+from rushlight.runtime.program import Preparing, Program
 
 
 @dataclass(frozen=True)
 class GpuPrepared:
     """The weights as the stages want them, and the graphs that have been captured over those."""
 
-    registers: list[Any]
+    #: By their numbers in the preparation.
+    values: dict[int, Any]
     #: By the number of the stage.
     functions: dict[int, GpuFunction]
-    bodies: dict[int, GpuPrepared]
 
 
-def _run_on_host(stage: HostStage, registers: list[Any], bindings: dict[Symbol, int]) -> Any:
-    operands = [registers[register] for register in stage.inputs]
-    is_view = stage.primitive in (primitives.reshape, primitives.permute) and gpu.has_kernels(
-        operands[0].dtype
-    )
-    if is_view or stage.primitive in (control.unbundle, control.bundled_shape):
-        # These read no element, so the array need not leave the GPU.
-        attributes = expressions.map_sizes(
-            stage.attributes, lambda size: expressions.evaluate(size, bindings)
-        )
-        return stage.primitive.reference(*operands, **attributes)
-    check_memory(expressions.evaluate(stage.byte_count, bindings), "a tensor")
-    arrays = [gpu.download(operand) for operand in operands]
-    result = run_reference(stage.primitive, arrays, stage.attributes, bindings, stage.origin)
-    if stage.primitive is primitives.assign and arrays[0] is not operands[0]:
-        gpu.copy_into(operands[0], arrays[0])
-    return result
-
-
-def _empty(shape: tuple[int, ...], dtype: DType) -> Any:
-    return np.empty(shape, dtype.numpy) if dtype is dtypes.string else gpu.empty(shape, dtype.numpy)
+def _prepare(step: Preparing, operands: list[Any]) -> Any:
+    """Compute one value. A weight that is only reshaped or transposed stays where it is."""
+    if step.primitive in (primitives.reshape, primitives.permute) and gpu.has_kernels(operands[0].dtype):
+        return step.primitive.reference(*operands, **step.attributes)
+    arrays = [x if isinstance(x, tuple) else gpu.download(x) for x in operands]
+    return run_reference(step.primitive, arrays, step.attributes, {}, step.origin)
 
 
 class GpuExecutable:
@@ -62,93 +47,104 @@ class GpuExecutable:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        #: The values of the symbols for inputs of these shapes, or None if the program is not for them.
         self.bind = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(bind_sizes, program))
+        self._driver = Driver(program.code)
         self._loaded: dict[int, LoadedCode] = {}
-        self._bodies = {
-            number: GpuExecutable(stage.body)
-            for number, stage in enumerate(program.stages)
-            if isinstance(stage, LoopStage)
-        }
 
     def prepare(self, weights: Sequence[Any], ready: Mapping[int, Any] | None = None) -> GpuPrepared:
-        """A weight that is only reshaped or transposed stays where it is. Other work is the host's."""
-        program = self.program
-        registers: list[Any] = [None] * program.register_count
-        registers[len(program.inputs) : len(program.inputs) + len(weights)] = weights
-        prepared = GpuPrepared(registers, {}, {})
+        program, values, ready = self.program, dict(enumerate(weights)), ready or {}
+        numbers = dict(enumerate(program.prepared, len(program.inputs)))
+        functions = {}
         with gpu.errors:
             for step in program.preparation:
-                is_ready = ready is not None and step.output in ready
-                registers[step.output] = ready[step.output] if is_ready else _run_on_host(step, registers, {})  # type: ignore[index]
-                for register in step.frees:
-                    registers[register] = None
-            for number, stage in enumerate(program.stages):
-                if isinstance(stage, NativeStage):
-                    if number not in self._loaded:
-                        self._loaded[number] = LoadedCode(stage.code)
-                    for register in stage.prepared:
-                        registers[register] = placed(registers[register])
-                    arrays = [registers[register] for register in stage.prepared]
-                    prepared.functions[number] = GpuFunction(self._loaded[number], len(stage.inputs), arrays)
-                elif isinstance(stage, LoopStage):
-                    arrays = [registers[register] for register in stage.prepared]
-                    prepared.bodies[number] = self._bodies[number].prepare(arrays)
+                operands = [values[number] for number in step.inputs]
+                values[step.output] = ready[step.output] if step.output in ready else _prepare(step, operands)
+                for number in step.frees:
+                    values.pop(number, None)
+            for stage in (step for step in steps.walk(program.steps) if isinstance(step, steps.Stage)):
+                if stage.number not in self._loaded:
+                    self._loaded[stage.number] = LoadedCode(program.code.stages[stage.number])
+                own = [numbers[program.buffers.buffer_of[register]] for register in stage.weights]
+                for number in own:
+                    values[number] = placed(values[number])
+                arrays = [values[number] for number in own]
+                functions[stage.number] = GpuFunction(self._loaded[stage.number], len(stage.inputs), arrays)
             gpu.cupy().cuda.get_current_stream().synchronize()  # Runs may come on other streams.
-        return prepared
+        return GpuPrepared({number: values[number] for number in program.prepared}, functions)
 
     def run(
         self, prepared: GpuPrepared, bindings: dict[Symbol, int], inputs: Sequence[Any], pool: object = None
     ) -> list[Any] | None:
-        """The outputs, or None if a guard on a size that depends on data has failed."""
-        registers = prepared.registers.copy()
-        registers[: len(inputs)] = inputs
-        cancellation = current_cancellation()
+        """Return the outputs, or None if a guard that only the driver can check has failed."""
+        driver, cancellation = self._driver, current_cancellation()
+        context, given = driver.context_type(), [bindings[symbol] for symbol in driver.given_symbols]
+        context[HEADER_SLOTS : HEADER_SLOTS + len(given)] = [*given]
+        call = _Call(self.program, driver, prepared, context, inputs)
         with gpu.errors:
-            for number, stage in enumerate(self.program.stages):
+            driver.run(context)
+            while context[Slot.STATUS] == Status.NEEDS_HOST:
                 # A graph cannot be stopped once it is launched, but a loop can between its steps.
                 if cancellation is not None and cancellation.is_requested:
                     raise TerminatedError("the run was terminated before its end")
-                operands = [registers[register] for register in stage.inputs]
-                if isinstance(stage, NativeStage):
-                    sizes = tuple([bindings[symbol] for symbol in stage.code.symbols])
-                    for register, result in zip(stage.outputs, prepared.functions[number](sizes, operands)):
-                        registers[register] = result
-                elif isinstance(stage, LoopStage):
-                    registers[stage.output] = bundle = np.empty((), object)
-                    bundle[()] = self._bodies[number]._repeat(
-                        stage, prepared.bodies[number], bindings, operands
-                    )
-                elif stage.primitive is primitives.read_size:
-                    size = int(gpu.download(operands[0]))
-                    bindings = {**bindings, stage.attributes["symbol"]: size}
-                    if size < 0 or not all(guard.holds(bindings) for guard in stage.guards):
-                        return None
-                else:
-                    registers[stage.output] = _run_on_host(stage, registers, bindings)
-                for register in stage.frees:
-                    registers[register] = None
-            return [gpu.dense(registers[register]) for register in self.program.outputs]
+                call.serve(self.program.code.stops[context[Slot.CHECK]], driver.sizes(context, bindings))
+                driver.run(context)
+            if context[Slot.STATUS] == Status.GUARD_FAILED:
+                return None
+            return [gpu.dense(call[register]) for register, _ in self.program.outputs]
 
-    def _repeat(
-        self, stage: LoopStage, prepared: GpuPrepared, bindings: dict[Symbol, int], operands: Sequence[Any]
-    ) -> tuple[Any, ...]:
-        """Run as the body of a loop, which updates the states in place. Give those, and then the stacks."""
-        states = [_empty(x.shape, dtypes.from_numpy(x.dtype)) for x in operands[: stage.state_count]]
-        for state, operand in zip(states, operands):
-            gpu.copy_into(state, operand)
-        inputs = [*states, *map(gpu.dense, operands[stage.state_count :])]
-        steps: list[list[Any]] = []
-        for _ in range(expressions.evaluate(stage.count, bindings)):
-            if stage.conditional and not gpu.download(states[1]):
-                break
-            if results := self.run(prepared, bindings, inputs):
-                steps.append(results)
-        stacks = [
-            _empty((len(steps), *(expressions.evaluate(size, bindings) for size in shape)), dtype)
-            for shape, dtype in stage.stacked
-        ]
-        for step, results in enumerate(steps):
-            for stack, result in zip(stacks, results):
-                gpu.copy_into(stack[step, ...], result)
-        return (*states, *stacks)
+
+class _Call:
+    """One run's tensors. Each buffer holds an array, which goes when the buffer is next written."""
+
+    def __init__(
+        self, program: Program, driver: Driver, prepared: GpuPrepared, context: Any, inputs: Sequence[Any]
+    ) -> None:
+        self._program, self._driver, self._functions, self._context = (
+            program,
+            driver,
+            prepared.functions,
+            context,
+        )
+        self._buffer_of = program.buffers.buffer_of
+        self._arrays = dict(enumerate([*inputs, *prepared.values.values()]))
+        self._rows: dict[int, list[Any]] = defaultdict(list)
+
+    def __getitem__(self, register: int) -> Any:
+        return self._arrays[self._buffer_of[register]]
+
+    def _set(self, registers: Sequence[int | None], arrays: Sequence[Any]) -> None:
+        self._arrays.update((self._buffer_of[n], x) for n, x in zip(registers, arrays) if n is not None)
+
+    def serve(self, request: object, sizes: dict[Symbol, int]) -> None:
+        match request:
+            case steps.Stage():
+                own = tuple([sizes[symbol] for symbol in self._program.code.stages[request.number].symbols])
+                operands = [self[register] for register in request.inputs]
+                self._set(request.outputs, self._functions[request.number](own, operands))
+            case steps.HostStep():
+                self._compute(request, sizes)
+            case Fetch():
+                self._context[Slot.VALUE] = int(gpu.download(self[request.register]))
+            case EndStep():
+                for stack in request.stacks:
+                    self._rows[stack.row].append(self[stack.row])
+                self._set([state for state, _ in request.swaps], [self[x] for _, x in request.swaps])
+            case EndLoop():
+                self._set(
+                    [x.whole for x in request.stacks], [self._stacked(x, sizes) for x in request.stacks]
+                )
+
+    def _compute(self, step: steps.HostStep, sizes: dict[Symbol, int]) -> None:
+        operation, operands = self._program.operations[step.number], [self[x] for x in step.inputs]
+        arrays = list(map(gpu.download, operands))
+        results = self._driver.compute(operation, arrays, self._context, sizes)
+        if operation.primitive is primitives.assign and arrays[0] is not operands[0]:
+            gpu.copy_into(operands[0], arrays[0])
+        self._set(step.outputs, [np.array(result) for result in results])  # A loop may update it in place.
+
+    def _stacked(self, stack: steps.Stack, sizes: dict[Symbol, int]) -> Any:
+        (shape, dtype), rows = stack.row_layout, self._rows.pop(stack.row, [])
+        whole = gpu.empty((len(rows), *(expressions.evaluate(size, sizes) for size in shape)), dtype.numpy)
+        for number, row in enumerate(rows):
+            gpu.copy_into(whole[number, ...], row)
+        return whole

@@ -23,9 +23,9 @@ from rushlight.core import gpu
 from rushlight.core.gpu import GpuArray
 from rushlight.kernels.gpu.launching import BUFFER_ALIGNMENT, INDIRECT, Fault
 from rushlight.runtime.gpu import blas, workspace
+from rushlight.runtime.gpu.launch_lists import KernelLaunch, LaunchList, ProductLaunch
 from rushlight.runtime.gpu.launches import Launches, aligned
-from rushlight.runtime.gpu.plan import KernelLaunch, Plan, ProductLaunch
-from rushlight.runtime.program import NativeCode
+from rushlight.runtime.program import StageCode
 
 #: Sets of sizes for which one stage keeps a graph. The least recently used goes first.
 MOST_GRAPHS = 32
@@ -43,8 +43,8 @@ def placed(array: Any) -> GpuArray:
 class LoadedCode:
     """One stage's kernels, which the driver has built for the GPU at hand."""
 
-    def __init__(self, code: NativeCode) -> None:
-        self.code, self.plan = code, Plan.from_bytes(code.object_code)
+    def __init__(self, code: StageCode) -> None:
+        self.code, self.plan = code, LaunchList.from_bytes(code.gpu_code)
         names = {launch.name for launch in self.plan.launches if isinstance(launch, KernelLaunch)}
         module = gpu.cupy().cuda.Module()
         module.load(self.plan.ptx.encode())

@@ -12,11 +12,11 @@ import numpy as np
 from rushlight.core import expressions, gpu
 from rushlight.kernels.gpu import launching
 from rushlight.kernels.language.grid import BLOCK
+from rushlight.runtime.driver import check_shapes
 from rushlight.runtime.gpu import workspace
 from rushlight.runtime.gpu.blas import Operand
-from rushlight.runtime.gpu.plan import KernelLaunch, Plan, ProductLaunch
-from rushlight.runtime.native import check_shapes
-from rushlight.runtime.program import NativeCode
+from rushlight.runtime.gpu.launch_lists import KernelLaunch, LaunchList, ProductLaunch
+from rushlight.runtime.program import StageCode
 
 # cuBLAS picks its fastest kernels for operands that are aligned to this.
 _BLOCK_ALIGNMENT = 256
@@ -29,16 +29,16 @@ def aligned(size: int) -> int:
 
 class Launches:
     def __init__(
-        self, code: NativeCode, plan: Plan, kernels: Mapping[str, Any], sizes: tuple[int, ...]
+        self, code: StageCode, plan: LaunchList, kernels: Mapping[str, Any], sizes: tuple[int, ...]
     ) -> None:
         self._plan, self._kernels, self._sizes = plan, kernels, sizes
         bindings = dict(zip(code.symbols, sizes))
         self._size_of = functools.cache(functools.partial(expressions.evaluate, bindings=bindings))
-        check_shapes(code, self._size_of)
+        check_shapes(code.shapes, self._size_of)
         self.outputs = [(tuple(map(self._size_of, shape)), dtype.numpy) for shape, dtype in code.outputs]
         #: Where each of the arena's blocks starts, and where the last one ends.
         *self.block_starts, self.block_bytes = itertools.accumulate(
-            (aligned(self._size_of(size)) for size in code.block_bytes), initial=0
+            (aligned(self._size_of(size)) for size in code.part_bytes), initial=0
         )
 
     def enqueue(

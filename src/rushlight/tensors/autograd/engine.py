@@ -16,8 +16,9 @@ from rushlight.core.errors import AutogradError
 from rushlight.core.hooks import Hooks
 from rushlight.tensors import acceleration, strides, views
 from rushlight.tensors.autograd.mutation import write
-from rushlight.tensors.autograd.nodes import Edge, Node, OperationNode, WriteNode
-from rushlight.tensors.autograd.regions import Region, region_from
+from rushlight.tensors.autograd.nodes import Edge, Node, OperationNode, OutputNode, WriteNode
+from rushlight.tensors.autograd.stretches import Stretch, stretch_from
+from rushlight.tensors.scopes import AbandonRegion
 from rushlight.tensors.state import recording, state
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.versions import Version
@@ -39,6 +40,8 @@ class Pass:
         self, roots: Sequence[Edge], grads: Sequence[Tensor], inputs: Sequence[Tensor] | None
     ) -> None:
         """Add to the `grad` of these tensors, or of all the leaves."""
+        if state.trace is not None and state.trace.scope is not None:
+            raise AbandonRegion  # Before any node is released.
         targets = None if inputs is None else [_edge(tensor) for tensor in inputs]
         with _callbacks_at_end(), recording(self._create_graph):
             self._run(roots, grads, targets, retain=True)
@@ -67,8 +70,11 @@ class Pass:
             self._shared.add(grad._version)
             if needed is None or id(root) in needed:
                 self._send(root, grad)
-        if (trace := state.trace) is not None:
-            self._visit_region(None, trace.first_history, kept, needed)
+        if (trace := state.trace) is not None and trace.scope is not None:
+            if needed is None or any(x <= trace.scope.first_history for x in _numbers_passed(roots, needed)):
+                raise AbandonRegion
+        elif trace is not None:
+            self._visit_stretch(None, trace.first_history, kept, needed)
         while self._pending:
             call = self._pending[0][1].call
             if call is None or trace is not None:
@@ -82,7 +88,7 @@ class Pass:
         for node in self._pending_in(call, call.first):
             if node.shape and isinstance(grad := self._gradients[id(node)], Tensor):
                 state.trace.declare(grad._data, node.shape)
-        self._visit_region(call, call.first, kept, needed)
+        self._visit_stretch(call, call.first, kept, needed)
         while self._pending and self._pending[0][1].call is call:
             self._visit(kept, needed, retain)
 
@@ -96,28 +102,28 @@ class Pass:
                 heapq.heappush(self._pending, pair)
         return [node for _, node in newest if node.call is call]
 
-    def _visit_region(self, call: Any, first: float, kept: set[int], needed: set[int] | None) -> None:
+    def _visit_stretch(self, call: Any, first: float, kept: set[int], needed: set[int] | None) -> None:
         """Visit the newest nodes as one step of the trace, if they allow that."""
         assert state.trace is not None
         starts = self._pending_in(call, first)
         if self._create_graph or state.inlining or not starts or starts[0] is not self._pending[0][1]:
             return
-        region = region_from(starts, lambda node: node.call is call and node.number > first, kept, needed)
-        if region is None:
+        stretch = stretch_from(starts, lambda node: node.call is call and node.number > first, kept, needed)
+        if stretch is None:
             return
         self._pending_in(call, first, remove=True)
         grads = [self._gradients.pop(id(node)) for node in starts]
         try:
             gradients = state.trace.call(
-                _pull_back, [*grads, *region.operands], {"region": region}, is_backward=True
+                _pull_back, [*grads, *stretch.operands], {"stretch": stretch}, is_backward=True
             )
-            for node in () if self._retain_graph else region.nodes:
+            for node in () if self._retain_graph else stretch.nodes:
                 node.release()
-            for edge, gradient in zip(region.exits, gradients):
+            for edge, gradient in zip(stretch.exits, gradients):
                 if gradient is not None:
                     self._send(edge, gradient)
         finally:
-            region.forget()
+            stretch.forget()
 
     def _visit(self, kept: set[int], needed: set[int] | None, retain: bool) -> None:
         _, node = heapq.heappop(self._pending)
@@ -135,7 +141,7 @@ class Pass:
         gradients = node.backward(grad, wanted)
         if not self._retain_graph:
             node.release()
-        if not isinstance(node, OperationNode | WriteNode):
+        if not isinstance(node, OperationNode | OutputNode | WriteNode):
             self._shared.update(each._version for each in gradients if isinstance(each, Tensor))
         for edge, want, gradient in zip(node.edges, wanted, gradients):
             if want and gradient is not None:
@@ -206,15 +212,15 @@ class Pass:
         return primitives.copy(grad, order=order)
 
 
-def _pull_back(*tensors: Tensor, region: Region) -> list[Tensor | None]:
-    """Return the gradient of each exit, in memory of its own, from those of the region's starts."""
-    inner, inside = Pass(retain_graph=True, create_graph=False), set(region.nodes)
-    needed = set(map(id, (*region.nodes, *region.exits)))
-    for node, grad in zip(region.starts, tensors):
+def _pull_back(*tensors: Tensor, stretch: Stretch) -> list[Tensor | None]:
+    """Return the gradient of each exit, in memory of its own, from those of the stretch's starts."""
+    inner, inside = Pass(retain_graph=True, create_graph=False), set(stretch.nodes)
+    needed = set(map(id, (*stretch.nodes, *stretch.exits)))
+    for node, grad in zip(stretch.starts, tensors):
         inner._send(node, grad)
     while inner._pending and inner._pending[0][1] in inside:
         inner._visit(set(), needed, retain=False)
-    gradients = (inner._gradients.get(id(edge)) for edge in region.exits)
+    gradients = (inner._gradients.get(id(edge)) for edge in stretch.exits)
     return [x if x is None else primitives.copy(x, order=tuple(range(x.ndim))) for x in gradients]
 
 
@@ -244,6 +250,20 @@ def _add_in_place(total: Tensor, grad: Tensor) -> None:
 
 def _edge(tensor: Tensor) -> Edge:
     return tensor if tensor._node is None else tensor._node
+
+
+def _numbers_passed(roots: Iterable[Edge], needed: set[int]) -> Iterator[float]:
+    """Yield the numbers of the nodes whose gradient rules a pass would run."""
+    stack, seen = list(roots), set()
+    while stack:
+        if (
+            isinstance(node := stack.pop(), Node)
+            and node not in seen
+            and not needed.isdisjoint(map(id, node.edges))
+        ):
+            seen.add(node)
+            stack.extend(node.edges)
+            yield node.number
 
 
 def _leading_to(roots: Iterable[Edge], targets: Sequence[Edge]) -> set[int]:

@@ -126,28 +126,6 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
     return guarded
 
 
-class _Gradients(dict[int, Tensor]):
-    """Gradients on their way to a `_FunctionNode`, by output."""
-
-    def __add__(self, other: _Gradients) -> _Gradients:
-        return _Gradients(self | other | {place: self[place] + other[place] for place in self.keys() & other})
-
-
-class _Output(Node):
-    """One output of a `Function`."""
-
-    def __init__(self, function: _FunctionNode, place: int) -> None:
-        super().__init__((function,))
-        self._function = function
-        self._place = place
-
-    def name(self) -> str:
-        return self._function.name()
-
-    def backward(self, grad: Tensor, wanted: Sequence[bool]) -> Sequence[Any]:
-        return (_Gradients({self._place: grad}),)
-
-
 class _FunctionNode(Node):
     def __init__(
         self, function: type[Function], ctx: FunctionCtx, inputs: list[Tensor | None], edges: list[Edge]
@@ -186,7 +164,7 @@ class _FunctionNode(Node):
                 # A write to an alias of an input could not keep both histories right.
                 results[place] = primitives.copy(results[place], order=tuple(range(output.ndim)))
             if not dirty:
-                results[place]._set_history(_Output(self, place))
+                results[place]._set_history(nodes.OutputNode(self, place))
             if dirty or views.current(output)._version not in self._input_versions:
                 places[id(output)] = place
         kept = [None if tensor is None else views.current(tensor) for tensor in ctx._to_save]
@@ -201,7 +179,7 @@ class _FunctionNode(Node):
     def _rewrite(self, tensor: Tensor, place: int) -> None:
         mutation.check_not_leaf(tensor)
         base, value = views.base_of(tensor), views.detached(tensor)
-        value._set_history(_Output(self, place))
+        value._set_history(nodes.OutputNode(self, place))
         old = None if base is tensor else nodes.edge_of(base)
         mutation.rewrite_history(base, WriteNode(old, value, views.steps_of(tensor, since=base)))
 
@@ -213,12 +191,14 @@ class _FunctionNode(Node):
     def _restored(self, saved: Saved, edge: Edge | int) -> Tensor:
         # With its history, which `backward` may differentiate on its own.
         with recording(True):
-            tensor = nodes.restore(saved, _Output(self, edge) if isinstance(edge, int) else edge, self)
+            tensor = nodes.restore(
+                saved, nodes.OutputNode(self, edge) if isinstance(edge, int) else edge, self
+            )
         if isinstance(tensor._data, Missing):
             tensor._data.refuse()
         return edge if isinstance(edge, Tensor) and edge._data is tensor._data else tensor
 
-    def backward(self, grad: _Gradients, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+    def backward(self, grad: nodes.Gradients, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
         grads = [grad.get(place) for place in range(len(self._output_types))]
         for place, saved in enumerate(self._output_types):
             if grads[place] is None and saved is not None and self._ctx._materialize:

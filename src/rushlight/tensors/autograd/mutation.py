@@ -10,6 +10,7 @@ from rushlight.core.errors import AutogradError, DeviceError, DTypeError, ShapeE
 from rushlight.tensors import views
 from rushlight.tensors.autograd.nodes import WriteNode, edge_of, keep_old_values
 from rushlight.tensors.observing import doubt
+from rushlight.tensors.scopes import AbandonRegion
 from rushlight.tensors.state import state
 from rushlight.tensors.strides import layout_of
 from rushlight.tensors.tensor import Tensor
@@ -59,6 +60,12 @@ def check_not_leaf(target: Tensor) -> None:
 def rewrite_history(base: Tensor, node: WriteNode) -> None:
     """Give the base a new history. Its views take theirs from it when they are next used."""
     base = views.current(base)
+    if (
+        state.trace is not None
+        and (scope := state.trace.scope) is not None
+        and base._version not in scope.made
+    ):
+        raise AbandonRegion  # Only values leave a region through a write.
     if base._version.value is None:
         doubt("changes the history of a tensor that it did not make")
     base._set_history(node)

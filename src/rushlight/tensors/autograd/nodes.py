@@ -212,12 +212,13 @@ class OperationNode(Node):
             super().release()
         self.is_released = True
 
-    def backward(self, grad: Tensor, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+    def backward(self, grad: Any, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
         operation, recorded = self.operation, state.grad_enabled
         edges = self.edges if recorded else [edge if want else None for edge, want in zip(self.edges, wanted)]
         tensors = [saved and restore(saved, edge, self) for saved, edge in zip(self.saved, edges)]
         result = restore(self.saved[-1], self, self) if operation.reads is _OPERANDS_AND_RESULT else None
-        if recorded or operation.reads is _SHAPES or any(map(_is_missing, (result, *tensors))):
+        is_direct = recorded or operation.reads is _SHAPES or type(grad) is Gradients
+        if is_direct or any(map(_is_missing, (result, *tensors))):
             return _pull_back(operation, grad, result, tensors, self.attributes)
         keys = {"operation": operation, "wanted": tuple(wanted), "attributes": tuple(self.attributes.items())}
         large = acceleration.large_for(operation) if isinstance(operation, Primitive) else operation.large
@@ -261,6 +262,27 @@ def _pure_pull_back(
             operand._requires_grad = want
     with recording(False):
         return _pull_back(operation, grad, result, operands, dict(attributes))
+
+
+class Gradients(dict[int, Tensor]):
+    """Gradients on their way to a node with several outputs, by output."""
+
+    def __add__(self, other: Gradients) -> Gradients:
+        return Gradients(self | other | {place: self[place] + other[place] for place in self.keys() & other})
+
+
+class OutputNode(Node):
+    """One output of a node that has several."""
+
+    def __init__(self, source: Node, place: int) -> None:
+        super().__init__((source,))
+        self._name, self._place = source.name(), place
+
+    def name(self) -> str:
+        return self._name
+
+    def backward(self, grad: Tensor, wanted: Sequence[bool]) -> Sequence[Any]:
+        return (Gradients({self._place: grad}),)
 
 
 class WriteNode(Node):

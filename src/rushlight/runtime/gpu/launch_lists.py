@@ -1,6 +1,6 @@
-"""What one stage does on the GPU, as plain data. It is the `object_code` of the stage's `NativeCode`.
+"""What one stage does on the GPU, as plain data. It is the `gpu_code` of the stage's `StageCode`.
 
-Buffers are numbered as there: the inputs, the prepared weights, the outputs, and the arena's blocks.
+Its buffers are the stage's inputs, its prepared weights, its outputs, and the arena's parts, in that order.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class ProductLaunch(NamedTuple):
     matrices: tuple[Matrices, ...]
 
 
-class Plan(NamedTuple):
+class LaunchList(NamedTuple):
     launches: tuple[KernelLaunch | ProductLaunch, ...]
     #: The inputs that are overwritten.
     written: tuple[int, ...]
@@ -50,5 +50,5 @@ class Plan(NamedTuple):
         return encoding.dumps(self)
 
     @staticmethod
-    def from_bytes(content: bytes) -> Plan:
+    def from_bytes(content: bytes) -> LaunchList:
         return encoding.loads(content)

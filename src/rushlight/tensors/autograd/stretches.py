@@ -14,15 +14,15 @@ from rushlight.tensors.tensor import Tensor, Traced
 _constant = primitives.constant
 
 
-class Region:
-    """Nodes with no Python of the user's in them. Regions are equal if their backward passes are."""
+class Stretch:
+    """Nodes with no Python of the user's in them. Stretches are equal if their backward passes are."""
 
     def __init__(self, starts: Sequence[Node], nodes: Sequence[Any], needed: Collection[int] | None) -> None:
         #: The nodes that have a gradient already, and all of them, from the newest to the oldest.
         self.starts, self.nodes = starts, nodes
         #: The edges that lead out of it.
         self.exits: list[Edge] = []
-        #: The saved values that may be others in an equal region.
+        #: The saved values that may be others in an equal stretch.
         self.operands: list[Tensor] = []
         assert state.trace is not None
         key_of, self._is_static = state.trace.key_for, not state.trace.environment.hints
@@ -62,15 +62,15 @@ class Region:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Region) and other._key == self._key
+        return isinstance(other, Stretch) and other._key == self._key
 
 
-def region_from(
+def stretch_from(
     starts: Sequence[Node],
     belongs: Callable[[Node], bool],
     kept: Collection[int],
     needed: Collection[int] | None,
-) -> Region | None:
+) -> Stretch | None:
     """Return these nodes with those before them that belong, or None if any has a hook or the like."""
     found, pending = set(starts), list(starts)
     while pending:
@@ -82,4 +82,4 @@ def region_from(
             if is_wanted and isinstance(edge, Node) and edge not in found and belongs(edge):
                 found.add(edge)
                 pending.append(edge)
-    return Region(starts, sorted(found, key=lambda node: -node.number), needed)
+    return Stretch(starts, sorted(found, key=lambda node: -node.number), needed)

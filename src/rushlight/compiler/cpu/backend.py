@@ -1,0 +1,71 @@
+"""Compiling for a processor: every kernel is ours, and all are in one object file with the driver."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from rushlight.compiler.backends import Backend, CodeWriter, LoweredStage, Pass, WrittenStage
+from rushlight.compiler.cpu.driver import CpuDriverWriter
+from rushlight.compiler.driver import DriverWriter
+from rushlight.compiler.fusion import Group
+from rushlight.compiler.lowering import Launch, lower
+from rushlight.compiler.observation import Dump, current_observer
+from rushlight.compiler.passes.keep_narrow import keep_narrow
+from rushlight.compiler.passes.lower_precision import lower_precision
+from rushlight.compiler.passes.pack import pack
+from rushlight.compiler.passes.transpose_products import transpose_products
+from rushlight.compiler.passes.widen import widen
+from rushlight.compiler.term_building import StageFacts
+from rushlight.core.expressions import Index, maximum
+from rushlight.core.graph import Graph
+from rushlight.core.precision import Precision
+from rushlight.kernels.language import Module
+from rushlight.kernels.launching import KernelWriter
+from rushlight.kernels.target import Target
+from rushlight.runtime.program import BufferPlan, ContextLayout, PlacedShapes, StageCode
+
+
+class CpuBackend(Backend):
+    def __init__(self, target: Target, precision: Precision) -> None:
+        super().__init__(target)
+        self._precision = precision
+
+    def passes(self) -> Mapping[str, Pass]:
+        return {
+            "widen": widen,
+            "transpose_products": transpose_products,
+            "keep_narrow": partial(keep_narrow, target=self.target),
+            "lower_precision": partial(lower_precision, target=self.target, precision=self._precision),
+        }
+
+    def pack(self, graph: Graph) -> Graph:
+        return pack(graph, self.target)
+
+    def lower(self, group: Group, facts: StageFacts) -> list[Launch]:
+        return lower(group, facts, self.target)
+
+    def writer(self, layout: ContextLayout, dump: Dump) -> CodeWriter:
+        return _Writer(self.target, layout)
+
+
+class _Writer(CodeWriter):
+    def __init__(self, target: Target, layout: ContextLayout) -> None:
+        self.module, self._layout = Module(target), layout
+        self._kernels, self._symbol_slots = KernelWriter(self.module), layout.symbol_slots()
+
+    def write_stage(self, stage: LoweredStage, slots: Sequence[int]) -> WrittenStage:
+        symbols = {symbol: self._symbol_slots[symbol] for symbol in stage.symbols}
+        names = []
+        scratch_bytes: Index = 0
+        for launch in stage.launches:
+            buffers = [slots[stage.places[node]] for node in launch.buffers]
+            name, own_bytes = self._kernels.launch(launch.group.kind, launch.nest, buffers, symbols)
+            scratch_bytes = scratch_bytes if name in names else maximum(scratch_bytes, own_bytes)
+            names.append(name)
+        return WrittenStage(names, scratch_bytes)
+
+    def driver(self, buffers: BufferPlan, stages: Sequence[StageCode], checked: PlacedShapes) -> DriverWriter:
+        self._kernels.finish()
+        current_observer().step(f"Generating machine code for {len(self._kernels)} kernels")
+        return CpuDriverWriter(self.module, self._layout, buffers, stages, checked)

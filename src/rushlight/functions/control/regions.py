@@ -1,0 +1,147 @@
+"""What branches and loops share: trying to trace code as a region, and closing that into a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import dtypes, sizes
+from rushlight.core.devices import CPU, Device
+from rushlight.core.errors import ShapeError
+from rushlight.core.graph import TUPLE, Graph, Node
+from rushlight.primitives import Family, Primitive, control
+from rushlight.primitives.evaluation import sizes_bound_by
+from rushlight.tensors.dispatch import read_sizes
+from rushlight.tensors.scopes import AbandonRegion, Scope
+from rushlight.tensors.tensor import Tensor, Traced, literal, wrap
+from rushlight.tensors.tracing import Trace, resolved
+
+_Result = TypeVar("_Result")
+
+# Tracing a region again inside this many others would take time exponential in the nesting.
+_DEEPEST_RETRY = 4
+
+
+class _TooDeep(BaseException):
+    """The outermost region is to run as plain Python."""
+
+
+def is_true(condition: Tensor) -> bool:
+    """Return the value of a tensor of one element. Under tracing, each answer gets a program of its own."""
+    (value,) = read_sizes(condition != 0 if condition.dtype is not dtypes.bool else condition)
+    return bool(value)
+
+
+def as_flag(condition: Tensor | bool) -> Tensor:
+    """Return a user's condition as a 0-d bool tensor."""
+    if not isinstance(condition, Tensor):
+        return literal(np.array(bool(condition)), CPU)
+    if condition.numel() != 1:
+        raise ShapeError(f"a condition must have one element, got shape {tuple(condition.shape)}")
+    return condition.reshape(()) != 0
+
+
+def try_region(trace: Trace, attempt: Callable[[], _Result]) -> _Result | None:
+    """Return `attempt()`, or None if the code must run as plain Python instead."""
+    try:
+        result = attempt()
+    except AbandonRegion:
+        allow_retry(trace)
+    except _TooDeep:
+        if trace.scope is not None:
+            raise
+    else:
+        trace.end_operation()
+        return result
+    return None
+
+
+def allow_retry(trace: Trace) -> None:
+    """Say that a region's code is about to be traced once more."""
+    if trace.scope is not None and trace.scope.depth >= _DEEPEST_RETRY:
+        raise _TooDeep
+
+
+def watching(trace: Trace, users_code: Sequence[Callable[..., Any]]) -> AbstractContextManager[Any]:
+    """Return a context that abandons the region if these functions do more than compute tensors."""
+    return trace.without_effects(tuple(users_code)) if users_code else nullcontext()
+
+
+def lift_guards(trace: Trace, scope: Scope, keeps: Callable[[Any], bool] = lambda guard: False) -> None:
+    """Make a region's guards hold around it too, but for those that it `keeps`."""
+    environment = scope.environment
+    for guard, eliminates in environment.log:
+        if not keeps(guard):
+            trace.environment.assume(guard, eliminates)
+    environment.guards = [guard for guard in environment.guards if keeps(guard)]
+
+
+def contents(scope: Scope, outputs: Iterable[Node]) -> tuple[list[Node], list[Node]]:
+    """Return the nodes that a region needs for these outputs, and those that it takes from outside."""
+    wanted, inside = dict.fromkeys([*outputs, *scope.effects]), []
+    for node in reversed(dict.fromkeys(scope.nodes)):
+        if node in wanted:
+            del wanted[node]
+            if node.primitive is not control.carried:
+                inside.append(node)
+                wanted |= dict.fromkeys(node.operands)
+    # A constant costs less to repeat than to pass.
+    sources = [
+        x for x in wanted if x.primitive.family is Family.SOURCE and x.primitive is not primitives.placeholder
+    ]
+    return [*sources, *reversed(inside)], [node for node in wanted if node not in sources]
+
+
+def closed(
+    trace: Trace, scope: Scope, inputs: Sequence[Node], nodes: list[Node], outputs: Sequence[Node]
+) -> Graph:
+    """Return the region as a graph of its own, with a placeholder for each of its inputs."""
+    environment = scope.environment
+
+    def make() -> Graph:
+        copies = {x: Node(primitives.placeholder, (), {}, x.shape, x.dtype) for x in inputs}
+        for node in nodes:
+            copies[node] = node.with_operands(copies[operand] for operand in node.operands)
+        placeholders = [copies[x] if x not in nodes_inside else _unread(x) for x in inputs]
+        graph = Graph(
+            placeholders, [], [copies[x] for x in nodes], [copies[x] for x in outputs], environment.guards
+        )
+        return resolved(graph, environment)
+
+    nodes_inside = set(nodes)
+    key = tuple(inputs), tuple(nodes), tuple(outputs), tuple(environment.guards), environment.eliminations
+    return trace.shared(key, make)
+
+
+def _unread(node: Node) -> Node:
+    """Return a placeholder for an operand that this region computes for itself."""
+    return Node(primitives.placeholder, (), {}, node.shape, node.dtype)
+
+
+def record_tuple(
+    trace: Trace,
+    primitive: Primitive,
+    operands: Sequence[Node],
+    attributes: dict[str, Any],
+    devices: Sequence[Device],
+    *,
+    tries_first: bool = False,
+) -> list[Tensor]:
+    """Record a node with several results, and return those.
+
+    It is computed at once if its sizes depend on data, or if it `tries_first` whether its guards hold.
+    """
+    node = Node(primitive, tuple(operands), sizes.expressions_in(attributes), (), TUPLE, trace.origin)
+    example = trace.example_if_reached(node) if tries_first or node.bound_symbols else None
+    node = trace.add(node, example)
+    if example is not None:
+        trace.environment.hints |= sizes_bound_by(node, example)
+    picks = (
+        Node(control.result, (node,), {"position": position}, *layout, trace.origin)
+        for position, layout in enumerate(node.results)
+    )
+    return [wrap(Traced(trace, trace.add(pick)), device) for pick, device in zip(picks, devices)]

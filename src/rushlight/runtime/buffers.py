@@ -1,0 +1,95 @@
+"""The memory between one call's stages, which grows when the driver asks, and Python's view of it."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rushlight.core import dtypes, expressions
+from rushlight.core.dtypes import Array
+from rushlight.core.expressions import Symbol
+from rushlight.core.graph import TensorLayout
+from rushlight.runtime.memory import Lease
+from rushlight.runtime.program import Program
+
+
+class _Bytes:
+    """Shows memory to NumPy, and keeps its owners alive."""
+
+    def __init__(self, address: int, size: int, owners: object) -> None:
+        self._owners = owners
+        self.__array_interface__ = {
+            "data": (address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+
+class Buffers:
+    """Generated code cannot hold strings, so each array of them stays here, under its buffer's address."""
+
+    def __init__(
+        self, program: Program, context: Any, given: Sequence[Array], offsets: Sequence[int], size: int
+    ) -> None:
+        """`given` are the inputs and the weights. The blocks start out at these offsets in `size` bytes."""
+        self._program, self._plan, self._context = program, program.buffers, context
+        self._first_address = program.code.context.first_address
+        self._first_capacity = program.code.context.first_capacity
+        self._given, self._shared = given, Lease(size)
+        #: By address, the memory of each block that has outgrown its first.
+        self._own: dict[int, Lease] = {}
+        self._strings: dict[int, Array] = {}
+        first = self._first_address + self._plan.first_block
+        context[first : first + len(offsets)] = [self._shared.address + offset for offset in offsets]
+
+    def enlarge(self, block: int, size: int, kept: int) -> None:
+        """Give a block `size` bytes, and keep its first ones. One that grows again gets room to spare."""
+        context, slot = self._context, self._first_address + self._plan.first_block + block
+        old, capacity = self._own.pop(context[slot], None), context[self._first_capacity + block]
+        if old is not None:
+            size = max(size, capacity + capacity // 2)
+        if not kept:
+            old = None  # Free the old before making the new.
+        new = Lease(size)
+        ctypes.memmove(new.address, context[slot], kept)
+        self._own[new.address] = new
+        context[slot], context[self._first_capacity + block] = new.address, size
+
+    def _address(self, register: int) -> int:
+        return self._context[self._first_address + self._plan.buffer_of[register]]
+
+    def _view(self, address: int, shape: Sequence[int], dtype: np.dtype[Any], owners: object) -> Array:
+        if not (size := math.prod(shape) * dtype.itemsize):
+            return np.empty(shape, dtype)
+        return np.asarray(_Bytes(address, size, owners)).view(dtype).reshape(shape)
+
+    def read(self, register: int, layout: TensorLayout, sizes: Mapping[Symbol, int]) -> Array:
+        """Return a register's tensor, with no copy."""
+        buffer, address = self._plan.buffer_of[register], self._address(register)
+        shape = [expressions.evaluate(size, sizes) for size in layout[0]]
+        if layout[1] is dtypes.string:
+            return self._given[buffer] if buffer < len(self._given) else self._strings[address]
+        owner = self._given[buffer] if buffer < len(self._given) else self._own.get(address, self._shared)
+        return self._view(address, shape, layout[1].numpy, owner)
+
+    def write(self, register: int, array: Array) -> None:
+        size, block = 8 if array.dtype == object else array.nbytes, self._plan.block_of(register)
+        if block is not None and size > self._context[self._first_capacity + block]:
+            self.enlarge(block, size, 0)
+        if array.dtype == object:
+            self._strings[self._address(register)] = array.copy()
+        else:
+            np.copyto(self._view(self._address(register), array.shape, array.dtype, None), array)
+
+    def finish(self, outputs: Sequence[Array], sizes: Mapping[Symbol, int]) -> list[Array]:
+        """Return all the outputs, given those that were made before the call."""
+        made = iter(outputs)
+        return [
+            next(made) if self._plan.block_of(register) is None else self.read(register, layout, sizes)
+            for register, layout in self._program.outputs
+        ]

@@ -1,0 +1,55 @@
+"""Running a program's work on its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rushlight import primitives
+from rushlight.core import dtypes, expressions
+from rushlight.core.capacity import check_memory
+from rushlight.core.dtypes import Array
+from rushlight.primitives.evaluation import run_reference
+from rushlight.runtime.memory import aligned_arrays, dense
+from rushlight.runtime.program import Program
+
+
+def run_preparation(
+    program: Program, weights: Iterable[Array], ready: Mapping[int, Array] | None = None
+) -> dict[int, Array]:
+    """Return the prepared values by their numbers. Those that are `ready` are not made again.
+
+    It loads no code, so any target's program will do.
+    """
+    values: dict[int, Any] = {n: dense(x) if n in program.prepared else x for n, x in enumerate(weights)}
+    values |= ready or {}
+    needed = program.prepared.keys() - values.keys()
+    for step in reversed(program.preparation):
+        if step.output in needed:
+            needed.update(number for number in step.inputs if number not in values)
+    made = {
+        number: (tuple(expressions.evaluate(size, {}) for size in shape), dtype.numpy)
+        for number, (shape, dtype) in program.prepared.items()
+        if number not in values and dtype is not dtypes.string
+    }
+    # A weight that nobody else holds goes once it is packed, so the two forms need not fit side by side.
+    source_bytes = sum(array.nbytes for array in values.values())
+    homes = dict(zip(made, aligned_arrays(list(made.values()), reused=source_bytes)))
+    for step in program.preparation:
+        if step.output not in needed:
+            pass
+        elif step.output in homes and step.primitive is primitives.copy:
+            values[step.output] = values[step.inputs[0]]  # It is about to be copied anyway.
+        else:
+            operands = [values[number] for number in step.inputs]
+            values[step.output] = run_reference(step.primitive, operands, step.attributes, {}, step.origin)
+            del operands
+        if step.output in homes:
+            check_memory(homes[step.output].nbytes, "a packed weight")
+            np.copyto(homes[step.output], values[step.output])
+            values[step.output] = homes[step.output]
+        for number in step.frees:
+            values.pop(number, None)
+    return {number: values[number] for number in program.prepared}
