@@ -5,6 +5,7 @@ import pytest
 from processors import imitate
 
 import rushlight as rl
+from rushlight.functions.networks.attention import attend
 from rushlight.nn import functional as F
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -173,3 +174,23 @@ def test_a_query_that_overflows_leaves_the_others_bits_alone():
     result = fast(*map(rl.from_numpy, (query, key, value, bias))).numpy()
     assert np.isfinite(result).all()
     np.testing.assert_array_equal(result[:, 1:], usual[:, 1:])
+
+
+@pytest.mark.parametrize("sink", [None, 1.5])
+def test_attention_by_name_is_fused_where_no_pattern_would_show_it(sink):
+    """Spelled out, a product by stored keys looks like any other by weights."""
+    query, key, value = operands(20, 30)
+    stored, sinks = [rl.tensor(key), rl.tensor(value)], sink and rl.tensor(sink)
+    fast = rl.compile(lambda x: attend(x, *stored, [], 0.5, softcap=2.0, sink=sinks), strict=True)
+    powers = np.exp(2 * np.tanh(query.astype(float) @ key.mT / 4))
+    expected = powers / (powers.sum(-1, keepdims=True) + (np.exp(sink) if sink else 0)) @ value
+    np.testing.assert_allclose(fast(rl.from_numpy(query)).numpy(), expected, 0, 1e-6)
+    assert "attention_" in fast.explain() and "product_" not in fast.explain()
+
+
+def test_heads_too_wide_for_the_kernel_are_computed_in_parts():
+    query, key, value = operands(5, 7, features=600)
+    fast = rl.compile(lambda *x: F.scaled_dot_product_attention(*x), strict=True)
+    expected = softmax(query.astype(float) @ key.mT / 600**0.5) @ value
+    np.testing.assert_allclose(fast(*map(rl.from_numpy, (query, key, value))).numpy(), expected, 0, 1e-6)
+    assert "attention_" not in fast.explain()

@@ -201,6 +201,16 @@ def attention(fixed):
     return function, [(2, "m", fixed), (2, "n", fixed), ("m", "n")]
 
 
+@case(reaches=["GradientNest"])
+def attention_gradient(fixed):
+    def function(queries, keys, mask):
+        queries, keys = queries.detach().requires_grad_(), keys.detach().requires_grad_()
+        result = F.scaled_dot_product_attention(queries, keys, keys, mask)
+        return rl.autograd.grad(result, [queries, keys], queries.detach())
+
+    return function, [(1, "m", fixed), (1, "n", fixed), ("m", "n")]
+
+
 @case(reaches=["AttentionNest"])
 def attention_by_other_weights(fixed):
     def function(queries, keys):

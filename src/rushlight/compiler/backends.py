@@ -63,6 +63,10 @@ class Backend(abc.ABC):
     def __init__(self, target: Target) -> None:
         self.target = target
 
+    def has_kernel(self, fused: Node) -> bool:
+        """Return whether the passes take a fused primitive's node whole."""
+        return False
+
     @abc.abstractmethod
     def passes(self) -> Mapping[str, Pass]:
         """Return, by name, the passes that fit a simplified graph to the target."""

@@ -11,7 +11,7 @@ from rushlight import primitives
 from rushlight.core import dtypes, expressions
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.expressions import Index
-from rushlight.core.graph import Hints, Node
+from rushlight.core.graph import MERGED_WITH, Hints, Node
 from rushlight.primitives import Primitive
 
 _TYPICAL_SIZE = 64
@@ -22,6 +22,11 @@ def derive(
 ) -> Node:
     """A node with the dtype and the origin of its first operand."""
     return Node(primitive, tuple(operands), attributes, tuple(shape), operands[0].dtype, operands[0].origin)
+
+
+def merged_origin(nodes: Sequence[Node]) -> str | None:
+    """Return the origin of a node that does the work of all these."""
+    return MERGED_WITH.join(dict.fromkeys(node.origin for node in nodes if node.origin)) or None
 
 
 def placeholder_for(node: Node) -> Node:
@@ -43,10 +48,14 @@ def scalar_value(node: Node) -> Any:
     return None
 
 
+def broadcast_shapes(*shapes: tuple[Index, ...]) -> tuple[Index, ...]:
+    rank = max(map(len, shapes))
+    columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes))
+    return tuple(next((size for size in sizes if size != 1), 1) for sizes in columns)
+
+
 def elementwise(primitive: Primitive, *operands: Node) -> Node:
-    rank = max(operand.rank for operand in operands)
-    columns = zip(*((1,) * (rank - operand.rank) + operand.shape for operand in operands))
-    return derive(primitive, operands, [next((size for size in sizes if size != 1), 1) for sizes in columns])
+    return derive(primitive, operands, broadcast_shapes(*(operand.shape for operand in operands)))
 
 
 def cast(x: Node, dtype: DType) -> Node:

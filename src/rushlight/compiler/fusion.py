@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 
 from rushlight import primitives
 from rushlight.compiler.analysis import OWN_KERNELS, is_view
-from rushlight.compiler.attention import Attention, find_attention
+from rushlight.compiler.attention import ATTENTION, extras_of, shape_of_scores
 from rushlight.compiler.building import typical
 from rushlight.compiler.gpu.library import library_product
 from rushlight.compiler.indexing import memory_behind, reshape_groups
 from rushlight.compiler.packed import PRODUCTS
 from rushlight.compiler.passes.layout import Layout
-from rushlight.core.expressions import Index
+from rushlight.core.expressions import Index, product
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family
 
@@ -46,9 +46,9 @@ _EXPENSIVE = frozenset(
 class Group:
     """The nodes of one launch."""
 
-    #: "loop", "rows", "product", "attention", or the name of a primitive that has a kernel to itself.
+    #: "loop", "rows", "product", or the name of a primitive that has a kernel to itself.
     kind: str
-    #: The node that sets the loops: the result, the first reduction, or the (last) contraction.
+    #: The node that sets the loops: the result, the first reduction, or the contraction.
     anchor: Node
     #: The nodes that are computed nowhere else. Others that it reads and are not stored are inlined.
     members: list[Node]
@@ -56,7 +56,6 @@ class Group:
     outputs: list[Node] = field(default_factory=list)
     #: The views of members that the work after them may join through.
     views: list[Node] = field(default_factory=list)
-    attention: Attention | None = None
     #: Once anything outside has read it, nothing more joins. That rules out cycles between groups.
     is_open: bool = True
 
@@ -98,17 +97,13 @@ class _Gatherer:
         self._nodes, self._positions = graph.nodes, positions
         self.group_of: dict[Node, Group] = {}
         self.alignments: dict[Node, Alignment] = {}
-        for attention in find_attention(graph):
-            members = [attention.scores, *attention.between, attention.mixed]
-            group = Group("attention", attention.mixed, members, attention=attention)
-            self.group_of |= dict.fromkeys(members, group)
         for node in graph.nodes:
             # A check has a launch of its own, in its place: before whatever overwrites an input.
-            joined = None if node in self.group_of or node.primitive.has_effect else self._join(node)
+            joined = None if node.primitive.has_effect else self._join(node)
             for operand in node.operands:
                 if operand in self.alignments and self.alignments[operand].group is not joined:
                     self.alignments[operand].group.is_open = False
-            if joined is None and node not in self.group_of:
+            if joined is None:
                 self._start(node)
 
     def _start(self, node: Node) -> None:
@@ -118,7 +113,7 @@ class _Gatherer:
         elif node.primitive in PRODUCTS or node.primitive.family is Family.REDUCTION:
             group = Group("product" if node.primitive in PRODUCTS else "rows", node, [node])
             self.group_of[node], self.alignments[node] = group, Alignment(group, ())
-        elif node.primitive in (*OWN_KERNELS, library_product):
+        elif node.primitive in (*OWN_KERNELS, *ATTENTION, library_product):
             self.group_of[node] = Group(node.primitive.name, node, [node])
 
     def _sibling_group(self, node: Node) -> Group | None:
@@ -314,13 +309,12 @@ def _through(site: _Site, node: Node, place: int) -> _Site:
     operand, family = node.operands[place], node.primitive.family
     if family is Family.REDUCTION or (family is Family.ELEMENTWISE and operand.shape == node.shape):
         return site
-    # A pad or a join is larger than its operand without repeating any of it.
-    may_repeat = node.primitive not in (
-        primitives.pad,
-        primitives.concatenate,
-        primitives.matmul,
-        primitives.scatter,
-    )
-    repeats = may_repeat and typical(operand.count) < typical(node.count)
+    if node.primitive in ATTENTION:
+        is_extra = 0 <= place - 3 < len(extras_of(node))
+        repeats = is_extra and typical(operand.count) < typical(product(shape_of_scores(node)))
+    else:
+        # A pad or a join is larger than its operand without repeating any of it.
+        may_repeat = node.primitive not in (primitives.pad, primitives.concatenate, primitives.scatter)
+        repeats = may_repeat and typical(operand.count) < typical(node.count)
     route = (site.route, operand.shape) if family is Family.ELEMENTWISE else (site.route, node, place)
     return _Site(site.group, route, site.is_broadcast or repeats)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from rushlight.compiler.assembly import Assembler
 from rushlight.compiler.backends import Backend
@@ -11,6 +12,7 @@ from rushlight.compiler.cpu.backend import CpuBackend
 from rushlight.compiler.emission import code_for
 from rushlight.compiler.gpu.backend import GpuBackend
 from rushlight.compiler.observation import Dump, current_observer
+from rushlight.compiler.passes.decompose import decompose
 from rushlight.compiler.passes.merge_siblings import merge_siblings
 from rushlight.compiler.passes.order_updates import with_cuts_first
 from rushlight.compiler.passes.simplify import share, simplify
@@ -46,6 +48,7 @@ def compile_graph(
 
 def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbol, Index] | None) -> Program:
     passes = {
+        "decompose": partial(decompose, has_kernel=backend.has_kernel),
         "simplify": simplify,
         **backend.passes(),
         "share": share,

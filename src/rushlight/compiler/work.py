@@ -7,6 +7,7 @@ from typing import Any
 
 from rushlight import primitives
 from rushlight.compiler.analysis import workspace
+from rushlight.compiler.attention import ATTENTION, shape_of_scores
 from rushlight.compiler.lowering import Launch
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol, minimum, product, symbols_of
@@ -16,7 +17,11 @@ from rushlight.kernels.convolutions.tiles import Tiles
 from rushlight.kernels.frame import Multiplying
 from rushlight.kernels.terms import Load, Lookup, Store, Term, walk
 from rushlight.primitives import Family
+from rushlight.primitives.formulas import Formula
 from rushlight.runtime.program import Work
+
+# A maximum, a difference, a power, a sum and a product.
+_SOFTMAX_STEPS = 5
 
 
 def work_of(launch: Launch, weights: Collection[Node]) -> Work:
@@ -37,6 +42,12 @@ def work_of(launch: Launch, weights: Collection[Node]) -> Work:
 
 
 def _operations(node: Node) -> Index:
+    if node.primitive in ATTENTION:
+        formulas = (x for x in node.attributes.values() if isinstance(x, Formula))
+        steps = sum(len(formula.steps) for formula in formulas) + _SOFTMAX_STEPS * bool(
+            node.attributes["softmax"]
+        )
+        return steps * product(shape_of_scores(node))
     if node.primitive.family is Family.REDUCTION:
         return node.operands[0].count
     is_arithmetic = node.primitive.family is Family.ELEMENTWISE and node.primitive is not primitives.copy

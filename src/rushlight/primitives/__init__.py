@@ -1,6 +1,7 @@
 """The primitives, one file for each family. Everything else is a composition of these."""
 
 from rushlight.primitives.adjoints import transposed_convolution
+from rushlight.primitives.attending import attention, attention_gradient
 from rushlight.primitives.contractions import convolution, matmul
 from rushlight.primitives.elementwise import (
     absolute,
@@ -80,6 +81,8 @@ __all__ = [
     "argsort_on_host",
     "assign",
     "atan2",
+    "attention",
+    "attention_gradient",
     "bitcast",
     "bitwise_and",
     "bitwise_or",

@@ -50,7 +50,7 @@ def _matmul(left: Array, right: Array) -> Array:
     return np.matmul(left, right, order="C")
 
 
-def _transposed(x: Value) -> Value:
+def transposed(x: Value) -> Value:
     rank = len(x.shape)
     return permuted(x, *range(rank - 2), rank - 1, rank - 2)
 
@@ -59,7 +59,7 @@ def _right_gradient(grad: Value, result: Value, left: Value, right: Value) -> Va
     if len(right.shape) == 2:
         # The sum over the batch is part of one deeper product.
         left, grad = (reshaped(x, product(x.shape[:-1]), x.shape[-1]) for x in (left, grad))
-    return matmul(_transposed(left), grad)
+    return matmul(transposed(left), grad)
 
 
 #: (..., rows, depth) times (..., depth, columns). The leading axes broadcast.
@@ -68,7 +68,7 @@ matmul: Primitive = Primitive(
     Family.CONTRACTION,
     _infer_matmul,
     _matmul,
-    per_operand(lambda grad, result, left, right: matmul(grad, _transposed(right)), _right_gradient),
+    per_operand(lambda grad, result, left, right: matmul(grad, transposed(right)), _right_gradient),
     checks_itself=True,
     is_costly=True,
 )

@@ -82,6 +82,8 @@ class Primitive:
     is_costly: bool = False
     #: Whether a node must run, in its place, even though nothing reads its result.
     has_effect: bool = False
+    #: For a fused primitive, `decomposition(*operands, **attributes)` computes it by calling others.
+    decomposition: Callable[..., Value] | None = None
 
     def __call__(self, *operands: Value, **attributes: Any) -> Value:
         """Apply the primitive to tensors."""

@@ -25,7 +25,11 @@ from rushlight.core.sizes import Size
 from rushlight.primitives import Family, Primitive, on_gpu
 from rushlight.primitives.evaluation import QUIET, quietly
 from rushlight.tensors import acceleration, strides, views
-from rushlight.tensors.autograd.compositions import composition, elementwise_composition
+from rushlight.tensors.autograd.compositions import (
+    composition,
+    elementwise_composition,
+    through_decomposition,
+)
 from rushlight.tensors.autograd.nodes import Missing, OperationNode
 from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor, wrap
@@ -254,6 +258,8 @@ def _record(
 ) -> None:
     if result.dtype.is_floating_point and primitive.gradient is not None:
         OperationNode(primitive, result, operands, attributes)
+    elif result.dtype.is_floating_point and primitive.decomposition is not None:
+        OperationNode(through_decomposition(primitive), result, operands, attributes)
     elif result.dtype.is_complex:
         raise UnsupportedError("gradients of complex tensors are not supported: use detach()")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from rushlight.compiler.attention import ATTENTION, fits_kernel
 from rushlight.compiler.backends import Backend, CodeWriter, LoweredStage, Pass, WrittenStage
 from rushlight.compiler.cpu.driver import CpuDriverWriter
 from rushlight.compiler.driver import DriverWriter
@@ -14,11 +15,12 @@ from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.passes.keep_narrow import keep_narrow
 from rushlight.compiler.passes.lower_precision import lower_precision
 from rushlight.compiler.passes.pack import pack
+from rushlight.compiler.passes.raise_attention import raise_attention
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.widen import widen
 from rushlight.compiler.term_building import StageFacts
 from rushlight.core.expressions import Index, maximum
-from rushlight.core.graph import Graph
+from rushlight.core.graph import Graph, Node
 from rushlight.core.precision import Precision
 from rushlight.kernels.language import Module
 from rushlight.kernels.launching import KernelWriter
@@ -31,12 +33,16 @@ class CpuBackend(Backend):
         super().__init__(target)
         self._precision = precision
 
+    def has_kernel(self, fused: Node) -> bool:
+        return fused.primitive not in ATTENTION or fits_kernel(fused)
+
     def passes(self) -> Mapping[str, Pass]:
         return {
             "widen": widen,
             "transpose_products": transpose_products,
             "keep_narrow": partial(keep_narrow, target=self.target),
             "lower_precision": partial(lower_precision, target=self.target, precision=self._precision),
+            "raise_attention": raise_attention,
         }
 
     def pack(self, graph: Graph) -> Graph:

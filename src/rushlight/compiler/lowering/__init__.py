@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from rushlight.compiler.fusion import Group
+from rushlight.compiler.lowering.attention import lower_attention, lower_attention_gradient
 from rushlight.compiler.lowering.elementwise import lower_loop, lower_scan, lower_scatter, lower_scatter_start
-from rushlight.compiler.lowering.products import lower_attention, lower_product
+from rushlight.compiler.lowering.products import lower_product
 from rushlight.compiler.lowering.rows import lower_rows
 from rushlight.compiler.lowering.sorting import lower_sort, lower_suppression
 from rushlight.compiler.term_building import StageFacts
@@ -39,6 +40,7 @@ _LOWERINGS = {
     "rows": lower_rows,
     "product": lower_product,
     "attention": lower_attention,
+    "attention_gradient": lower_attention_gradient,
     "scan": lower_scan,
     "argsort": lower_sort,
     "suppress_overlaps": lower_suppression,

@@ -1,30 +1,25 @@
-"""Lowering matmuls, convolutions and attention."""
+"""Lowering matmuls and convolutions."""
 
 from __future__ import annotations
 
 from rushlight.compiler import indexing
 from rushlight.compiler.building import typical
 from rushlight.compiler.fusion import Group
-from rushlight.compiler.indexing import Position, unflatten, variable
+from rushlight.compiler.indexing import variable
 from rushlight.compiler.lowering.positions import aligned_position
-from rushlight.compiler.lowering.rows import supply_reductions
 from rushlight.compiler.packed import product_loops, tiled_convolution
 from rushlight.compiler.passes.layout import row_stride
 from rushlight.compiler.term_building import StageFacts, TermBuilder
 from rushlight.core import expressions
-from rushlight.core.expressions import Index, Symbol, product
-from rushlight.core.graph import Node
-from rushlight.kernels.attention.heads import Head
-from rushlight.kernels.attention.nest import AttentionNest
+from rushlight.core.expressions import Symbol
 from rushlight.kernels.convolutions.depthwise import DepthwiseNest
 from rushlight.kernels.convolutions.tiles import Tiles
 from rushlight.kernels.convolutions.winograd import WinogradNest
 from rushlight.kernels.frame import Nest
-from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.forms import in_best_form
 from rushlight.kernels.products.nest import ProductNest
 from rushlight.kernels.target import Target
-from rushlight.kernels.terms import Product, Term
+from rushlight.kernels.terms import Product
 
 
 def _tiled(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
@@ -90,41 +85,3 @@ def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest
         ),
     )
     return in_best_form(nest), builder
-
-
-def lower_attention(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
-    assert group.attention is not None
-    scores, mixed, builder = group.attention.scores, group.attention.mixed, TermBuilder(facts, group)
-    (queries, keys), (weights, values) = scores.operands, mixed.operands
-    batch, batch_at = variable("batch", product(mixed.shape[:-2]))
-    query, query_at = variable("query", scores.shape[-2])
-    key, key_at = variable("key", scores.shape[-1])
-    feature, feature_at = variable("feature", queries.shape[-1])
-    channel, channel_at = variable("channel", mixed.shape[-1])
-
-    def at(node: Node, *last: Index) -> Position:
-        return (*unflatten(batch_at, node.shape[:-2]), *last)
-
-    def operand(node: Node, position: Position) -> Term:
-        return builder.term(node, indexing.broadcast_back(position, node.shape))
-
-    score = Product(scores.dtype, (query.expression, key.expression))
-    result = Product(mixed.dtype, (query.expression, channel.expression))
-    builder.supplied |= {scores: lambda: score, mixed: lambda: result}
-    supply_reductions(builder, group, [key], lambda node: at(node, query_at, key_at))
-    head = Head(
-        batch,
-        query,
-        key,
-        feature,
-        channel,
-        queries=operand(queries, at(scores, query_at, feature_at)),
-        keys=operand(keys, at(scores, feature_at, key_at)),
-        values=operand(values, at(mixed, key_at, channel_at)),
-        scores=score,
-        weights=builder.term(weights, at(weights, query_at, key_at)),
-        mixed=result,
-        stores=(builder.store(mixed, at(mixed, query_at, channel_at)),),
-    )
-    engine = TileEngine(mixed.dtype, *target.attention_tile, target.lanes(mixed.dtype))
-    return AttentionNest(engine, head), builder

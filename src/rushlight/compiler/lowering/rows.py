@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rushlight.compiler import indexing
 from rushlight.compiler.fusion import Group
@@ -19,12 +19,13 @@ from rushlight.kernels.terms import Reduce, Term
 from rushlight.primitives import Family
 
 
-def supply_reductions(
-    builder: TermBuilder, group: Group, over: Sequence[Symbol], position_in: Callable[[Node], Position]
+def _supply_reductions(
+    builder: TermBuilder, group: Group, over: Sequence[Symbol], position: Position
 ) -> None:
     def reduce(node: Node) -> Term:
-        body = builder.term(node.operands[0], position_in(node.operands[0]))
-        return Reduce(node.dtype, node.primitive.name, frozenset(over), body)
+        return Reduce(
+            node.dtype, node.primitive.name, frozenset(over), builder.term(node.operands[0], position)
+        )
 
     for member in group.members:
         if member.primitive.family is Family.REDUCTION:
@@ -48,7 +49,7 @@ def lower_rows(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, T
         variables, position = loops_over(whole.shape, runs | dict(zip(names, loops)))
         over = tuple(variables[name] for name in names)
         builder = TermBuilder(facts, group)
-        supply_reductions(builder, group, over, lambda _: position)
+        _supply_reductions(builder, group, over, position)
         stores = tuple(builder.store(node, aligned_position(node, facts, position)) for node in group.outputs)
         column = variables.get("column")
         return RowNest(variables["row"], column, over, stores), column or over[-1], builder

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import dynamic_nodes, static_in_stage
+from rushlight.compiler.analysis import static_in_stage
 from rushlight.core.graph import Graph, Node
 
 
 def extract_weights(graph: Graph) -> tuple[Graph, list[Node]]:
     """A graph whose weights are ready to use, and for each the old node that computes it."""
-    # Outside attention, a product that was left unpacked is one that packing took for static.
-    dynamic, unpacked = dynamic_nodes(graph), (primitives.matmul, primitives.convolution)
-    static = static_in_stage(graph, (x for x in graph.nodes if x.primitive in unpacked and x not in dynamic))
+    # A product that was left unpacked is one that packing took for static.
+    unpacked = (primitives.matmul, primitives.convolution)
+    static = static_in_stage(graph, (node for node in graph.nodes if node.primitive in unpacked))
     placeholders: dict[Node, Node] = {}
     stand_ins: dict[Node, Node] = {}
     for node in graph.nodes:

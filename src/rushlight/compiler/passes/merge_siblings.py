@@ -10,7 +10,7 @@ from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import static_nodes
 from rushlight.compiler.packed import narrow_matmul
-from rushlight.core.graph import MERGED_WITH, Graph, Node
+from rushlight.core.graph import Graph, Node
 
 
 def merge_siblings(graph: Graph) -> Graph:
@@ -30,7 +30,7 @@ def merge_siblings(graph: Graph) -> Graph:
         if len(siblings) > 1 and original is siblings[0]:
             weights = building.concatenate([sibling.operands[1] for sibling in siblings], axis=1)
             shape = (*node.shape[:-1], weights.shape[1])
-            origin = MERGED_WITH.join(dict.fromkeys(x.origin for x in siblings if x.origin)) or None
+            origin = building.merged_origin(siblings)
             merged = replace(node, operands=(node.operands[0], weights), shape=shape, origin=origin)
             start = 0
             for sibling in siblings:

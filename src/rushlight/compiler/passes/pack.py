@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import compared_nodes, exact_nodes, static_in_stage
-from rushlight.compiler.attention import find_attention
 from rushlight.compiler.packed import (
     narrow_convolution,
     narrow_matmul,
@@ -37,12 +36,9 @@ _FEW_CHANNELS = 16
 
 def pack(graph: Graph, target: Target) -> Graph:
     static, exact = static_in_stage(graph), exact_nodes(graph) | compared_nodes(graph)
-    untouched = set(static)
-    for attention in find_attention(graph):
-        untouched |= {attention.scores, attention.mixed}
 
     def rule(original: Node, node: Node) -> Node:
-        if node.primitive is primitives.matmul and original not in untouched:
+        if node.primitive is primitives.matmul and original not in static:
             # Packing what changes with each call takes longer than multiplying it by one vector.
             is_by_vector = (
                 1 in (product(node.shape[:-1]), node.shape[-1]) and original.operands[1] not in static
@@ -50,7 +46,7 @@ def pack(graph: Graph, target: Target) -> Graph:
             return sum_of_products(node) if is_by_vector else _matmul(node, target, graph.hints)
         if node.primitive is narrow_matmul:
             return _matmul(node, target, graph.hints)
-        if node.primitive in (primitives.convolution, narrow_convolution) and original not in untouched:
+        if node.primitive in (primitives.convolution, narrow_convolution) and original not in static:
             may_transform = original.operands[1] in static and original not in exact
             return _tiled(node, target, may_transform=may_transform) or _convolution(
                 node, target, graph.hints

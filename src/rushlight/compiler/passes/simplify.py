@@ -23,6 +23,8 @@ from rushlight.primitives.reductions import identity
 
 # Larger constants are folded with the weights, and compared by identity.
 _SMALL_CONSTANT = 256
+# Looking through more parts of a join for each slice of it would take quadratic time.
+_FEW_PARTS = 8
 
 
 def simplify(graph: Graph) -> Graph:
@@ -96,7 +98,16 @@ def _unchanged(node: Node) -> Node | None:
 
 
 def _slice(node: Node) -> Node | None:
-    return _unchanged(node) if all(step == 1 for step in node.attributes["steps"]) else None
+    if any(step != 1 for step in node.attributes["steps"]):
+        return None
+    whole, starts = node.operands[0], node.attributes["starts"]
+    if whole.primitive is primitives.concatenate and len(whole.operands) <= _FEW_PARTS:
+        axis, start = whole.attributes["axis"], 0
+        for part in whole.operands:
+            if part.shape == node.shape and starts[axis] == start:
+                return part
+            start += part.shape[axis]
+    return _unchanged(node)
 
 
 def _update_slice(node: Node) -> Node | None:

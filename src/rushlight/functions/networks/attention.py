@@ -1,26 +1,31 @@
 """Scaled dot-product attention.
 
-It is a matmul, work along the last axis, and a matmul: the compiler tiles that over blocks of rows, so
-that the matrix of scores never exists.
+It is one primitive, which the compiler runs over blocks of queries so that the matrix of scores never exists.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 
+from rushlight import primitives
 from rushlight.core import dtypes, sizes
+from rushlight.core.dtypes import DType
 from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Shape, Size
 from rushlight.functions.creation.factories import positions
-from rushlight.functions.elementwise.comparison import where
 from rushlight.functions.linear_algebra.products import matmul
 from rushlight.functions.networks.dropouts import check_probability, draw, drop
 from rushlight.functions.reducing.probabilities import masked_softmax
 from rushlight.functions.shaping.shapes import expand, reshape, transpose, unsqueeze
-from rushlight.primitives.primitive import common_dtype
+from rushlight.primitives.adjoints import cropped
+from rushlight.primitives.formulas import Formula
+from rushlight.primitives.primitive import Value, common_dtype
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.promotion import cast, require_floating, widen
+from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor
 
 
@@ -31,19 +36,146 @@ def _with_heads(x: Tensor, heads: Size) -> Tensor:
     return reshape(repeated, (*batch, heads, length, features))
 
 
+def _logits(scores: Value, scale: Value, cap: Value | None, hidden: Value, masks: Sequence[Value]) -> Value:
+    """Scale, cap and mask the scores. The values are tensors, or the inputs of a formula."""
+    logits = primitives.multiply(scores, scale)
+    if cap is not None:
+        logits = primitives.multiply(primitives.tanh(primitives.divide(logits, cap)), cap)
+    for mask in masks:
+        logits = (
+            primitives.where(mask, logits, hidden)
+            if mask.dtype is dtypes.bool
+            else primitives.add(logits, mask)
+        )
+    return logits
+
+
+@functools.cache
+def _formulas(dtype: DType, is_capped: bool, masks: tuple[DType, ...]) -> tuple[Formula, Formula]:
+    """Return the formula of the logits, and its pullback. Both read the operands that `_extras` lists."""
+
+    def logits(scores: Value, scale: Value, cap: Value, hidden: Value, zero: Value, *masks: Value) -> Value:
+        return _logits(scores, scale, cap if is_capped else None, hidden, masks)
+
+    def pullback(
+        grad: Value, scores: Value, scale: Value, cap: Value, hidden: Value, zero: Value, *masks: Value
+    ) -> Value:
+        for mask in masks:
+            grad = primitives.where(mask, grad, zero) if mask.dtype is dtypes.bool else grad
+        if is_capped:
+            tanh = primitives.tanh(primitives.divide(primitives.multiply(scores, scale), cap))
+            grad = primitives.subtract(grad, primitives.multiply(grad, primitives.multiply(tanh, tanh)))
+        return primitives.multiply(grad, scale)
+
+    return Formula.of(logits, *[dtype] * 5, *masks), Formula.of(pullback, *[dtype] * 6, *masks)
+
+
+def _extras(like: Tensor, masks: Sequence[Tensor], scale: float, softcap: float) -> list[Tensor]:
+    """Return the scale, the cap, a hidden key's logit, a zero, and the masks."""
+    numbers = (cast(number, like.dtype) for number in (scale, softcap, -math.inf, 0.0))
+    return [*numbers, *(mask if mask.dtype is dtypes.bool else cast(mask, like.dtype) for mask in masks)]
+
+
+def attention_logits(
+    query: Tensor, key: Tensor, masks: Sequence[Tensor], scale: float, softcap: float = 0.0
+) -> Tensor:
+    """Return the whole matrix that goes into the softmax, for a caller that needs to see it."""
+    scores = matmul(widen(query), transpose(widen(key), -2, -1))
+    factor, cap, hidden, _, *masks = _extras(scores, masks, scale, softcap)
+    return _logits(scores, factor, cap if softcap > 0 else None, hidden, masks)
+
+
+def _masks(query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool) -> list[Tensor]:
+    masks = [] if mask is None else [mask]
+    if is_causal:
+        masks.append(
+            positions(key.shape[-2], query.device) <= positions(query.shape[-2], query.device, trailing=1)
+        )
+    return masks
+
+
 def attention_weights(
     query: Tensor, key: Tensor, mask: Tensor | None, is_causal: bool, scale: float
 ) -> Tensor:
-    """How much each query attends to each key. A query that may see none gets zeros."""
-    scores = matmul(widen(query), transpose(widen(key), -2, -1)) * scale
-    if mask is not None:
-        is_choice = mask.dtype is dtypes.bool
-        scores = where(mask, scores, -math.inf) if is_choice else scores + cast(mask, scores.dtype)
-    if is_causal:
-        rows, columns = scores.shape[-2:]
-        is_seen = positions(columns, query.device) <= positions(rows, query.device, trailing=1)
-        scores = where(is_seen, scores, -math.inf)
-    return masked_softmax(scores, axes=(scores.ndim - 1,))
+    """Return how much each query attends to each key. A query that may see none gets zeros."""
+    logits = attention_logits(query, key, _masks(query, key, mask, is_causal), scale)
+    return masked_softmax(logits, axes=(logits.ndim - 1,))
+
+
+@composition
+def _blockwise(
+    query: Tensor, key: Tensor, value: Tensor, *extras: Tensor, formulas: tuple[Formula, Formula]
+) -> Tensor:
+    _fix_widths(query, key, value)
+    return primitives.attention(query, key, value, *extras, formula=formulas[0], softmax="masked")
+
+
+@_blockwise.gradient_from_inputs
+def _(grad: Tensor, *inputs: Tensor, formulas: tuple[Formula, Formula]) -> list[Tensor | None]:
+    _fix_widths(*inputs[:3])
+    joined = primitives.attention_gradient(
+        *inputs, grad, formula=formulas[0], softmax="masked", pullback=formulas[1]
+    )
+    batch, gradients = joined.shape[:-1], list[Tensor | None]()
+    start: Size = 0
+    for *_, rows, columns in (x.shape for x in inputs[:3]):
+        part = cropped(joined, (*[0] * len(batch), start), (*batch, rows * columns))
+        gradients.append(reshape(part, (*batch, rows, columns)))
+        start += rows * columns
+    return [*gradients, *[None] * len(inputs[3:])]
+
+
+def _fix_widths(*matrices: Tensor) -> None:
+    """Only heads of a fixed size have a kernel."""
+    for x in matrices:
+        int(x.shape[-1])
+
+
+def _is_learned(masks: Sequence[Tensor]) -> bool:
+    """Return whether a mask needs a gradient. That takes the scores' gradient, which must then be stored."""
+    return state.grad_enabled and any(mask.requires_grad for mask in masks)
+
+
+def attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    masks: Sequence[Tensor],
+    scale: float,
+    softcap: float = 0.0,
+    sink: Tensor | None = None,
+) -> Tensor:
+    """Compute attention in float32 or float64. A query that sees no key gives zeros.
+
+    Each mask is true where a query may see a key, or is added to the logits. A positive `softcap` bounds the
+    scaled scores by a tanh. A `sink` is the logit of a further key that has no value.
+    """
+    query, key, value = map(widen, (query, key, value))
+    if sink is None and _is_learned(masks):
+        logits = attention_logits(query, key, masks, scale, softcap)
+        return matmul(masked_softmax(logits, axes=(logits.ndim - 1,)), value)
+    extras = _extras(query, masks, scale, softcap)
+    kinds = query.dtype, softcap > 0, tuple(mask.dtype for mask in extras[4:])
+    if sink is None:
+        return _blockwise(query, key, value, *extras, formulas=_formulas(*kinds))
+    return _beside_sink(query, key, value, *extras, cast(sink, query.dtype), formula=_sink_formula(*kinds))
+
+
+@composition
+def _beside_sink(query: Tensor, key: Tensor, value: Tensor, *extras: Tensor, formula: Formula) -> Tensor:
+    _fix_widths(query, key, value)
+    return primitives.attention(query, key, value, *extras, formula=formula, softmax=None)
+
+
+@functools.cache
+def _sink_formula(dtype: DType, is_capped: bool, masks: tuple[DType, ...]) -> Formula:
+    def weights(*inputs: Value) -> Value:
+        logits, sink = _formulas(dtype, is_capped, masks)[0](*inputs[:-1]), inputs[-1]
+        peak = primitives.maximum(primitives.reduce_max(logits, axes=()), sink)
+        powers, sunk = (primitives.exp(primitives.subtract(x, peak)) for x in (logits, sink))
+        return primitives.divide(powers, primitives.add(primitives.reduce_sum(powers, axes=()), sunk))
+
+    return Formula.of(weights, *[dtype] * 5, *masks, dtype)
 
 
 @composition
@@ -58,12 +190,13 @@ def _attention(
     is_causal: bool,
     scale: float,
     is_grouped: bool,
+    needs_weights: bool,
 ) -> Tensor:
-    # Only heads of a fixed size are tiled.
-    for x in (query, key, value):
-        int(x.shape[-1])
+    _fix_widths(query, key, value)
     if is_grouped:
         key, value = _with_heads(key, query.shape[-3]), _with_heads(value, query.shape[-3])
+    if not needs_weights:
+        return cast(attend(query, key, value, _masks(query, key, mask, is_causal), scale), query.dtype)
     weights = attention_weights(query, key, mask, is_causal, scale)
     if draws is not None:
         weights = drop(weights, draws, p=dropout)
@@ -124,4 +257,6 @@ def scaled_dot_product_attention(
         is_causal=bool(is_causal),
         scale=1 / math.sqrt(int(query.shape[-1]) or 1) if scale is None else scale,
         is_grouped=enable_gqa,
+        # Dropout's draws are as large as the scores too.
+        needs_weights=bool(dropout_p) or (attn_mask is not None and _is_learned([attn_mask])),
     )

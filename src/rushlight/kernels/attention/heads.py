@@ -6,7 +6,8 @@ import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rushlight.core.expressions import Symbol, round_up
+from rushlight.core.expressions import Index, Symbol, round_up
+from rushlight.kernels.attention.softmax import Softmax
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value
@@ -29,17 +30,16 @@ class Head:
     #: The weights as a function of the scores, with reductions over `key`.
     scores: Product
     weights: Term
-    mixed: Product
-    stores: tuple[Store, ...]
+    #: Their parts, if they are a softmax.
+    softmax: Softmax | None
 
-    def store_row(self, evaluator: Evaluator, row: Pointer, lanes: int) -> None:
-        for block in evaluator.vector_blocks(self.channel, lanes):
-            evaluator.frame.known[self.mixed] = (row + block * lanes).load(lanes)
-            evaluator.store(*self.stores)
+    @property
+    def score_count(self) -> Index:
+        return extent_of(self.batch) * extent_of(self.query) * extent_of(self.key)
 
-    def emit_query_by_query(self, frame: Frame) -> None:
+    def emit_query_by_query(self, frame: Frame, store: Store) -> None:
         """The lanes run along the features, and keys and values are read where they lie."""
-        k, dtype, evaluator = frame.k, self.mixed.dtype, Evaluator(frame)
+        k, dtype, evaluator = frame.k, self.scores.dtype, Evaluator(frame)
         lanes = k.target.lanes(dtype)
         query, weights, mixed = (
             frame.scratch(dtype, round_up(extent_of(each), lanes))
@@ -84,4 +84,11 @@ class Head:
                 weight = weights[key]
                 for position, value in vectors(self.values, self.channel):
                     (mixed + position).store(k.multiply_add(weight, value, (mixed + position).load(lanes)))
-            self.store_row(evaluator, mixed, lanes)
+            store_row(evaluator, store, self.channel, mixed)
+
+
+def store_row(evaluator: Evaluator, store: Store, column: Symbol, row: Pointer) -> None:
+    lanes = evaluator.k.target.lanes(row.dtype)
+    for block in evaluator.vector_blocks(column, lanes):
+        evaluator.frame.known[store.value] = (row + block * lanes).load(lanes)
+        evaluator.store(store)

@@ -1,13 +1,17 @@
-"""Recognising a softmax among attention's terms, and what its structure lets the kernel leave out."""
+"""Attention's softmax as terms, and what the form of its logits lets the kernels leave out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from rushlight.core import dtypes
+from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Symbol
-from rushlight.kernels.terms import Apply, Literal, Load, Lookup, Product, Reduce, Term, literal, walk
+from rushlight.kernels.terms import Apply, Load, Lookup, Product, Reduce, Term, literal, walk
+from rushlight.primitives.attending import SoftmaxKind
 
 # With the other operand fixed, each of these only rises, or only falls, with this operand.
 _MONOTONE = {"add": (0, 1), "subtract": (0, 1), "multiply": (0, 1), "multiply_add": (0, 1, 2), "divide": (0,)}
@@ -21,53 +25,37 @@ class Softmax:
     logit: Term
     peak: Reduce
     shift: Term
+    power: Term
     total: Reduce
     divisor: Term
+    #: The divisor's reciprocal.
+    factor: Term
+    weights: Term
     #: Whether a weight that is NaN becomes 0. One is NaN only if all in its row are.
     clears_nan: bool
 
 
-def _arguments(term: Term, name: str) -> tuple[Term, ...]:
-    return term.arguments if isinstance(term, Apply) and term.name == name and not term.exact else ()
+def softmax_of(logit: Term, key: Symbol, kind: SoftmaxKind) -> Softmax:
+    dtype = logit.dtype
 
+    def apply(name: str, *arguments: Term, result: DType = dtype) -> Term:
+        return Apply(result, name, arguments, False, None)
 
-def _reduction_of(body: Term, name: str, term: Term) -> Reduce | None:
-    """The reduction, if the term is that or its maximum with a number."""
-    if (arguments := _arguments(term, "maximum")) and isinstance(arguments[1], Literal):
-        term = arguments[0]
-    return term if isinstance(term, Reduce) and (term.name, term.body) == (name, body) else None
+    def floored(term: Term, floor: float) -> Term:
+        return apply("maximum", term, literal(floor, dtype)) if kind == "masked" else term
 
-
-def _without_nan_clearing(weights: Term) -> Term:
-    match _arguments(weights, "where"):
-        case (condition, zero, inner) if zero is literal(0, weights.dtype):
-            tests = [_arguments(test, "equal") for test in _arguments(condition, "invert")]
-            return inner if tests == [(inner, inner)] else weights
-    return weights
-
-
-def find_softmax(weights: Term) -> Softmax | None:
-    quotient = _without_nan_clearing(weights)
-    parts = _arguments(quotient, "divide")
-    if factors := _arguments(quotient, "multiply"):
-        reciprocal = _arguments(factors[1], "divide")
-        parts = (factors[0], reciprocal[1]) if reciprocal[:1] == (literal(1, weights.dtype),) else ()
-    exponent = _arguments(parts[0], "exp") if parts else ()
-    difference = _arguments(exponent[0], "subtract") if exponent else ()
-    if not difference or weights.dtype is not dtypes.float32:
-        return None
-    (logit, shift), (power, divisor) = difference, parts
-    peak, total = _reduction_of(logit, "reduce_max", shift), _reduction_of(power, "reduce_sum", divisor)
-    if peak is None or total is None or any(isinstance(term, Reduce) for term in walk([logit])):
-        return None
-    # Only a divisor of at least 1 is sure to stay clear of 0, and only a plain one keeps a row's NaN.
-    is_plain = shift is peak and divisor is total
-    is_floored = quotient is weights and _arguments(divisor, "maximum")[1:] == (literal(1, weights.dtype),)
-    return (
-        Softmax(logit, peak, shift, total, divisor, quotient is not weights)
-        if is_plain or is_floored
-        else None
-    )
+    peak = Reduce(dtype, "reduce_max", frozenset([key]), logit)
+    shift = floored(peak, float(np.finfo(dtype.numpy).min))
+    power = apply("exp", apply("subtract", logit, shift))
+    total = Reduce(dtype, "reduce_sum", frozenset([key]), power)
+    divisor = floored(total, 1)
+    factor = apply("divide", literal(1, dtype), divisor)
+    weights = apply("multiply", power, factor)
+    if kind == "cleared":
+        weights = apply(
+            "where", apply("equal", weights, weights, result=dtypes.bool), weights, literal(0, dtype)
+        )
+    return Softmax(logit, peak, shift, power, total, divisor, factor, weights, kind == "cleared")
 
 
 def _readers(logit: Term, scores: Product) -> set[Term]:

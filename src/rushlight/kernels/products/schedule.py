@@ -81,6 +81,10 @@ def choose_engine(
     return TileEngine(dtype, rows, vectors, lanes, dot, storage)
 
 
+def attention_engine(target: Target, dtype: DType) -> TileEngine:
+    return TileEngine(dtype, *target.attention_tile, target.lanes(dtype))
+
+
 def choose_schedule(
     target: Target, engine: TileEngine, expected_rows: int, depth: Index, columns: Index
 ) -> Schedule:

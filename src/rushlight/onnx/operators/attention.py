@@ -7,8 +7,9 @@ import math
 from rushlight import functions, primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ModelError, ShapeError
-from rushlight.core.sizes import Size, normalise_axis
+from rushlight.core.sizes import Shape, Size, normalise_axis
 from rushlight.functions.creation.factories import positions
+from rushlight.functions.networks.attention import attend, attention_logits
 from rushlight.functions.reducing.probabilities import masked_softmax
 from rushlight.functions.spatial.padding import surround
 from rushlight.onnx.element_types import dtype_of
@@ -43,16 +44,16 @@ def _shared(x: Tensor, heads: Size) -> Tensor:
     return x.unsqueeze(2).expand((batch, own, heads // own, *rest)).reshape((batch, heads, *rest))
 
 
-def _masked(scores: Tensor, mask: Tensor) -> Tensor:
-    """Keys beyond the end of a short mask are hidden."""
+def _fitted(mask: Tensor, scores: Shape) -> Tensor:
+    """Return the mask with a column for each key. Keys beyond the end of a short mask are hidden."""
     is_choice = mask.dtype is dtypes.bool
-    mask = functions.atleast_1d(mask if is_choice else mask.to(scores.dtype))
-    if mask.shape[-1] != scores.shape[-1]:
-        missing = sizes.maximum(scores.shape[-1] - mask.shape[-1], 0)
+    mask = functions.atleast_1d(mask if is_choice or mask.dtype.is_floating_point else mask.double())
+    if mask.shape[-1] != scores[-1]:
+        missing = sizes.maximum(scores[-1] - mask.shape[-1], 0)
         mask = surround(mask, (0,), (missing,), False if is_choice else -math.inf)
-    if sizes.broadcast_shapes(scores.shape, mask.shape) != scores.shape:
-        raise ShapeError(f"a mask of shape {mask.shape} does not fit scores of shape {scores.shape}")
-    return functions.where(mask, scores, -math.inf) if is_choice else scores + mask
+    if sizes.broadcast_shapes(scores, mask.shape) != scores:
+        raise ShapeError(f"a mask of shape {mask.shape} does not fit scores of shape {scores}")
+    return mask
 
 
 @operator("Attention", since=23)
@@ -76,14 +77,13 @@ def attention(
     softmax_precision: int | None = None,
     context: Context,
 ) -> tuple[Tensor, ...]:
-    """A product, work along its rows, and a product, which the compiler makes one kernel."""
     if (past_key is None) != (past_value is None) or not (past_key is None or nonpad_kv_seqlen is None):
         raise ModelError("past_key and past_value go together, and never with nonpad_kv_seqlen")
     if qk_matmul_output_mode not in range(4) or min(left_window_size, right_window_size) < -1:
         raise ModelError("qk_matmul_output_mode must lie in [0, 3], and a window's size be at least -1")
     query = _split_heads(q, q_num_heads)
     key, value = _split_heads(k, kv_num_heads), _split_heads(v, kv_num_heads)
-    _, heads, length, features = query.shape
+    batch, heads, length, features = query.shape
     # Only heads of a fixed size are tiled.
     features, _ = int(features), int(value.shape[3])
     offset: Size | Tensor = 0
@@ -92,27 +92,34 @@ def attention(
         key, value = functions.cat([past_key, key], 2), functions.cat([past_value, value], 2)
 
     factor = 1 / math.sqrt(features or 1) if scale is None else scale
-    products = functions.matmul(widen(query), _shared(widen(key), heads).transpose(2, 3)) * factor
-    capped = functions.tanh(products / softcap) * softcap if softcap > 0 else products
-    scores = capped if attn_mask is None else _masked(capped, attn_mask)
-    keys = positions(key.shape[2], q.device)
+    keys, values = _shared(widen(key), heads), _shared(widen(value), heads)
+    scores = (*sizes.broadcast_shapes((batch,), key.shape[:1]), heads, length, key.shape[2])
+    masks = [] if attn_mask is None else [_fitted(attn_mask, scores)]
+    places = positions(key.shape[2], q.device)
     if nonpad_kv_seqlen is not None:
         filled = nonpad_kv_seqlen.reshape((nonpad_kv_seqlen.numel(), 1, 1, 1))
-        offset, scores = filled - length, functions.where(keys < filled, scores, -math.inf)
+        offset = filled - length
+        masks.append(places < filled)
     own = positions(length, q.device, trailing=1) + offset
     if is_causal or right_window_size >= 0:
-        scores = functions.where(keys - own <= (0 if is_causal else right_window_size), scores, -math.inf)
+        masks.append(places - own <= (0 if is_causal else right_window_size))
     if left_window_size >= 0:
-        scores = functions.where(own - keys <= left_window_size, scores, -math.inf)
+        masks.append(own - places <= left_window_size)
+
+    def finished(result: Tensor) -> tuple[Tensor, ...]:
+        return result.to(q.dtype) if q.ndim == 4 else _join_heads(result.to(q.dtype)), key, value
 
     wants_double = softmax_precision is not None and dtype_of(softmax_precision) is dtypes.float64
-    weights = masked_softmax(scores.to(dtypes.float64) if wants_double else scores, axes=(3,))
-    values = _shared(widen(value), heads)
-    result = functions.matmul(weights.to(values.dtype), values).to(q.dtype)
-    outputs = (result if q.ndim == 4 else _join_heads(result)), key, value
+    if context.output_count < 4 and not wants_double and widen(query).dtype is keys.dtype is values.dtype:
+        return finished(attend(query, keys, values, masks, factor, softcap))
+    logits = attention_logits(query, keys, masks, factor, softcap)
+    weights = masked_softmax(logits.to(dtypes.float64) if wants_double else logits, axes=(3,))
+    outputs = finished(functions.matmul(weights.to(values.dtype), values))
     if context.output_count < 4:
         return outputs
-    return *outputs, (products, capped, scores, weights)[qk_matmul_output_mode].to(q.dtype)
+    if qk_matmul_output_mode < 2:
+        logits = attention_logits(query, keys, (), factor, softcap * qk_matmul_output_mode)
+    return *outputs, (weights if qk_matmul_output_mode == 3 else logits).to(q.dtype)
 
 
 @operator("FlexAttention", since=1, domain="ai.onnx.preview")

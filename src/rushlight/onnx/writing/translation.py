@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rushlight import primitives
+from rushlight.compiler.decomposition import decomposed
 from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
 from rushlight.onnx.definitions import NodeDefinition
@@ -65,6 +66,8 @@ class Translation:
         build, primitive, attributes = self._build, node.primitive, node.attributes
         if primitive is primitives.composition:
             return self._composition(node, *operands)
+        if primitive.decomposition:
+            return self[decomposed(node, keeps_compositions=True)]
         if primitive is control.loop:
             self._tuples[node] = _loop(build, operands, node)
             return Value(node.dtype)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar
 
 from rushlight import primitives
-from rushlight.primitives import Reads
+from rushlight.primitives import Primitive, Reads
 from rushlight.tensors import acceleration, strides, views
 from rushlight.tensors.autograd.engine import Pass
 from rushlight.tensors.autograd.nodes import Missing, OperationNode, edge_of
@@ -136,6 +136,15 @@ def elementwise_composition(function: Callable[_Parameters, Tensor]) -> composit
     composed = composition(function)
     composed._operation.is_elementwise = True
     return composed
+
+
+@functools.cache
+def through_decomposition(primitive: Primitive) -> _Operation:
+    """Return the operation that differentiates a fused primitive by running its parts."""
+    assert primitive.decomposition is not None
+    operation = _Operation(primitive.decomposition)
+    operation.name = primitive.name
+    return operation
 
 
 def _fresh(result: Tensor, inputs: Sequence[Tensor | None], operation: _Operation) -> Tensor:

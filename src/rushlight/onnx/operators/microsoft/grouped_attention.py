@@ -9,13 +9,11 @@ from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Size
 from rushlight.functions.creation.factories import positions
-from rushlight.functions.networks.attention import scaled_dot_product_attention
-from rushlight.functions.reducing.probabilities import masked_softmax
+from rushlight.functions.networks.attention import attend, scaled_dot_product_attention
 from rushlight.onnx.operators.arguments import single
 from rushlight.onnx.operators.microsoft.common import join_heads, microsoft, refuse, split_heads
 from rushlight.onnx.operators.microsoft.rotation import rotate
 from rushlight.onnx.registry import Sizes, Statistic
-from rushlight.tensors.promotion import widen
 from rushlight.tensors.tensor import Tensor
 
 
@@ -50,14 +48,9 @@ def _attend_adjusted(
 ) -> Tensor:
     """Attention whose scores are capped, or compete with a `sink`: the score of a key that has no value."""
     group = int(query.shape[1] // key.shape[1])
-    key, value = (functions.repeat_interleave(widen(x), group, 1) for x in (key, value))
-    scores = functions.matmul(widen(query), key.transpose(2, 3)) * scale
-    scores = (softcap * functions.tanh(scores / softcap) if softcap > 0 else scores) + bias
-    if sink is None:
-        return functions.matmul(masked_softmax(scores, axes=(3,)), value).to(query.dtype)
-    sinks = sink.to(scores.dtype).reshape((-1, 1, 1)).expand((*scores.shape[:3], 1))
-    weights = functions.softmax(functions.cat((scores, sinks), -1), -1)[..., :-1]
-    return functions.matmul(weights, value).to(query.dtype)
+    key, value = (functions.repeat_interleave(x, group, 1) for x in (key, value))
+    sinks = None if sink is None else sink.reshape((-1, 1, 1))
+    return attend(query, key, value, [bias], scale, softcap, sinks).to(query.dtype)
 
 
 @microsoft("GroupQueryAttention")
