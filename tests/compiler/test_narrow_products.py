@@ -9,7 +9,9 @@ from test_tiled_convolutions import direct
 
 import rushlight as rl
 from rushlight.compiler.observation import Observer, observing
-from rushlight.core.errors import UnsupportedError
+from rushlight.core.errors import ShapeError, UnsupportedError
+from rushlight.functions.linear_algebra.quantised import quantised_matmul
+from rushlight.primitives.quantised import Coded
 
 EVERY_PROCESSOR = pytest.mark.parametrize("processor", ["host", *list(PROCESSORS)[1:]])
 ROWS = [7, 1, 0, 2, 80]
@@ -298,3 +300,28 @@ def test_a_code_at_its_zero_point_weighs_exactly_nothing(scale):
     for rows in (1, 3):
         np.testing.assert_allclose(run(x[:rows]), x[:rows] @ ((w - zeros) * scale), 1e-5)
     assert "_bit_blocks" in names
+
+
+@pytest.mark.parametrize(
+    ("depth", "size", "stays_packed"), [(96, 64, True), (48, 128, True), (50, 16, False)]
+)
+def test_a_quantised_matmul_takes_a_last_block_that_is_short(depth, size, stays_packed):
+    generator, count = np.random.default_rng(0), -(-depth // size)
+    w, zeros = (generator.integers(0, 16, (rows, 21), np.uint8) for rows in (depth, count))
+    scales, x = (generator.standard_normal(shape, np.float32) for shape in ((count, 21), (5, depth)))
+    weights = Coded(rl.tensor(w), rl.tensor(zeros), rl.tensor(scales), levels=(0, 15))
+    decoded = (w - zeros.repeat(size, 0)[:depth].astype(float)) * scales.repeat(size, 0)[:depth]
+
+    def function(x):
+        return quantised_matmul(Coded(x), weights, rl.float32, size)
+
+    with observing(functions := Functions()):
+        np.testing.assert_allclose(
+            rl.compile(function, strict=True)(rl.tensor(x)).numpy(), x @ decoded, 0, 2e-4
+        )
+    assert ("4_bit_blocks" in functions.names) == stays_packed
+    vector = rl.tensor(x[0], requires_grad=True)
+    function(vector).sum().backward()
+    np.testing.assert_allclose(vector.grad.numpy(), decoded.sum(1), 0, 1e-4)
+    with pytest.raises(ShapeError, match="scale or zero point"):
+        quantised_matmul(Coded(vector), weights, rl.float32, 8)

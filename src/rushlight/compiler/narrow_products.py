@@ -1,4 +1,7 @@
-"""Building products with narrow operands, for the passes that decide to have them."""
+"""Building products with narrow operands, for the passes that decide to have them.
+
+A scale or a zero point here has the rank of its codes, and size 1 along the axes that are summed.
+"""
 
 from __future__ import annotations
 
@@ -11,28 +14,35 @@ import numpy as np
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.building import cast, elementwise, reduce, scalar
-from rushlight.compiler.codes import Coded, first_along, is_filled_with
+from rushlight.compiler.codes import is_filled_with, levels_of
 from rushlight.compiler.packed import narrow_convolution, narrow_matmul
 from rushlight.core.dtypes import DType, float32, int8, int16, int32, uint8
 from rushlight.core.graph import Node
 from rushlight.kernels.language.dots import WORDS, Dot
 from rushlight.kernels.products.panels import Blocks, Halved, Storage
+from rushlight.primitives.quantised import Coded
 
 #: Up to this depth, no sum of products of two differences of bytes leaves int32.
 MOST_INTEGER_DEPTH = (2**31 - 1) // 383**2
+#: A slice of the depth holds the largest. The smallest spends as much on scales as on codes.
+BLOCK_SIZES = (128, 64, 32, 16)
 
 
 def can_be_narrow(node: Node, static: set[Node]) -> bool:
-    """Whether the node is a product by one static matrix, or by static filters in one group."""
+    """Return whether the node is a product by one static matrix, or by static filters in one group."""
     if node in static or node.primitive not in (primitives.matmul, primitives.convolution):
         return False
-    weight = node.operands[1]
-    is_single = weight.rank == 2 if node.primitive is primitives.matmul else node.attributes["groups"] == 1
-    return is_single and weight in static
+    return has_one_weight(node) and node.operands[1] in static
+
+
+def has_one_weight(node: Node) -> bool:
+    return (
+        node.operands[1].rank == 2 if node.primitive is primitives.matmul else node.attributes["groups"] == 1
+    )
 
 
 def summed_axes(node: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """For each operand, the axes along which a factor must be the same to be taken out of the sums."""
+    """Return for each operand the axes along which a factor must be the same to leave the sums."""
     if node.primitive is primitives.matmul:
         return (node.rank - 1,), (0,)
     return tuple(range(1, node.rank)), tuple(range(1, node.rank))
@@ -43,7 +53,7 @@ def depth_of(node: Node) -> int:
 
 
 def by_column(node: Node, of_weights: Node) -> Node:
-    """What belongs to each column or filter of the weights, shaped to broadcast with the result."""
+    """Reshape a value for each column or filter of the weights to broadcast with the result."""
     return (
         of_weights
         if node.primitive is primitives.matmul
@@ -54,7 +64,7 @@ def by_column(node: Node, of_weights: Node) -> Node:
 def narrow_product(
     node: Node, left: Node, right: Node, dot: Dot | None, storage: Storage | None, **changed: Any
 ) -> Node:
-    """The same product of other operands, whose depth is padded to whole steps."""
+    """Return the same product of other operands, whose depth is padded to whole steps."""
     is_matmul = node.primitive is primitives.matmul
     left, right = (
         building.pad_axis(operand, axes[0], -operand.shape[axes[0]] % (dot.group if dot else 1))
@@ -66,22 +76,23 @@ def narrow_product(
 
 
 def half_product(node: Node, left: Node, right: Node, dot: Dot | None) -> Node:
-    """A product by 16-bit floats. They are kept as their bits, which NumPy holds with no other package."""
+    """Return a product by 16-bit floats, kept as their bits, which NumPy holds with no other package."""
     bits = building.bitcast(right, int16)
     return narrow_product(
         node, cast(left, dot.left) if dot else left, bits, dot, None if dot else Halved(right.dtype)
     )
 
 
-def _shifted(coded: Coded, dtype: DType, axes: tuple[int, ...]) -> tuple[Node, Node | None]:
-    """The codes moved into the range of a byte of this dtype, and the zero point that then goes with them."""
-    shift = -128 * (coded.least < 0) if dtype is uint8 else 128 * (coded.greatest > 127)
+def _shifted(coded: Coded, dtype: DType) -> tuple[Node, Node | None]:
+    """Return the codes moved into the range of this dtype, and the zero point that then goes with them."""
+    least, greatest = levels_of(coded)
+    shift = -128 * (least < 0) if dtype is uint8 else 128 * (greatest > 127)
     codes = coded.codes
     if shift:
         codes = elementwise(primitives.subtract, cast(codes, int16), scalar(shift, int16))
     if is_filled_with(coded.zero or scalar(0, int32), shift):
         return cast(codes, dtype), None
-    zero = cast(first_along(coded.zero, axes), int32) if coded.zero else scalar(0, int32)
+    zero = cast(coded.zero, int32) if coded.zero else scalar(0, int32)
     return cast(codes, dtype), elementwise(primitives.subtract, zero, scalar(shift, int32))
 
 
@@ -91,18 +102,18 @@ def _less(codes: Node, zero: Node | None) -> Node:
 
 
 def integer_product(node: Node, left: Coded, right: Coded, dot: Dot) -> Node:
-    """The product of two coded operands, through exact int32 sums of their codes.
+    """Return the product of two coded operands, through exact int32 sums of their codes.
 
     With zero points `y` and `z`, `(a - y) @ (b - z)` is `a @ b - y * sum(b - z) - sum(a) * z`.
     """
     left_axes, right_axes = summed_axes(node)
     changed: dict[str, Any] = {}
-    weights, weight_zero = _shifted(right, int8, right_axes)
+    weights, weight_zero = _shifted(right, int8)
     if dot == WORDS:
-        zero = left.zero and cast(first_along(left.zero, left_axes), int32)
+        zero = left.zero and cast(left.zero, int32)
         codes, zero = cast(_less(left.codes, zero), int16), None
     else:
-        codes, zero = _shifted(left, dot.left, left_axes)
+        codes, zero = _shifted(left, dot.left)
     if zero is not None and node.primitive is primitives.convolution:
         # Padding stands for a real zero, so it must hold the zero point.
         centred = _less(codes, zero)
@@ -125,33 +136,30 @@ def integer_product(node: Node, left: Coded, right: Coded, dot: Dot) -> Node:
         result = elementwise(primitives.subtract, result, elementwise(primitives.multiply, *factors))
     result = cast(result, node.dtype)
     if right.scale:
-        result = elementwise(
-            primitives.multiply, result, by_column(node, first_along(right.scale, right_axes))
-        )
+        result = elementwise(primitives.multiply, result, by_column(node, right.scale))
     # This comes last, so that a huge input overflows only if its result does.
     if left.scale:
-        result = elementwise(primitives.multiply, result, first_along(left.scale, left_axes))
+        result = elementwise(primitives.multiply, result, left.scale)
     return result
 
 
 def block_product(node: Node, left: Node, weights: Coded, blocks: Blocks) -> Node:
-    """A float32 matmul by weights that stay coded. `weights` is (blocks, block size, columns)."""
-    count, _, columns = weights.codes.shape
+    """Return a float32 matmul by weights that stay coded. Their parts broadcast to (blocks, 1, columns)."""
+    (depth, columns), least = weights.codes.shape, levels_of(weights)[0]
+    count = depth // blocks.size
     header, words = (count, 1, columns), blocks.size // blocks.steps_in_load
 
     def for_each_block(part: Node | None, default: int) -> Node:
-        found = cast(first_along(part, [1]), float32) if part else scalar(default, float32)
+        found = cast(part, float32) if part else scalar(default, float32)
         return building.expand(found, header)
 
     scale, zero = for_each_block(weights.scale, 1), for_each_block(weights.zero, 0)
-    zero = elementwise(primitives.subtract, zero, scalar(weights.least, float32))
+    zero = elementwise(primitives.subtract, zero, scalar(least, float32))
     codes = building.reshape(weights.codes, (count, words, blocks.steps_in_load, columns))
 
     def in_place(place: int) -> Node:
         """Widen one code of each word at a time: all at once would take up to eight times the room."""
-        levels = _less(
-            building.narrow(codes, 2, place, 1), scalar(weights.least, int32) if weights.least else None
-        )
+        levels = _less(building.narrow(codes, 2, place, 1), scalar(least, int32) if least else None)
         return elementwise(primitives.shift_left, levels, scalar(place * blocks.bits, int32))
 
     merge = functools.partial(elementwise, primitives.bitwise_or)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from rushlight.compiler.assembly import Assembler
-from rushlight.compiler.backends import Backend
+from rushlight.compiler.backends import Backend, Pass
 from rushlight.compiler.buffers import plan_buffers
 from rushlight.compiler.cpu.backend import CpuBackend
 from rushlight.compiler.emission import code_for
@@ -47,7 +47,7 @@ def compile_graph(
 
 
 def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbol, Index] | None) -> Program:
-    passes = {
+    passes: dict[str, Pass] = {
         "decompose": partial(decompose, has_kernel=backend.has_kernel),
         "simplify": simplify,
         **backend.passes(),

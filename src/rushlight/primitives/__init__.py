@@ -45,6 +45,7 @@ from rushlight.primitives.elementwise import (
     where,
 )
 from rushlight.primitives.primitive import Family, Primitive, Reads
+from rushlight.primitives.quantised import quantised_convolution, quantised_matmul
 from rushlight.primitives.reductions import (
     log_sum_scan,
     reduce_max,
@@ -123,6 +124,8 @@ __all__ = [
     "permute",
     "placeholder",
     "power",
+    "quantised_convolution",
+    "quantised_matmul",
     "quotient",
     "read_size",
     "reduce_max",

@@ -16,6 +16,7 @@ from rushlight.compiler.passes.keep_narrow import keep_narrow
 from rushlight.compiler.passes.lower_precision import lower_precision
 from rushlight.compiler.passes.pack import pack
 from rushlight.compiler.passes.raise_attention import raise_attention
+from rushlight.compiler.passes.raise_quantised import raise_quantised
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.widen import widen
 from rushlight.compiler.term_building import StageFacts
@@ -40,6 +41,7 @@ class CpuBackend(Backend):
         return {
             "widen": widen,
             "transpose_products": transpose_products,
+            "raise_quantised": raise_quantised,
             "keep_narrow": partial(keep_narrow, target=self.target),
             "lower_precision": partial(lower_precision, target=self.target, precision=self._precision),
             "raise_attention": raise_attention,

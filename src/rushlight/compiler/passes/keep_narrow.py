@@ -1,24 +1,26 @@
 """Multiply by weights that are stored narrow, without widening them first.
 
-Codes on both sides give an integer product, whether the model says so or decodes them before a product
-of floats. Coded or 16-bit weights beside float32 stay narrow in memory, and are widened as they are used.
+A quantised product with codes on both sides becomes an integer product. Coded or 16-bit weights beside
+float32 stay narrow in memory, and are widened as they are used. Any other quantised product is spelled out.
 """
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import is_view, static_nodes
-from rushlight.compiler.codes import Coded, find_codes, is_same_along, is_zero_within, known_range
+from rushlight.compiler.analysis import dynamic_nodes, is_view, static_nodes
+from rushlight.compiler.codes import are_small_codes, is_zero_within, known_range, levels_of
+from rushlight.compiler.decomposition import decomposed
 from rushlight.compiler.narrow_products import (
+    BLOCK_SIZES,
     MOST_INTEGER_DEPTH,
     block_product,
     can_be_narrow,
     depth_of,
     half_product,
+    has_one_weight,
     integer_product,
     summed_axes,
 )
@@ -27,36 +29,53 @@ from rushlight.core.graph import Graph, Node
 from rushlight.kernels.language.dots import SMALL_PAIR, WORDS, integer_dot
 from rushlight.kernels.products.panels import Blocks
 from rushlight.kernels.target import Target
-
-# A slice of the depth holds at least the largest. The smallest spends as much on scales as on codes.
-_BLOCK_SIZES = (128, 64, 32, 16)
+from rushlight.primitives.quantised import PLAIN_PRODUCTS, Coded, separated
 
 
 def keep_narrow(graph: Graph, target: Target) -> Graph:
-    static = static_nodes(graph)
+    static, dynamic = static_nodes(graph), dynamic_nodes(graph)
 
     def rule(original: Node, node: Node) -> Node:
-        if not can_be_narrow(original, static) or node.dtype not in (dtypes.int32, dtypes.float32):
-            return node
-        x, weight = node.operands
+        if node.primitive in PLAIN_PRODUCTS:
+            spelled, weights = decomposed(node), separated(original.operands, node.attributes["codings"])[1]
+            is_by_weights = (
+                original not in static and weights.codes in static and dynamic.isdisjoint(weights.parts)
+            )
+            return (is_by_weights and _quantised(node, spelled, target)) or spelled
         is_float_matmul = node.primitive is primitives.matmul and node.dtype is dtypes.float32
-        if is_float_matmul and (half := _half_floats(weight)):
-            return half_product(node, x, half, None)
-        if (weights := find_codes(weight)) is None:
-            return node
-        codes = find_codes(x)
-        # Sums of int32 wrap in any order, but floats must not.
-        fits = node.dtype is dtypes.int32 or depth_of(node) <= MOST_INTEGER_DEPTH
-        if codes and fits and all(map(_factors_out, (codes, weights), summed_axes(node))):
-            least, greatest = known_range(weights)
-            dot = integer_dot(target, has_small_weights=2 * max(-least, greatest) <= SMALL_PAIR)
-            is_matmul = node.primitive is primitives.matmul
-            if not is_matmul and not is_zero_within(codes, codes.least, codes.greatest):
-                dot = WORDS  # Padding among bytes is the zero point, which must then be a code itself.
-            return integer_product(node, codes, replace(weights, least=least, greatest=greatest), dot)
-        return (is_float_matmul and _in_blocks(node, weights)) or node
+        if is_float_matmul and can_be_narrow(original, static) and (half := _half_floats(node.operands[1])):
+            return half_product(node, node.operands[0], half, None)
+        return node
 
     return graph.rewrite(rule, keep_origins=True)
+
+
+def _quantised(node: Node, spelled: Node, target: Target) -> Node | None:
+    """Return the product by a narrow kernel, if one takes it. `spelled` is that of the decoded operands."""
+    left, right = separated(node.operands, node.attributes["codings"])
+    if not (
+        has_one_weight(spelled)
+        and are_small_codes(right.codes)
+        and node.dtype in (dtypes.int32, dtypes.float32)
+    ):
+        return None
+    left, right, block_size = _at_full_rank(left), _at_full_rank(right), node.attributes.get("block_size", 0)
+    is_matmul = spelled.primitive is primitives.matmul
+    # Sums of int32 wrap in any order, but floats must not.
+    fits = node.dtype is dtypes.int32 or depth_of(spelled) <= MOST_INTEGER_DEPTH
+    if fits and all(map(_factors_out, (left, right), summed_axes(spelled))):
+        least, greatest = known_range(right)
+        dot = integer_dot(target, has_small_weights=2 * max(-least, greatest) <= SMALL_PAIR)
+        if not is_matmul and not is_zero_within(left, *levels_of(left)):
+            dot = WORDS  # Padding among bytes is the zero point, which must then be a code itself.
+        return integer_product(spelled, left, replace(right, levels=(least, greatest)), dot)
+    return _in_blocks(spelled, right, block_size) if is_matmul and node.dtype is dtypes.float32 else None
+
+
+def _at_full_rank(coded: Coded) -> Coded:
+    return coded.map_parts(
+        lambda part: building.reshape(part, (*[1] * (coded.codes.rank - part.rank), *part.shape))
+    )
 
 
 def _half_floats(weight: Node) -> Node | None:
@@ -76,15 +95,30 @@ def _half_floats(weight: Node) -> Node | None:
 
 
 def _factors_out(coded: Coded, axes: tuple[int, ...]) -> bool:
-    is_same = all(is_same_along(part, axes) for part in (coded.zero, coded.scale) if part)
-    return is_same and not coded.codes.dtype.storage_only and is_zero_within(coded, -128, 255)
+    """Return whether the operand is bytes whose scale and zero point can be taken out of the sums."""
+    are_bytes = are_small_codes(coded.codes) and not coded.codes.dtype.storage_only
+    is_same = all(part.shape[axis] == 1 for part in coded.parts for axis in axes)
+    return are_bytes and is_same and is_zero_within(coded, -128, 255)
 
 
-def _in_blocks(node: Node, weights: Coded) -> Node | None:
-    depth, columns = depth_of(node), node.shape[-1]
-    for size in (size for size in _BLOCK_SIZES if depth % size == 0):
-        blocked = weights.map(functools.partial(building.reshape, shape=(depth // size, size, columns)))
-        if all(is_same_along(part, [1]) for part in (blocked.zero, blocked.scale) if part):
-            bits = 4 if weights.greatest - weights.least < 16 else 8
-            return block_product(node, node.operands[0], blocked, Blocks(bits, size))
-    return None
+def _in_blocks(product: Node, weights: Coded, block_size: int) -> Node | None:
+    depth, (least, greatest) = depth_of(product), levels_of(weights)
+    if all(part.shape[0] == 1 for part in weights.parts):
+        block_size = depth
+    size = next((size for size in BLOCK_SIZES if block_size and depth % size == block_size % size == 0), None)
+    if size is None:
+        return None
+
+    def by_block(part: Node) -> Node:
+        """Repeat each row for the kernel's blocks within its own."""
+        count, columns = part.shape
+        rows = building.reshape(part, (count, 1, columns))
+        if count == 1 or size == block_size:
+            return rows
+        repeated = building.expand(rows, (count, block_size // size, columns))
+        return building.narrow(
+            building.reshape(repeated, (count * (block_size // size), 1, columns)), 0, 0, depth // size
+        )
+
+    blocks = Blocks(4 if greatest - least < 16 else 8, size)
+    return block_product(product, product.operands[0], weights.map_parts(by_block), blocks)

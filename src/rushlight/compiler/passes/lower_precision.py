@@ -12,7 +12,6 @@ from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import exact_nodes, static_nodes
 from rushlight.compiler.building import cast, elementwise, reduce, scalar
-from rushlight.compiler.codes import Coded
 from rushlight.compiler.narrow_products import (
     MOST_INTEGER_DEPTH,
     can_be_narrow,
@@ -28,6 +27,7 @@ from rushlight.core.graph import Graph, Node
 from rushlight.core.precision import Precision
 from rushlight.kernels.language.dots import bfloat16_dot, integer_dot
 from rushlight.kernels.target import Target
+from rushlight.primitives.quantised import Coded
 
 # With fewer channels, as in an image's first layer, rounding costs much and saves nothing.
 _LEAST_CHANNELS = 16
@@ -77,7 +77,7 @@ def _weight_codes(weight: Node, axes: tuple[int, ...], *, small: bool) -> Coded:
         )
     scale = _with(primitives.divide, _with(primitives.maximum, largest, _LEAST_RANGE), 127)
     codes = cast(elementwise(primitives.rint, elementwise(primitives.divide, weight, scale)), int8)
-    return Coded(codes, -127, 127, None, building.expand(scale, weight.shape))
+    return Coded(codes, None, scale, (-127, 127))
 
 
 def _input_codes(x: Node, axes: tuple[int, ...]) -> Coded:
@@ -96,4 +96,4 @@ def _input_codes(x: Node, axes: tuple[int, ...]) -> Coded:
 
     zero = elementwise(primitives.negative, steps(low))
     codes = elementwise(primitives.add, steps(x), zero)
-    return Coded(codes, 0, 255, building.expand(zero, x.shape), building.expand(scale, x.shape))
+    return Coded(codes, zero, scale, (0, 255))

@@ -190,6 +190,8 @@ _RULES: dict[Primitive, Callable[[Node], Node | None]] = {
     primitives.concatenate: _concatenate,
     primitives.matmul: _contraction,
     primitives.convolution: _contraction,
+    primitives.quantised_matmul: _contraction,
+    primitives.quantised_convolution: _contraction,
     primitives.cast: lambda node: node.operands[0] if node.dtype is node.operands[0].dtype else None,
     primitives.add: lambda node: _without_neutral(node, 0, (0, 1)) if node.dtype.is_integer else None,
     primitives.multiply: lambda node: _without_neutral(node, 1, (0, 1)),

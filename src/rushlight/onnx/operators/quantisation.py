@@ -13,13 +13,13 @@ from rushlight.onnx.registry import Setting, operator
 from rushlight.tensors.tensor import Tensor
 
 
-def _summing_dtype(codes: DType) -> DType:
+def summing_dtype(codes: DType) -> DType:
     return dtypes.int32 if codes.is_integer else dtypes.float32
 
 
-def centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
+def _centred(codes: Tensor, zero_point: Tensor | None) -> Tensor:
     """The codes less their zero point, in a dtype in which sums of their products can be taken."""
-    dtype = _summing_dtype(codes.dtype)
+    dtype = summing_dtype(codes.dtype)
     return codes.to(dtype) if zero_point is None else codes.to(dtype) - zero_point.to(dtype)
 
 
@@ -104,8 +104,8 @@ def dequantize_linear(
     if dtype.storage_only:
         raise DTypeError(f"DequantizeLinear cannot give {dtype.name}: it needs a wider output_dtype")
     if zero_point is not None:
-        zero_point = along(zero_point.to(_summing_dtype(x.dtype)), x, axis, block_size)
-    steps = centred(x, zero_point).to(dtypes.float32)
+        zero_point = along(zero_point.to(summing_dtype(x.dtype)), x, axis, block_size)
+    steps = _centred(x, zero_point).to(dtypes.float32)
     return (steps * along(scale.to(dtypes.float32), x, axis, block_size)).to(dtype)
 
 

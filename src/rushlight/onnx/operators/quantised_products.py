@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from rushlight import functions
+from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError
+from rushlight.functions.linear_algebra import quantised
 from rushlight.onnx.operators.arguments import scalar
-from rushlight.onnx.operators.convolutions import conv
-from rushlight.onnx.operators.quantisation import along, centred, dynamic_quantize_linear, encode
+from rushlight.onnx.operators.convolutions import window_geometry, window_of
+from rushlight.onnx.operators.quantisation import along, dynamic_quantize_linear, encode, summing_dtype
 from rushlight.onnx.registry import Setting, operator
+from rushlight.primitives.quantised import Coded
+from rushlight.tensors.promotion import promote_types
 from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
@@ -24,6 +27,10 @@ def _for_columns(parameter: Tensor) -> Tensor:
     return parameter.reshape(()) if parameter.numel() == 1 else parameter
 
 
+def _dtype_of_sums(left: Tensor, right: Tensor) -> DType:
+    return promote_types(summing_dtype(left.dtype), summing_dtype(right.dtype))
+
+
 def _requantised(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -> Tensor:
     factor = scale / scalar("y_scale", y_scale).float()
     return encode(sums.float() * factor, scalar("y_zero_point", y_zero), y_zero.dtype)
@@ -33,8 +40,9 @@ def _requantised(sums: Tensor, scale: Tensor, y_scale: Tensor, y_zero: Tensor) -
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    left = centred(a, None if a_zero is None else _for_rows(a_zero))
-    return functions.matmul(left, centred(b, None if b_zero is None else _for_columns(b_zero)))
+    left = Coded(a, None if a_zero is None else _for_rows(a_zero))
+    right = Coded(b, None if b_zero is None else _for_columns(b_zero))
+    return quantised.quantised_matmul(left, right, _dtype_of_sums(a, b))
 
 
 @operator("QLinearMatMul", since=10)
@@ -123,16 +131,10 @@ def conv_integer(
     strides: _Integers = (),
 ) -> Tensor:
     """Padding comes after centring, so it stands for a real zero."""
-    return conv(
-        centred(x, None if x_zero is None else scalar("x_zero_point", x_zero)),
-        centred(weight, None if weight_zero is None else along(weight_zero, weight, 0)),
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    geometry = window_geometry(x, window_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
+    left = Coded(x, None if x_zero is None else scalar("x_zero_point", x_zero))
+    right = Coded(weight, None if weight_zero is None else along(weight_zero, weight, 0))
+    return quantised.quantised_convolution(left, right, _dtype_of_sums(x, weight), groups=group, **geometry)
 
 
 @operator("QLinearConv", since=1, domain="com.microsoft")

@@ -26,9 +26,9 @@ class _Operation:
     large = acceleration.LARGE
     is_elementwise = False
 
-    def __init__(self, function: Callable[..., Tensor]) -> None:
+    def __init__(self, function: Callable[..., Tensor], name: str | None = None) -> None:
         self.function = function
-        self.name = function.__name__.lstrip("_")
+        self.name = name or function.__name__.lstrip("_")
         self.gradient: Callable[..., Any] = self._recomputed
         self.has_rule = False
         self.reads = Reads.OPERANDS
@@ -142,9 +142,7 @@ def elementwise_composition(function: Callable[_Parameters, Tensor]) -> composit
 def through_decomposition(primitive: Primitive) -> _Operation:
     """Return the operation that differentiates a fused primitive by running its parts."""
     assert primitive.decomposition is not None
-    operation = _Operation(primitive.decomposition)
-    operation.name = primitive.name
-    return operation
+    return _Operation(primitive.decomposition, primitive.name)
 
 
 def _fresh(result: Tensor, inputs: Sequence[Tensor | None], operation: _Operation) -> Tensor:

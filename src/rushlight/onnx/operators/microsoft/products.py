@@ -8,13 +8,15 @@ from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.functions.creation.factories import positions
+from rushlight.functions.linear_algebra.quantised import quantised_matmul
 from rushlight.onnx.operators import activations
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.convolutions import conv
 from rushlight.onnx.operators.microsoft.common import microsoft, refuse, with_bias
 from rushlight.onnx.operators.products import gemm
 from rushlight.onnx.registry import Statistic
-from rushlight.tensors.promotion import widen
+from rushlight.primitives.quantised import Coded
+from rushlight.tensors.promotion import cast, widen
 from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
@@ -149,15 +151,20 @@ def matmul_n_bits(
     if bits not in (2, 4, 8) or block_size < 1:
         raise ModelError(f"bits must be 2, 4 or 8 and block_size positive, got {bits} and {block_size}")
     blocks = -(-K // block_size)
+    wide = widen(a)
 
-    def for_each_weight(of_blocks: Tensor) -> Tensor:
-        of_blocks = of_blocks.reshape((N, blocks))
-        if g_idx is not None:
-            return functions.index_select(of_blocks, 1, g_idx[:K])
-        return functions.repeat_interleave(of_blocks, block_size, 1)[:, :K]
+    def by_row(of_blocks: Tensor) -> Tensor:
+        """Return a row for each block, or for each of the K rows if `g_idx` says which block that is in."""
+        rows = of_blocks.reshape((N, blocks)).t()
+        return rows if g_idx is None else functions.index_select(rows, 0, g_idx[:K])
 
-    levels = _unpacked(b, N, blocks * block_size, bits)[:, :K].to(dtypes.float32)
     if zero_points is not None and zero_points.dtype.is_integer:
         zero_points = _unpacked(zero_points, N, blocks, bits)
-    levels = levels - (2 ** (bits - 1) if zero_points is None else for_each_weight(zero_points))
-    return with_bias(functions.linear(widen(a), levels * for_each_weight(scales)), bias).to(a.dtype)
+    weights = Coded(
+        _unpacked(b, N, blocks * block_size, bits)[:, :K].t(),
+        cast(2 ** (bits - 1), dtypes.uint8) if zero_points is None else by_row(zero_points),
+        by_row(scales.to(wide.dtype)),
+        levels=(0, 2**bits - 1),
+    )
+    product = quantised_matmul(Coded(wide), weights, wide.dtype, block_size if g_idx is None else 0)
+    return with_bias(product, bias).to(a.dtype)
