@@ -1,7 +1,8 @@
-"""Loops and host calls, eager and compiled, against NumPy."""
+"""Loops and host calls, eager and compiled, against NumPy and Python's own loops."""
 
 import numpy as np
 import pytest
+from beside_eager import check
 
 import rushlight as rl
 from rushlight.core.devices import CPU
@@ -63,11 +64,203 @@ def test_nested_loops_with_states_that_swap():
     assert a.tolist() == [0, 2]
 
 
-def test_a_loop_that_changes_shapes_is_unrolled():
-    fast = rl.compile(
-        lambda x: control.repeat(lambda _, xs: ([rl.cat([xs[0], xs[0] + 1])], []), [x], 2, CPU)[0][0]
+def counted(body, count, *states):
+    """Run `body(step, *states)` in a `while_loop`."""
+    advance = lambda step, *states: (step + 1, *body(step, *states))  # noqa: E731
+    return rl.while_loop(lambda step, *_: step < count, advance, (rl.tensor(0), *states))[1:]
+
+
+def with_while(body, count, *states):
+    for step in range(int(count)):
+        states = body(rl.tensor(step), *states)
+    return tuple(states)
+
+
+def check_counts(function, *others, counts=(3, 1, 0, 40, 2), programs=1, **options):
+    """`function(loop, count, *others)` is run for each count, beside Python's own loop."""
+    fast = check(
+        lambda *given: function(counted, *given),
+        *((rl.tensor(count), *others) for count in counts),
+        plain=lambda *given: function(with_while, *given),
+        **options,
     )
-    assert fast(rl.tensor([0])).tolist() == [0, 1, 1, 2]
+    assert programs is None or fast.stats.compilations == programs
+    return fast
+
+
+X = rl.tensor(GENERATOR.standard_normal((4, 5), np.float32))
+W = rl.tensor(GENERATOR.standard_normal((5, 5), np.float32) / 3)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 4])
+def test_states_that_grow(rows):
+    def body(step, keys, values, query):
+        keys, values = rl.cat([keys, query @ W]), rl.cat([values, query + step])
+        return keys, values, ((query @ keys.T).softmax(1) @ values).tanh()
+
+    check_counts(lambda loop, n, x: loop(body, n, x[:rows], -x[:rows], x[:1]), X, strict=True, fullgraph=True)
+
+
+def test_a_state_that_shrinks_by_its_values():
+    def primes(numbers):
+        def sieve(found, rest):
+            return rl.cat([found, rest[:1]]), rest[rest % rest[0] != 0]
+
+        return rl.while_loop(lambda _, rest: rest.sum() > 0, sieve, (numbers[:0], numbers))[0]
+
+    fast = rl.compile(primes, [{0: "count"}])
+    assert fast(rl.arange(2, 30)).tolist() == [2, 3, 5, 7, 11, 13, 17, 19, 23, 29]
+    assert len(fast(rl.arange(2, 1000))) == 168
+
+
+def test_a_size_that_breaks_a_guard_in_a_late_step():
+    def body(_, x):
+        return (rl.cat([x, x[-1:] + 1]) * (2 if x.shape[0] > 9 else 1),)
+
+    check_counts(lambda loop, n, x: loop(body, n, x), X, counts=(3, 8, 2), programs=None)
+
+
+def test_a_state_that_doubles_for_ever_runs_out_of_memory():
+    fast = rl.compile(lambda n, x: counted(lambda _, x: (x.repeat(1 << 10),), n, x)[0].sum())
+    assert fast(rl.tensor(2), rl.ones(2)).item() == 2 << 20
+    with pytest.raises(MemoryError):
+        fast(rl.tensor(9), rl.ones(1 << 16))
+
+
+def test_each_step_draws_anew():
+    def body(_, x):
+        return (rl.nn.functional.dropout(x, 0.1) + rl.randn_like(x),)
+
+    check_counts(lambda loop, n, x: loop(body, n, x), X, strict=True, fullgraph=True)
+
+
+def test_writes_to_outer_memory_and_to_states():
+    def function(loop, n, x):
+        seen, total = x * 0, rl.zeros(5)
+
+        def body(step, log):
+            seen[step % 4] += x[0]
+            x.mul_(0.9)
+            log[step % 5] = seen.sum()
+            return (log,)
+
+        (log,) = loop(body, n, total)
+        return seen, total, log is total
+
+    check_counts(function, X, programs=None)
+
+
+def test_a_branch_inside_a_loop_inside_a_branch():
+    def function(loop, n, x):
+        def body(step, x):
+            return (rl.cond(step % 3 == 1, lambda: rl.cat([x, x[:1]]), lambda: (x @ W).tanh()),)
+
+        return rl.cond(n != 2, lambda: loop(body, n, x)[0], lambda: x)
+
+    check_counts(function, X, fullgraph=True)
+
+
+def test_a_state_that_changes_its_rank_is_unrolled():
+    check_counts(lambda loop, n, x: loop(lambda _, x: (x[None] + 1,), n, x), X, counts=(2, 3), programs=None)
+
+
+def test_states_that_have_no_kernels():
+    def function(loop, n, x):
+        c = rl.complex(x, x.flip(1)) / 9
+        return loop(lambda _, z, all: (z * z + c, rl.cat([all, z[:1]])), n, c, c)
+
+    check_counts(function, X)
+
+
+def test_an_operand_that_does_not_change_is_packed_once():
+    fast = check_counts(lambda loop, n, x, w: loop(lambda _, x: ((x @ w.T).tanh(),), n, x), X, W)
+    assert "in the first step only" in fast.explain()
+
+
+def gradients(function, **options):
+    def step(loop, n, *leaves):
+        loss = sum(x.square().sum() for x in function(loop, n, *leaves) if x.requires_grad)
+        return rl.autograd.grad(loss, leaves, allow_unused=True, **options) if rl.is_tensor(loss) else None
+
+    return step
+
+
+def leaves(*tensors):
+    return [x.clone().requires_grad_() for x in tensors]
+
+
+def test_the_gradient_is_one_loop():
+    def function(loop, n, x, w, unused):
+        scale = w.sum(0)
+
+        def body(step, h, c, norm):
+            h = rl.nn.functional.dropout((h @ w + c.detach() * x[step % 4]).tanh(), 0.2)
+            return h, c * 0.5 + h.softmax(1) * scale, (h * unused[0]).norm()
+
+        return loop(body, n, x, rl.ones(4, 5), rl.zeros(()))[:2]
+
+    check_counts(gradients(function), *leaves(X, W, W), counts=(3, 2, 12, 5), fullgraph=True)
+    check_counts(gradients(function), *leaves(X, W, W), counts=(3, 0, 2), programs=None)
+
+
+def test_gradients_through_nested_loops_and_branches():
+    def function(loop, n, x, w):
+        def inner(step, states):
+            (h,) = states
+            return [rl.cond(h.sum() > step, lambda: (h @ w).sin(), lambda: (h * w[1]).cos())], []
+
+        return loop(lambda _, h: control.repeat(inner, [h], 3, CPU)[0], n, x)
+
+    check_counts(gradients(function), *leaves(X, W), counts=(2, 3, 1))
+
+
+def test_second_derivatives():
+    def function(loop, n, x, w):
+        (h,) = loop(lambda _, h: ((h @ w).tanh() * x,), n, x)
+        return rl.autograd.grad(h.sum(), x, create_graph=True)
+
+    check_counts(gradients(function), *leaves(X, W), counts=(2, 4, 1))
+
+
+def test_a_function_with_its_own_gradient_is_unrolled():
+    class Reversed(rl.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, grad: -grad)
+
+    function = gradients(lambda loop, n, x: loop(lambda _, h: (Reversed.apply(h),), n, x))
+    check_counts(function, *leaves(X), counts=(2, 3), programs=None)
+
+
+@pytest.mark.parametrize("kind", [rl.nn.RNN, rl.nn.GRU, rl.nn.LSTM])
+def test_a_recurrent_layer_trains_at_any_length_with_one_program(kind):
+    layer = kind(5, 6, 2, dropout=0.2, bidirectional=True)
+
+    def step(x):
+        output, last = layer(x)
+        loss = output.square().sum() + last[1].sum()
+        return rl.autograd.grad(loss, [x, *layer.parameters()])
+
+    calls = ([rl.randn(length, batch, 5, requires_grad=True)] for length, batch in [(7, 3), (1, 2), (30, 4)])
+    fast = check(step, *calls, dynamic_shapes=[{0: "length", 1: "batch"}], strict=True, fullgraph=True)
+    assert fast.stats.compilations == 1
+
+
+@pytest.mark.parametrize("twice", [False, True])
+def test_a_compiled_recurrent_layer_in_an_eager_step(twice):
+    layer = rl.nn.GRU(5, 6, bidirectional=True)
+    fast, optimizer = rl.compile(layer, [{0: "length"}]), rl.optim.SGD(layer.parameters(), 0.01)
+    for length in (4, 9, 2, 20):
+        x, found = rl.randn(length, 3, 5, requires_grad=True), []
+        for run in (layer, fast):
+            optimizer.zero_grad()
+            loss = run(x)[0].square().sum()
+            if twice:
+                loss = rl.autograd.grad(loss, x, create_graph=True)[0].square().sum()
+            loss.backward()
+            found.append([parameter.grad for parameter in layer.parameters()])
+        rl.testing.assert_close(*found, rtol=1e-4, atol=1e-4)
+        optimizer.step()
+    assert twice or fast.stats.compilations == 2
 
 
 def test_an_error_inside_a_loop_ends_it():
