@@ -159,7 +159,8 @@ def test_guards_of_one_side_do_not_bind_the_other():
 
     ones = rl.ones
     calls = (YES, ones(3), ones(3)), (NO, ones(4), ones(6)), (YES, ones(5), ones(5))
-    assert check(function, *calls, dynamic_shapes=[None, {0: "m"}, {0: "n"}]).stats.compilations == 1
+    fast = check(function, *calls, (NO, ones(2), ones(7)), dynamic_shapes=[None, {0: "m"}, {0: "n"}])
+    assert fast.stats.compilations <= 2
 
 
 def test_python_with_effects_runs_only_on_the_side_that_is_taken(capsys):

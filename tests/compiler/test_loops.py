@@ -147,7 +147,7 @@ def test_writes_to_outer_memory_and_to_states():
         (log,) = loop(body, n, total)
         return seen, total, log is total
 
-    check_counts(function, X, programs=None)
+    check_counts(function, X)
 
 
 def test_a_branch_inside_a_loop_inside_a_branch():
@@ -175,6 +175,14 @@ def test_states_that_have_no_kernels():
 def test_an_operand_that_does_not_change_is_packed_once():
     fast = check_counts(lambda loop, n, x, w: loop(lambda _, x: ((x @ w.T).tanh(),), n, x), X, W)
     assert "in the first step only" in fast.explain()
+
+
+def test_a_weight_that_is_passed_along_as_a_state():
+    def function(loop, n, x, w):
+        return loop(lambda _, h, w: ((h @ w).tanh(), w), n, x, w)
+
+    assert "in the first step only" in check_counts(function, X, W).explain()
+    check_counts(gradients(function), *leaves(X, W), counts=(3, 1, 2))
 
 
 def gradients(function, **options):

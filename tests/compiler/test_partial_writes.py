@@ -87,6 +87,83 @@ def test_the_state_of_a_loop():
     assert traffic(timeline) < 2 * expected.nbytes + MOST_BYTES  # The result is copied once.
 
 
+def in_a_branch(cache, x, place):
+    return rl.cond(place % 2 == 1, lambda: cache.index_copy_(0, place[None], x)[:4].sum(0), lambda: x[0])
+
+
+def in_nested_branches_and_around_them(cache, x, place):
+    cache[0] += 1
+    first = cache[:2].sum(0)
+    inner = rl.cond(first[0] > -1e9, lambda: in_a_branch(cache, x * first, place), lambda: -x[0])
+    cache[1] = inner
+    return cache[:3] * 1
+
+
+def in_a_loop(cache, x, place):
+    def body(step, total):
+        cache.index_copy_(0, step[None], x + total)
+        return step + 1, total + in_a_branch(cache, x, step + 1)
+
+    return rl.while_loop(lambda step, _: step < place, body, (rl.tensor(0), x[0]))[1]
+
+
+def as_a_state(cache, x, place):
+    def body(step, rows):
+        rows[step + 1] = rows[step] + x[0]
+        return step + 1, rows
+
+    return rl.while_loop(lambda step, _: step < place, body, (rl.tensor(0), cache))[1][:5] * 1
+
+
+def before_a_branch(cache, x, place):
+    cache.index_copy_(0, place[None], x)
+    return rl.cond(cache[:4].sum() > 0, lambda: cache[:4].max(), lambda: cache[1].min())
+
+
+def before_a_draw(cache, x, place):
+    cache.index_copy_(0, place[None], x)
+    rl.manual_seed(0)
+    return x[0, rl.multinomial(cache[:4].sum(0).softmax(0), 1)]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [in_a_branch, in_nested_branches_and_around_them, in_a_loop, as_a_state, before_a_branch, before_a_draw],
+)
+def test_regions_and_checks_do_not_copy_a_large_input(case):
+    fast, cache, expected = rl.compile(case), rl.tensor(integers(4096, 8)), rl.tensor(integers(4096, 8))
+    for place in (3, 2, 0, 1):
+        arguments = rl.tensor(integers(1, 8, seed=place)), rl.tensor(place)
+        with recording() as timeline:
+            result = fast(cache, *arguments)
+        rl.testing.assert_close([result, cache], [case(expected, *arguments), expected])
+        assert traffic(timeline) < MOST_BYTES
+
+
+def test_the_old_value_of_a_large_input_outlives_a_branch():
+    def function(cache, x, place):
+        old = cache.clone()
+        return in_a_branch(cache, x, place), old - cache
+
+    cache, expected = rl.tensor(integers(4096, 8)), rl.tensor(integers(4096, 8))
+    arguments = rl.ones(1, 8), rl.tensor(3)
+    rl.testing.assert_close(
+        [rl.compile(function)(cache, *arguments), cache], [function(expected, *arguments), expected]
+    )
+
+
+def test_nothing_is_written_before_a_guard():
+    def function(cache, x, place):
+        cache[0] += 1
+        in_a_branch(cache, x, place)
+        return rl.cond(cache[:4].sum() > 1e5, lambda: x, lambda: x.sum())  # Ranks differ, so this is a guard.
+
+    fast, cache, expected = rl.compile(function), rl.tensor(integers(4096, 8)), rl.tensor(integers(4096, 8))
+    for value in (1.0, 1.0, 1e6, 1e6, 1.0):
+        arguments = rl.full((1, 8), value), rl.tensor(3)
+        rl.testing.assert_close([fast(cache, *arguments), cache], [function(expected, *arguments), expected])
+
+
 def second_index_of_a_write(cache, other, x, good, bad):
     cache.index_copy_(0, rl.cat([good, bad]), x.expand(2, 8))
 

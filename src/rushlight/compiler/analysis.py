@@ -151,17 +151,6 @@ def is_native(node: Node) -> bool:
     return node.primitive.family is not Family.OTHER or node.primitive in (*OWN_KERNELS, primitives.assign)
 
 
-def is_host_work(primitive: Primitive) -> bool:
-    """For one that has no kernel: whether Python must compute it, since the driver cannot."""
-    return primitive not in (
-        primitives.read_size,
-        control.cond,
-        control.loop,
-        control.result,
-        control.untraced,
-    )
-
-
 def is_view(node: Node) -> bool:
     return node.primitive.family is Family.VIEW
 

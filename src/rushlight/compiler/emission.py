@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from rushlight.compiler.analysis import exact_nodes, is_view
 from rushlight.compiler.arena import plan_arena
@@ -46,7 +46,7 @@ def _generate(outline: Outline, buffers: BufferPlan, backend: Backend, dump: Dum
     observer = current_observer()
     observer.step("Fusing")
     calls = {step.number: step for step in steps.walk(outline.steps) if isinstance(step, steps.Stage)}
-    #: The stages that every run takes. Only those can write to the caller's inputs.
+    #: The stages that every run takes.
     certain = [step.number for step in outline.steps if isinstance(step, steps.Stage)]
     lowered = [
         _lower(graph, backend, dump, is_outermost=n in certain) for n, graph in enumerate(outline.stages)
@@ -58,16 +58,13 @@ def _generate(outline: Outline, buffers: BufferPlan, backend: Backend, dump: Dum
     layout = ContextLayout((*given, *outline.bound), len(given), len(buffers.blocks), buffers.buffer_count)
 
     observer.step("Writing kernels")
-    writer, stages, launch_count, first_write = backend.writer(layout, dump), list[StageCode](), 0, None
+    writer, stages, launch_count = backend.writer(layout, dump), list[StageCode](), 0
     for number, stage in enumerate(lowered):
         registers = (*calls[number].inputs, *calls[number].weights, *calls[number].outputs)
         slots = [layout.first_address + buffers.buffer_of[register] for register in registers]
         slots += range(layout.first_part, layout.first_part + len(stage.part_bytes))
         stages.append(_stage_code(stage, writer.write_stage(stage, slots), launch_count))
-        for launch in stage.launches:
-            if first_write is None and number in certain and not stage.updates.isdisjoint(launch.buffers):
-                first_write = launch_count
-            launch_count += 1
+        launch_count += len(stage.launches)
     dump("launches.txt", lambda: "".join(f"{line}\n" for stage in stages for line in stage.descriptions))
 
     checked = tuple(
@@ -94,8 +91,29 @@ def _generate(outline: Outline, buffers: BufferPlan, backend: Backend, dump: Dum
         tuple(driver.stops),
         block_for(arena, outline.bound),
         checked,
-        launch_count if first_write is None else first_write,
+        next(_writing_launches(outline, outline.steps, lowered, stages), launch_count),
     )
+
+
+def _writing_launches(
+    outline: Outline,
+    block: Iterable[steps.Step],
+    lowered: Sequence[LoweredStage],
+    stages: Sequence[StageCode],
+) -> Iterator[int]:
+    """Yield, in order, the launches that may come after a write to one of the caller's inputs."""
+    for step in steps.walk(block):
+        if isinstance(step, steps.Loop) and any(
+            True for _ in _writing_launches(outline, step.body, lowered, stages)
+        ):
+            yield next(
+                stages[x.number].first_launch for x in steps.walk(step.body) if isinstance(x, steps.Stage)
+            )
+        elif isinstance(step, steps.Stage):
+            stage = lowered[step.number]
+            written = {x for x in stage.updates if step.inputs[stage.places[x]] < len(outline.inputs)}
+            launches = enumerate(stage.launches, stages[step.number].first_launch)
+            yield from (number for number, launch in launches if not written.isdisjoint(launch.buffers))
 
 
 def _sizes_in_steps(outline: Outline, buffers: BufferPlan) -> Iterator[Index]:

@@ -16,7 +16,7 @@ from rushlight.compiler.fusion import Group
 from rushlight.compiler.gpu.library import library_product
 from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.term_building import StageFacts
-from rushlight.compiler.updates import has_indices
+from rushlight.compiler.updates import has_indices, is_worth_updating_in_place
 from rushlight.core.graph import Graph, Node
 from rushlight.kernels.loops.elementwise import LoopNest
 from rushlight.kernels.products.nest import ProductNest
@@ -154,7 +154,12 @@ class _Schedule:
         return not (is_partial and self._may_fail(chain, writer))
 
     def _may_fail(self, chain: list[Node], first_write: int) -> bool:
-        """Return whether a check could fail with the chain half made, or anywhere after a write by index."""
+        """Return whether a check could fail with the chain half made, or anywhere after a write by index.
+
+        That is accepted for a large tensor, which would otherwise be copied whole in every call.
+        """
+        if is_worth_updating_in_place(chain[0]):
+            return False
         by_index = any(node.primitive is primitives.scatter and has_indices(node) for node in chain)
         last = len(self.launches) if by_index else self.touching[chain[-1]][1]
         return any(first_write <= number <= last for number in self._failing)

@@ -12,13 +12,14 @@ from rushlight.compiler.cpu.backend import CpuBackend
 from rushlight.compiler.emission import code_for
 from rushlight.compiler.gpu.backend import GpuBackend
 from rushlight.compiler.observation import Dump, current_observer
+from rushlight.compiler.passes.assign_early import assign_early
 from rushlight.compiler.passes.decompose import decompose
 from rushlight.compiler.passes.merge_siblings import merge_siblings
 from rushlight.compiler.passes.order_updates import with_cuts_first
 from rushlight.compiler.passes.simplify import share, simplify
 from rushlight.compiler.passes.split_extremes import split_extremes
 from rushlight.compiler.preparation import plan_preparation
-from rushlight.compiler.stages import with_assignments_last, with_own_outputs
+from rushlight.compiler.stages import with_assignments_last, with_own_outputs, with_own_states
 from rushlight.core.errors import UnsupportedError
 from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import Graph, SecretOrigin
@@ -57,6 +58,8 @@ def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbo
         "with_own_outputs": with_own_outputs,
         "with_cuts_first": with_cuts_first,
         "with_assignments_last": with_assignments_last,
+        "assign_early": assign_early,
+        "with_own_states": with_own_states,
     }
 
     def optimise(graph: Graph) -> Graph:

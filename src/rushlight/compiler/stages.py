@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import first_states, is_host_work, is_native, is_view, static_nodes
+from rushlight.compiler.analysis import first_states, is_native, is_view, static_nodes
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family, control
 
@@ -21,17 +21,20 @@ class Section:
     writes: list[Node]
 
 
-def with_own_outputs(graph: Graph) -> Graph:
-    """Give a copy to each output that would share its memory, and to each loop of its first states."""
+def with_own_states(graph: Graph) -> Graph:
+    """Give each loop a copy of its first states, unless it is to update the very input."""
 
     def rule(_: Node, node: Node) -> Node:
         if node.primitive is not control.loop:
             return node
-        count = node.attributes["state_count"]
-        return node.with_operands([*map(building.copy, node.operands[:count]), *node.operands[count:]])
+        copied = set(range(node.attributes["state_count"])).difference(node.attributes.get("in_place", ()))
+        return node.with_operands(building.copy(x) if n in copied else x for n, x in enumerate(node.operands))
 
-    if first_states(graph):
-        graph = graph.rewrite(rule)
+    return graph.rewrite(rule) if first_states(graph) else graph
+
+
+def with_own_outputs(graph: Graph) -> Graph:
+    """Give a copy to each output that would share memory with an input, a weight or another output."""
     shared = {*graph.inputs, *static_nodes(graph)}
     outputs = []
     for node in graph.outputs:
@@ -55,17 +58,19 @@ def _can_be_placed(node: Node) -> bool:
 def with_assignments_last(graph: Graph) -> Graph:
     """Have every read of an input come before it is overwritten, whichever stage makes the read.
 
-    Generated code orders its own reads and writes, so its assignments all go in the last stage. The
-    host may give back a view of what it reads, so it reads a copy.
+    Generated code orders its own reads and writes, so its assignments all go in the last stage. The host
+    makes its assignments one by one, so it takes a copy of an input that is the value of one.
     """
     overwritten = {node.operands[0] for node in graph.nodes if node.primitive is primitives.assign}
 
     def rule(_: Node, node: Node) -> Node:
-        if is_native(node) or not is_host_work(node.primitive) or node.primitive is primitives.copy:
+        if node.primitive is not primitives.assign:
             return node
-        first_read = 1 if node.primitive is primitives.assign else 0
-        reads = (building.copy(x) if x in overwritten else x for x in node.operands[first_read:])
-        return node.with_operands([*node.operands[:first_read], *reads])
+        destination, value = node.operands
+        if value is destination:
+            return destination
+        needs_copy = value in overwritten and not is_native(node)
+        return node.with_operands([destination, building.copy(value)]) if needs_copy else node
 
     def turn(node: Node) -> int:
         return 0 if node.primitive is not primitives.assign else 2 if is_native(node) else 1
@@ -81,15 +86,19 @@ def split_stages(graph: Graph) -> list[Section | Node]:
     portable = set(static)
     steps: list[dict[Node, None] | Node] = []
     run: dict[Node, None] = {}
+    has_assigned = False
     for node in (node for node in graph.nodes if node not in static):
         if is_native(node):
             run[node] = None
+            has_assigned |= node.primitive is primitives.assign
             if node.primitive.family is Family.SOURCE or (is_view(node) and node.operands[0] in portable):
                 portable.add(node)
             continue
-        if node.primitive is primitives.assign or any(operand in run for operand in node.operands):
+        # It goes ahead of the run if it can, so that the run stays one stage.
+        writes_input = node.primitive is primitives.assign or "in_place" in node.attributes
+        if writes_input or has_assigned or any(operand in run for operand in node.operands):
             steps.append(run)
-            run = {}
+            run, has_assigned = {}, False
         steps.append(node)
     steps.append(run)
 

@@ -19,6 +19,9 @@ Steps: TypeAlias = tuple[tuple[Primitive, dict[str, Any]], ...]
 REARRANGING = (primitives.reshape, primitives.permute)
 WRITABLE = (*REARRANGING, primitives.slice)
 
+# Copying this much takes about as long as a call does.
+_MOST_COPIED_BYTES = 32 << 10
+
 
 def source_of(node: Node, views: tuple[Primitive, ...] = WRITABLE) -> tuple[Node, Steps]:
     """Return the tensor under these kinds of view, and the steps from it to the node."""
@@ -36,6 +39,11 @@ def viewed_through(node: Node, steps: Steps) -> Node:
         shape = [node.shape[axis] for axis in attributes["axes"]] if is_permute else attributes["shape"]
         node = building.derive(primitive, [node], shape, **attributes)
     return node
+
+
+def is_worth_updating_in_place(node: Node) -> bool:
+    """Return whether to spare this tensor a copy, though a later failure may then find it written."""
+    return bool(node.symbols) or building.typical(node.count) * node.dtype.itemsize > _MOST_COPIED_BYTES
 
 
 def has_indices(scatter: Node) -> bool:

@@ -85,7 +85,9 @@ class Node:
         """Whether the node must run, in its place, even though nothing reads its result."""
         if self.dtype is not TUPLE:
             return self.primitive.has_effect
-        return bool(self.bound_symbols) or any(x.has_effect for region in self.regions for x in region.nodes)
+        return bool(self.bound_symbols or self.attributes.get("in_place")) or any(
+            x.has_effect for region in self.regions for x in region.nodes
+        )
 
     @property
     def symbols(self) -> set[Symbol]:

@@ -106,7 +106,8 @@ class _Branch:
         try:
             return self._trace_side(number)
         except Exception as error:
-            reason = f"{type(error).__name__}: {error}"
+            # Under `compile` each call may record again, and a message with sizes would be a new program.
+            reason = type(error).__name__ + ("" if trace.environment.can_run_again else f": {error}")
             if not trace.has_examples or self._is_reached(number):
                 raise AbandonRegion from None
         for hints in trace.other_sizes():

@@ -36,7 +36,7 @@ def attach_loop_history(
     first_memories = [saved_value(trace, node, loop.device) for node in tracer.starts[1 + count :]]
     captured = [saved_value(trace, node, loop.device) for node in tape.captured]
     groups = (
-        [*loop.states, *first_memories],
+        [*tracer.initial[1 : 1 + count], *first_memories],
         loop.scanned,
         tracer.inputs.exit_tensors(),
         captured,

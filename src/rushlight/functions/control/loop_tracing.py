@@ -75,14 +75,16 @@ class LoopTracer:
         #: The position and the axis of each size that changes from step to step.
         self._growing: set[tuple[int, int]] = set()
         self._tracked = {n for n, x in enumerate(loop.states) if x._requires_grad and state.grad_enabled}
-        #: The states that the body updates in place, for which it gets the caller's own tensors.
-        self._in_place: set[int] = set()
+        #: The states that the body gives back as it got them. For those it gets the caller's own tensors,
+        #: which it may write in place, and the loop carries only a dummy.
+        self._passed: set[int] = set()
         self._homes: dict[Any, Tensor] = {}
         self.tape: Tape | None = None
 
     @property
     def initial(self) -> list[Tensor]:
-        return [self._first_step, *self.loop.states, *self._homes.values()]
+        states = (self._first_step if n in self._passed else x for n, x in enumerate(self.loop.states))
+        return [self._first_step, *states, *self._homes.values()]
 
     def record(self) -> tuple[list[Tensor], list[Tensor]]:
         """Add the loop to the trace, and return its last states and its stacks."""
@@ -94,9 +96,11 @@ class LoopTracer:
                 attempt = self.attempt = self._attempt(starts, examples or starts)
             except Exception:
                 break  # Taking the steps one by one raises it again, if any step is taken.
-            growing = len(self._growing)
+            growing, others = len(self._growing), (len(self._passed), len(self._homes))
             if self._generalise(attempt):
-                advances = len(self._growing) > growing and len(attempt.following) == len(self.initial)
+                if others != (len(self._passed), len(self._homes)):
+                    self._growing, examples, example_step = set(), [], 0
+                advances = len(self._growing) > growing
             else:
                 try:
                     return self._finish(attempt, starts)
@@ -108,8 +112,6 @@ class LoopTracer:
                 if (example_step := example_step + 1) > _LATEST_EXAMPLE_STEP or not self._trace.has_examples:
                     break
                 examples = attempt.following
-            elif len(examples) != len(self.initial):
-                examples, example_step = [], 0
             regions.allow_retry(self._trace)
         raise AbandonRegion
 
@@ -126,15 +128,15 @@ class LoopTracer:
             with recording(False):
                 index = -step + (loop.count - 1) if loop.reverse else step
                 rows = [primitives.gather(x, index, axis=0, wrap=False) for x in loop.scanned]
-            for tensor in (own[place] for place in self._tracked):
+            for tensor in (own[place] for place in self._tracked - self._passed):
                 tensor._requires_grad = True
             for row, whole in zip(rows, loop.scanned):
                 row._requires_grad = whole._requires_grad and state.grad_enabled
-            given = [loop.states[n] if n in self._in_place else tensor for n, tensor in enumerate(own)]
+            given = [loop.states[n] if n in self._passed else tensor for n, tensor in enumerate(own)]
             with regions.watching(trace, loop.users_code):
                 following, outputs = loop.body(step, [*given, *rows])
             unchanged = {n for n, (old, new) in enumerate(zip(given, following, strict=True)) if old is new}
-            if not all(isinstance(x, Tensor) for x in following) or not unchanged >= self._in_place:
+            if not all(isinstance(x, Tensor) for x in following) or not unchanged >= self._passed:
                 raise AbandonRegion
             results = [*(own[n] if n in unchanged else x for n, x in enumerate(following)), *outputs]
             nodes = [trace.node_of(x) for x in (step + 1, *results[:count], *self._homes.values())]
@@ -164,8 +166,9 @@ class LoopTracer:
     def _generalise(self, attempt: _Attempt) -> bool:
         """Take in what the body has shown, and return whether it must be traced again."""
         loop, resolve = self.loop, attempt.scope.environment.resolve
-        learnt = len(self._growing), len(self._tracked), len(self._in_place), len(self._homes)
-        if not attempt.written <= attempt.unchanged:
+        learnt = len(self._growing), len(self._tracked), len(self._passed), len(self._homes)
+        passed = attempt.unchanged - ({0} if loop.conditional else set())
+        if not attempt.written <= passed:
             raise AbandonRegion
         for position, (old, new, first) in enumerate(zip(attempt.carried, attempt.following, self.initial)):
             has_moved = old.rank and first._device is not attempt.devices[position]
@@ -176,9 +179,9 @@ class LoopTracer:
             )
             self._growing.update((position, axis) for axis in changed)
         self._tracked |= {place for place in attempt.tracked if place < len(loop.states)}
-        self._in_place |= attempt.written
+        self._passed |= passed
         self._homes |= {home: write.whole for home, write in attempt.scope.writes.items()}
-        return learnt != (len(self._growing), len(self._tracked), len(self._in_place), len(self._homes))
+        return learnt != (len(self._growing), len(self._tracked), len(self._passed), len(self._homes))
 
     def _finish(self, attempt: _Attempt, starts: Sequence[Node]) -> tuple[list[Tensor], list[Tensor]]:
         trace, loop, scope = self._trace, self.loop, attempt.scope

@@ -42,7 +42,7 @@ def as_flag(condition: Tensor | bool) -> Tensor:
         return literal(np.array(bool(condition)), CPU)
     if condition.numel() != 1:
         raise ShapeError(f"a condition must have one element, got shape {tuple(condition.shape)}")
-    return condition.reshape(()) != 0
+    return condition.reshape(()) if condition.dtype is dtypes.bool else condition.reshape(()) != 0
 
 
 def try_region(trace: Trace, attempt: Callable[[], _Result]) -> _Result | None:
