@@ -51,3 +51,11 @@ def operators(proto):
 
 def dimensions(value):
     return [each.dim_param or each.dim_value for each in value.type.tensor_type.shape.dim]
+
+
+def nodes_in(graph):
+    """Yield every node, with those of the subgraphs."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from nodes_in(attribute.g)

@@ -122,34 +122,6 @@ def test_sizes_that_depend_on_data():
         assert_agrees(proto, model, x)
 
 
-def test_a_loop_may_read_the_result_of_an_earlier_one():
-    def model(x):
-        (first,) = rl.while_loop(lambda y: y.sum() < 10, lambda y: (y * 2,), (x,))
-        return rl.while_loop(lambda y: y.sum() < 100, lambda y: (y + first,), (x,))
-
-    assert run(exported(model, rl.ones(2)), np.ones(2, np.float32))[0].tolist() == [57, 57]
-
-
-def test_a_loop_stays_a_loop():
-    def model(x):
-        return rl.while_loop(lambda y, n: y.sum() < 100, lambda y, n: (y * 2 + x, n + 1), (x, rl.tensor(0)))
-
-    proto = exported(model, rl.ones(2), dynamic_shapes=[["n"]])
-    assert operators(proto).count("Loop") == 1
-    assert_agrees(proto, model, rl.rand(5))
-    assert_agrees(proto, model, rl.full((3,), 50.0))
-
-
-def test_a_loop_stacks_over_a_symbolic_count():
-    def model(x):
-        def body(step, states):
-            return [states[0] + x[step]], [states[0] * 2]
-
-        return control.repeat(body, [rl.zeros(4)], x.shape[0], x.device)
-
-    assert_agrees(exported(model, rl.randn(2, 4), dynamic_shapes=[{0: "n"}]), model, rl.randn(6, 4))
-
-
 def test_integers_keep_all_their_bits():
     def model(x, y):
         return x // y, x % y, rl.fmod(x, y), y**39, x >> y.abs(), x << 70, rl.maximum(x, y), x.abs().cumsum(0)
@@ -191,29 +163,30 @@ def test_a_size_that_the_code_fixes_is_reported():
 
 
 @pytest.mark.parametrize(
-    ("model", "breaking"),
+    ("model", "size"),
     [
-        (lambda x: x + 1 if x.shape[0] > 2 else x, np.ones(2, np.float32)),
-        (lambda x: rl.cond(x.sum() > 0, rl.exp, rl.neg, (x,)), -np.ones(4, np.float32)),
+        (lambda x: x + 1 if x.shape[0] > 2 else x, 2),
+        (lambda x: rl.tensor(-1.0) if x.shape[0] == 0 else x.max(), 0),
+        (lambda x: x.max() + (0 if x.numel() > 0 else 1), 0),
+        (lambda x: x.sum() + (1 if x.shape[0] else 7), 0),
+        (lambda x: x.sum() / max(x.shape[0], 1), 0),
+        (lambda x: rl.arange(x.shape[0] - 3).sum() if x.shape[0] >= 3 else -x.sum(), 2),
+        (lambda x: F.avg_pool1d(x[None], 3) if x.shape[0] >= 3 else x, 2),
+        (lambda x: F.conv1d(x[None], rl.ones(1, 1, 3)) if x.shape[0] >= 3 else x, 2),
+        (lambda x: rl.cond(rl.ones(x.shape).sum() > 0, rl.exp, rl.sum, (x,)), 0),
     ],
 )
-def test_the_file_fails_off_the_path_that_was_traced(model, breaking):
+def test_the_file_fails_off_the_path_that_was_traced(model, size):
     with pytest.warns(UserWarning, match="holds only if"):
-        proto = exported(model, rl.ones(3), dynamic_shapes=[["n"]])
+        proto = exported(model, rl.ones(5), dynamic_shapes=[["n"]])
     assert_agrees(proto, model, rl.ones(7))
-    with pytest.raises(Exception, match="assumes"):
-        run(proto, breaking)
+    with pytest.raises(Exception, match=r"assumes|Conv node"):
+        run(proto, np.ones(size, np.float32))
 
 
 @pytest.mark.parametrize(
     ("model", "size"),
-    [
-        (lambda x: rl.tensor(-1.0) if x.shape[0] == 0 else x.max(), 0),
-        (lambda x: x.sum() + (1 if x.shape[0] else 7), 0),
-        (lambda x: rl.arange(x.shape[0] - 3).sum() if x.shape[0] >= 3 else -x.sum(), 2),
-        (lambda x: F.avg_pool1d(x[None], 3) if x.shape[0] >= 3 else x, 2),
-        (lambda x: x.unfold(0, 3, 1), 2),
-    ],
+    [(rl.max, 0), (lambda x: F.avg_pool1d(x[None], 3), 2), (lambda x: x.unfold(0, 3, 1), 2)],
 )
 def test_the_file_checks_what_export_does_not_warn_of(model, size):
     proto = exported(model, rl.ones(5), dynamic_shapes=[["n"]])

@@ -217,7 +217,10 @@ class Trace:
         if type(parent._data) is Traced:
             return wrap(value, parent._device, value.dtype)
         origin, step = self.captures.places[id(parent._data)], (primitive, attributes)
-        array = views.of_array(parent._data, [step])
+        whole = parent._data
+        if self._has_other_sizes and (shape := sizes.hints_in(tuple(parent.shape))) != whole.shape:
+            whole = np.empty(shape, whole.dtype)  # Nothing is computed at these sizes, so it is never read.
+        array = views.of_array(whole, [step])
         self.captures.places[id(array)] = Place(array, origin.memory, (*origin.steps, step), value)
         return wrap(array, parent._device, value.dtype)
 

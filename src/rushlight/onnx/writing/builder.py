@@ -11,6 +11,7 @@ import onnx
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array, DType
+from rushlight.core.graph import Node
 from rushlight.onnx.writing.runtime_types import carrier
 from rushlight.onnx.writing.values import Operation, Subgraph, Value, element_type, type_name
 
@@ -52,7 +53,8 @@ class Builder:
         self.domains: dict[str, int] = {}
         #: The place in the user's model that is being written.
         self.origin: str | None = None
-        self._depth = 0
+        #: How many subgraphs are being written, one inside the other.
+        self.depth = 0
         self._operations: dict[Any, list[Value]] = {}
         self._constants: dict[Any, Value] = {}
 
@@ -106,7 +108,7 @@ class Builder:
         while inputs and inputs[-1] is None:
             inputs.pop()
         has_body = any(isinstance(value, Subgraph) for value in attributes.values())
-        operation = Operation(operator, tuple(inputs), attributes, 0, domain, name)
+        operation = Operation(operator, tuple(inputs), attributes, self.depth, domain, name)
         if refusal := next((x.refusal for x in operation.needs if x.refusal), None):
             return [Value(dtype, refusal=refusal) for dtype in types]
         given = tuple(None if x is None else x.dtype for x in inputs)
@@ -117,24 +119,25 @@ class Builder:
         ):
             reason = f"{operator} has no attribute {min(unknown)} at opset {self.opset}"
             return [self.refuse(reason, dtype) for dtype in types]
-        # A subgraph may read anything around it, and a draw must be made afresh in each place.
-        is_unique = has_body or name is not None or operator.startswith("Random")
-        operation.depth = self._depth if is_unique else max((x.depth for x in operation.needs), default=0)
-        operation.results = results = [
-            Value(dtype, source=operation, depth=operation.depth) for dtype in types
-        ]
-        if is_unique:
+        operation.results = results = [Value(dtype, source=operation, depth=self.depth) for dtype in types]
+        # A draw must be made afresh in each place.
+        if has_body or name is not None or operator.startswith("Random"):
             return results
         return self._operations.setdefault((operator, *inputs, repr(sorted(attributes.items()))), results)
 
     def subgraph(self, inputs: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Subgraph:
-        """`body(*inputs)` as a graph. What does not depend on these new values is left outside it."""
-        self._depth += 1
+        """Return `body(*inputs)` as a graph. What it adds stays inside, and runs only if the graph does."""
+        outer, origin = self._operations, self.origin
+        self.depth, self._operations = self.depth + 1, dict(outer)
         for value in inputs:
-            value.depth = self._depth
-        outputs = body(*inputs)
-        self._depth -= 1
-        return Subgraph(inputs, outputs, self._depth + 1)
+            value.depth = self.depth
+        graph = Subgraph(inputs, body(*inputs), self.depth)
+        self.depth, self._operations, self.origin = self.depth - 1, outer, origin
+        return graph
+
+    def inside(self, x: Value, placeholder: Node) -> Value:
+        """Return a value from around the present subgraph, as the input of a region."""
+        return Value(x.dtype, placeholder.shape, depth=self.depth, outer=x, refusal=x.refusal)
 
     def _unfit(
         self, operator: str, inputs: tuple[DType | None, ...], results: tuple[DType, ...], place: int = 0

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rushlight.core.devices import CPU
+from rushlight.core import dtypes
 from rushlight.core.errors import ArgumentError
-from rushlight.core.graph import Graph, Node
+from rushlight.core.graph import Node
 from rushlight.core.sizes import normalise_axis
 from rushlight.functions.randomness.generator import is_stream
 from rushlight.jit.dynamic_shapes import AxisNames, DynamicShapes, read_call
@@ -18,27 +17,41 @@ from rushlight.nn.module import Module
 from rushlight.onnx.definitions import NodeDefinition
 from rushlight.onnx.interpreter import step_observer
 from rushlight.onnx.module import OnnxModule
-from rushlight.onnx.writing.translation import Original
+from rushlight.onnx.writing.assumptions import WatchedEnvironment
+from rushlight.onnx.writing.notes import note
 from rushlight.tensors import structures
+from rushlight.tensors.scopes import Scope
 from rushlight.tensors.state import recording
-from rushlight.tensors.tensor import Tensor, Traced, wrap
+from rushlight.tensors.tensor import Tensor, Traced
 from rushlight.tensors.tracing import Trace
 
 DynamicAxes = Mapping[str, AxisNames | Sequence[int]]
+
+# A file's sizes have no bounds. A branch that fails at the example's sizes is tried at others up to this.
+_LARGEST_TRIED_SIZE = 4096
 
 
 class _NotingTrace(Trace):
     """Notes the tensors that have names, and the operators of the loaded models that are called."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.names: dict[Node, str] = {}
-        self.originals: list[Original] = []
+    is_for_file = True
+    environment: WatchedEnvironment
+
+    def __init__(self, size_names: Iterable[str]) -> None:
+        super().__init__(WatchedEnvironment())
+        self.size_bounds = dict.fromkeys(size_names, _LARGEST_TRIED_SIZE)
+        #: The versions of the default domain that the loaded models use.
+        self.opsets: set[int] = set()
+        self._named: set[tuple[Node, Scope | None]] = set()
+
+    def _note(self, operands: Sequence[Node], **attributes: Any) -> None:
+        self.add(Node(note, tuple(operands), attributes, (), dtypes.bool))
 
     def value_of(self, tensor: Tensor) -> Traced:
         value = super().value_of(tensor)
-        if tensor._name is not None and value.node.operands:
-            self.names.setdefault(value.node, tensor._name)
+        if tensor._name is not None and value.node.operands and (value.node, self.scope) not in self._named:
+            self._named.add((value.node, self.scope))
+            self._note([value.node], name=tensor._name)
         return value
 
     def note_step(
@@ -47,28 +60,14 @@ class _NotingTrace(Trace):
         results = results[: len(node.outputs)]
         if node.subgraphs() or not all(isinstance(x, Tensor) for x in (*_present(inputs), *results)):
             return
-        read, made = (
-            [None if x is None else self.node_of(x) for x in inputs],
-            list(map(self.node_of, results)),
-        )
+        read, made = list(map(self.node_of, _present(inputs))), list(map(self.node_of, results))
         # What was worked out while tracing, or only passed on, needs no operator.
         if all(result.operands and result not in read for result in made):
-            self.originals.append(Original(node, opset, read, made))
-
-    def finish_with_notes(self, outputs: Sequence[Tensor]) -> Graph:
-        """Finishing makes new nodes, so the noted ones pass through it as further outputs."""
-        for output in outputs:
-            self.node_of(output)
-        noted = [
-            *self.names,
-            *(x for each in self.originals for x in _present([*each.inputs, *each.results])),
-        ]
-        graph = self.finish([*outputs, *(wrap(Traced(self, node), CPU, node.dtype) for node in noted)])
-        new = dict(zip(noted, graph.outputs[len(outputs) :]))
-        self.names = {new[node]: name for node, name in self.names.items()}
-        for each in self.originals:
-            each.inputs, each.results = [x and new[x] for x in each.inputs], [new[x] for x in each.results]
-        return replace(graph, outputs=graph.outputs[: len(outputs)])
+            self._note(
+                [*read, *made], definition=node, opset=opset, given=tuple(x is not None for x in inputs)
+            )
+            if not node.domain:
+                self.opsets.add(opset)
 
 
 def _present(values: Sequence[Any]) -> list[Any]:
@@ -97,7 +96,7 @@ class Capture:
         for name, example, axes in zip(self.input_names, examples, self.size_names):
             axes.update(named_axes(name, example.ndim, dynamic_axes))
 
-        trace = self.trace = _NotingTrace()
+        trace = self.trace = _NotingTrace(name for axes in self.size_names for name in axes.values())
         outputs: list[Tensor] = []
         observing = step_observer.set(trace.note_step)
         try:
@@ -109,7 +108,7 @@ class Capture:
                     with self.observer.watching():
                         results = model(*args, **kwargs)
                     structures.flatten(results, outputs)
-                    self.graph = trace.finish_with_notes(outputs)
+                    self.graph = trace.finish(outputs)
                     snapshot = self.observer.snapshot
                     changed = [
                         x.name for part in (snapshot.arguments, snapshot.outside) for x in part.changes()

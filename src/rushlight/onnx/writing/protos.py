@@ -79,10 +79,12 @@ class _Writer:
         return name
 
     def name_of(self, value: Value | None) -> str:
-        if value is not None and value not in self._names:
+        if value is None:
+            return ""
+        if (value := value.outermost) not in self._names:
             kind = value.source.operator.lower() if value.source else "state" if value.depth else "constant"
             self._names[value] = self._unique(value.name or kind, self._taken)
-        return "" if value is None else self._names[value]
+        return self._names[value]
 
     def graph(self, name: str, graph: Subgraph, output_names: Sequence[str] = ()) -> onnx.GraphProto:
         operations = {value.source for value in needed_by(graph.outputs, graph.depth) if value.source}

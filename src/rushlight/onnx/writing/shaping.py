@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from rushlight.core import dtypes, expressions
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Atom, Index, Operation, Symbol
 from rushlight.onnx.writing.builder import Builder
-from rushlight.onnx.writing.values import Value
+from rushlight.onnx.writing.values import Subgraph, Value
 
 #: As the end of a slice, whatever the axis's length.
 END = 2**63 - 1
@@ -49,7 +49,16 @@ class Shaper(Builder):
         for axis, size in enumerate(shape):
             for symbol in expressions.symbols_of(size):
                 if size == symbol.expression:
-                    self.bind(symbol, self("Gather", self.shape_of(value), self.constant([axis])))
+                    self.bind(symbol, self.length_of(value, axis))
+
+    def subgraph(self, inputs: Sequence[Value], body: Callable[..., Sequence[Value]]) -> Subgraph:
+        outer, self._sizes = self._sizes, dict(self._sizes)
+        graph = super().subgraph(inputs, body)
+        self._sizes = outer
+        return graph
+
+    def length_of(self, x: Value, axis: int) -> Value:
+        return self("Gather", self.shape_of(x), self.constant([axis]))
 
     def shape_of(self, x: Value) -> Value:
         return self("Shape", x, dtype=dtypes.int64)

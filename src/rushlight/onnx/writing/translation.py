@@ -6,52 +6,48 @@ those parts, and so they are neither written nor, if they could not be, refused.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Sequence
 
 from rushlight import primitives
 from rushlight.compiler.decomposition import decomposed
-from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
-from rushlight.onnx.definitions import NodeDefinition
-from rushlight.onnx.writing import activations, draws, layers  # noqa: F401  (they fill the tables)
+from rushlight.onnx.writing import activations, control_flow, draws, layers  # noqa: F401  (they fill the tables)
+from rushlight.onnx.writing.assumptions import Assumptions
 from rushlight.onnx.writing.builder import find_schema
 from rushlight.onnx.writing.elementwise import is_negative
+from rushlight.onnx.writing.notes import Original, names_in, note, originals_in
 from rushlight.onnx.writing.rules import COMPOSITIONS, PRIMITIVES
 from rushlight.onnx.writing.shaping import Shaper
 from rushlight.onnx.writing.values import Value
 from rushlight.primitives import control
 
 
-@dataclass(eq=False)
-class Original:
-    """A node of a loaded model, with the traced nodes that it read and made."""
+def translate(build: Shaper, assumptions: Assumptions, graph: Graph, given: Sequence[Value]) -> list[Value]:
+    """Return the outputs of a graph or a region from its inputs and weights. They check its guards."""
+    translation = _Translation(build, assumptions, graph, given)
+    for node in graph.nodes:
+        if node.primitive is not note:
+            translation[node]
+    for node, name in names_in(graph):
+        value = translation[node].outermost
+        value.name = value.name or name
+    build.origin = None
+    return assumptions.checked(graph, [translation[node] for node in graph.outputs])
 
-    node: NodeDefinition
-    opset: int
-    inputs: list[Node | None]
-    results: list[Node]
 
-
-class Translation:
-    def __init__(
-        self, build: Shaper, given: Mapping[Node, Value], originals: Sequence[Original] = ()
-    ) -> None:
-        self._build = build
-        self._values = dict(given)
+class _Translation:
+    def __init__(self, build: Shaper, assumptions: Assumptions, graph: Graph, given: Sequence[Value]) -> None:
+        self._build, self._assumptions = build, assumptions
+        self._values = dict(zip((*graph.inputs, *graph.weights), given, strict=True))
         self._tuples: dict[Node, list[Value]] = {}
-        self._originals = {result: each for each in reversed(originals) for result in each.results}
+        self._originals = {result: each for each in reversed(originals_in(graph)) for result in each.results}
         self._written_back: dict[Original, list[Value] | None] = {}
 
     def __getitem__(self, node: Node) -> Value:
         if node not in self._values:
             self._values[node] = self._translate(node)
         return self._values[node]
-
-    def run(self, graph: Graph) -> list[Value]:
-        for node in graph.nodes:
-            self[node]
-        return [self[node] for node in graph.outputs]
 
     def _translate(self, node: Node) -> Value:
         self._build.origin = node.origin
@@ -68,12 +64,16 @@ class Translation:
             return self._composition(node, *operands)
         if primitive.decomposition:
             return self[decomposed(node, keeps_compositions=True)]
-        if primitive is control.loop:
-            self._tuples[node] = _loop(build, operands, node)
+        if node.regions:
+            region = functools.partial(translate, build, self._assumptions)
+            self._tuples[node] = (
+                control_flow.loop(build, node, operands, region)
+                if primitive is control.loop
+                else control_flow.branch(build, node, operands, region, self._assumptions)
+            )
             return Value(node.dtype)
         if primitive is control.result and node.operands[0] in self._tuples:
-            # A loop that takes no step cannot know the shape of what it would have stacked.
-            return build.reshape(self._tuples[node.operands[0]][attributes["position"]], node.shape)
+            return self._tuples[node.operands[0]][attributes["position"]]
         if primitive is control.host_call:
             return build.refuse(
                 f"{attributes['name']} runs as Python code, which ONNX cannot hold", node.dtype
@@ -92,7 +92,7 @@ class Translation:
         whole = rule(self._build, *inputs, **attributes) if rule else None
         if whole is None or whole.dtype is not node.dtype:
             return parts
-        # A draw's parts read the generator's state, which must not be frozen into the file.
+        # A draw's parts are refused too, for reading the generator's state, which tells the user less.
         return parts if whole.refusal and node.attributes["name"] != "draw" else whole
 
     def _write_back(self, node: Node, *, is_needed: bool) -> Value | None:
@@ -139,22 +139,3 @@ def _float_read_for_sign(comparison: Node) -> Node | None:
     if is_zero and bits.primitive is primitives.bitcast and bits.dtype.kind == "signed":
         return bits.operands[0] if bits.operands[0].dtype.is_floating_point else None
     return None
-
-
-def _loop(build: Shaper, operands: list[Value], node: Node) -> list[Value]:
-    (body,), attributes = node.regions, node.attributes
-    count, state_count, conditional = (attributes[name] for name in ("count", "state_count", "conditional"))
-
-    def step(number: Value, going: Value, *states: Value) -> list[Value]:
-        given = dict(zip(body.inputs, [*states, *operands[state_count:]]))
-        outputs = Translation(build, given).run(body)
-        return [outputs[1] if conditional else going, *outputs]
-
-    states = [Value(node.dtype, node.shape) for node in body.inputs[:state_count]]
-    graph = build.subgraph([Value(dtypes.int64, ()), Value(dtypes.bool, ()), *states], step)
-    going = operands[1] if conditional else build.constant(True, dtypes.bool)
-    inputs = [build.scalar(count), going, *operands[:state_count]]
-    results = build.results("Loop", inputs, [node.dtype for node in body.outputs], {"body": graph})
-    for result, state in zip(results, states):
-        result.shape = state.shape
-    return results

@@ -31,8 +31,10 @@ class Value:
     is_constant: bool = False
     #: The name that it should have, if that is free.
     name: str | None = None
-    #: How many subgraphs deep it must be computed.
+    #: How many subgraphs deep it is made.
     depth: int = 0
+    #: The value from around its subgraph that it stands for, with the sizes that it is known to have inside.
+    outer: Value | None = None
     #: Why it cannot be written. That is an error only if an output needs it.
     refusal: str | None = None
 
@@ -41,12 +43,20 @@ class Value:
         assert self.shape is not None
         return self.shape
 
+    @property
+    def outermost(self) -> Value:
+        return self if self.outer is None else self.outer.outermost
+
 
 @dataclass(eq=False)
 class Subgraph:
     inputs: Sequence[Value]
     outputs: Sequence[Value]
     depth: int
+
+    def with_only(self, places: Iterable[int]) -> Subgraph:
+        """Return the graph with the outputs at these places."""
+        return Subgraph(self.inputs, [self.outputs[place] for place in places], self.depth)
 
 
 @dataclass(eq=False)
@@ -74,7 +84,7 @@ def needed_by(outputs: Iterable[Value], depth: int = 0) -> list[Value]:
     found: dict[Value, None] = {}
     pending = list(outputs)[::-1]
     while pending:
-        value = pending.pop()
+        value = pending.pop().outermost
         if value not in found and value.depth >= depth:
             found[value] = None
             pending.extend(reversed(value.source.needs) if value.source else ())
