@@ -26,8 +26,13 @@ def only_compiled(*_: Any, **__: Any) -> NoReturn:
     raise AssertionError("this primitive has no definition outside generated code")
 
 
+def compiled_primitive(name: str, family: Family, /, **attributes: Any) -> Primitive:
+    """Define a primitive that exists only inside the compiler, from the types of its attributes."""
+    return Primitive(name, family, only_compiled, only_compiled, attributes=attributes)
+
+
 #: Memory in the arena that one launch has to itself. It is among that launch's buffers, and in no graph.
-workspace = Primitive("workspace", Family.OTHER, only_compiled, only_compiled)
+workspace = compiled_primitive("workspace", Family.OTHER)
 
 
 def static_nodes(graph: Graph) -> set[Node]:

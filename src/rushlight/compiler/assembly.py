@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.observation import Dump
+from rushlight.compiler.pass_manager import Pass, PassManager
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.hoist_invariants import hoist_invariants
 from rushlight.compiler.stages import Section, split_stages
@@ -57,13 +57,13 @@ class _Scope:
 class Assembler:
     def __init__(
         self,
-        optimise: Callable[[Graph], Graph],
-        pack: Callable[[Graph], Graph],
+        manager: PassManager,
+        passes: Mapping[str, Pass],
+        stage_passes: Mapping[str, Pass],
         limits: Mapping[Symbol, Index] | None,
-        dump: Dump,
     ) -> None:
-        """`optimise` is applied to the graph and to each region, and `pack` to each stage."""
-        self._optimise, self._pack, self._dump = optimise, pack, dump
+        """`passes` are applied to the graph and to each region, and `stage_passes` to each stage."""
+        self._manager, self._passes, self._stage_passes = manager, passes, stage_passes
         self._limits, self._is_standalone = limits or {}, limits is not None
 
     def assemble(self, graph: Graph) -> Outline:
@@ -109,7 +109,7 @@ class Assembler:
         carried: Collection[Symbol] = (),
     ) -> tuple[tuple[Guard, ...], tuple[Step, ...]]:
         """Return the guards that can be checked at once, and the steps that fill the outputs' registers."""
-        graph = self._optimise(graph)
+        graph = self._manager.run(self._passes, graph)
         unknown = {symbol for node in graph.nodes for symbol in node.bound_symbols}
         steady = {s for x in graph.nodes if counter and x.dtype is not TUPLE for s in x.symbols}
         scope = _Scope(
@@ -155,16 +155,14 @@ class Assembler:
         return [steps.Limit(x, self._limits[x], origin) for x in symbols if x in self._limits]
 
     def _stage(self, scope: _Scope, section: Section) -> list[Step]:
-        graph = self._pack(section.graph)
-        self._dump("pack.txt", graph.__str__)
-        graph, sources = extract_weights(graph)
-        self._dump("extract_weights.txt", graph.__str__)
+        graph = self._manager.run(self._stage_passes, section.graph)
+        graph, sources = self._manager.apply(extract_weights, graph)
         registers = dict(zip(graph.inputs, self._read(scope, section.reads)))
         registers |= zip(graph.weights, map(self._prepared, sources))
         made: list[Step] = []
         if scope.counter is not None:
             same = [node for node in graph.inputs if registers[node] in scope.invariant]
-            if (parts := hoist_invariants(graph, same, scope.steady)) is not None:
+            if (parts := self._manager.apply(hoist_invariants, graph, same, scope.steady)) is not None:
                 first, graph = parts
                 kept = [self._new_register() for _ in first.outputs]
                 registers |= zip(graph.inputs[-len(kept) :], kept)

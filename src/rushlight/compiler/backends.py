@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from rushlight.compiler.driver import DriverWriter
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.lowering import Launch
 from rushlight.compiler.observation import Dump
+from rushlight.compiler.pass_manager import Pass
 from rushlight.compiler.passes.layout import Layout
 from rushlight.compiler.term_building import StageFacts
 from rushlight.core.expressions import Index, Symbol
@@ -18,8 +19,6 @@ from rushlight.core.graph import Graph, Node
 from rushlight.kernels.language import Module
 from rushlight.kernels.target import Target
 from rushlight.runtime.program import BufferPlan, ContextLayout, PlacedShapes, StageCode
-
-Pass = Callable[[Graph], Graph]
 
 
 @dataclass(frozen=True)

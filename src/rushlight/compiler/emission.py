@@ -13,7 +13,8 @@ from rushlight.compiler.buffers import block_for
 from rushlight.compiler.fusion import fuse
 from rushlight.compiler.in_place import without_assignments, write_in_place
 from rushlight.compiler.lowering import Launch
-from rushlight.compiler.observation import Dump, current_observer
+from rushlight.compiler.observation import current_observer
+from rushlight.compiler.pass_manager import PassManager
 from rushlight.compiler.passes.layout import choose_layout
 from rushlight.compiler.passes.merge_updates import merge_updates
 from rushlight.compiler.passes.order_updates import with_checks_first, with_old_parts_copied
@@ -30,26 +31,26 @@ from rushlight.runtime import cache, encoding, steps
 from rushlight.runtime.program import BufferPlan, Check, Code, ContextLayout, PlacedShapes, StageCode
 
 
-def code_for(outline: Outline, buffers: BufferPlan, backend: Backend, dump: Dump) -> Code:
+def code_for(outline: Outline, buffers: BufferPlan, backend: Backend, manager: PassManager) -> Code:
     structure = encoding.dumps((outline.steps, outline.outputs, buffers)).decode()
     targets = repr((backend.target, host_target()))  # The driver of a program for the GPU runs on the host.
     key = cache.key_for(*map(str, outline.stages), structure, targets)
-    cached = None if dump.is_wanted else cache.read(key)
+    cached = None if manager.dump.is_wanted else cache.read(key)
     if cached is not None:
         return encoding.loads(cached)
-    code = _generate(outline, buffers, backend, dump)
+    code = _generate(outline, buffers, backend, manager)
     cache.write(key, encoding.dumps(code))
     return code
 
 
-def _generate(outline: Outline, buffers: BufferPlan, backend: Backend, dump: Dump) -> Code:
-    observer = current_observer()
+def _generate(outline: Outline, buffers: BufferPlan, backend: Backend, manager: PassManager) -> Code:
+    observer, dump = current_observer(), manager.dump
     observer.step("Fusing")
     calls = {step.number: step for step in steps.walk(outline.steps) if isinstance(step, steps.Stage)}
     #: The stages that every run takes.
     certain = [step.number for step in outline.steps if isinstance(step, steps.Stage)]
     lowered = [
-        _lower(graph, backend, dump, is_outermost=n in certain) for n, graph in enumerate(outline.stages)
+        _lower(graph, backend, manager, is_outermost=n in certain) for n, graph in enumerate(outline.stages)
     ]
 
     used = {symbol for stage in lowered for symbol in stage.symbols}
@@ -133,14 +134,15 @@ def _sizes_in_steps(outline: Outline, buffers: BufferPlan) -> Iterator[Index]:
                 yield from (size for stack in step.stacks for size in stack.row_layout[0])
 
 
-def _lower(graph: Graph, backend: Backend, dump: Dump, *, is_outermost: bool) -> LoweredStage:
+def _lower(graph: Graph, backend: Backend, manager: PassManager, *, is_outermost: bool) -> LoweredStage:
     """Fuse a stage and plan its memory. Inside a region, a failure may leave the stage's inputs half made."""
-    graph = merge_updates(graph)
-    graph = with_old_parts_copied(with_checks_first(graph) if is_outermost else graph)
-    graph, destinations = without_assignments(graph)
-    graph, layout = choose_layout(split_joins(graph))
-    graph = backend.after_layout(graph, layout)
-    dump("layout.txt", graph.__str__)
+    graph = manager.apply(merge_updates, graph)
+    if is_outermost:
+        graph = manager.apply(with_checks_first, graph)
+    graph = manager.apply(with_old_parts_copied, graph)
+    graph, destinations = manager.apply(without_assignments, graph)
+    graph, layout = manager.apply(choose_layout, manager.apply(split_joins, graph))
+    graph = manager.apply(backend.after_layout, graph, layout)
     facts = StageFacts(layout, fuse(graph, layout), exact_nodes(graph), graph.users())
     launches = [launch for group in facts.fusion.groups for launch in backend.lower(group, facts)]
     result_count = len(graph.outputs) - len(destinations)

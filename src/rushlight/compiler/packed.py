@@ -3,37 +3,59 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NotRequired
 
-from rushlight.compiler.analysis import only_compiled
+from rushlight.compiler.analysis import compiled_primitive, only_compiled
 from rushlight.compiler.indexing import Position, unflatten, variable
 from rushlight.core.expressions import Symbol, product
 from rushlight.core.graph import Node
-from rushlight.kernels.convolutions.screening import filter_profile
-from rushlight.primitives import Family, Primitive
+from rushlight.kernels.convolutions.screening import Screen, filter_profile
+from rushlight.kernels.convolutions.tiles import TiledAxis
+from rushlight.kernels.convolutions.toom_cook import Transform
+from rushlight.kernels.language.dots import Dot
+from rushlight.kernels.products.engine import TileEngine
+from rushlight.kernels.products.panels import Storage
+from rushlight.kernels.products.schedule import Schedule
+from rushlight.primitives import Family, Primitive, convolution
+from rushlight.primitives.primitive import Integers
 
 #: (*batch, *rows, *taps, depth) times the panels (*batch, panels, taps * depth, width) gives
 #: (*batch, *rows, columns), stored in `order`. `batch_rank` says where the rows begin, and `schedule` how
 #: it runs.
-packed_product = Primitive("packed_product", Family.CONTRACTION, only_compiled, only_compiled)
+packed_product = compiled_primitive(
+    "packed_product", Family.CONTRACTION, batch_rank=int, schedule=Schedule, order=Integers
+)
 
 #: The padded input (batch, *extents, channels) and weights give (batch, *places, filters), by the tiles in
 #: `axes`. With `transforms` it is Winograd's, and takes transformed and plain panels and the filters'
 #: profile. Else it is depthwise.
-tiled_convolution = Primitive("tiled_convolution", Family.CONTRACTION, only_compiled, only_compiled)
+tiled_convolution = compiled_primitive(
+    "tiled_convolution",
+    Family.CONTRACTION,
+    axes=tuple[TiledAxis, ...],
+    transforms=NotRequired[tuple[Transform, ...]],
+    engine=NotRequired[TileEngine],
+)
 
 #: What Winograd's kernel needs to know of its filters. It has no kernel, so it runs in the preparation.
-profile_filters = Primitive("profile_filters", Family.OTHER, only_compiled, filter_profile)
+profile_filters = Primitive(
+    "profile_filters", Family.OTHER, only_compiled, filter_profile, attributes={"screen": Screen}
+)
 
 #: These read their operands straight from memory, and take an epilogue.
 PRODUCTS = (packed_product, tiled_convolution)
 
 #: `matmul` by a static matrix and `convolution` by static filters, in one group, with narrow operands.
 #: The attribute `storage` says how the weights are kept, and `dot` what multiplies them.
-narrow_matmul = Primitive("narrow_matmul", Family.CONTRACTION, only_compiled, only_compiled)
-narrow_convolution = Primitive("narrow_convolution", Family.CONTRACTION, only_compiled, only_compiled)
+narrow_matmul = compiled_primitive(
+    "narrow_matmul", Family.CONTRACTION, dot=Dot | None, storage=Storage | None
+)
+narrow_convolution = compiled_primitive(
+    "narrow_convolution", Family.CONTRACTION, **convolution.attributes, **narrow_matmul.attributes
+)
 
 #: The operand, copied into `order` unless that order's innermost axis is contiguous already.
-prefer_order = Primitive("prefer_order", Family.ELEMENTWISE, only_compiled, only_compiled)
+prefer_order = compiled_primitive("prefer_order", Family.ELEMENTWISE, order=Integers)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from rushlight.compiler.assembly import Assembler
-from rushlight.compiler.backends import Backend, Pass
+from rushlight.compiler.backends import Backend
 from rushlight.compiler.buffers import plan_buffers
 from rushlight.compiler.cpu.backend import CpuBackend
 from rushlight.compiler.emission import code_for
 from rushlight.compiler.gpu.backend import GpuBackend
-from rushlight.compiler.observation import Dump, current_observer
+from rushlight.compiler.observation import current_observer
+from rushlight.compiler.pass_manager import Pass, PassManager
 from rushlight.compiler.passes.assign_early import assign_early
 from rushlight.compiler.passes.decompose import decompose
 from rushlight.compiler.passes.merge_siblings import merge_siblings
@@ -62,16 +63,9 @@ def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbo
         "with_own_states": with_own_states,
     }
 
-    def optimise(graph: Graph) -> Graph:
-        for name, step in passes.items():
-            graph = step(graph)
-            dump(f"{name}.txt", graph.__str__)
-        return graph
-
-    dump = Dump()
-    dump("traced.txt", graph.__str__)
+    manager = PassManager(graph)
     current_observer().step("Simplifying")
-    outline = Assembler(optimise, lambda stage: share(backend.pack(stage)), limits, dump).assemble(graph)
+    outline = Assembler(manager, passes, {"pack": backend.pack, "share": share}, limits).assemble(graph)
     if strict:
         _refuse_host_work(outline.operations)
     preparation, prepared, places = plan_preparation(graph.weights, outline.prepared)
@@ -85,7 +79,7 @@ def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbo
         tuple(outline.operations),
         outline.outputs,
         buffers,
-        code_for(outline, buffers, backend, dump),
+        code_for(outline, buffers, backend, manager),
     )
 
 

@@ -76,7 +76,7 @@ def _attention(
 #: `softmax(formula(query @ key.mT, *extras)) @ value`, for (..., queries, features), (..., keys, features)
 #: and (..., keys, channels). The leading axes broadcast. Extras, such as a scale and masks, broadcast to the
 #: scores. Before a `softmax` the formula is elementwise. With none, it may reduce rows too.
-attention = fused("attention", _infer_attention, _attention)
+attention = fused("attention", _infer_attention, _attention, formula=Formula, softmax=SoftmaxKind | None)
 
 
 def _infer_gradient(query: Operand, key: Operand, value: Operand, *others: Operand, **_: Any) -> TensorType:
@@ -108,4 +108,6 @@ def _gradient(
 #: Takes attention's operands, and then the gradient of its result. Gives those of the query, the key and the
 #: value, each flattened, joined along the last axis and not yet summed over the axes that broadcast.
 #: `pullback(gradient of the logits, scores, *extras)` is the gradient of the scores.
-attention_gradient = fused("attention_gradient", _infer_gradient, _gradient)
+attention_gradient = fused(
+    "attention_gradient", _infer_gradient, _gradient, formula=Formula, softmax=SoftmaxKind, pullback=Formula
+)

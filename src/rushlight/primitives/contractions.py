@@ -14,7 +14,9 @@ from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Shape, broadcast_shapes, hint_of, product
 from rushlight.primitives.adjoints import padded, permuted, reshaped, transposed_convolution
 from rushlight.primitives.primitive import (
+    Extents,
     Family,
+    Integers,
     Operand,
     Primitive,
     TensorType,
@@ -177,4 +179,11 @@ convolution = Primitive(
     _convolution,
     per_operand(_input_gradient, _weight_gradient),
     is_costly=True,
+    attributes={
+        "strides": Integers,
+        "before": Extents,
+        "after": Extents,
+        "dilations": Integers,
+        "groups": int,
+    },
 )

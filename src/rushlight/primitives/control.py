@@ -10,15 +10,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from rushlight.core import expressions
+from rushlight.core import dtypes, expressions
 from rushlight.core.capacity import check_memory
-from rushlight.core.dtypes import Array
+from rushlight.core.dtypes import Array, DType
 from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import TUPLE, Binding, Graph, TensorLayout
 from rushlight.primitives.evaluation import FailedGuardError, run_graph, sizes_of
-from rushlight.primitives.primitive import Family, Primitive, TensorType
+from rushlight.primitives.primitive import Extent, Extents, Family, Primitive, TensorType
 
 _Sizes = Mapping[Symbol, int]
+_Bindings = tuple[Binding, ...]
+_TUPLE_ATTRIBUTES = {"results": tuple[tuple[Extents, DType], ...], "binds": _Bindings}
 
 
 def _tuple_type(*_: Any, **__: Any) -> TensorType:
@@ -31,6 +33,7 @@ result = Primitive(
     Family.OTHER,
     infer=lambda source, *, position: source.results[position],
     reference=lambda source, *, position: source[position],
+    attributes={"position": int},
 )
 
 
@@ -51,7 +54,13 @@ def _call(
 
 
 #: `function` takes arrays and gives a tuple of them. It is pure, and changes none of its arguments.
-host_call = Primitive("host_call", Family.OTHER, _tuple_type, _call)
+host_call = Primitive(
+    "host_call",
+    Family.OTHER,
+    _tuple_type,
+    _call,
+    attributes={**_TUPLE_ATTRIBUTES, "name": str, "function": Callable},
+)
 
 
 def _branch(
@@ -62,7 +71,13 @@ def _branch(
 
 #: Runs the first region if the first operand, a bool scalar, is true, and else the second. Both take all
 #: the other operands.
-cond = Primitive("cond", Family.OTHER, _tuple_type, _branch)
+cond = Primitive(
+    "cond",
+    Family.OTHER,
+    _tuple_type,
+    _branch,
+    attributes={**_TUPLE_ATTRIBUTES, "regions": tuple[Graph, Graph]},
+)
 
 
 def _fail(*, reason: str) -> NoReturn:
@@ -70,11 +85,24 @@ def _fail(*, reason: str) -> NoReturn:
 
 
 #: All there is in a branch that could not be traced. Running it fails as a guard does.
-untraced = Primitive("untraced", Family.OTHER, _tuple_type, _fail, has_effect=True)
+untraced = Primitive(
+    "untraced",
+    Family.OTHER,
+    lambda *, reason: ((), dtypes.bool),
+    _fail,
+    has_effect=True,
+    attributes={"reason": str},
+)
 
 
 #: Stands for a loop's state while its body is traced. Its operand is that state in some step, as an example.
-carried = Primitive("carried", Family.OTHER, lambda x, **_: (x.shape, x.dtype), lambda x, **_: x)
+carried = Primitive(
+    "carried",
+    Family.OTHER,
+    lambda x, **_: (x.shape, x.dtype),
+    lambda x, **_: x,
+    attributes={"position": int, "depth": int},
+)
 
 
 def _loop(
@@ -110,4 +138,18 @@ def _loop(
 #:
 #: State 0 is the number of the step, and its last value binds `symbol`, if there is one. A `conditional`
 #: loop also ends when state 1 is false. `carries` binds, for each step, the states' sizes that change.
-loop = Primitive("loop", Family.OTHER, _tuple_type, _loop)
+loop = Primitive(
+    "loop",
+    Family.OTHER,
+    _tuple_type,
+    _loop,
+    attributes={
+        **_TUPLE_ATTRIBUTES,
+        "regions": tuple[Graph],
+        "count": Extent,
+        "state_count": int,
+        "conditional": bool,
+        "carries": _Bindings,
+        "symbol": Symbol | None,
+    },
+)

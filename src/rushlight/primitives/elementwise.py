@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from rushlight.primitives.adjoints import filled, select
 from rushlight.primitives.casting import convert
 from rushlight.primitives.primitive import (
     Family,
+    Integers,
     Operand,
     Primitive,
     Reads,
@@ -46,6 +47,7 @@ def elementwise(
     is_costly: bool = False,
     result: DType | None = None,
     on_sizes: Callable[..., Any] | None = None,
+    may_fail: bool = False,
 ) -> Primitive:
     """A primitive whose operands share one dtype, of one of these kinds, with a gradient rule for each."""
 
@@ -72,6 +74,7 @@ def elementwise(
         on_sizes=on_sizes and on_size_arrays,
         checks_itself=True,
         is_costly=is_costly,
+        attributes={"is_checked": NotRequired[bool]} if may_fail else {},
     )
 
 
@@ -215,7 +218,7 @@ divide = elementwise(
     lambda grad, result, x, y: -grad * (x / y / y),
 )
 #: Rounds towards zero. The least integer divided by -1 wraps.
-quotient = elementwise("quotient", _INTEGER, _quotient, on_sizes=_size_quotient)
+quotient = elementwise("quotient", _INTEGER, _quotient, on_sizes=_size_quotient, may_fail=True)
 #: Has the sign of the dividend, as in C.
 remainder = elementwise(
     "remainder",
@@ -224,6 +227,7 @@ remainder = elementwise(
     unchanged,
     lambda grad, result, x, y: -grad * trunc(x / y),
     on_sizes=_size_remainder,
+    may_fail=True,
 )
 power = elementwise(
     "power", _NUMBER, _power, _base_gradient, _exponent_gradient, reads=_RESULT, is_costly=True
@@ -303,6 +307,7 @@ cast = Primitive(
     _SHAPES,
     on_sizes=_cast_sizes,
     checks_itself=True,
+    attributes={"dtype": DType},
 )
 
 
@@ -313,7 +318,11 @@ def _infer_bitcast(x: Operand, *, dtype: DType) -> TensorType:
 
 
 bitcast = Primitive(
-    "bitcast", Family.ELEMENTWISE, _infer_bitcast, lambda x, *, dtype: x.view(dtype.numpy).copy()
+    "bitcast",
+    Family.ELEMENTWISE,
+    _infer_bitcast,
+    lambda x, *, dtype: x.view(dtype.numpy).copy(),
+    attributes={"dtype": DType},
 )
 
 
@@ -331,6 +340,7 @@ copy = Primitive(
     _SHAPES,
     on_sizes=_copy,
     checks_itself=True,
+    attributes={"order": Integers, "stays": NotRequired[bool]},
 )
 
 
@@ -347,4 +357,12 @@ def _infer_check(condition: Operand, *, error: str, message: str) -> TensorType:
 
 
 #: Raises the error of this name from `core.errors` unless every element is true. Nothing reads its result.
-check = Primitive("check", Family.ELEMENTWISE, _infer_check, _check, checks_itself=True, has_effect=True)
+check = Primitive(
+    "check",
+    Family.ELEMENTWISE,
+    _infer_check,
+    _check,
+    checks_itself=True,
+    has_effect=True,
+    attributes={"error": str, "message": str},
+)

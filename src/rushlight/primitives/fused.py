@@ -34,10 +34,24 @@ class _ArrayValue:
         return _ArrayValue(primitive.reference(*(operand.array for operand in operands), **attributes))
 
 
-def fused(name: str, infer: Callable[..., TensorType], decomposition: Callable[..., Value]) -> Primitive:
+def fused(
+    name: str,
+    infer: Callable[..., TensorType],
+    decomposition: Callable[..., Value],
+    /,
+    **attribute_types: Any,
+) -> Primitive:
     """Return a primitive whose NumPy definition is its decomposition, run on arrays."""
 
     def reference(*arrays: Array, **attributes: Any) -> Array:
         return decomposition(*map(_ArrayValue, arrays), **attributes).array
 
-    return Primitive(name, Family.CONTRACTION, infer, reference, decomposition=decomposition, is_costly=True)
+    return Primitive(
+        name,
+        Family.CONTRACTION,
+        infer,
+        reference,
+        decomposition=decomposition,
+        is_costly=True,
+        attributes=attribute_types,
+    )

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import DTypeError
+from rushlight.core.expressions import Expression
 from rushlight.core.sizes import Shape, Size
 
 
@@ -24,6 +25,11 @@ class Operand(Protocol):
 
 
 TensorType = tuple[Shape, DType]
+
+#: The types of common attributes, as a graph holds them. An extent may be symbolic, and an `int` may not.
+Extent = int | Expression
+Extents = tuple[Extent, ...]
+Integers = tuple[int, ...]
 
 #: A tensor, whose class is defined in a layer above. Gradient rules use its `shape`, `dtype`, `requires_grad`
 #: and operators, `_scalar(number)` and `_positions(size)`, and call primitives on it.
@@ -84,6 +90,8 @@ class Primitive:
     has_effect: bool = False
     #: For a fused primitive, `decomposition(*operands, **attributes)` computes it by calling others.
     decomposition: Callable[..., Value] | None = None
+    #: The type of each attribute, which the verifier checks. One that is `NotRequired` may be left out.
+    attributes: Mapping[str, Any] = field(default_factory=dict)
 
     def __call__(self, *operands: Value, **attributes: Any) -> Value:
         """Apply the primitive to tensors."""

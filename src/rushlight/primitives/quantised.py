@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NotRequired
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
@@ -121,18 +121,20 @@ def _decomposition(
     return product(_decoded(left, dtype), _decoded(right, dtype), **geometry)
 
 
-def _quantised(product: Primitive) -> Primitive:
+def _quantised(product: Primitive, **own: Any) -> Primitive:
     infer, decomposition = (functools.partial(function, product) for function in (_infer, _decomposition))
-    return fused(f"quantised_{product.name}", infer, decomposition)
+    return fused(
+        f"quantised_{product.name}", infer, decomposition, codings=tuple[Coding, Coding], dtype=DType, **own
+    )
 
 
 #: `matmul` in `dtype` of two `Coded` operands, as `joined` lists them. Scales and zero points broadcast to
 #: their codes. With a `block_size`, the right side is one matrix, and each of its parts is either 0-d or has
 #: a row for each block of that many rows.
-quantised_matmul = _quantised(matmul)
+quantised_matmul = _quantised(matmul, block_size=NotRequired[int])
 
 #: The same for `convolution`, with its attributes and without blocks. Padding stands for a real zero.
-quantised_convolution = _quantised(convolution)
+quantised_convolution = _quantised(convolution, **convolution.attributes)
 
 #: The product that each of them is of its decoded operands.
 PLAIN_PRODUCTS = {quantised_matmul: matmul, quantised_convolution: convolution}

@@ -12,8 +12,8 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError
 from rushlight.primitives.adjoints import filled, flipped, reshaped, select
-from rushlight.primitives.primitive import Family, Operand, Primitive, Reads, TensorType, Value
-from rushlight.primitives.selection import COMBINATIONS, scatter
+from rushlight.primitives.primitive import Family, Integers, Operand, Primitive, Reads, TensorType, Value
+from rushlight.primitives.selection import COMBINATIONS, Combination, scatter
 from rushlight.primitives.views import expand
 
 
@@ -46,7 +46,15 @@ def _reduction(
         return combine.reduce(x, axes, total, keepdims=True, initial=initial).astype(x.dtype, "C", copy=False)
 
     return Primitive(
-        name, Family.REDUCTION, infer, reference, gradient, reads, checks_itself=True, is_costly=True
+        name,
+        Family.REDUCTION,
+        infer,
+        reference,
+        gradient,
+        reads,
+        checks_itself=True,
+        is_costly=True,
+        attributes={"axes": Integers},
     )
 
 
@@ -129,6 +137,7 @@ scan = Primitive(
     _scan,
     _scan_gradient,
     Reads.OPERANDS_AND_RESULT,
+    attributes={"axis": int, "combine": Combination},
 )
 
 #: The running `log(sum(exp(x)))`. No composition is safe from both overflow and underflow.
@@ -137,4 +146,5 @@ log_sum_scan = Primitive(
     Family.OTHER,
     lambda x, *, axis: (x.shape, x.dtype),
     lambda x, *, axis: np.logaddexp.accumulate(x, axis, np.float64).astype(x.dtype, "C", copy=False),
+    attributes={"axis": int},
 )

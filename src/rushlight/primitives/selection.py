@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, NotRequired
 
 import numpy as np
 
@@ -13,7 +13,10 @@ from rushlight.core.sizes import Shape, Size, broadcast_shapes
 from rushlight.primitives import views
 from rushlight.primitives.adjoints import cropped, filled, on_axis, padded, select
 from rushlight.primitives.primitive import (
+    Extent,
+    Extents,
     Family,
+    Integers,
     Operand,
     Primitive,
     Reads,
@@ -56,6 +59,7 @@ pad = Primitive(
         lambda grad, result, x, fill, *, before, after: cropped(grad, before, x.shape), _fill_gradient
     ),
     Reads.SHAPES,
+    attributes={"before": Extents, "after": Extents},
 )
 
 
@@ -94,6 +98,7 @@ concatenate = Primitive(
     Reads.SHAPES,
     on_sizes=_concatenate,
     checks_itself=True,
+    attributes={"axis": int},
 )
 
 
@@ -115,6 +120,7 @@ update_slice: Primitive = Primitive(
         lambda grad, result, x, part, **where: views.slice(grad, shape=tuple(part.shape), **where),
     ),
     Reads.SHAPES,
+    attributes={"starts": Extents, "steps": Integers},
 )
 
 
@@ -154,10 +160,12 @@ gather = Primitive(
     per_operand(_gather_gradient),
     is_costly=True,
     on_sizes=lambda x, *indices, **where: _gather(x, *(index.astype(np.int64) for index in indices), **where),
+    attributes={"axis": int, "wrap": bool, "is_checked": NotRequired[bool]},
 )
 
 #: The ways in which a scatter or a scan combines values.
 COMBINATIONS = {"add": np.add, "multiply": np.multiply, "maximum": np.maximum, "minimum": np.minimum}
+Combination = Literal["add", "multiply", "maximum", "minimum"]
 
 
 def _infer_scatter(
@@ -211,7 +219,13 @@ def _scatter_gradient(
 
 #: A copy of `x` with `updates` written where `gather` would read, or combined with what is there.
 scatter = Primitive(
-    "scatter", Family.OTHER, _infer_scatter, _scatter, _scatter_gradient, Reads.OPERANDS_AND_RESULT
+    "scatter",
+    Family.OTHER,
+    _infer_scatter,
+    _scatter,
+    _scatter_gradient,
+    Reads.OPERANDS_AND_RESULT,
+    attributes={**gather.attributes, "combine": Combination | None, "through": NotRequired[tuple]},
 )
 
 #: The indices of the true elements, one row for each. The caller has counted them.
@@ -220,4 +234,5 @@ nonzero = Primitive(
     Family.OTHER,
     infer=lambda x, *, count: ((count, len(x.shape)), dtypes.int64),
     reference=lambda x, *, count: np.argwhere(x).astype(np.int64),
+    attributes={"count": Extent},
 )

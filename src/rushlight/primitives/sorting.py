@@ -9,7 +9,7 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.sizes import Size
-from rushlight.primitives.primitive import Family, Operand, Primitive, TensorType, replace_axis
+from rushlight.primitives.primitive import Extent, Family, Operand, Primitive, TensorType, replace_axis
 
 
 def _order(x: Array, axis: int, descending: bool) -> Array:
@@ -31,7 +31,13 @@ def _infer_argsort(x: Operand, *, axis: int, descending: bool, count: Size) -> T
 
 #: The first `count` indices of a sort along `axis`, which the caller knows to be that long.
 #: Stable in both directions. NaN counts as the greatest value, and -0.0 equals 0.0.
-argsort = Primitive("argsort", Family.OTHER, _infer_argsort, _argsort)
+argsort = Primitive(
+    "argsort",
+    Family.OTHER,
+    _infer_argsort,
+    _argsort,
+    attributes={"axis": int, "descending": bool, "count": Extent},
+)
 
 
 def _suppress_overlaps(
@@ -63,6 +69,7 @@ suppress_overlaps = Primitive(
     Family.OTHER,
     infer=lambda scores, *_, count: ((*scores.shape[:2], count), dtypes.int64),
     reference=_suppress_overlaps,
+    attributes={"count": Extent},
 )
 
 #: The same two without kernels. The compiler puts them in programs for the GPU.

@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any, NoReturn, NotRequired
 
 import numpy as np
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array, DType
+from rushlight.core.expressions import Symbol
+from rushlight.core.graph import Node
 from rushlight.core.sizes import Shape
-from rushlight.primitives.primitive import Family, Primitive, Reads, per_operand, unchanged
+from rushlight.primitives.primitive import (
+    Extent,
+    Extents,
+    Family,
+    Integers,
+    Primitive,
+    Reads,
+    common_dtype,
+    per_operand,
+    unchanged,
+)
 
 
 def _supplied(**_: Any) -> NoReturn:
@@ -17,13 +29,16 @@ def _supplied(**_: Any) -> NoReturn:
 
 
 #: An input or a weight of a graph.
-placeholder = Primitive("placeholder", Family.SOURCE, _supplied, _supplied)
+placeholder = Primitive(
+    "placeholder", Family.SOURCE, _supplied, _supplied, attributes={"declared": NotRequired[Node]}
+)
 
 constant = Primitive(
     "constant",
     Family.SOURCE,
     infer=lambda *, value: (value.shape, dtypes.from_numpy(value.dtype)),
     reference=lambda *, value: value,
+    attributes={"value": np.ndarray},
 )
 
 #: 0, 1, ... as int64.
@@ -32,6 +47,7 @@ iota = Primitive(
     Family.SOURCE,
     infer=lambda *, size: ((size,), dtypes.int64),
     reference=lambda *, size: np.arange(size, dtype=np.int64),
+    attributes={"size": Extent},
 )
 
 
@@ -49,6 +65,7 @@ from_sizes = Primitive(
     infer=lambda *, values, shape, dtype: (shape, dtype),
     reference=lambda *, values, shape, dtype: np.array(values, np.int64).astype(dtype.numpy).reshape(shape),
     on_sizes=_size_array,
+    attributes={"values": Extents, "shape": Integers, "dtype": DType},
 )
 
 #: Binds `symbol` to the operand, an int64 scalar. This is the only way from data to a size: an
@@ -59,6 +76,7 @@ read_size = Primitive(
     infer=lambda x, *, symbol: ((), x.dtype),
     reference=lambda x, *, symbol: x,
     has_effect=True,
+    attributes={"symbol": Symbol},
 )
 
 #: Says that `result` is the composition `name` of `inputs`. The compiler keeps only `result`; an
@@ -70,6 +88,7 @@ composition = Primitive(
     reference=lambda result, *inputs, name, attributes: result,
     gradient=per_operand(unchanged),
     reads=Reads.SHAPES,
+    attributes={"name": str, "attributes": dict},
 )
 
 
@@ -82,7 +101,7 @@ def _assign(destination: Array, value: Array) -> Array:
 assign = Primitive(
     "assign",
     Family.OTHER,
-    infer=lambda destination, value: (destination.shape, destination.dtype),
+    infer=lambda destination, value: (value.shape, common_dtype("assign", destination, value)),
     reference=_assign,
     has_effect=True,
 )

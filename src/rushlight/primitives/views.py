@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,17 @@ from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Shape
 from rushlight.primitives.adjoints import overlap_added, reshaped, select, unpermuted, unsliced
-from rushlight.primitives.primitive import Family, Operand, Primitive, Reads, TensorType, Value, unchanged
+from rushlight.primitives.primitive import (
+    Extents,
+    Family,
+    Integers,
+    Operand,
+    Primitive,
+    Reads,
+    TensorType,
+    Value,
+    unchanged,
+)
 
 
 def _view(
@@ -25,6 +35,7 @@ def _view(
     gradient: Callable[..., Value],
     *,
     checks_itself: bool = False,
+    attributes: Mapping[str, Any],
 ) -> Primitive:
     return Primitive(
         name,
@@ -35,6 +46,7 @@ def _view(
         Reads.SHAPES,
         on_sizes=reference,
         checks_itself=checks_itself,
+        attributes=attributes,
     )
 
 
@@ -57,6 +69,7 @@ reshape = _view(
     _reshape,
     lambda grad, result, x, *, shape: reshaped(grad, *x.shape),
     checks_itself=True,
+    attributes={"shape": Extents},
 )
 
 
@@ -72,6 +85,7 @@ permute = _view(
     lambda x, *, axes: x.transpose(axes),
     lambda grad, result, x, *, axes: unpermuted(grad, axes),
     checks_itself=True,
+    attributes={"axes": Integers},
 )
 
 
@@ -91,7 +105,7 @@ def _expand(x: Array, *, shape: tuple[int, ...]) -> Array:
     return view
 
 
-expand = _view("expand", _infer_expand, _expand, unchanged, checks_itself=True)
+expand = _view("expand", _infer_expand, _expand, unchanged, checks_itself=True, attributes={"shape": Extents})
 
 
 def _slice(x: Array, *, starts: tuple[int, ...], shape: tuple[int, ...], steps: tuple[int, ...]) -> Array:
@@ -115,6 +129,7 @@ slice = _view(
     _slice,
     lambda grad, result, x, *, starts, shape, steps: unsliced(grad, x.shape, starts, steps),
     checks_itself=True,
+    attributes={"starts": Extents, "shape": Extents, "steps": Integers},
 )
 
 
@@ -162,6 +177,7 @@ windows = _view(
     lambda grad, result, x, *, window, strides, dilations: overlap_added(
         grad, x.shape[-len(window) :], strides, dilations
     ),
+    attributes={"window": Integers, "strides": Integers, "dilations": Integers},
 )
 
 
@@ -178,7 +194,9 @@ def _diagonal_gradient(grad: Value, result: Value, x: Value) -> Value:
 
 
 #: The main diagonal of the last two axes, which the caller has made equally long.
-diagonal = _view("diagonal", lambda x: (tuple(x.shape[:-1]), x.dtype), _diagonal, _diagonal_gradient)
+diagonal = _view(
+    "diagonal", lambda x: (tuple(x.shape[:-1]), x.dtype), _diagonal, _diagonal_gradient, attributes={}
+)
 
 
 def _infer_reinterpret(x: Operand, *, dtype: DType) -> TensorType:
@@ -202,4 +220,6 @@ def _reinterpret(x: Array, *, dtype: DType) -> Array:
 
 #: The same bytes as another dtype, with the last axis resized to fit. It is not of the view family, whose
 #: members keep the dtype.
-reinterpret = Primitive("reinterpret", Family.OTHER, _infer_reinterpret, _reinterpret)
+reinterpret = Primitive(
+    "reinterpret", Family.OTHER, _infer_reinterpret, _reinterpret, attributes={"dtype": DType}
+)

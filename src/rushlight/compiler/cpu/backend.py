@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from rushlight.compiler.attention import ATTENTION, fits_kernel
-from rushlight.compiler.backends import Backend, CodeWriter, LoweredStage, Pass, WrittenStage
+from rushlight.compiler.backends import Backend, CodeWriter, LoweredStage, WrittenStage
 from rushlight.compiler.cpu.driver import CpuDriverWriter
 from rushlight.compiler.driver import DriverWriter
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.observation import Dump, current_observer
+from rushlight.compiler.pass_manager import Pass
 from rushlight.compiler.passes.keep_narrow import keep_narrow
 from rushlight.compiler.passes.lower_precision import lower_precision
 from rushlight.compiler.passes.pack import pack

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from rushlight.compiler.backends import Backend, CodeWriter, LoweredStage, Pass, WrittenStage
+from rushlight.compiler.backends import Backend, CodeWriter, LoweredStage, WrittenStage
 from rushlight.compiler.driver import DriverWriter
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.gpu.bundles import bundle_small_launches
@@ -16,6 +16,7 @@ from rushlight.compiler.gpu.pack import pack_for_gpu
 from rushlight.compiler.gpu.sorting import sort_on_host
 from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.observation import Dump
+from rushlight.compiler.pass_manager import Pass
 from rushlight.compiler.passes.layout import Layout
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.term_building import StageFacts

@@ -58,7 +58,8 @@ class _Merger:
             result = _into_source(part, whole, step)
             self._merged[part] = viewed_through(result, step)
             return result
-        return _into_source(replace(node, primitive=primitives.scatter, attributes={}), whole, step)
+        attributes = {"axis": 0, "wrap": False, "combine": None}
+        return _into_source(replace(node, primitive=primitives.scatter, attributes=attributes), whole, step)
 
 
 def _into_source(scatter: Node, whole: Node, steps: Steps) -> Node:

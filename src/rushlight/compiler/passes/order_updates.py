@@ -106,7 +106,7 @@ def _trial(node: Node) -> Node | None:
 def _evaluated(node: Node) -> Node:
     """Return a check that always holds, and so only has the node computed in its place."""
     holds = Node(primitives.equal, (node, node), {}, node.shape, dtypes.bool, node.origin)
-    return building.derive(primitives.check, [holds], node.shape)
+    return building.derive(primitives.check, [holds], node.shape, error="", message="")
 
 
 def with_old_parts_copied(graph: Graph) -> Graph:
