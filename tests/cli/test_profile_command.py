@@ -10,12 +10,12 @@ QUICK = ("--seconds", 0, "--rounds", 1, "--threads", 1)
 
 def test_a_profile_and_its_trace(rushlight, write_model):
     path = write_model(
-        """layers (float[rows, 64] x) => (float[rows, 64] y, int64[2, count] places) {
+        """layers (float[rows, 64] x) => (float[rows, 64] y, float[count] distinct) {
             a = MatMul(x, first)
             b = Relu(a)
             c = MatMul(b, second)
             y = Relu(c)
-            places = NonZero(y)
+            distinct = Unique(y)
         }""",
         first=np.eye(64, dtype=np.float32),
         second=np.ones((64, 64), np.float32),
@@ -30,7 +30,7 @@ def test_a_profile_and_its_trace(rushlight, write_model):
     assert "\x1b" not in outcome.out
     assert r'"\x1b[31m" of [bold], relu\n1' in outcome.out
     assert re.search(r"product_\d+ +[12] +[\d.]+ .?s .* \d+% +(arithmetic|bandwidth) ", outcome.out)
-    assert re.search(r"host nonzero +1 .* outside generated code", outcome.out)
+    assert re.search(r"host Unique +1 .* outside generated code", outcome.out)
     assert re.search(r"float32 arithmetic +[\d.]+ G mul-add/s", outcome.out)
 
     run, *events = (e for e in json.loads(Path("trace.json").read_text())["traceEvents"] if e["ph"] == "X")

@@ -7,6 +7,7 @@ import rushlight as rl
 from rushlight import functions as F
 from rushlight import primitives
 from rushlight.core.errors import UnsupportedError
+from rushlight.functions import control
 from rushlight.tensors.dispatch import apply
 
 
@@ -180,13 +181,39 @@ def test_a_long_chain_of_joins_stays_within_the_recursion_limit():
 
 
 def test_a_size_that_depends_on_data_is_compiled_once():
-    fast = rl.compile(lambda x: rl.nonzero(x > 0)[:, 0] * 2)
+    fast = rl.compile(lambda x: rl.nonzero(x > 0)[:, 0] * 2, strict=True)
     for values in ([1, 0, 3], [0, 0, 0], [5, 5, 5]):
         assert fast(rl.tensor(values)).tolist() == [2 * n for n, value in enumerate(values) if value]
     assert fast.stats.compilations == 1
-    assert "depends on data" in fast.explain() and "nonzero runs on the host" in fast.explain()
-    with pytest.raises(UnsupportedError, match="nonzero"):
-        rl.compile(rl.nonzero, strict=True)(rl.tensor([1]))
+    assert "depends on data" in fast.explain()
+
+
+def test_work_on_the_host_is_explained_or_refused():
+    def negate(x):
+        return control.call_on_host("Negate", lambda array: [-array], [x], [(x.shape, x.dtype)])[0]
+
+    fast = rl.compile(negate)
+    assert fast(rl.tensor([1, 2])).tolist() == [-1, -2]
+    assert "Negate runs on the host" in fast.explain()
+    with pytest.raises(UnsupportedError, match="Negate"):
+        rl.compile(negate, strict=True)(rl.tensor([1]))
+
+
+@pytest.mark.parametrize("shapes", [[(), ()], [(200,), (64,), (0,)], [(3, 70, 5), (2, 1, 9), (4, 0, 2)]])
+def test_nonzero_in_generated_code(shapes):
+    fast = rl.compile(
+        lambda x: (
+            (x.nonzero(), x.permute(*reversed(range(x.ndim))).nonzero().T * 2) if x.ndim else (x.nonzero(),)
+        ),
+        strict=True,
+    )
+    for shape in shapes:
+        for share in (0, 0.02, 0.5, 1):
+            mask = np.asarray(np.random.default_rng(0).random(shape) < share)
+            for result, expected in zip(
+                fast(rl.tensor(mask)), (np.argwhere(mask), np.argwhere(mask.T).T * 2)
+            ):
+                np.testing.assert_array_equal(result.numpy(), expected, strict=True)
 
 
 def test_a_tensor_of_one_integer_is_a_size():

@@ -48,12 +48,11 @@ def test_the_kernels_are_those_that_compile_runs(tmp_path):
     with rl.no_grad():
         compiled(x)
     (program,) = compiled._fast._programs.all()
-    (stage,) = program.executable.program.stages
-    (tmp_path / "compiled.o").write_bytes(stage.code.object_code)
+    (tmp_path / "compiled.o").write_bytes(program.executable.program.code.object_code)
     rl.deploy.build(compiled, tmp_path / "built", x, dynamic_shapes=sizes, max_sizes={"n": 9})
     first, second = (
         command("objdump", "--full-contents", path).stdout.partition("Contents")[2]
-        for path in (tmp_path / "compiled.o", tmp_path / "built/kernels/model_stage0.o")
+        for path in (tmp_path / "compiled.o", tmp_path / "built/kernels/program.o")
     )
     assert ".text" in first
     assert first == second

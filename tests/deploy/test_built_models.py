@@ -14,7 +14,7 @@ from rushlight import nn
 from tests.deploy.libraries import Library, RunError, assert_agrees, command, emulator
 
 EVERYWHERE = pytest.mark.parametrize("target", ["host", "aarch64", "wasm32"])
-BOTH_INTERPRETERS = pytest.mark.parametrize("target", ["host", "wasm32"])
+BOTH_HOSTS = pytest.mark.parametrize("target", ["host", "wasm32"])
 RANDOM = np.random.default_rng(0)
 
 
@@ -137,7 +137,7 @@ def doubling(path):
     return saved(path, nodes, [value("x", *scalar), value("limit", *scalar)], outputs)
 
 
-@BOTH_INTERPRETERS
+@BOTH_HOSTS
 def test_a_loop_that_its_condition_ends(target, tmp_path):
     path = doubling(tmp_path / "doubling.onnx")
     with pytest.raises(rl.UnsupportedError, match=r'have no bound.*\n  "steps", in .*"doubler"'):
@@ -150,7 +150,7 @@ def test_a_loop_that_its_condition_ends(target, tmp_path):
         library(np.float32(1), np.float32(17), outputs=2)
 
 
-@BOTH_INTERPRETERS
+@BOTH_HOSTS
 def test_recurrent_layers_and_nested_loops(target, tmp_path):
     node = helper.make_node(
         "GRU", ["x", "w", "r"], ["rows", "last"], hidden_size=6, direction="bidirectional"
@@ -175,7 +175,7 @@ def test_recurrent_layers_and_nested_loops(target, tmp_path):
         assert_agrees(library, model, floats(*shape))
 
 
-@BOTH_INTERPRETERS
+@BOTH_HOSTS
 def test_a_branch_and_a_size_that_the_data_chooses(target, tmp_path):
     def model(x, count):
         return rl.cond(x.sum() > 0, lambda: x.sum() + rl.arange(count), lambda: x)
@@ -185,8 +185,8 @@ def test_a_branch_and_a_size_that_the_data_chooses(target, tmp_path):
     library = Library.of(model, tmp_path, (rl.ones(2), rl.tensor(3)), max_sizes={"size1": 5}, target=target)
     ones = np.ones(2, np.float32)
     assert library(ones, 5)[0].tolist() == [2, 3, 4, 5, 6]
+    assert library(-ones, 6)[0].tolist() == [-1, -1]
     for inputs, message in [
-        ((-ones, 3), "assumed that size0 != 0, but size0 = 0"),
         ((ones, 6), "size1 is 6, but its bound is 5"),
         ((ones, 2**63 - 1), "but its bound is 5"),
         ((ones, -1), "assumed that size1 >= 0, but it is -1"),

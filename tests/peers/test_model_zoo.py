@@ -15,7 +15,7 @@ KOKORO = SCENARIOS.pop("kokoro")
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_agrees_with_onnx_runtime(name):
     scenario = SCENARIOS[name]
-    session = rl.onnx.InferenceSession(scenario.model(), strict=name != "piper")  # It has NonZero.
+    session = rl.onnx.InferenceSession(scenario.model(), strict=True)
     peer = onnxruntime.InferenceSession(scenario.model())
     for feed in scenario.calls():
         results, expected = session.run(None, feed), peer.run(None, feed)

@@ -43,19 +43,19 @@ def build(
     from rushlight.cli import files
     from rushlight.cli.watching import Watcher
     from rushlight.compiler.observation import observing
-    from rushlight.deploy.building import Builder
+    from rushlight.deploy.building import LibraryBuilder
     from rushlight.deploy.tracing import trace_onnx
     from rushlight.onnx import load
 
-    builder = Builder(folder, name, limits, target, precision.value)
+    builder = LibraryBuilder(folder, name, limits, target, precision.value)
     module = load(model)
     names = [value.name for value in (*module._inputs.required, *module._inputs.overridable)]
     given = files.read_arrays(options.parse_inputs(inputs, names))
     with printing.progress() as show_step, observing(Watcher(show_step)):
-        plan = builder.write(trace_onnx(module, builder.limits, sizes, given))
+        tables = builder.write(trace_onnx(module, builder.limits, sizes, given))
 
-    for title, ports in (("Inputs", plan.inputs), ("Outputs", plan.outputs)):
+    for title, ports in (("Inputs", tables.inputs), ("Outputs", tables.outputs)):
         printing.print_table(title, ((port.name, port.dtype.name, port.shape_text) for port in ports))
-    if plan.assumptions:
-        printing.print_table("A run fails unless", ([text] for text in plan.assumptions))
+    if tables.assumptions:
+        printing.print_table("A run fails unless", ([text] for text in tables.assumptions))
     print(printing.printable(f"Wrote {name} to {folder}. Link it with: make -C {shlex.quote(str(folder))}"))

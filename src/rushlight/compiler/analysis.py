@@ -18,7 +18,13 @@ _ALWAYS_FOLDED_ELEMENTS = 1 << 16
 _MOST_GROWTH = 16
 
 #: These have a kernel to themselves, into which only their operands are fused.
-OWN_KERNELS = (primitives.scatter, primitives.scan, primitives.argsort, primitives.suppress_overlaps)
+OWN_KERNELS = (
+    primitives.scatter,
+    primitives.scan,
+    primitives.nonzero,
+    primitives.argsort,
+    primitives.suppress_overlaps,
+)
 
 
 def only_compiled(*_: Any, **__: Any) -> NoReturn:

@@ -1,26 +1,25 @@
 """The most that each size can be: as the user says, or as follows from how it is computed.
 
-A library checks each size against its bound when it reads it, and lays out its memory for no more.
+The driver checks each size against its bound when it finds it, and the host lays out memory for no more.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from rushlight import primitives
-from rushlight.core import dtypes, expressions
+from rushlight.core import expressions
 from rushlight.core.capacity import MOST_ELEMENTS
 from rushlight.core.errors import ArgumentError, UnsupportedError
 from rushlight.core.expressions import Atom, Index, Operation, Symbol, symbols_of
-from rushlight.core.graph import Node
+from rushlight.core.graph import Graph, Node
 from rushlight.core.guards import Guard
+from rushlight.deploy.spans import most_steps, spans_of_sizes
 from rushlight.deploy.tracing import TracedModel
-from rushlight.primitives import Family, control
-
-#: The least and the greatest value.
-Span = tuple[Index, Index]
+from rushlight.primitives import control
 
 _LARGEST_SIZE = 1 << 62
 
@@ -34,22 +33,14 @@ def checked_limits(limits: Mapping[str, int]) -> dict[str, int]:
 
 class Bounds:
     def __init__(self, model: TracedModel, limits: Mapping[str, int]) -> None:
-        graph = model.recording.graph
-        #: Every symbol, in the order in which they are bound, and what a user calls it.
+        #: Every symbol, and what a user calls it. Those of the inputs come first.
         self.names: dict[Symbol, str] = {}
-        #: Each is in terms of earlier symbols.
-        self.formulas: dict[Symbol, Index] = {}
-        self._most: dict[Symbol, float] = {}
-        #: For one that depends on data, the place in the model that computes it.
-        self.origins: dict[Symbol, str | None] = {}
-        for node, axes in zip(graph.inputs, model.size_names):
+        for node, axes in zip(model.graph.inputs, model.size_names):
             shape = node.attributes.get("declared", node).shape
             self.names |= {symbol: axes[axis] for axis in sorted(axes) for symbol in symbols_of(shape[axis])}
+        self.given = list(self.names)
         missing = [name for name in dict.fromkeys(self.names.values()) if name not in limits]
-        reads = {
-            node.attributes["symbol"]: node for node in graph.nodes if node.primitive is primitives.read_size
-        }
-        self.names |= _names_of_read_sizes(model, reads, taken=set(self.names.values()))
+        self.names |= _names_of_found_sizes(model, taken=set(self.names.values()))
         if unknown := [name for name in limits if name not in self.names.values()]:
             raise ArgumentError(
                 f"there is no dynamic size {_listed(unknown)}: the model has {_listed(self.names.values())}"
@@ -60,27 +51,107 @@ class Bounds:
             )
         _refuse_fixed_sizes(model, limits)
 
-        spans = _spans(graph.nodes, [node.operands[0] for node in reads.values()])
-        for symbol, name in self.names.items():
-            candidates: list[Index] = [limits[name]] if name in limits else []
-            if symbol in reads:
-                self.origins[symbol] = reads[symbol].origin
-                span = spans.get(reads[symbol].operands[0])
-                derived = [*(span[1:] if span else ()), *self._guarded(symbol, graph.guards)]
-                # Exporters write a huge number for "no limit".
-                candidates += (x for x in derived if not MOST_ELEMENTS <= self.reach(x)[1] < math.inf)
-            self._most[symbol] = min((max(self.reach(x)[1], 0) for x in candidates), default=math.inf)
-            if candidates:
-                self.formulas[symbol] = functools.reduce(expressions.minimum, candidates)
+        #: The bound of each symbol that has one, in terms of earlier symbols.
+        self.formulas: dict[Symbol, Index] = {x: limits[y] for x, y in self.names.items() if y in limits}
+        #: The bounds that the driver must check. The others hold by how branches and loops work.
+        self.checked = {x: bound for x, bound in self.formulas.items() if x not in self.given}
+        #: For a size that depends on data, where in the model it arises.
+        self._places: dict[Symbol, str] = {}
+        #: A loop's sizes that have names from the file. A refusal asks for these, and not for their causes.
+        self._preferred: set[Symbol] = set()
+        self._most: dict[Symbol, float] = {}
+        self._spans = spans_of_sizes(model.graph)
+        self._renamed = {symbol: Symbol(name).expression for symbol, name in self.names.items()}
+        self._own_names = {symbol.name for symbol in self.names}
+        self._derive(model.graph)
+
+    def as_named(self, size: Index) -> Index:
+        return expressions.substitute(size, self._renamed)
+
+    # Deriving bounds
+
+    def _derive(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if node.primitive is primitives.read_size:
+                symbol, span = node.attributes["symbol"], self._spans.get(node.operands[0])
+                self._bound(symbol, [*(span[1:] if span else ()), *self._guarded(symbol, graph.guards)], node)
+                if symbol in self.formulas:
+                    self.checked[symbol] = self.formulas[symbol]
+            elif node.primitive is control.cond:
+                for side in node.regions:
+                    self._derive(side)
+                for symbol, position, axis in node.attributes["binds"]:
+                    larger = functools.reduce(expressions.maximum, _sides(node, position, axis))
+                    self._bound(symbol, [larger], node)
+            elif node.primitive is control.loop:
+                self._derive_loop(node)
+
+    def _bound(self, symbol: Symbol, candidates: Iterable[Index], node: Node, role: str = "") -> None:
+        """Give a symbol the least of these bounds and the user's."""
+        self._places[symbol] = role + (f", in {node.origin}" if node.origin else "")
+        # Exporters write a huge number for "no limit".
+        kept = [x for x in candidates if not MOST_ELEMENTS <= self.reach(x)[1] < math.inf]
+        if kept := [*kept, *([self.formulas[symbol]] if symbol in self.formulas else [])]:
+            self.formulas[symbol] = functools.reduce(expressions.minimum, kept)
+        if node.primitive is control.loop and self.names[symbol] not in self._own_names:
+            self._preferred.add(symbol)
+        if symbol in self._most:  # A loop's body has asked about its state.
+            self._most.clear()
 
     def _guarded(self, symbol: Symbol, guards: Iterable[Guard]) -> Iterator[Index]:
+        earlier = set(itertools.takewhile(lambda other: other != symbol, self.names))
         for guard in guards:
             parts = expressions.split_linear(guard.difference, symbol) if guard.relation == ">=" else None
-            if parts and parts[0] == -1 and symbols_of(parts[1]) <= self._most.keys():
+            if parts and parts[0] == -1 and symbols_of(parts[1]) <= earlier:
                 yield parts[1]
 
+    def _derive_loop(self, loop: Node) -> None:
+        (body,), attributes = loop.regions, loop.attributes
+        inner, carried = list(_found_symbols(body)), {symbol for symbol, _, _ in attributes["carries"]}
+        if attributes["symbol"] is not None:
+            inner.insert(0, attributes["symbol"])
+            self._bound(attributes["symbol"], [attributes["count"]], loop)
+        self._derive(body)
+        finals = {(position, axis): symbol for symbol, position, axis in attributes["binds"]}
+        for symbol, position, axis in attributes["carries"]:
+            first, following = loop.operands[position].shape[axis], body.outputs[position].shape[axis]
+            following = self._in_outer_terms(following, inner)
+            growth = following - symbol.expression
+            candidates = []
+            if (most := self._ceiling(following, {*inner, *carried})) is not None:
+                candidates.append(expressions.maximum(first, most))
+            if (most := self._ceiling(growth, {*inner, *carried})) is not None:
+                candidates.append(first + expressions.maximum(most, 0) * most_steps(loop))
+            for each in (symbol, finals[position, axis]):
+                self._bound(each, candidates, loop, f", axis {axis} of a state that grows in a loop")
+
+    def _in_outer_terms(self, size: Index, inner: Sequence[Symbol]) -> Index:
+        """Return a size that is no smaller, with their bounds for the inner symbols that it rises with."""
+        for symbol in reversed(inner):
+            parts = expressions.split_linear(size, symbol) if symbol in self.formulas else None
+            if parts and expressions.is_nonnegative(parts[0]):
+                size = parts[0] * self.formulas[symbol] + parts[1]
+        return size
+
+    def _ceiling(self, size: Index, changing: Collection[Symbol]) -> Index | None:
+        """Return a bound that holds in every step of a loop, or None if there is none."""
+        if symbols_of(size).isdisjoint(changing):
+            return size
+        if expressions.is_nonnegative(-size):
+            return 0
+        most = self.reach(size)[1]
+        return int(most) if most < math.inf else None
+
+    # Using them
+
+    def _most_of(self, symbol: Symbol) -> float:
+        if symbol not in self._most:
+            formula = self.formulas.get(symbol)
+            self._most[symbol] = math.inf if formula is None else max(self.reach(formula)[1], 0)
+        return self._most[symbol]
+
     def reach(self, size: Index) -> tuple[float, float]:
-        """Two numbers that the size lies between, either of which may be infinite."""
+        """Return two numbers that the size lies between, either of which may be infinite."""
         low: float = 0
         high: float = 0
         for monomial, coefficient in expressions.terms_of(size).items():
@@ -93,7 +164,7 @@ class Bounds:
 
     def _reach_of_atom(self, atom: Atom) -> tuple[float, float]:
         if isinstance(atom, Symbol):
-            return 0, self._most[atom]
+            return 0, self._most_of(atom)
         assert isinstance(atom, Operation)
         left, right = self.reach(atom.left), self.reach(atom.right)
         if atom.kind != "floor_divide":
@@ -103,12 +174,12 @@ class Bounds:
         return min(corners), max(corners)
 
     def prove(self, guard: Guard) -> bool:
-        """Whether the guard holds for all sizes within the bounds."""
+        """Return whether the guard holds for all sizes within the bounds."""
         # Told the bounds, the algebra cancels such forms as `min(n, 512) - n`.
         limited = {
-            symbol: Symbol(symbol.name, int(self._most[symbol]) + 1).expression
+            symbol: Symbol(symbol.name, int(self._most_of(symbol)) + 1).expression
             for symbol in symbols_of(guard.difference)
-            if self._most[symbol] < math.inf
+            if self._most_of(symbol) < math.inf
         }
         simpler = expressions.substitute(guard.difference, limited)
         low, high = self.reach(simpler if isinstance(simpler, int) else guard.difference)
@@ -130,18 +201,15 @@ class Bounds:
                     f"the bounds are too large: with them, a tensor of {' x '.join(map(str, sizes))} {unit} "
                     f"is past the limit of 2**{limit.bit_length() - 1}" + (f"\n  in {place}" if place else "")
                 )
-        lines = [
-            f'\n  "{name}"' + (f", in {self.origins[symbol]}" if self.origins[symbol] else "")
-            for symbol, name in self.names.items()
-            if symbol in unbounded
-        ]
-        if lines:
-            raise UnsupportedError(f"these sizes depend on data and have no bound; {_ADVICE}{''.join(lines)}")
+        places = {name: self._places.get(x, "") for x, name in reversed(self.names.items()) if x in unbounded}
+        if lines := "".join(f'\n  "{name}"{place}' for name, place in reversed(places.items())):
+            raise UnsupportedError(f"these sizes depend on data and have no bound; {_ADVICE}{lines}")
 
-    def _causes(self, size: Index) -> set[Symbol]:
-        """The symbols that leave a size with no bound, and that nothing before them would bound."""
-        endless = (symbol for symbol in symbols_of(size) if self._most[symbol] == math.inf)
-        return set().union(*(self._causes(self.formulas[s]) if s in self.formulas else {s} for s in endless))
+    def _causes(self, size: Index) -> Iterator[Symbol]:
+        """Yield the symbols that leave a size with no bound, and that nothing before them would bound."""
+        for symbol in (symbol for symbol in symbols_of(size) if self._most_of(symbol) == math.inf):
+            is_derived = symbol in self.formulas and symbol not in self._preferred
+            yield from self._causes(self.formulas[symbol]) if is_derived else [symbol]
 
 
 _ADVICE = "give one with --max NAME=N, or in `max_sizes`"
@@ -152,8 +220,8 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def _refuse_fixed_sizes(model: TracedModel, limits: Mapping[str, int]) -> None:
-    """`compile` would trace again for each other value. A library would fail for them."""
-    for node, axes in zip(model.recording.graph.inputs, model.size_names):
+    """Refuse a size that the trace has fixed. `compile` would trace again, but a library would fail."""
+    for node, axes in zip(model.graph.inputs, model.size_names):
         for axis, name in axes.items():
             if isinstance(size := node.shape[axis], int) and size != limits[name]:
                 raise UnsupportedError(
@@ -162,96 +230,38 @@ def _refuse_fixed_sizes(model: TracedModel, limits: Mapping[str, int]) -> None:
                 )
 
 
-def _names_of_read_sizes(model: TracedModel, symbols: Iterable[Symbol], taken: set[str]) -> dict[Symbol, str]:
-    """One that is a whole axis of an output goes by the name that an ONNX file gives that axis."""
-    names = {symbol: symbol.name for symbol in symbols}
+def _found_symbols(graph: Graph) -> Iterator[Symbol]:
+    """Yield the sizes that depend on data, each after those that its bound may depend on."""
+    for node in graph.nodes:
+        yield from filter(None, [node.attributes.get("symbol")])
+        yield from (symbol for symbol, _, _ in node.attributes.get("carries", ()))
+        for region in node.regions:
+            yield from _found_symbols(region)
+        yield from (symbol for symbol, _, _ in node.attributes.get("binds", ()))
+
+
+def _sides(branch: Node, position: int, axis: int) -> list[Index]:
+    """Return the size that each side of a branch gives to an axis of a result."""
+    return [side.outputs[position].shape[axis] for side in branch.regions if side.outputs]
+
+
+def _names_of_found_sizes(model: TracedModel, taken: Collection[str]) -> dict[Symbol, str]:
+    """Name each by its symbol, or if it is a whole axis of an output, as an ONNX file names that axis."""
+    names = {symbol: symbol.name for symbol in _found_symbols(model.graph)}
     whole: dict[Index, Symbol] = {symbol.expression: symbol for symbol in names}
-    for node, declared in zip(model.recording.graph.outputs, model.declared_shapes):
+    for node, declared in zip(model.graph.outputs, model.declared_shapes):
         for size, name in zip(node.shape, declared):
             if size in whole and isinstance(name, str) and name not in {*taken, *names.values()}:
                 names[whole.pop(size)] = name
+    # One name, and so one bound, serves a size inside a region and the size of the result that it becomes.
+    for node in reversed(list(model.graph.walk())):
+        carries = {(position, axis): x for x, position, axis in node.attributes.get("carries", ())}
+        for symbol, position, axis in node.attributes.get("binds", ()):
+            if node.primitive is control.loop:
+                names[carries[position, axis]] = names[symbol]
+            elif node.primitive is control.cond:
+                inner: dict[Index, Symbol] = {
+                    x.expression: x for side in node.regions for x in _found_symbols(side)
+                }
+                names |= {inner[x]: names[symbol] for x in _sides(node, position, axis) if x in inner}
     return names
-
-
-def _spans(nodes: list[Node], wanted: list[Node]) -> dict[Node, Span]:
-    """What can be said of the values of the integer tensors that lead to `wanted`, whatever the data."""
-    needed = set(wanted)
-    for node in reversed(nodes):
-        if node in needed and node.dtype.is_integer:
-            needed.update(node.operands)
-    spans: dict[Node, Span] = {node: (0, 1) for node in needed if node.dtype is dtypes.bool}
-    for node in nodes:
-        if (
-            node in needed
-            and node.dtype.is_integer
-            and (span := _span(node, [*map(spans.get, node.operands)]))
-        ):
-            spans[node] = span
-    return spans
-
-
-def _hull(spans: Iterable[Span | None]) -> Span | None:
-    every = list(spans)
-    if not every or None in every:
-        return None
-    lows, highs = zip(*filter(None, every))
-    return functools.reduce(expressions.minimum, lows), functools.reduce(expressions.maximum, highs)
-
-
-_SELECTING = (primitives.cast, primitives.composition, primitives.copy, primitives.gather)
-
-
-def _span(node: Node, operands: list[Span | None]) -> Span | None:
-    primitive, attributes = node.primitive, node.attributes
-    if primitive is primitives.constant:
-        value = attributes["value"]
-        return (int(value.min()), int(value.max())) if value.size else (0, 0)
-    if primitive is primitives.from_sizes:
-        return _hull((size, size) for size in attributes["values"])
-    if primitive is primitives.iota:
-        return 0, attributes["size"] - 1
-    if primitive in (primitives.nonzero, primitives.argsort):
-        return _hull((0, size - 1) for size in (1, *node.operands[0].shape))
-    if primitive is control.result:
-        source = node.operands[0]
-        counts_steps = source.primitive is control.loop and attributes["position"] == 0
-        return (0, source.attributes["count"]) if counts_steps else None
-    if primitive.family is Family.VIEW or primitive in (
-        *_SELECTING,
-        primitives.reduce_max,
-        primitives.reduce_min,
-    ):
-        return operands[0]
-    if primitive in (primitives.concatenate, primitives.pad, primitives.update_slice, primitives.where):
-        return _hull(operands[primitive is primitives.where :])
-    if primitive in (primitives.minimum, primitives.maximum):
-        return _clamped(node, operands)
-    known = [span for span in operands if span]
-    return _arithmetic(node, *known) if known and len(known) == len(operands) else None
-
-
-def _clamped(node: Node, operands: list[Span | None]) -> Span | None:
-    """A clamp is what bounds an integer that may be anything."""
-    left, right = (span or dtypes.extremes(node.dtype) for span in operands)
-    pick = expressions.minimum if node.primitive is primitives.minimum else expressions.maximum
-    is_open = None in operands and node.primitive is primitives.maximum
-    return None if is_open else (pick(left[0], right[0]), pick(left[1], right[1]))
-
-
-def _arithmetic(node: Node, first: Span, second: Span = (0, 0), *_: Span) -> Span | None:
-    primitive, (low, high) = node.primitive, first
-    if primitive is primitives.add:
-        return low + second[0], high + second[1]
-    if primitive is primitives.subtract and node.dtype.is_signed:
-        return low - second[1], high - second[0]
-    if primitive is primitives.multiply:
-        return _hull((x * y, x * y) for x in first for y in second)
-    if primitive is primitives.quotient and all(map(expressions.is_nonnegative, (low, second[0]))):
-        return 0, high // expressions.maximum(second[0], 1)
-    if primitive is primitives.reduce_sum:
-        count = expressions.product(node.operands[0].shape[axis] for axis in node.attributes["axes"])
-        return low * count, high * count
-    if primitive is primitives.scan and node.attributes["combine"] == "add":
-        count = node.shape[node.attributes["axis"]]
-        return _hull([first, (low * count, high * count)])
-    return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,15 @@ from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.errors import ArgumentError, TracingError
 from rushlight.core.precision import checked_precision
-from rushlight.deploy import c_sources, folders, javascript, processors, weights
+from rushlight.deploy import c_sources, folders, javascript, messages, processors
 from rushlight.deploy.bounds import Bounds, checked_limits
-from rushlight.deploy.planning import make_plan
-from rushlight.deploy.plans import Plan
+from rushlight.deploy.tables import LibraryTables
+from rushlight.deploy.tabulation import tabulate
 from rushlight.deploy.tracing import TracedModel, trace_model, trace_onnx
 from rushlight.jit.compiled import original
 from rushlight.jit.dynamic_shapes import DynamicShapes
 from rushlight.onnx.module import OnnxModule, load
+from rushlight.runtime import steps
 from rushlight.tensors.state import state
 
 # It starts identifiers of C, names of files and targets of make. POSIX has `sem_open`, and we have the rest.
@@ -48,7 +50,7 @@ def build(
     "x86-64-v3", "x86-64-v4", "aarch64" or "wasm32". Extensions follow a plus, as in "aarch64+dotprod+bf16".
     `precision` is as for `compile`.
     """
-    builder = Builder(folder, name, max_sizes or {}, target, precision)
+    builder = LibraryBuilder(folder, name, max_sizes or {}, target, precision)
     model = load(model) if isinstance(model, str | os.PathLike) else model
     model = original(model)
     if not callable(model):
@@ -59,11 +61,11 @@ def build(
     if isinstance(model, OnnxModule) and not args and not kwargs:
         traced = trace_onnx(model, builder.limits, dynamic_shapes=dynamic_shapes)
     else:
-        traced = trace_model(model, args, dict(kwargs or {}), dynamic_shapes)
+        traced = trace_model(model, args, dict(kwargs or {}), dynamic_shapes, builder.limits)
     builder.write(traced.renamed(input_names, output_names))
 
 
-class Builder:
+class LibraryBuilder:
     """Checks the options at once, since tracing and compiling can be slow."""
 
     def __init__(
@@ -84,11 +86,14 @@ class Builder:
         self._target = processors.target_named(target)
         self._precision = checked_precision(precision)
 
-    def write(self, model: TracedModel) -> Plan:
+    def write(self, model: TracedModel) -> LibraryTables:
         bounds = Bounds(model, self.limits)
-        program = compile_graph(model.recording.graph, self._target, precision=self._precision)
+        program = compile_graph(model.graph, self._target, precision=self._precision, limits=bounds.checked)
         current_observer().step("Packing weights")
-        plan = make_plan(self._name, self._target, model, program, bounds)
-        files = (javascript if self._target.is_wasm else c_sources).files_for(plan)
-        folders.write(self._folder, {**files, f"{self._name}.weights": weights.file_parts(plan)})
-        return plan
+        tables, weights = tabulate(self._name, self._target, model, program, bounds)
+        for step in dict.fromkeys(x for x in steps.walk(program.steps) if isinstance(x, steps.Untraced)):
+            warning = f"{messages.untraced_text(step)}. A run that takes it returns RL_GUARD_FAILED"
+            warnings.warn(warning, UserWarning, stacklevel=3)
+        files = (javascript if self._target.is_wasm else c_sources).files_for(tables)
+        folders.write(self._folder, {**files, f"{self._name}.weights": weights.parts(tables.identity)})
+        return tables

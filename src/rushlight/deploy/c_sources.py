@@ -3,41 +3,43 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from rushlight.deploy import checksums, processors, weights
 from rushlight.deploy.folders import Files, filled, port_lines, shipped
 from rushlight.deploy.objects import renamed_elf
-from rushlight.deploy.plans import Plan, Port, Step
-from rushlight.kernels.context import HEADER_SLOTS, Slot, Status
+from rushlight.deploy.tables import LibraryTables, Phrase, Port
+from rushlight.kernels.context import Slot, Status
 
 _RUNTIME = (
     "program.h",
     "sizes.c",
     "processor.c",
     "pool.c",
-    "steps.c",
+    "driver.c",
     "instances.c",
     "tensors.c",
     "npy.h",
     "npy.c",
 )
-#: To the interpreter, this and all beyond it mean "no limit".
+#: To `runtime/sizes.c`, this and all beyond it mean "no limit".
 _ENDLESS = 2**63 - 1
 
 
-def files_for(plan: Plan) -> Files:
-    name = plan.name
-    objects = {f"kernels/{x}.o": renamed_elf(code, x) for x, code in zip(plan.function_names, plan.objects)}
-    objects["kernels/checksum.o"] = renamed_elf(checksums.object_code(plan.target), _checksum_name(plan))
+def files_for(tables: LibraryTables) -> Files:
+    name, target = tables.name, tables.target
+    objects = {
+        "kernels/program.o": renamed_elf(tables.object_code, f"rl_driver_of_{name}"),
+        "kernels/checksum.o": renamed_elf(checksums.object_code(target), f"rl_checksum_of_{name}"),
+    }
     fields = {
-        "ARCHITECTURE": plan.target.triple.partition("-")[0],
+        "ARCHITECTURE": target.triple.partition("-")[0],
         "OBJECTS": " ".join(objects),
-        "INPUT_COUNT": str(len(plan.inputs)),
-        "OUTPUT_COUNT": str(len(plan.outputs)),
-        "USAGE": "\n                ".join(["", *(_string(f"  {line}\n") for line in port_lines(plan))]),
+        "INPUT_COUNT": str(len(tables.inputs)),
+        "OUTPUT_COUNT": str(len(tables.outputs)),
+        "USAGE": "\n                ".join(["", *(_string(f"  {line}\n") for line in port_lines(tables))]),
         "CONSTANTS": "\n".join(_constants()),
-        "TABLES": "\n\n".join(_tables(plan)),
+        "TABLES": "\n\n".join(_definitions(tables)),
     }
     templates = {
         "Makefile": "native.mk",
@@ -47,15 +49,11 @@ def files_for(plan: Plan) -> Files:
         f"{name}-run.c": "run.c",
     }
     return {
-        **{path: filled(template, plan, **fields) for path, template in templates.items()},
+        **{path: filled(template, tables, **fields) for path, template in templates.items()},
         **{f"runtime/{file}": shipped(f"runtime/{file}") for file in _RUNTIME},
         "rushlight.h": shipped("rushlight.h"),
         **objects,
     }
-
-
-def _checksum_name(plan: Plan) -> str:
-    return f"rl_checksum_of_{plan.name}"
 
 
 def _string(text: str | None) -> str:
@@ -71,13 +69,9 @@ def _array(kind: str, items: Iterable[object]) -> str:
     return f"({kind}[]){{{listed}}}" if listed else "NULL"
 
 
-def _numbers(items: Sequence[int]) -> str:
-    return f"{{{len(items)}, {_array('const int32_t', items)}}}"
-
-
 def _constants() -> Iterator[str]:
     yield f'#define WEIGHTS_MAGIC "{weights.MAGIC}"'
-    yield f"enum {{ WEIGHTS_VERSION = {weights.VERSION}, HEADER_SLOTS = {HEADER_SLOTS} }};"
+    yield f"enum {{ WEIGHTS_VERSION = {weights.VERSION} }};"
     for prefix, members in (("SLOT", Slot), ("STATUS", Status)):
         yield "\n".join(["enum {", *(f"    {prefix}_{x.name} = {x.value}," for x in members), "};"])
 
@@ -90,41 +84,32 @@ def _port(port: Port) -> str:
     return f"{{{_string(port.name)}, RL_{port.dtype.name.upper()}, {len(port.shape)}, {shape}, {names}}}"
 
 
-def _step(step: Step) -> str:
-    fields = (
-        f".{name} = {_numbers(x) if isinstance(x, tuple) else int(x)}" for name, x in vars(step).items()
-    )
-    return f"{{{step.kind.upper()}, {{.{step.kind} = {{{', '.join(fields)}}}}}}}"
+def _message(phrases: Iterable[Phrase]) -> str:
+    return _array("const phrase_row", (f"{{{_string(x.text)}, {int(x.slot)}}}" for x in phrases))
 
 
-def _tables(plan: Plan) -> Iterator[str]:
-    features = processors.required_features(plan.target)
-    tables: dict[str, tuple[str, Iterable[str]]] = {
-        "inputs": ("rl_port", map(_port, plan.inputs)),
-        "outputs": ("rl_port", map(_port, plan.outputs)),
-        "input_shapes": ("number_list", (_numbers(port.shape) for port in plan.inputs)),
-        "output_shapes": ("number_list", (_numbers(port.shape) for port in plan.outputs)),
+def _definitions(tables: LibraryTables) -> Iterator[str]:
+    features = processors.required_features(tables.target)
+    arrays: dict[str, tuple[str, Iterable[str]]] = {
+        "inputs": ("rl_port", map(_port, tables.inputs)),
+        "outputs": ("rl_port", map(_port, tables.outputs)),
+        "input_shapes": ("shape_row", (_array("const int32_t", port.shape) for port in tables.inputs)),
+        "output_shapes": ("shape_row", (_array("const int32_t", port.shape) for port in tables.outputs)),
         "formulas": (
             "formula_row",
             (
                 f"{{{x.kind.upper()}, {x.right}, {max(-_ENDLESS, min(x.left, _ENDLESS))}}}"
-                for x in plan.formulas
+                for x in tables.formulas
             ),
         ),
-        "symbols": ("symbol_row", (f"{{{_string(x.name)}, {x.bound}}}" for x in plan.symbols)),
-        "buffers": (
-            "buffer_row",
-            (f"{{{x.kind.upper()}, {x.bytes}, {x.number}, {x.offset}}}" for x in plan.buffers),
-        ),
-        "steps": ("step_row", map(_step, plan.steps)),
+        "symbols": ("symbol_row", (f"{{{x.bound}, {x.slot}}}" for x in tables.symbols)),
+        "buffers": ("buffer_row", (f"{{{x.kind.upper()}, {x.bytes}, {x.place}}}" for x in tables.buffers)),
         "features": ("feature_row", (f"{{{_string(x.name)}, {x.word}, {x.bit}}}" for x in features)),
-        "texts": ("text_row", map(_string, plan.texts)),
-        "functions": ("function_row", plan.function_names),
+        "stops": ("message_row", map(_message, tables.stops)),
+        "checks": ("text_row", map(_string, tables.checks)),
     }
-    yield "\n".join(f'__attribute__((visibility("hidden"))) stage_function {x};' for x in plan.function_names)
-    yield f'__attribute__((visibility("hidden"))) checksum_function {_checksum_name(plan)};'
     fields = {}
-    for name, (kind, items) in tables.items():
+    for name, (kind, items) in arrays.items():
         rows = "".join(f"    {row},\n" for row in items)
         # C has no empty arrays, and a compiler that sees NULL warns of reads that never happen.
         yield (
@@ -134,21 +119,25 @@ def _tables(plan: Plan) -> Iterator[str]:
         )
         fields[f"description.{name}" if kind == "rl_port" else name] = f"ALL_{name.upper()}"
     settings: dict[str, object] = {
-        "description.name": _string(plan.name),
-        "description.target": _string(processors.describe(plan.target)),
-        "description.weights_size": plan.weights_size,
-        "description.input_count": len(plan.inputs),
-        "description.output_count": len(plan.outputs),
+        "description.name": _string(tables.name),
+        "description.target": _string(processors.describe(tables.target)),
+        "description.weights_size": tables.weights_size,
+        "description.input_count": len(tables.inputs),
+        "description.output_count": len(tables.outputs),
         **fields,
-        "identity": f"{{{', '.join(map(str, plan.identity))}}}",
-        "checksum": _checksum_name(plan),
-        "symbol_count": len(plan.symbols),
-        "buffer_count": len(plan.buffers),
-        "step_count": len(plan.steps),
+        "identity": f"{{{', '.join(map(str, tables.identity))}}}",
+        "driver": f"rl_driver_of_{tables.name}",
+        "checksum": f"rl_checksum_of_{tables.name}",
+        "symbol_count": len(tables.symbols),
+        "buffer_count": len(tables.buffers),
         "feature_count": len(features),
-        "slot_count": plan.slot_count,
-        "blocks": _numbers(plan.blocks),
-        "generator": plan.generator,
+        "slot_count": tables.slot_count,
+        "first_block": tables.first_block,
+        "first_address": tables.first_address,
+        "first_capacity": tables.first_capacity,
+        "first_checks": _array("const int32_t", tables.first_checks),
+        "stage_bytes": tables.stage_bytes,
+        "generator": tables.generator,
     }
     lines = "".join(f"    .{name} = {value},\n" for name, value in settings.items())
     yield f"static const program_tables PROGRAM = {{\n{lines}}};"

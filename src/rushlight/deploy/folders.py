@@ -11,8 +11,8 @@ from pathlib import Path
 
 from rushlight.core.errors import ArgumentError
 from rushlight.core.files import flush_to_disk, lock_of, taking_turns
-from rushlight.deploy.plans import Plan
 from rushlight.deploy.processors import describe
+from rushlight.deploy.tables import LibraryTables
 
 #: Whole, or in parts.
 Content = bytes | Iterable[bytes | memoryview]
@@ -44,18 +44,18 @@ def shipped(path: str) -> bytes:
     return resources.files("rushlight.deploy").joinpath(path).read_bytes()
 
 
-def filled(template: str, plan: Plan, **fields: str) -> bytes:
-    """In one pass, so that a name from the model is never taken for a field."""
-    fields |= {"NOTICE": _NOTICE, "NAME": plan.name, "SUMMARY": _summary(plan)}
+def filled(template: str, tables: LibraryTables, **fields: str) -> bytes:
+    """Fill a template's fields in one pass, so that a name from the model is never taken for a field."""
+    fields |= {"NOTICE": _NOTICE, "NAME": tables.name, "SUMMARY": _summary(tables)}
     text = shipped(f"templates/{template}").decode()
     return re.sub("@([A-Z_]+)@", lambda match: fields[match[1]], text).encode()
 
 
-def port_lines(plan: Plan) -> list[str]:
-    """In printable ASCII."""
+def port_lines(tables: LibraryTables) -> list[str]:
+    """Describe each input and output, in printable ASCII."""
     return [
         _plain(f"{role} {number}: {port.name}, {port.dtype.name}{port.shape_text}")
-        for role, ports in (("input", plan.inputs), ("output", plan.outputs))
+        for role, ports in (("input", tables.inputs), ("output", tables.outputs))
         for number, port in enumerate(ports)
     ]
 
@@ -64,10 +64,10 @@ def _plain(text: str) -> str:
     return text.encode("unicode_escape").decode()
 
 
-def _summary(plan: Plan) -> str:
-    """The inside of a block comment, which neither a name nor a trigraph or a tag in one can end."""
-    assumptions = (_plain(f"assumed: {text}") for text in plan.assumptions)
-    lines = [f"{plan.name}, for {describe(plan.target)}:", *port_lines(plan), *assumptions]
+def _summary(tables: LibraryTables) -> str:
+    """Return the inside of a block comment, which neither a name nor a trigraph or a tag in one can end."""
+    assumptions = (_plain(f"assumed: {text}") for text in tables.assumptions)
+    lines = [f"{tables.name}, for {describe(tables.target)}:", *port_lines(tables), *assumptions]
     spaced = (
         re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)|(?<=<)(?=[/!])|(?<=\\)$", ".", x) for x in lines
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from rushlight.core import expressions
 from rushlight.core.expressions import Atom, Index, Operation, Symbol
-from rushlight.deploy.plans import Formula
+from rushlight.deploy.tables import Formula
 
 
 class Formulas:
@@ -40,6 +40,6 @@ class Formulas:
         return self._row(Formula("minimum" if atom.kind == "min" else "maximum", *operands))
 
     def largest(self, sizes: Iterable[Index], multiple: int) -> int:
-        """The greatest of the sizes, rounded up."""
+        """Return the formula of the greatest of the sizes, rounded up."""
         rows = dict.fromkeys(self.of(expressions.round_up(size, multiple)) for size in sizes)
         return functools.reduce(lambda a, b: self._row(Formula("maximum", a, b)), rows)

@@ -1,4 +1,4 @@
-"""The files of a WebAssembly module. Its interpreter is JavaScript, so that only a linker is needed."""
+"""The files of a WebAssembly module. Its host is JavaScript, so that only a linker is needed."""
 
 from __future__ import annotations
 
@@ -9,30 +9,33 @@ from rushlight.core import dtypes
 from rushlight.deploy import checksums, weights
 from rushlight.deploy.folders import Files, filled, shipped
 from rushlight.deploy.objects import renamed_wasm
-from rushlight.deploy.plans import Plan, Port
+from rushlight.deploy.tables import LibraryTables, Port
 from rushlight.kernels import machine_code
 from rushlight.kernels.context import Slot, Status
 from rushlight.kernels.language import POINTER, Module
+from rushlight.kernels.target import Target
 
 
-def files_for(plan: Plan) -> Files:
+def files_for(tables: LibraryTables) -> Files:
     # The name ties the .wasm file to these tables.
-    attach = f"attach_{plan.identity[:8].hex()}"
-    objects = {f"kernels/{x}.o": renamed_wasm(code, x) for x, code in zip(plan.function_names, plan.objects)}
-    objects["kernels/one-thread.o"] = _one_thread(plan, attach)
-    objects["kernels/checksum.o"] = renamed_wasm(checksums.object_code(plan.target), "checksum")
-    rows = (f"  {name}: {_literal(value)},\n" for name, value in _tables(plan, attach).items())
+    attach = f"attach_{tables.identity[:8].hex()}"
+    objects = {
+        "kernels/program.o": tables.object_code,
+        "kernels/one-thread.o": _one_thread(tables.target, attach),
+        "kernels/checksum.o": renamed_wasm(checksums.object_code(tables.target), "checksum"),
+    }
+    rows = (f"  {name}: {_literal(value)},\n" for name, value in _fields(tables, attach).items())
     return {
-        "Makefile": filled("wasm.mk", plan, OBJECTS=" ".join(objects)),
-        f"{plan.name}.mjs": filled("model.mjs", plan, TABLES=f"{{\n{''.join(rows)}}}"),
+        "Makefile": filled("wasm.mk", tables, OBJECTS=" ".join(objects)),
+        f"{tables.name}.mjs": filled("model.mjs", tables, TABLES=f"{{\n{''.join(rows)}}}"),
         "runtime/rushlight.mjs": shipped("runtime/rushlight.mjs"),
         **objects,
     }
 
 
-def _one_thread(plan: Plan, attach: str) -> bytes:
-    """`attach(context)` gives a context its `parallel_for`, whose address JavaScript cannot take."""
-    module = Module(plan.target)
+def _one_thread(target: Target, attach: str) -> bytes:
+    """Compile `attach(context)`, which sets `parallel_for`, since JavaScript cannot take its address."""
+    module = Module(target)
     with module.function("run_alone", [POINTER] * 3 + [dtypes.int64]) as (k, (_, function, context, count)):
         with k.loop(count) as task:
             k.call(function, context, task, 0)
@@ -40,11 +43,11 @@ def _one_thread(plan: Plan, attach: str) -> bytes:
     with module.function(attach, [POINTER], exported=True) as (k, (context,)):
         context.to(dtypes.int64)[Slot.THREADS] = 1
         context.set_pointer(Slot.PARALLEL_FOR, k.address_of("run_alone"))
-    return machine_code.object_code(str(module), plan.target)
+    return machine_code.object_code(str(module), target)
 
 
 def _literal(value: object) -> str:
-    """In ASCII, and with no tag that would end a script if the module were put inside a page."""
+    """Return JSON in ASCII, and with no tag that would end a script if the module were put inside a page."""
     return json.dumps(value).replace("<", "\\u003c")
 
 
@@ -57,31 +60,34 @@ def _port(port: Port) -> dict[str, Any]:
     }
 
 
-def _tables(plan: Plan, attach: str) -> dict[str, Any]:
+def _fields(tables: LibraryTables, attach: str) -> dict[str, Any]:
     return {
-        "name": plan.name,
+        "name": tables.name,
         "attach": attach,
         "weights": {
             "magic": weights.MAGIC,
             "version": weights.VERSION,
-            "size": plan.weights_size,
-            "identity": list(plan.identity),
+            "size": tables.weights_size,
+            "identity": list(tables.identity),
         },
-        "inputs": list(map(_port, plan.inputs)),
-        "outputs": list(map(_port, plan.outputs)),
-        "inputShapes": [port.shape for port in plan.inputs],
-        "outputShapes": [port.shape for port in plan.outputs],
+        "inputs": list(map(_port, tables.inputs)),
+        "outputs": list(map(_port, tables.outputs)),
+        "inputShapes": [port.shape for port in tables.inputs],
+        "outputShapes": [port.shape for port in tables.outputs],
         # A constant may have more digits than a number of JavaScript does.
         "formulas": [
-            x._asdict() | ({"left": str(x.left)} if x.kind == "constant" else {}) for x in plan.formulas
+            x._asdict() | ({"left": str(x.left)} if x.kind == "constant" else {}) for x in tables.formulas
         ],
-        "symbols": [symbol._asdict() for symbol in plan.symbols],
-        "buffers": [buffer._asdict() for buffer in plan.buffers],
-        "steps": [{"kind": step.kind, **vars(step)} for step in plan.steps],
-        "texts": plan.texts,
-        "functions": plan.function_names,
-        "generator": plan.generator,
-        "slotCount": plan.slot_count,
+        "symbolSlots": [symbol.slot for symbol in tables.symbols],
+        "buffers": [buffer._asdict() for buffer in tables.buffers],
+        "stops": [[phrase._asdict() for phrase in message] for message in tables.stops],
+        "checks": tables.checks,
+        "firstChecks": tables.first_checks,
+        "firstBlock": tables.first_block,
+        "firstAddress": tables.first_address,
+        "firstCapacity": tables.first_capacity,
+        "generator": tables.generator,
+        "slotCount": tables.slot_count,
         "slots": {slot.name: slot.value for slot in Slot},
         "statuses": {status.name: status.value for status in Status},
     }

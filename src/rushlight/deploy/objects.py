@@ -1,4 +1,4 @@
-"""Giving a stage's entry point a name of its own.
+"""Giving an object file's entry point a name of its own.
 
 The compiler calls every one `run`. Changing only the symbol leaves the code exactly what `compile` runs, and
 lets both take it from one cache.

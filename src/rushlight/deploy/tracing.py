@@ -8,9 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
+from rushlight import primitives
+from rushlight.compiler import building
 from rushlight.core.devices import CUDA
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ArgumentError, DeviceError, IndexRangeError, ShapeError, UnsupportedError
+from rushlight.core.graph import Graph
 from rushlight.jit.dynamic_shapes import DynamicShapes, read_call
 from rushlight.jit.freezing import observed, warn_of_doubts
 from rushlight.jit.places import Entry
@@ -28,12 +31,12 @@ _MADE_UP_SIZE = 8
 @dataclass(frozen=True)
 class TracedModel:
     recording: Recording
+    #: The recording's graph, but it writes only to its states, and gives only the model's results.
+    graph: Graph
     input_names: list[str]
     output_names: list[str]
     #: For each input, the names of the axes that vary.
     size_names: list[dict[int, str]]
-    #: By the number of a state among the graph's inputs, the output that replaces it after each run.
-    carried: dict[int, int]
     #: For each output of an ONNX model, the shape that the file declares.
     declared_shapes: list[tuple[Any, ...]] = field(default_factory=list)
 
@@ -46,7 +49,11 @@ class TracedModel:
 
 
 def trace_model(
-    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: DynamicShapes
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic_shapes: DynamicShapes,
+    limits: Mapping[str, int],
 ) -> TracedModel:
     from rushlight.onnx.writing.capture import argument_names, result_names
 
@@ -69,7 +76,7 @@ def trace_model(
         return results, [new for _, _, new in replaced]
 
     with recording_gradients(False):
-        recording = Recording(function, tensors, size_names, earlier)
+        recording = Recording(function, tensors, size_names, earlier, size_bounds=limits)
     if CUDA in (x._device for x in (*tensors, *recording.weights, *recording.state)):
         raise DeviceError('a library runs on the processor: move the model and its inputs with .to("cpu")')
     if recording.uses_gradients:
@@ -79,7 +86,9 @@ def trace_model(
         warnings.warn(message, UserWarning, stacklevel=3)
     if not output_names:
         raise ArgumentError("there is nothing to build: the model returns no tensor")
-    traced = TracedModel(recording, input_names, output_names, size_names, _carried(recording, replaced))
+    traced = TracedModel(
+        recording, _library_graph(recording, replaced), input_names, output_names, size_names
+    )
     if not isinstance(model, OnnxModule) or len(model._outputs) != len(output_names):
         return traced
     names, shapes = zip(*((value.name, value.shape or ()) for value in model._outputs))
@@ -111,7 +120,7 @@ def trace_onnx(
     def trace(choose: Callable[[int], int]) -> TracedModel:
         chosen = {str(size): choose(limits[str(size)]) for size in free} | dict(sizes or {})
         inputs = sample_inputs(outline, chosen, default_size=_MADE_UP_SIZE, given=given)
-        return trace_model(model, (), inputs, dynamic_shapes)
+        return trace_model(model, (), inputs, dynamic_shapes, limits)
 
     try:
         return trace(lambda limit: min(limit, _MADE_UP_SIZE))
@@ -144,14 +153,20 @@ def _refuse_change(place: str, line: str = "") -> NoReturn:
     )
 
 
-def _carried(recording: Recording, replaced: Sequence[tuple[str, Tensor, Tensor]]) -> dict[int, int]:
-    graph, carried = recording.graph, {}
-    first = len(graph.inputs) - len(recording.state)
-    places = {id(tensor._data): place for place, tensor in enumerate(recording.state, first)}
-    for output, (name, old, _) in enumerate(replaced, len(graph.outputs) - len(replaced)):
-        if (place := places.get(id(old._data))) is not None:  # Or it is only overwritten.
-            before, after = graph.inputs[place], graph.outputs[output]
-            if (before.shape, before.dtype) != (after.shape, after.dtype):
+def _library_graph(recording: Recording, replaced: Sequence[tuple[str, Tensor, Tensor]]) -> Graph:
+    """Drop the writes to the caller's inputs, and assign to each state the tensor that replaced it."""
+    graph = recording.graph
+    states = graph.inputs[len(graph.inputs) - len(recording.state) :]
+    state_of = {id(tensor._data): node for tensor, node in zip(recording.state, states)}
+    values = {x.operands[0]: x.operands[1] for x in graph.nodes if x.primitive is primitives.assign}
+    result_count = len(graph.outputs) - len(replaced)
+    for (name, old, _), value in zip(replaced, graph.outputs[result_count:]):
+        if (node := state_of.get(id(old._data))) is not None:  # Or it is only overwritten.
+            if node.layout != value.layout:
                 _refuse_change(name)
-            carried[place] = output
-    return carried
+            values[node] = value
+    nodes = [
+        *(node for node in graph.nodes if node.primitive is not primitives.assign),
+        *(building.derive(primitives.assign, [x, values[x]], x.shape) for x in states if x in values),
+    ]
+    return replace(graph, nodes=nodes).with_outputs(graph.outputs[:result_count])

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import struct
 import zlib
 from collections.abc import Iterator
 
 import numpy as np
 
-from rushlight.deploy.plans import Plan
+from rushlight.core.dtypes import Array
 from rushlight.kernels.context import ALIGNMENT
 
 MAGIC = "RLWEIGHT"
@@ -18,18 +19,39 @@ _OPENING = struct.Struct("<8sII")
 #: The size of the file, the identity of the program, and whether there is a checksum.
 _DESCRIPTION = struct.Struct("<Q32sQ")
 HEADER_BYTES = _OPENING.size + _DESCRIPTION.size
+# Small tensors, such as biases, may be equal by chance. Sharing those would change the library's identity
+# when the model is retrained, and save little.
+_MOST_UNSHARED_BYTES = 4096
 
 
-def file_parts(plan: Plan) -> Iterator[bytes | memoryview]:
-    checksum = 0
-    for part in _checked_parts(plan):
-        checksum = zlib.crc32(part, checksum)
-    yield _OPENING.pack(MAGIC.encode(), VERSION, checksum)
-    yield from _checked_parts(plan)
+class WeightsFile:
+    """The tensors of a file. Equal ones are there once."""
 
+    def __init__(self) -> None:
+        self.size = HEADER_BYTES
+        self._contents: list[memoryview] = []
+        #: By the digest of a tensor's bytes.
+        self._offsets: dict[bytes, int] = {}
 
-def _checked_parts(plan: Plan) -> Iterator[bytes | memoryview]:
-    yield _DESCRIPTION.pack(plan.weights_size, plan.identity, True)
-    for array in plan.weights.values():
-        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        yield bytes(-array.nbytes % ALIGNMENT)
+    def store(self, array: Array) -> int:
+        """Return the offset at which the file holds the array's bytes."""
+        content, offset = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, self.size
+        if len(content) > _MOST_UNSHARED_BYTES:
+            offset = self._offsets.setdefault(hashlib.sha256(content).digest(), offset)
+        if offset == self.size:
+            self._contents.append(content)
+            self.size += len(content) + -len(content) % ALIGNMENT
+        return offset
+
+    def parts(self, identity: bytes) -> Iterator[bytes | memoryview]:
+        checksum = 0
+        for part in self._checked_parts(identity):
+            checksum = zlib.crc32(part, checksum)
+        yield _OPENING.pack(MAGIC.encode(), VERSION, checksum)
+        yield from self._checked_parts(identity)
+
+    def _checked_parts(self, identity: bytes) -> Iterator[bytes | memoryview]:
+        yield _DESCRIPTION.pack(self.size, identity, True)
+        for content in self._contents:
+            yield content
+            yield bytes(-len(content) % ALIGNMENT)

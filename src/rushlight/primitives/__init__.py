@@ -54,7 +54,15 @@ from rushlight.primitives.reductions import (
     reduce_sum,
     scan,
 )
-from rushlight.primitives.selection import concatenate, gather, nonzero, pad, scatter, update_slice
+from rushlight.primitives.selection import (
+    concatenate,
+    gather,
+    nonzero,
+    nonzero_on_host,
+    pad,
+    scatter,
+    update_slice,
+)
 from rushlight.primitives.sorting import (
     argsort,
     argsort_on_host,
@@ -120,6 +128,7 @@ __all__ = [
     "multiply",
     "negative",
     "nonzero",
+    "nonzero_on_host",
     "pad",
     "permute",
     "placeholder",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Literal, NotRequired
 
 import numpy as np
@@ -236,3 +237,5 @@ nonzero = Primitive(
     reference=lambda x, *, count: np.argwhere(x).astype(np.int64),
     attributes={"count": Extent},
 )
+#: The same without a kernel. The compiler puts it in programs for the GPU.
+nonzero_on_host = replace(nonzero, name="nonzero_on_host")

@@ -10,10 +10,10 @@ from rushlight.compiler.fusion import Group
 from rushlight.compiler.gpu.bundles import bundle_small_launches
 from rushlight.compiler.gpu.driver import GpuDriverWriter
 from rushlight.compiler.gpu.emission import gpu_code
+from rushlight.compiler.gpu.host_work import leave_to_host
 from rushlight.compiler.gpu.library import library_product
 from rushlight.compiler.gpu.matrices import lower_product, with_readable_matrices
 from rushlight.compiler.gpu.pack import pack_for_gpu
-from rushlight.compiler.gpu.sorting import sort_on_host
 from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.observation import Dump
 from rushlight.compiler.pass_manager import Pass
@@ -38,7 +38,7 @@ class GpuBackend(Backend):
         super().__init__(target)
 
     def passes(self) -> Mapping[str, Pass]:
-        return {"transpose_products": transpose_products, "sort_on_host": sort_on_host}
+        return {"transpose_products": transpose_products, "leave_to_host": leave_to_host}
 
     def pack(self, graph: Graph) -> Graph:
         return pack_for_gpu(graph)

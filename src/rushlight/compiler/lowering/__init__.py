@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.lowering.attention import lower_attention, lower_attention_gradient
-from rushlight.compiler.lowering.elementwise import lower_loop, lower_scan, lower_scatter, lower_scatter_start
+from rushlight.compiler.lowering.elementwise import (
+    lower_loop,
+    lower_nonzero,
+    lower_scan,
+    lower_scatter,
+    lower_scatter_start,
+)
 from rushlight.compiler.lowering.products import lower_product
 from rushlight.compiler.lowering.rows import lower_rows
 from rushlight.compiler.lowering.sorting import lower_sort, lower_suppression
@@ -42,6 +48,7 @@ _LOWERINGS = {
     "attention": lower_attention,
     "attention_gradient": lower_attention_gradient,
     "scan": lower_scan,
+    "nonzero": lower_nonzero,
     "argsort": lower_sort,
     "suppress_overlaps": lower_suppression,
 }

@@ -1,4 +1,4 @@
-"""Lowering the groups that visit each element once: loops, transposes, scatters and scans."""
+"""Lowering the groups that visit each element once: loops, transposes, scatters, scans and `nonzero`."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import Node
 from rushlight.kernels.frame import Nest
 from rushlight.kernels.loops.elementwise import LoopNest
-from rushlight.kernels.loops.sequential import ScanNest, ScatterNest
+from rushlight.kernels.loops.sequential import NonzeroNest, ScanNest, ScatterNest
 from rushlight.kernels.loops.transposes import TransposingNest
 from rushlight.kernels.target import Target
-from rushlight.kernels.terms import Apply, Load, Product, Store, Term, extent_of, walk
+from rushlight.kernels.terms import Apply, Load, Product, Store, Term, extent_of, index_value, walk
 
 # Along a shorter axis than this, a transposed tile is mostly empty.
 _LEAST_ACROSS = 4
@@ -157,3 +157,15 @@ def lower_scan(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, T
     element = builder.term(node.operands[0], position)
     store = builder.store(node, position)
     return ScanNest(row, step, column, store, element, _combination(node), total), builder
+
+
+def lower_nonzero(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    node, builder = group.anchor, TermBuilder(facts, group)
+    (mask,), (place, row) = node.operands, indexing.variable("place", node.shape[0])
+    variables, position = loops_over(mask.shape, {"step": list(range(mask.rank))})
+    element, result = builder.term(mask, position), builder.buffer(node)
+    stores = tuple(
+        Store(result, builder.offset(node, (row, axis)), index_value(index))
+        for axis, index in enumerate(position)
+    )
+    return NonzeroNest(variables["step"], place, element, stores), builder

@@ -1,4 +1,4 @@
-/* What a model's functions do: check what the caller gives, lay out the arena, and take the steps. */
+/* What a model's functions do: check what the caller gives, lay out the arena, and call the driver. */
 
 typedef struct {
     char magic[8];
@@ -53,18 +53,14 @@ static bool overlap(const void *first, size_t first_size, const void *second, si
 
 /* Where each part of an instance begins, and where they all end. */
 typedef struct {
-    size_t pool, sizes, buffers, blocks, context, end;
+    size_t pool, sizes, context, end;
 } instance_layout;
-
-static size_t aligned(size_t bytes) { return (bytes + RL_ALIGNMENT - 1) / RL_ALIGNMENT * RL_ALIGNMENT; }
 
 static instance_layout lay_out_parts(const program_tables *program, int threads) {
     instance_layout at;
     at.pool = aligned(sizeof(instance_state));
     at.sizes = at.pool + aligned(pool_bytes(threads));
-    at.buffers = at.sizes + program->symbol_count * sizeof(range);
-    at.blocks = at.buffers + program->buffer_count * sizeof(char *);
-    at.context = aligned(at.blocks + program->blocks.count * sizeof(char *));
+    at.context = aligned(at.sizes + program->symbol_count * sizeof(range));
     at.end = aligned(at.context + program->slot_count * sizeof(int64_t));
     return at;
 }
@@ -72,7 +68,7 @@ static instance_layout lay_out_parts(const program_tables *program, int threads)
 static rl_status measure(const program_tables *program, const range *sizes, int threads, size_t *size,
                          rl_error *error) {
     const int64_t own = (int64_t)lay_out_parts(program, threads).end;
-    const int64_t total = clamped_sum(own, working_bytes(program, sizes, threads));
+    const int64_t total = clamped_sum(own, working_bytes(program, sizes));
     if (total == ENDLESS) return FAIL(error, RL_OVERFLOW, "the size of the arena overflows");
     *size = (size_t)total;
     return RL_OK;
@@ -80,11 +76,11 @@ static rl_status measure(const program_tables *program, const range *sizes, int 
 
 static rl_status measure_arena(const program_tables *program, const rl_tensor *inputs, size_t input_count,
                                int threads, size_t *size, rl_error *error) {
-    range sizes[program->symbol_count + 1];
+    range sizes[program->symbol_count];
     if (!size) return FAIL(error, RL_BAD_ARGUMENT, "the place for the size is NULL");
     *size = 0;
     TRY(check_threads(threads, error));
-    TRY(bind_sizes(program, inputs, input_count, sizes, error));
+    TRY(bind_sizes(program, inputs, input_count, threads, sizes, error));
     return measure(program, sizes, threads, size, error);
 }
 
@@ -99,9 +95,9 @@ static rl_status check_output_array(const program_tables *program, const rl_tens
 
 static rl_status shape_outputs(const program_tables *program, const rl_tensor *inputs, size_t input_count,
                                rl_tensor *outputs, size_t output_count, rl_error *error) {
-    range sizes[program->symbol_count + 1];
+    range sizes[program->symbol_count];
     TRY(check_output_array(program, outputs, output_count, error));
-    TRY(bind_sizes(program, inputs, input_count, sizes, error));
+    TRY(bind_sizes(program, inputs, input_count, 1, sizes, error));
     for (size_t number = 0; number < output_count; number++)
         TRY(shape_output(program, sizes, number, &outputs[number], error));
     return RL_OK;
@@ -109,19 +105,24 @@ static rl_status shape_outputs(const program_tables *program, const rl_tensor *i
 
 /* Opening and closing. */
 
-/* The states are the first blocks, in the order of their buffers. */
-static rl_status start_states(instance_state *self, size_t used, rl_error *error) {
+/* Give the context the addresses that never change. The states come first in the arena. */
+static rl_status place_weights(instance_state *self, size_t used, rl_error *error) {
     const program_tables *program = self->program;
     for (size_t number = 0; number < program->buffer_count; number++) {
         const buffer_row *buffer = &program->buffers[number];
-        if (buffer->kind != STATE) continue;
-        const size_t bytes = (size_t)size_now(self, buffer->bytes);
-        if (self->arena_size - used < aligned(bytes))
-            return FAIL(error, RL_TOO_SMALL, "an arena of %zu bytes cannot hold the model's state",
-                        self->arena_size);
-        self->buffers[number] = memcpy((char *)self + used, self->weights + buffer->offset, bytes);
-        used += aligned(bytes);
+        if (buffer->kind != WEIGHT && buffer->kind != STATE) continue;
+        const char *address = self->weights + buffer->place;
+        if (buffer->kind == STATE) {
+            const size_t bytes = fixed_bytes(program, buffer);
+            if (self->arena_size - used < aligned(bytes))
+                return FAIL(error, RL_TOO_SMALL, "an arena of %zu bytes cannot hold the model's state",
+                            self->arena_size);
+            address = memcpy((char *)self + used, address, bytes);
+            used += aligned(bytes);
+        }
+        self->context[program->first_address + number] = (intptr_t)address;
     }
+    self->after_states = (char *)self + used;
     return RL_OK;
 }
 
@@ -145,13 +146,10 @@ static rl_status open_in_arena(const program_tables *program, const void *weight
         .threads = threads,
         .pool = (void *)(arena + at.pool),
         .sizes = (void *)(arena + at.sizes),
-        .buffers = (void *)(arena + at.buffers),
-        .blocks = (void *)(arena + at.blocks),
         .context = (void *)(arena + at.context),
         .arena_size = arena_size,
-        .first_block = arena + at.end,
     };
-    TRY(start_states(self, at.end, error));
+    TRY(place_weights(self, at.end, error));
     start_pool(self->pool, threads);
     return RL_OK;
 }
@@ -176,7 +174,7 @@ static rl_status restart_generator(const program_tables *program, instance_state
                                    rl_error *error) {
     const rl_generator fresh = {seed, 0};
     TRY(acquire(program, self, error));
-    if (program->generator != NONE) memcpy(self->buffers[program->generator], &fresh, sizeof fresh);
+    if (program->generator != NONE) memcpy(address_of(self, program->generator), &fresh, sizeof fresh);
     release(self);
     return RL_OK;
 }
@@ -238,22 +236,6 @@ static rl_status check_tensors(const instance_state *self, const rl_tensor *inpu
     return RL_OK;
 }
 
-static void place_buffers(instance_state *self, const rl_tensor *inputs, const rl_tensor *outputs) {
-    const program_tables *program = self->program;
-    self->stage_memory = self->first_block;
-    for (size_t block = 0; block < program->blocks.count; block++) {
-        self->blocks[block] = self->stage_memory;
-        self->stage_memory += size_now(self, program->blocks.items[block]);
-    }
-    for (size_t number = 0; number < program->buffer_count; number++) {
-        const buffer_row *buffer = &program->buffers[number];
-        self->buffers[number] = buffer->kind == INPUT    ? inputs[buffer->number].data
-                                : buffer->kind == OUTPUT ? outputs[buffer->number].data
-                                : buffer->kind == WEIGHT ? (char *)self->weights + buffer->offset
-                                                         : self->blocks[buffer->number];
-    }
-}
-
 static rl_status run_acquired(instance_state *self, const rl_tensor *inputs, size_t input_count,
                               rl_tensor *outputs, size_t output_count, rl_error *error) {
     const program_tables *program = self->program;
@@ -261,14 +243,14 @@ static rl_status run_acquired(instance_state *self, const rl_tensor *inputs, siz
     if (!inputs && program->description.input_count)
         return FAIL(error, RL_BAD_ARGUMENT, "the inputs are NULL");
     TRY(check_output_array(program, outputs, output_count, error));
-    TRY(bind_sizes(program, inputs, input_count, self->sizes, error));
+    TRY(bind_sizes(program, inputs, input_count, self->threads, self->sizes, error));
     TRY(check_tensors(self, inputs, outputs, error));
     TRY(measure(program, self->sizes, self->threads, &needed, error));
     if (self->arena_size < needed)
         return FAIL(error, RL_TOO_SMALL, "these inputs need an arena of %zu bytes, and it has %zu", needed,
                     self->arena_size);
-    place_buffers(self, inputs, outputs);
-    TRY(take_steps(self, program->steps, program->step_count, 0, error));
+    fill_context(self, inputs, outputs);
+    TRY(call_driver(self, error));
     for (size_t number = 0; number < output_count; number++) {
         rl_tensor actual;
         TRY(shape_output(program, self->sizes, number, &actual, error));

@@ -1,7 +1,7 @@
-/* The tables that describe a model, and how the interpreter reports an error.
+/* The tables that describe a model, and how its host reports an error.
  *
- * The model's own C file includes this and the interpreter's files. All of it is static there, so each
- * model of a program keeps the interpreter that it was built for.
+ * The model's own C file includes this and the host's files. All of it is static there, so each
+ * model of a program keeps the host that it was built for.
  */
 #include <inttypes.h>
 #include <stdarg.h>
@@ -12,11 +12,6 @@
 #include "../rushlight.h"
 
 /* Formulas, symbols and buffers go by their places in their tables. */
-typedef struct {
-    size_t count;
-    const int32_t *items;
-} number_list;
-
 enum { NONE = -1 };
 
 /* The operands are earlier formulas, but `left` is the value of a CONSTANT and the symbol of a SYMBOL. */
@@ -26,53 +21,34 @@ typedef struct {
     int64_t left;
 } formula_row;
 
+/* A formula for each axis. */
+typedef const int32_t *shape_row;
+
 typedef struct {
-    const char *name;
     int32_t bound; /* A formula over earlier symbols, or NONE if no memory depends on this one. */
+    int32_t slot;  /* Where the context holds its value. */
 } symbol_row;
 
+/* The first symbol is the number of threads. */
+enum { THREADS_SYMBOL = 0 };
+
 typedef struct {
-    enum { INPUT, OUTPUT, WEIGHT, STATE, TEMPORARY } kind;
-    int32_t bytes;  /* A formula. */
-    int32_t number; /* Of the input, of the output, or of the block that holds a state or a temporary. */
-    int64_t offset; /* In the weights file, of a weight or of a state's first value. */
+    enum { INPUT, OUTPUT, WEIGHT, STATE, BLOCK } kind;
+    int32_t bytes; /* A formula. */
+    int64_t place; /* The number of an input or an output, or an offset in the weights file. */
 } buffer_row;
 
-typedef void stage_function(int64_t *context, int64_t first_launch, int64_t stop_launch);
-typedef stage_function *function_row;
+/* A text, and then the value of a slot of the context. A message ends with a slot of NONE. */
+typedef struct {
+    const char *text;
+    int32_t slot;
+} phrase_row;
+typedef const phrase_row *message_row;
 typedef const char *text_row;
+
+typedef void driver_function(int64_t *context);
 /* The CRC-32 of a positive multiple of 16 bytes. */
 typedef uint32_t checksum_function(const void *data, int64_t bytes);
-
-typedef struct {
-    enum { CALL, READ_SIZE, GUARD, COPY, STACK, NONZERO, LOOP } kind;
-    union {
-        struct {
-            int32_t function, launch_count, block_bytes, scratch_bytes;
-            number_list symbols, buffers;
-            number_list first_checks; /* For each launch, where the places of its checks begin in `texts`. */
-        } call;
-        struct {
-            int32_t source, symbol, place;
-        } read_size;
-        struct {
-            int32_t difference, may_be_negative, may_be_zero, may_be_positive, text;
-        } guard;
-        struct {
-            int32_t source, destination, bytes;
-        } copy;
-        struct {
-            int32_t source, destination, bytes, room, place;
-        } stack; /* A copy to the row of the innermost loop's step. */
-        struct {
-            int32_t source, destination, count;
-            number_list shape;
-        } nonzero;
-        struct {
-            int32_t count, condition, length;
-        } loop; /* The body is the next `length` steps. */
-    } as;
-} step_row;
 
 /* A bit that must be set in one of the words that describe the processor. */
 typedef struct {
@@ -83,18 +59,21 @@ typedef struct {
 typedef struct {
     rl_description description;
     uint8_t identity[32];
+    driver_function *driver;
     checksum_function *checksum;
-    size_t symbol_count, buffer_count, step_count, feature_count, slot_count;
+    size_t symbol_count, buffer_count, feature_count, slot_count;
     const formula_row *formulas;
     const symbol_row *symbols;
     const buffer_row *buffers;
-    const step_row *steps;
     const feature_row *features;
-    const number_list *input_shapes, *output_shapes;
-    number_list blocks; /* The bytes of each. The states' come first, and so never move. */
-    const function_row *functions;
-    const text_row *texts;
-    int32_t generator; /* The buffer of the random stream's seed and counter, or NONE. */
+    const shape_row *input_shapes, *output_shapes;
+    /* The context has each buffer's address, and from the buffer `first_block` on its capacity. */
+    size_t first_block, first_address, first_capacity;
+    const message_row *stops;
+    const text_row *checks;
+    const int32_t *first_checks; /* For each launch, where its own begin in `checks`. */
+    int32_t stage_bytes;         /* The formula of the memory that the neediest stage works in. */
+    int32_t generator;           /* The buffer of the random stream's seed and counter, or NONE. */
 } program_tables;
 
 #define TRY(call)                         \

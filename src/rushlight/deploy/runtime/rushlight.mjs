@@ -1,4 +1,4 @@
-// Runs a model's steps over its WebAssembly kernels. The model's own module holds the tables.
+// Binds a model's tensors, and gives memory to its driver in WebAssembly. The model's own module holds the tables.
 
 /** `status` is the name of the C interface's code, such as "RL_PAST_BOUND". */
 export class RushlightError extends Error {
@@ -102,21 +102,19 @@ class Model {
   // Memory is handed out upwards from `#top`. All below `#kept` outlives a run.
   #top;
   #kept;
-  #context;
-  // By buffer: the addresses of the weights and the states, and those of the run in progress.
-  #homes;
-  #addresses;
-  #sizes;
+  #contextAddress;
 
   constructor(program, exports, weights) {
     this.#program = program;
     this.#exports = exports;
     this.#top = exports.__heap_base.value;
-    this.#context = this.#allocate(8 * program.slotCount);
+    this.#contextAddress = this.#allocate(8 * program.slotCount);
     const start = this.#store(weights);
     this.#verify(start, weights.length);
-    // This copy of the weights is our own, so a state can stay where its first value is.
-    this.#homes = program.buffers.map(({ offset }) => (offset === NONE ? undefined : start + offset));
+    for (const [buffer, { kind, bytes, place }] of program.buffers.entries()) {
+      if (kind === "weight") this.#place(buffer, start + place);
+      if (kind === "state") this.#place(buffer, this.#store(weights.subarray(place, place + this.#size(bytes))));
+    }
     this.#kept = this.#top;
     /** For each: `name`, `dtype`, `maxShape`, and `axisNames` with null for a fixed size. */
     this.inputs = structuredClone(program.inputs);
@@ -126,24 +124,28 @@ class Model {
   /** Restart the model's random numbers, as `rushlight.manual_seed` would. */
   seed(seed) {
     const { generator } = this.#program;
-    if (generator !== NONE) this.#view(BigUint64Array, this.#homes[generator], 2).set([BigInt(seed), 0n]);
+    if (generator !== NONE) this.#view(BigUint64Array, this.#address(generator), 2).set([BigInt(seed), 0n]);
   }
 
   /** Takes a `{data, shape}` for each input, with a typed array in row-major order. Gives an array of such. */
   run(...inputs) {
-    const { steps, buffers, outputs, outputShapes } = this.#program;
-    this.#top = this.#kept;
-    this.#addresses = [...this.#homes];
-    this.#sizes = [];
+    const { buffers, firstAddress, firstBlock, outputs, outputShapes } = this.#program, bound = new Set();
     if (inputs.length !== this.#program.inputs.length) {
       fail("BAD_ARGUMENT", `the model takes ${this.#program.inputs.length} inputs, got ${inputs.length}`);
     }
-    inputs.forEach((input, number) => this.#bind(input, number));
-    inputs.forEach(({ data }, number) => (this.#addresses[number] = this.#store(data)));
-    this.#take(steps, 0);
+    this.#top = this.#kept;
+    this.#context.fill(0n, 0, firstAddress);
+    inputs.forEach((input, number) => this.#bind(input, number, bound));
+    // Blocks start empty, and get their memory when the driver asks.
+    for (const [buffer, { kind, bytes, place }] of buffers.entries()) {
+      if (buffer >= firstBlock) this.#place(buffer, this.#allocate(0));
+      else if (kind === "input") this.#place(buffer, this.#store(inputs[place].data));
+      else if (kind === "output") this.#place(buffer, this.#allocate(this.#size(bytes)));
+    }
+    this.#drive();
     return outputs.map(({ dtype }, number) => {
       const shape = outputShapes[number].map((formula) => this.#size(formula));
-      const buffer = buffers.findIndex((each) => each.kind === "output" && each.number === number);
+      const buffer = buffers.findIndex(({ kind, place }) => kind === "output" && place === number);
       return { data: this.#view(ARRAYS[dtype], this.#address(buffer), product(shape)).slice(), shape };
     });
   }
@@ -157,7 +159,7 @@ class Model {
     }
   }
 
-  #bind(input, number) {
+  #bind(input, number, bound) {
     const { name, dtype, maxShape, axisNames } = this.#program.inputs[number], { data, shape } = input ?? {};
     if (!(data instanceof ARRAYS[dtype])) {
       fail("BAD_DTYPE", `the data of input "${name}" must be a ${ARRAYS[dtype].name}, for ${dtype}`);
@@ -174,8 +176,10 @@ class Model {
       if (isFixed) continue;
       const given = `${place} is ${size}`, axisName = axisNames[axis];
       if (size > most) fail("PAST_BOUND", `${given}, but the bound of ${axisName} is ${most}`);
-      const known = (this.#sizes[symbol] ??= BigInt(size));
+      const slot = this.#program.symbolSlots[symbol], known = bound.has(slot) ? this.#context[slot] : BigInt(size);
       if (known !== BigInt(size)) fail("BAD_SHAPE", `${given}, but ${axisName} is already ${known}`);
+      this.#context[slot] = known;
+      bound.add(slot);
     }
     if (data.length !== product(shape)) {
       fail("BAD_SHAPE", `input "${name}" has ${data.length} elements, but its shape has ${product(shape)}`);
@@ -185,7 +189,7 @@ class Model {
   #evaluate(formula) {
     const { kind, left, right } = this.#program.formulas[formula];
     if (kind === "constant") return BigInt(left);
-    if (kind === "symbol") return this.#sizes[left];
+    if (kind === "symbol") return this.#context[this.#program.symbolSlots[left]];
     return OPERATIONS[kind](this.#evaluate(left), this.#evaluate(right));
   }
 
@@ -216,94 +220,60 @@ class Model {
     return address;
   }
 
-  // A buffer gets its memory when it is first used, by when its size is known.
-  #address(buffer) {
-    return (this.#addresses[buffer] ??= this.#allocate(this.#size(this.#program.buffers[buffer].bytes)));
+  get #context() {
+    return this.#view(BigInt64Array, this.#contextAddress, this.#program.slotCount);
   }
 
-  // `turn` counts the steps of the innermost loop around these.
-  #take(steps, turn) {
-    for (let number = 0; number < steps.length; number++) {
-      const step = steps[number];
-      switch (step.kind) {
-        case "call": this.#call(step); break;
-        case "read_size": this.#readSize(step); break;
-        case "guard": this.#guard(step); break;
-        case "copy": this.#copy(step, 0); break;
-        case "stack": this.#stack(step, turn); break;
-        case "nonzero": this.#nonzero(step); break;
-        case "loop":
-          this.#loop(step, steps.slice(number + 1, number + 1 + step.length));
-          number += step.length;
+  #address(buffer) {
+    return Number(this.#context[this.#program.firstAddress + buffer]);
+  }
+
+  #place(buffer, address) {
+    this.#context[this.#program.firstAddress + buffer] = BigInt(address);
+  }
+
+  #drive() {
+    const { attach, slots, statuses } = this.#program;
+    this.#exports[attach](this.#contextAddress);
+    for (;;) {
+      this.#exports.run(this.#contextAddress);
+      const [status, check, value, bound] = [slots.STATUS, slots.CHECK, slots.VALUE, slots.BOUND].map(
+        (slot) => Number(this.#context[slot]),
+      );
+      if (status === statuses.OK) return;
+      if (status === statuses.NEEDS_ARENA) {
+        this.#enlarge(slots.ARENA, slots.ARENA_BYTES, value, 0);
+      } else if (status === statuses.NEEDS_BLOCK) {
+        const { firstAddress, firstBlock, firstCapacity } = this.#program;
+        this.#enlarge(firstAddress + firstBlock + check, firstCapacity + check, value, bound);
+      } else {
+        this.#fail(status, check);
       }
     }
   }
 
-  #call(step) {
-    const { slots, statuses, texts, functions, attach } = this.#program;
-    const buffers = step.buffers.map((buffer) => BigInt(this.#address(buffer))), top = this.#top;
-    const arena = this.#allocate(this.#size(step.block_bytes) + this.#size(step.scratch_bytes));
-    const context = this.#view(BigInt64Array, this.#context, this.#program.slotCount).fill(0n);
-    context[slots.ARENA] = BigInt(arena);
-    context.set([...step.symbols.map((symbol) => this.#sizes[symbol]), ...buffers], Object.keys(slots).length);
-    this.#exports[attach](this.#context);
-    this.#exports[functions[step.function]](this.#context, 0n, BigInt(step.launch_count));
-    this.#top = top;
-    const status = Number(context[slots.STATUS]);
-    if (status === statuses.OK) return;
-    const place = texts[step.first_checks[Number(context[slots.LAUNCH])] + Number(context[slots.CHECK])];
+  // The newest memory grows in place. Other memory moves, with room to spare so that little is left behind.
+  #enlarge(addressSlot, capacitySlot, needed, kept) {
+    const old = Number(this.#context[addressSlot]), capacity = Number(this.#context[capacitySlot]);
+    const isNewest = old + capacity === this.#top;
+    if (isNewest) this.#top = old;
+    const bytes = isNewest ? needed : Math.max(needed, Math.floor(1.5 * capacity)), address = this.#allocate(bytes);
+    if (!isNewest) this.#view(Uint8Array, 0).copyWithin(address, old, old + kept);
+    this.#context[addressSlot] = BigInt(address);
+    this.#context[capacitySlot] = BigInt(bytes);
+  }
+
+  #fail(status, check) {
+    const { slots, statuses, stops, checks, firstChecks } = this.#program, context = this.#context;
+    const stop = () => stops[check].map(({ text, slot }) => text + (slot === NONE ? "" : context[slot])).join("");
+    if (status === statuses.GUARD_FAILED) fail("GUARD_FAILED", stop());
+    if (status === statuses.PAST_BOUND) fail("PAST_BOUND", stop());
+    if (status === statuses.TOO_LARGE) fail("OVERFLOW", stop());
+    const place = checks[firstChecks[Number(context[slots.LAUNCH])] + check];
     if (status === statuses.BAD_VALUE) fail("BAD_VALUE", place);
     if (status === statuses.DIVISION_BY_ZERO) fail("DIVISION_BY_ZERO", `integer division by zero${place}`);
     const index = context[slots.VALUE], bound = context[slots.BOUND];
     fail("INDEX_OUT_OF_RANGE", `index ${index} is out of range for an axis of size ${bound}${place}`);
-  }
-
-  #readSize({ source, symbol, place }) {
-    const { name, bound } = this.#program.symbols[symbol], where = this.#program.texts[place];
-    const [size] = this.#view(BigInt64Array, this.#address(source), 1);
-    if (size < 0n) fail("GUARD_FAILED", `the build assumed that ${name} >= 0, but it is ${size}${where}`);
-    if (bound !== NONE && size > this.#size(bound)) {
-      fail("PAST_BOUND", `${name} is ${size}, but its bound is ${this.#size(bound)}${where}`);
-    }
-    this.#sizes[symbol] = size;
-  }
-
-  #guard(step) {
-    const value = this.#evaluate(step.difference), { symbols, texts } = this.#program;
-    if (value < 0n ? step.may_be_negative : value > 0n ? step.may_be_positive : step.may_be_zero) return;
-    const known = this.#sizes.flatMap((size, symbol) => `${symbols[symbol].name} = ${size}`);
-    fail("GUARD_FAILED", `the build assumed that ${texts[step.text]}, but ${known.join(", ")}`);
-  }
-
-  #copy(step, row) {
-    const bytes = this.#size(step.bytes);
-    const from = this.#address(step.source), to = this.#address(step.destination);
-    this.#view(Uint8Array, 0).copyWithin(to + row * bytes, from, from + bytes);
-  }
-
-  #stack(step, row) {
-    const room = this.#size(step.room), where = this.#program.texts[step.place];
-    if (row >= room) fail("PAST_BOUND", `a loop takes more steps than its bound of ${room}${where}`);
-    this.#copy(step, row);
-  }
-
-  #nonzero(step) {
-    const shape = step.shape.map((formula) => this.#size(formula)), count = this.#size(step.count);
-    const from = this.#address(step.source), to = this.#address(step.destination);
-    const mask = this.#view(Uint8Array, from, product(shape));
-    const rows = this.#view(BigInt64Array, to, count * shape.length);
-    for (let position = 0, found = 0; position < mask.length && found < count; position++) {
-      if (!mask[position]) continue;
-      for (let axis = shape.length - 1, rest = position; axis >= 0; rest = Math.floor(rest / shape[axis--])) {
-        rows[found * shape.length + axis] = BigInt(rest % shape[axis]);
-      }
-      found++;
-    }
-  }
-
-  #loop({ count, condition }, body) {
-    const holds = () => condition === NONE || this.#view(Uint8Array, this.#address(condition), 1)[0];
-    for (let turn = 0, turns = this.#size(count); turn < turns && holds(); turn++) this.#take(body, turn);
   }
 }
 

@@ -1,4 +1,4 @@
-/* Sizes: binding the symbols to the inputs' shapes, checking guards, and measuring memory.
+/* Sizes: binding the symbols to the inputs' shapes, and measuring memory.
  *
  * Every value is a range. A known size is a range of one number, and one that depends on data reaches from
  * 0 to its bound. So the same formulas give this call's sizes, and the most that any call can need.
@@ -67,29 +67,6 @@ static int64_t bound_of(const program_tables *program, const range *sizes, int64
     return bound == NONE ? ENDLESS : at_most(program, sizes, bound);
 }
 
-/* The value of each symbol that is known, such as "batch = 1, length = 7". */
-static void list_sizes(const program_tables *program, const range *sizes, char *text, size_t room) {
-    size_t used = 0;
-    text[0] = '\0';
-    for (size_t symbol = 0; symbol < program->symbol_count && used < room; symbol++)
-        if (sizes[symbol].low == sizes[symbol].high)
-            used += (size_t)snprintf(text + used, room - used, "%s%s = %" PRId64, used ? ", " : "",
-                                     program->symbols[symbol].name, sizes[symbol].low);
-}
-
-static rl_status check_guard(const program_tables *program, const range *sizes, const step_row *step,
-                             rl_error *error) {
-    const range value = evaluate(program, sizes, step->as.guard.difference);
-    if ((step->as.guard.may_be_negative || value.low >= 0) &&
-        (step->as.guard.may_be_positive || value.high <= 0) &&
-        (step->as.guard.may_be_zero || value.low > 0 || value.high < 0))
-        return RL_OK;
-    char known[256];
-    list_sizes(program, sizes, known, sizeof known);
-    return FAIL(error, RL_GUARD_FAILED, "the build assumed that %s, but %s",
-                program->texts[step->as.guard.text], known);
-}
-
 static rl_status bind_input(const program_tables *program, size_t number, const rl_tensor *input,
                             range *sizes, rl_error *error) {
     const rl_port *port = &program->description.inputs[number];
@@ -101,7 +78,7 @@ static rl_status bind_input(const program_tables *program, size_t number, const 
                     (int)port->rank, (int)input->rank);
     for (int axis = 0; axis < port->rank; axis++) {
         const int64_t size = input->shape[axis], most = port->max_shape[axis];
-        const formula_row *pattern = &program->formulas[program->input_shapes[number].items[axis]];
+        const formula_row *pattern = &program->formulas[program->input_shapes[number][axis]];
         if (size < 0 || (pattern->kind == CONSTANT && size != most))
             return FAIL(error, RL_BAD_SHAPE, "axis %d of input \"%s\" must be %s%" PRId64 ", got %" PRId64,
                         axis, port->name, pattern->kind == CONSTANT ? "" : "from 0 to ", most, size);
@@ -122,20 +99,17 @@ static rl_status bind_input(const program_tables *program, size_t number, const 
 
 /* Give each symbol its range. Without `inputs`, that is all that its bound allows. */
 static rl_status bind_sizes(const program_tables *program, const rl_tensor *inputs, size_t input_count,
-                            range *sizes, rl_error *error) {
+                            int threads, range *sizes, rl_error *error) {
     const size_t expected = program->description.input_count;
     if (!inputs && input_count) return FAIL(error, RL_BAD_ARGUMENT, "the inputs are NULL");
     if (inputs && input_count != expected)
         return FAIL(error, RL_BAD_ARGUMENT, "the model takes %zu inputs, got %zu", expected, input_count);
     for (size_t symbol = 0; symbol < program->symbol_count; symbol++) sizes[symbol].low = NONE;
+    sizes[THREADS_SYMBOL] = (range){threads, threads};
     for (size_t number = 0; number < input_count; number++)
         TRY(bind_input(program, number, &inputs[number], sizes, error));
     for (size_t symbol = 0; symbol < program->symbol_count; symbol++)
         if (sizes[symbol].low == NONE) sizes[symbol] = (range){0, bound_of(program, sizes, (int64_t)symbol)};
-    /* The guards on the inputs' sizes are the first steps. */
-    for (size_t number = 0; inputs && number < program->step_count && program->steps[number].kind == GUARD;
-         number++)
-        TRY(check_guard(program, sizes, &program->steps[number], error));
     return RL_OK;
 }
 
@@ -145,23 +119,27 @@ static rl_status shape_output(const program_tables *program, const range *sizes,
     const rl_port *port = &program->description.outputs[number];
     int64_t shape[RL_MAX_RANK];
     for (int axis = 0; axis < port->rank; axis++)
-        shape[axis] = at_most(program, sizes, program->output_shapes[number].items[axis]);
+        shape[axis] = at_most(program, sizes, program->output_shapes[number][axis]);
     *result = (rl_tensor){.dtype = port->dtype, .capacity = PTRDIFF_MAX - 1};
     const rl_status status = rl_resize(result, port->rank, shape);
     result->capacity = 0;
     return status ? FAIL(error, RL_OVERFLOW, "the size of output \"%s\" overflows", port->name) : RL_OK;
 }
 
-/* The bytes of the blocks, and after them of the working memory of whichever stage needs most. */
-static int64_t working_bytes(const program_tables *program, const range *sizes, int threads) {
-    int64_t total = 0;
-    for (const step_row *step = program->steps; step < program->steps + program->step_count; step++) {
-        if (step->kind != CALL) continue;
-        const int64_t scratch =
-            clamped_product(at_most(program, sizes, step->as.call.scratch_bytes), threads);
-        total = greatest(total, clamped_sum(at_most(program, sizes, step->as.call.block_bytes), scratch));
+static size_t aligned(size_t bytes) { return (bytes + RL_ALIGNMENT - 1) / RL_ALIGNMENT * RL_ALIGNMENT; }
+
+/* Of a state or a weight. */
+static size_t fixed_bytes(const program_tables *program, const buffer_row *buffer) {
+    return (size_t)program->formulas[buffer->bytes].left;
+}
+
+/* The bytes of the states, then of the blocks, and then of the memory that stages work in. */
+static int64_t working_bytes(const program_tables *program, const range *sizes) {
+    int64_t total = at_most(program, sizes, program->stage_bytes);
+    for (size_t number = 0; number < program->buffer_count; number++) {
+        const buffer_row *buffer = &program->buffers[number];
+        if (buffer->kind == BLOCK) total = clamped_sum(total, at_most(program, sizes, buffer->bytes));
+        if (buffer->kind == STATE) total = clamped_sum(total, (int64_t)aligned(fixed_bytes(program, buffer)));
     }
-    for (size_t block = 0; block < program->blocks.count; block++)
-        total = clamped_sum(total, at_most(program, sizes, program->blocks.items[block]));
     return total;
 }

@@ -16,8 +16,11 @@
 #include "runtime/sizes.c"
 #include "runtime/processor.c"
 #include "runtime/pool.c"
-#include "runtime/steps.c"
+#include "runtime/driver.c"
 #include "runtime/instances.c"
+
+__attribute__((visibility("hidden"))) driver_function rl_driver_of_@NAME@;
+__attribute__((visibility("hidden"))) checksum_function rl_checksum_of_@NAME@;
 
 @TABLES@
 

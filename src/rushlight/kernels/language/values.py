@@ -238,6 +238,12 @@ class Value:
         half = self.lanes // 2
         return self.shuffle(list(range(half))), self.shuffle(list(range(half, self.lanes)))
 
+    def packed_bits(self) -> Value:
+        """Return an int64 with a bit for each lane of a bool vector, the first lane's lowest."""
+        bits = self.kernel.assign(f"bitcast {self} to i{self.lanes}")
+        text = bits if self.lanes == 64 else self.kernel.assign(f"zext i{self.lanes} {bits} to i64")
+        return Value(self.kernel, text, dtypes.int64)
+
     def any(self) -> Value:
         """Whether any lane of a bool vector is true."""
         if self.lanes == 1:

@@ -1,4 +1,4 @@
-"""Kernels with one loop that must run in order: scatters and scans."""
+"""Kernels with one loop that must run in order: scatters, scans and `nonzero`."""
 
 from __future__ import annotations
 
@@ -69,3 +69,31 @@ class ScanNest(_SequentialNest):
                     total.value = k.select(step.equals(0), element, combined)
                     frame.known[self.total] = operations.apply(k, "cast", [total.value], wide, dtype)
                     evaluator.store(self.store)
+
+
+@dataclass(frozen=True)
+class NonzeroNest:
+    """The `stores` for each `step` at which `element` is true. `place` counts those steps."""
+
+    step: Symbol
+    place: Symbol
+    element: Term
+    stores: tuple[Store, ...]
+
+    def task_count(self, frame: Frame) -> Value:
+        return frame.k.minimum(frame.index(extent_of(self.place) * len(self.stores)), 1)
+
+    def emit_task(self, frame: Frame, task: Value) -> None:
+        k, evaluator, lanes = frame.k, Evaluator(frame), frame.k.target.lanes(dtypes.uint8)
+        found, count = k.variable(0), frame.index(extent_of(self.place))
+        for block in evaluator.vector_blocks(self.step, lanes):
+            flags = evaluator.value(self.element).broadcast(lanes)
+            left = k.variable((flags if evaluator.mask is None else flags & evaluator.mask).packed_bits())
+            with k.forever():
+                # The count is checked too, since another thread may change an input after it was counted.
+                k.leave_if(left.value.equals(0) | (found.value >= count))
+                lane = k.intrinsic("ctpop", ~left.value & (left.value - 1))
+                with frame.scope({self.step: block * lanes + lane, self.place: found.value}):
+                    Evaluator(frame).store(*self.stores)
+                left.value &= left.value - 1
+                found.value += 1

@@ -1,4 +1,4 @@
-"""Leave sorts and non-maximum suppression to the host, since their kernels are written for the CPU."""
+"""Leave `nonzero`, sorts and non-maximum suppression to the host, since only the CPU has their kernels."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from rushlight import primitives
 from rushlight.core.graph import Graph, Node
 
 _ON_HOST = {
+    primitives.nonzero: primitives.nonzero_on_host,
     primitives.argsort: primitives.argsort_on_host,
     primitives.suppress_overlaps: primitives.suppress_overlaps_on_host,
 }
 
 
-def sort_on_host(graph: Graph) -> Graph:
+def leave_to_host(graph: Graph) -> Graph:
     def rule(_: Node, node: Node) -> Node:
         if node.primitive not in _ON_HOST:
             return node
