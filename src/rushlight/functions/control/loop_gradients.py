@@ -146,6 +146,7 @@ class _BackwardLoop:
         )
         #: For each exit whose gradient in a step is a product, the views that were taken of that.
         products: dict[int, list[views.Step]] = {}
+        outside = self._trace.scope
 
         def body(step: Tensor, values: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             given = iter(values)
@@ -160,8 +161,11 @@ class _BackwardLoop:
                 seeds, [*states, *wanted]
             )
             factors = []
+            products.clear()
+            # Steps that are traced one by one may take different branches, whose factors would not stack.
+            is_every_step = self._trace.scope is not outside
             for number in (number for number in exits if number in found):
-                if (product := _as_product(self._trace, found[number])) is None:
+                if not is_every_step or (product := _as_product(self._trace, found[number])) is None:
                     totals[number] = totals[number] + found[number]
                 else:
                     factors += product[0]
