@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, NotRequired
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from rushlight.core.dtypes import Array, DType
 from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import TUPLE, Binding, Graph, TensorLayout
 from rushlight.primitives.evaluation import FailedGuardError, run_graph, sizes_of
-from rushlight.primitives.primitive import Extent, Extents, Family, Primitive, TensorType
+from rushlight.primitives.primitive import Extent, Extents, Family, Integers, Primitive, TensorType
 
 _Sizes = Mapping[Symbol, int]
 _Bindings = tuple[Binding, ...]
@@ -76,7 +76,7 @@ cond = Primitive(
     Family.OTHER,
     _tuple_type,
     _branch,
-    attributes={**_TUPLE_ATTRIBUTES, "regions": tuple[Graph, Graph]},
+    attributes={**_TUPLE_ATTRIBUTES, "regions": tuple[Graph, Graph], "in_place": NotRequired[Integers]},
 )
 
 
@@ -151,5 +151,6 @@ loop = Primitive(
         "conditional": bool,
         "carries": _Bindings,
         "symbol": Symbol | None,
+        "in_place": NotRequired[Integers],
     },
 )
