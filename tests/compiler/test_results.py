@@ -343,3 +343,12 @@ def test_a_scaled_count_compares_equal():
     assert run(
         lambda x: (x @ ones) * (1 / 300) == np.float32(300) * np.float32(1 / 300), np.ones((2, 300), "f")
     ).all()
+
+
+def test_nonzero_of_a_mask_that_is_computed_from_positions():
+    def places(counts, like):
+        return primitives.nonzero(rl.arange(like.shape[0]) < counts[:, None], count=6)
+
+    fast, counts = rl.compile(places, [["rows"], ["columns"]], strict=True), np.array([3, 2, 1])
+    expected = np.argwhere(np.arange(4) < counts[:, None])
+    np.testing.assert_array_equal(fast(rl.tensor(counts), rl.ones(4)).numpy(), expected)

@@ -87,7 +87,8 @@ class NonzeroNest:
         k, evaluator, lanes = frame.k, Evaluator(frame), frame.k.target.lanes(dtypes.uint8)
         found, count = k.variable(0), frame.index(extent_of(self.place))
         for block in evaluator.vector_blocks(self.step, lanes):
-            flags = evaluator.value(self.element).broadcast(lanes)
+            with frame.scope():  # The stores must not find an index that was computed for the whole block.
+                flags = evaluator.value(self.element).broadcast(lanes)
             left = k.variable((flags if evaluator.mask is None else flags & evaluator.mask).packed_bits())
             with k.forever():
                 # The count is checked too, since another thread may change an input after it was counted.
