@@ -120,3 +120,17 @@ def test_edge_case(name, compiled):
 def test_expand_does_not_shrink_to_nothing(compiled):
     with pytest.raises(rl.ShapeError, match="do not broadcast"):
         run(*row("y = Expand(x, s)", np.ones(3, F), None, s=[0]), compiled)
+
+
+@pytest.mark.parametrize("rest", [[-1], [-1, 3], [5, -1]])
+def test_an_empty_batch_leaves_minus_one_its_meaning_under_allowzero(rest):
+    """ONNX Runtime gives the sizes that any other batch would."""
+    text = """(float[n, 5, 6] x) => (y) {
+        n = Shape<end = 1>(x) s = Concat<axis = 0>(n, rest) y = Reshape<allowzero = 1>(x, s)
+    }"""
+    model, sizes = parse(text, 17, rest=np.array(rest)), np.ones(30).reshape(rest).shape
+    assert rl.onnx.load(model)(rl.ones(0, 5, 6)).shape == (0, *sizes)
+    for batches in (0, 2), (2, 0):
+        session = rl.onnx.InferenceSession(model)
+        for batch in batches:
+            assert session.run(None, {"x": np.ones((batch, 5, 6), F)})[0].shape == (batch, *sizes)

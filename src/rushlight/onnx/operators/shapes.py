@@ -48,7 +48,16 @@ def reshape(data: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
         # A size that is the old one anyway means the same when it is 0, so it needs no guard.
         return size if provably_equal(size, old_shape[axis]) or size != 0 else old_shape[axis]
 
-    return data.reshape(shape if allowzero else tuple(itertools.starmap(meant, enumerate(shape))))
+    if not allowzero:
+        return data.reshape(tuple(itertools.starmap(meant, enumerate(shape))))
+    if any(sizes.hint_of(size) == 0 and size == 0 for size in shape) and -1 in shape:
+        # The specification forbids this, but PyTorch writes it for any batch. As in ONNX Runtime, -1 is then
+        # what the sizes other than 0 leave.
+        whole, known = (sizes.product(n for n in each if n > 0) for each in (old_shape, shape))
+        if whole % known == 0:
+            place = shape.index(-1)
+            shape = (*shape[:place], whole // known, *shape[place + 1 :])
+    return data.reshape(shape)
 
 
 @operator("Flatten", since=1)
