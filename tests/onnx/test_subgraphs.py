@@ -257,3 +257,69 @@ def test_a_map_becomes_a_row_of_features():
 def test_a_value_of_the_wrong_kind_is_named(body, message):
     with pytest.raises(rl.DTypeError, match=message):
         rl.onnx.load(parse(f"(float[2] x) => (float[2] y) {{ {body} }}"))(ramp(2))
+
+
+def collecting(appends, join="axis = 0", start="SequenceEmpty()", after=""):
+    """What PyTorch's exporter writes for a list that is built in a loop."""
+    return parse(
+        f"""(int64 count, float[n, 3] x) => (y, last) {{
+            start = {start}
+            go = Constant<value = bool {{1}}>()
+            items, last = Loop(count, go, start, x) <
+                body = step (int64 i, bool c, seq(float) old, float[a, 3] h)
+                    => (bool d, seq(float) new, float[b, 3] g) {{
+                    d = Identity(c)
+                    {appends}
+                }}
+            >
+            y = ConcatFromSequence<{join}>(items)
+            {after}
+        }}""",
+        17,
+    )
+
+
+ONE_APPEND = "g = Sin(h) new = SequenceInsert(old, g)"
+TWO_APPENDS = "g = Sin(h) a = SequenceInsert(old, h) b = SequenceInsert(a, g) new = Identity(b)"
+
+
+def counts(*values):
+    return ({"count": np.array(count), "x": ramp(2 + count % 2, 3)} for count in values)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        collecting(ONE_APPEND),
+        collecting(ONE_APPEND, "axis = -1, new_axis = 1", "SequenceConstruct(x, x)"),
+        collecting(TWO_APPENDS, "axis = 1", "SequenceConstruct(x)"),
+    ],
+)
+def test_a_loop_that_only_appends_to_a_sequence_is_compiled_once(model):
+    assert check(model, *counts(3, 1, 8, 2500)).stats.compilations == 1
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        collecting("g = Concat<axis = 0>(h, x) new = SequenceInsert(old, g)"),
+        collecting("g = Sin(h) front = Sub(i, i) new = SequenceInsert(old, g, front)"),
+        collecting("n = SequenceLength(old) f = Cast<to = 1>(n) g = Add(h, f) new = SequenceInsert(old, g)"),
+        collecting(ONE_APPEND, after="unused = SequenceLength(items)"),
+    ],
+)
+def test_a_loop_that_does_more_with_a_sequence_is_still_right(model):
+    check(model, *counts(2, 3))
+
+
+def test_a_loop_may_append_nothing():
+    check(collecting(ONE_APPEND, start="SequenceConstruct(x)"), *counts(2, 0))
+    session = check(collecting(ONE_APPEND), *counts(2))
+    with pytest.raises(RuntimeError, match="empty sequence"):
+        session.run(None, *counts(0))
+
+
+def test_gradients_flow_through_what_a_loop_appends():
+    model, x = rl.compile(rl.onnx.load(collecting(ONE_APPEND))), rl.tensor(ramp(2, 3), requires_grad=True)
+    (gradient,) = rl.autograd.grad(model(rl.tensor(2), x)[0].sum(), [x])
+    assert_same(gradient, np.cos(ramp(2, 3)) * (1 + np.cos(np.sin(ramp(2, 3)))))

@@ -18,6 +18,7 @@ from rushlight.functions.randomness.generator import Generator
 from rushlight.onnx import operators, wide_floats  # noqa: F401  (the first fills the registry)
 from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDefinition
 from rushlight.onnx.flattening import flatten, with_attributes
+from rushlight.onnx.operators.collected_sequences import only_joined
 from rushlight.onnx.ordering import in_order
 from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Map, Operator, Subgraph, find_operator
 from rushlight.tensors import dispatch
@@ -47,6 +48,7 @@ class _Step:
         self.node, self.opset, self.origin = node, opset, origin
         #: The values that no later step reads.
         self.last_uses: list[str] = []
+        self.joined_outputs: tuple[int, ...] = ()
 
     def apply(self, inputs: list[Any], values: Mapping[str, Any], device: Device) -> Sequence[Any]:
         raise NotImplementedError
@@ -88,7 +90,7 @@ class _OperatorStep(_Step):
             convert = wide_floats.as_wide if node.full_operator == "If" else wide_floats.rounded
             keywords[name] = Subgraph(keywords[name], wide_floats.with_results(convert, run))
         if schema.takes_context:
-            keywords["context"] = Context(device, len(node.outputs), self.generator)
+            keywords["context"] = Context(device, len(node.outputs), self.generator, self.joined_outputs)
         results = self.operator.function(*inputs, **keywords)
         return results if type(results) is tuple else (results,)
 
@@ -155,6 +157,9 @@ class Interpreter:
         last_steps = {name: step for step in self._steps for name in (*step.node.reads(), *step.node.outputs)}
         for name in last_steps.keys() - {"", *self._outputs}:
             last_steps[name].last_uses.append(name)
+        joined = only_joined(graph)
+        for step in self._steps if joined else ():
+            step.joined_outputs = tuple(n for n, name in enumerate(step.node.outputs) if name in joined)
 
     def statistics(self) -> set[str]:
         """The names of the values that some node reads as a `Statistic`."""

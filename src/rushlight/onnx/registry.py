@@ -59,6 +59,8 @@ class Context:
     output_count: int
     #: The node's own stream of random numbers, if it has a `seed`.
     generator: Generator | None = None
+    #: The places of the outputs that nothing reads but ConcatFromSequence.
+    joined_outputs: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

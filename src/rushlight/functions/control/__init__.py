@@ -2,7 +2,7 @@
 
 from rushlight.functions.control.branches import branch, cond
 from rushlight.functions.control.host import call_on_host
-from rushlight.functions.control.loops import ENDLESS, repeat, while_loop
+from rushlight.functions.control.loops import ENDLESS, record_loop, repeat, while_loop
 from rushlight.functions.control.regions import is_true
 
-__all__ = ["ENDLESS", "branch", "call_on_host", "cond", "is_true", "repeat", "while_loop"]
+__all__ = ["ENDLESS", "branch", "call_on_host", "cond", "is_true", "record_loop", "repeat", "while_loop"]

@@ -65,10 +65,21 @@ def repeat(
     ranks and dtypes, and nothing that the `users_code` reaches is changed but tensors.
     """
     loop = Loop(body, list(states), count, device, conditional, scanned, reverse, users_code)
-    trace, results = state.trace, None
-    if trace is not None and not unrolls and all(isinstance(value, Tensor) for value in states):
-        results = regions.try_region(trace, lambda: _recorded(trace, loop))
-    return results or _step_by_step(loop)
+    return (None if unrolls else _try_recording(loop)) or _step_by_step(loop)
+
+
+def record_loop(
+    body: Body, states: Sequence[Any], count: Size, device: Device, *, conditional: bool
+) -> tuple[list[Any], list[Tensor]] | None:
+    """Do as `repeat` if a trace can record the body once. Otherwise take no step, and return None."""
+    return _try_recording(Loop(body, list(states), count, device, conditional, (), False, ()))
+
+
+def _try_recording(loop: Loop) -> tuple[list[Any], list[Tensor]] | None:
+    trace = state.trace
+    if trace is None or not all(isinstance(value, Tensor) for value in loop.states):
+        return None
+    return regions.try_region(trace, lambda: _recorded(trace, loop))
 
 
 def _recorded(trace: Trace, loop: Loop) -> tuple[list[Any], list[Tensor]]:

@@ -13,8 +13,11 @@ from rushlight.core.sizes import Size, normalise_axis
 from rushlight.functions import control
 from rushlight.onnx.definitions import ValueDefinition
 from rushlight.onnx.operators.arguments import scalar, single
+from rushlight.onnx.operators.collected_sequences import StackedSequence, is_only_appended_to
 from rushlight.onnx.registry import Context, Sizes, Subgraph, operator
 from rushlight.tensors.tensor import Tensor
+
+_Advance = Callable[[Tensor, list[Any]], tuple[list[Any], list[Tensor]]]
 
 
 def _flag(condition: Tensor) -> Tensor:
@@ -56,11 +59,41 @@ def loop(
     device = context.device
     count = control.ENDLESS if trip_count is None else single("the trip count", trip_count)
     first = [functions.ones((), dtype=dtypes.bool, device=device) if cond is None else _flag(cond), *initial]
-    finals, stacks = control.repeat(advance, first, count, device, conditional=cond is not None)
+    collected = [
+        1 + n
+        for n in context.joined_outputs
+        if n < len(initial) and isinstance(initial[n], list) and is_only_appended_to(body.definition, n)
+    ]
+    results = _collecting(advance, first, collected, count, device, cond is not None) if collected else None
+    finals, stacks = results or control.repeat(advance, first, count, device, conditional=cond is not None)
     if stacks is None:
         start = functions.zeros((), dtype=dtypes.int64, device=device)
         stacks = _empty_stacks(lambda: advance(start, first)[1], outputs[carried:], device)
     return (*finals[1:], *stacks)
+
+
+def _collecting(
+    advance: _Advance,
+    first: list[Any],
+    collected: Sequence[int],
+    count: Size,
+    device: Device,
+    conditional: bool,
+) -> tuple[list[Any], list[Tensor]] | None:
+    """Record a loop that stacks what it appends to the `collected` states. Return None if it cannot be."""
+    others = [place for place in range(len(first)) if place not in collected]
+
+    def body(step: Tensor, states: list[Any]) -> tuple[list[Any], list[Tensor]]:
+        given = dict(zip(others, states))
+        following, outputs = advance(step, [given.get(place, []) for place in range(len(first))])
+        return [following[n] for n in others], [*(functions.stack(following[n]) for n in collected), *outputs]
+
+    results = control.record_loop(body, [first[n] for n in others], count, device, conditional=conditional)
+    if results is None:
+        return None
+    finals, stacks = dict(zip(others, results[0])), results[1]
+    finals |= {n: StackedSequence(first[n], stack.flatten(0, 1)) for n, stack in zip(collected, stacks)}
+    return [finals[place] for place in range(len(first))], stacks[len(collected) :]
 
 
 def _empty_stacks(

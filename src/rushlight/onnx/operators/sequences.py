@@ -12,6 +12,7 @@ from rushlight.core.errors import DTypeError, IndexRangeError, InputError, Model
 from rushlight.core.sizes import Size, normalise_axis
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import single
+from rushlight.onnx.operators.collected_sequences import StackedSequence
 from rushlight.onnx.registry import Context, Sizes, Subgraph, operator
 from rushlight.tensors import dispatch
 from rushlight.tensors.tensor import Tensor
@@ -90,7 +91,15 @@ def split_to_sequence(
 
 
 @operator("ConcatFromSequence", since=11)
-def concat_from_sequence(sequence: list[Tensor], *, axis: int, new_axis: int = 0) -> Tensor:
+def concat_from_sequence(sequence: list[Tensor] | StackedSequence, *, axis: int, new_axis: int = 0) -> Tensor:
+    if isinstance(sequence, StackedSequence):
+        head, rows = sequence.head, sequence.rows
+        if rows.shape[0] == 0:
+            return concat_from_sequence(head, axis=axis, new_axis=new_axis)
+        _of_one_dtype([*head[:1], rows])
+        axis = normalise_axis(axis, rows.ndim if new_axis else rows.ndim - 1)
+        tail = rows.movedim(0, axis) if new_axis else rows.movedim(0, axis).flatten(axis, axis + 1)
+        return functions.cat([*(x.unsqueeze(axis) if new_axis else x for x in head), tail], axis)
     if not sequence:
         raise ShapeError("an empty sequence cannot be joined, since it has no shape")
     return functions.stack(sequence, axis) if new_axis else functions.cat(sequence, axis)
