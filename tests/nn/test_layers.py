@@ -113,6 +113,23 @@ def test_a_recurrent_layer_compiles_once_for_all_lengths_when_it_needs_no_gradie
     assert fast.stats.compilations == 1
 
 
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_recurrent_layer_trains_at_any_length_with_one_program(is_packed):
+    layer = nn.LSTM(3, 4)
+
+    def gradients(x, lengths):
+        given = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False) if is_packed else x
+        output, (_, cell) = layer(given)
+        output = nn.utils.rnn.pad_packed_sequence(output)[0] if is_packed else output
+        return rl.autograd.grad(output.sin().sum() + cell.sum(), list(layer.parameters()))
+
+    fast = rl.compile(gradients, [("length", "batch"), ("batch",)], strict=True)
+    for lengths in [3, 5], [9, 2, 9, 1], [17, 30, 4]:
+        x, lengths = rl.randn(max(lengths), len(lengths), 3), rl.tensor(lengths)
+        assert_close(fast(x, lengths), gradients(x, lengths), rtol=1e-4, atol=1e-4)
+    assert fast.stats.compilations == 1
+
+
 @pytest.mark.parametrize(
     ("mistake", "error"),
     [

@@ -45,6 +45,21 @@ def assert_agrees(proto, model, *args, tolerance=2e-5):
             np.testing.assert_array_equal(got, wanted, strict=True)
 
 
+def assert_both_agree(proto, model, *cases):
+    """ONNX Runtime and our own session give the model's results for each case: a tensor, or a tuple."""
+    session = rl.onnx.InferenceSession(proto)
+    for case in cases:
+        args = case if isinstance(case, tuple) else (case,)
+        assert_agrees(proto, model, *args)
+        arrays = [x.numpy() for x in tensors_in(args)]
+        for ours, theirs in zip(session.run(None, feeds(proto, arrays)), run(proto, *arrays), strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=2e-5, atol=2e-5, strict=True)
+
+
+def count(proto, operator):
+    return sum(node.op_type == operator for node in nodes_in(proto.graph))
+
+
 def operators(proto):
     return [node.op_type for node in proto.graph.node]
 

@@ -72,9 +72,6 @@ LAYERS = [
     (nn.Sigmoid, ROWS, "Sigmoid"),
     (nn.SiLU, ROWS, "Sigmoid Mul"),
     (nn.PReLU, ROWS, None),
-    (lambda: nn.LSTM(4, 3, bidirectional=True), ((3, 2, 4), (3, 5, 4)), None),
-    (lambda: nn.GRU(4, 3, 2, batch_first=True), ((2, 3, 4), (5, 3, 4)), None),
-    (lambda: nn.GRU(4, 3, 2, bidirectional=True), ((17, 2, 4), (5, 3, 4)), None),
     (lambda: nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), TOKENS, None),
 ]
 

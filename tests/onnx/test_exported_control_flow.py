@@ -9,21 +9,20 @@ import rushlight as rl
 from rushlight import nn
 from rushlight.core.errors import IndexRangeError, UnsupportedError
 from rushlight.functions import control
-from tests.onnx.exported import assert_agrees, exported, feeds, nodes_in, operators, run
+from tests.onnx.exported import (
+    assert_agrees,
+    assert_both_agree,
+    count,
+    exported,
+    feeds,
+    nodes_in,
+    operators,
+    run,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 LENGTH = [{0: "n"}]
-
-
-def assert_both_agree(proto, model, *cases):
-    session = rl.onnx.InferenceSession(proto)
-    for case in cases:
-        args = case if isinstance(case, tuple) else (case,)
-        assert_agrees(proto, model, *args)
-        arrays = [x.numpy() for x in args]
-        for ours, theirs in zip(session.run(None, feeds(proto, arrays)), run(proto, *arrays), strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=2e-5, atol=2e-5, strict=True)
 
 
 def assert_both_fail(proto, x):
@@ -31,10 +30,6 @@ def assert_both_fail(proto, x):
         run(proto, x.numpy())
     with pytest.raises(IndexRangeError):
         rl.onnx.InferenceSession(proto).run(None, feeds(proto, [x.numpy()]))
-
-
-def count(proto, operator):
-    return sum(node.op_type == operator for node in nodes_in(proto.graph))
 
 
 def vectors(*rows):

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from rushlight.core.errors import ShapeError
 from rushlight.functions import control
+from rushlight.functions.creation.factories import positions, zeros
 from rushlight.functions.elementwise.activations import relu, sigmoid
 from rushlight.functions.elementwise.arithmetic import tanh
+from rushlight.functions.elementwise.comparison import where
 from rushlight.functions.networks.dense import linear
+from rushlight.functions.shaping.joining import cat, stack
 from rushlight.functions.shaping.slicing import chunk
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.promotion import cast, widen
+from rushlight.tensors.state import state as tracing
 from rushlight.tensors.tensor import Tensor
 
 #: The hidden state, and after it an LSTM's cell state.
@@ -68,27 +73,68 @@ def _advance(mode: str, from_input: Tensor, state: State, weights: Weights) -> S
 
 
 def run_step(mode: str, x: Tensor, state: State, weights: Weights) -> State:
-    """The state after one more input."""
+    """Return the state after one more input."""
     return _advance(mode, linear(x, weights.weight_ih, weights.bias_ih), state, weights)
 
 
-def run_sequence(
-    mode: str, x: Tensor, state: State, weights: Weights, is_reversed: bool
+def run_layer(
+    mode: str, x: Tensor, first: State | None, directions: Sequence[Weights], lengths: Tensor | None
 ) -> tuple[Tensor, State]:
-    """The hidden state at each place along axis 0, and the state after the last step."""
+    """Return the outputs for (length, batch, features), and the last state with its directions first.
+
+    A second direction runs backwards. Beyond its `lengths`, a sequence keeps its state and gives zeros.
+    """
     if x.shape[0] == 0:
         raise ShapeError(f"a recurrent layer needs at least one step, got shape {x.shape}")
+    is_live = None if lengths is None else positions(x.shape[0], x.device)[:, None, None] < lengths[:, None]
+    outputs, lasts = [], []
+    for side, weights in enumerate(directions):
+        start = _zero_state(mode, x, weights) if first is None else tuple(part[side] for part in first)
+        output, last = _run_direction(mode, x, start, weights, is_live, is_reversed=side == 1)
+        outputs.append(output)
+        lasts.append(last)
+    results = [cat(outputs, -1) if len(outputs) > 1 else outputs[0], *map(stack, zip(*lasts))]
+
+    trace = tracing.trace
+    if trace and trace.is_for_file and directions[0].weight_hr is None and not results[0].requires_grad:
+        # Export writes one recurrent operator for these.
+        inputs = [
+            x,
+            lengths,
+            *(*(first or ()), None, None)[:2],
+            *(w for side in directions for w in side[:4]),
+        ]
+        results = [
+            trace.marked(result, inputs, "recurrent_layer", {"mode": mode, "position": position})
+            for position, result in enumerate(results)
+        ]
+    return results[0], tuple(results[1:])
+
+
+def _zero_state(mode: str, x: Tensor, weights: Weights) -> State:
+    rows, output_size = weights.weight_hh.shape
+    widths = (output_size, rows // GATES[mode])[: 1 + (mode == "LSTM")]
+    return tuple(zeros((x.shape[1], width), dtype=x.dtype, device=x.device) for width in widths)
+
+
+def _run_direction(
+    mode: str, x: Tensor, first: State, weights: Weights, is_live: Tensor | None, *, is_reversed: bool
+) -> tuple[Tensor, State]:
     # What the inputs contribute waits on no state, so it is one matmul for all steps.
     from_inputs = linear(x, weights.weight_ih, weights.bias_ih)
-    length = x.shape[0]
+    length, count = x.shape[0], len(first)
 
     def body(_: Tensor, values: list[Tensor]) -> tuple[State, State]:
-        following = _advance(mode, values[-1], tuple(values[:-1]), weights)
+        state = tuple(values[:count])
+        following = _advance(mode, values[count], state, weights)
+        if is_live is not None:
+            following = tuple(where(values[-1], new, old) for new, old in zip(following, state))
         return following, following[:1]
 
     is_short = type(length) is int and length <= _MOST_UNROLLED_STEPS
+    scanned = [from_inputs] if is_live is None else [from_inputs, is_live]
     last, stacks = control.repeat(
-        body, state, length, x.device, scanned=[from_inputs], reverse=is_reversed, unrolls=is_short
+        body, first, length, x.device, scanned=scanned, reverse=is_reversed, unrolls=is_short
     )
     assert stacks is not None
-    return stacks[0], tuple(last)
+    return stacks[0] if is_live is None else where(is_live, stacks[0], 0), tuple(last)

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Shape
-from rushlight.functions import cat, stack, zeros
+from rushlight.functions import cat, zeros
 from rushlight.functions.networks.dropouts import check_probability
-from rushlight.functions.networks.recurrence import GATES, State, Weights, run_sequence, run_step
+from rushlight.functions.networks.recurrence import GATES, State, Weights, run_layer, run_step
 from rushlight.nn import functional
 from rushlight.nn.layers.common import Place, add_optional_parameter, fill_uniformly, new_parameter, settings
 from rushlight.nn.module import Module
@@ -56,11 +56,9 @@ class _Recurrent(Module):
                 f"{type(self).__name__} needs {self.input_size} features, got shape {input.shape}"
             )
 
-    def _first_state(self, hx: Any, input: Tensor, leading: Shape, output_size: int) -> State:
-        """The hidden state, and an LSTM's cell state after it: those given, or zeros."""
+    def _given_state(self, hx: Any, leading: Shape, output_size: int) -> State:
+        """Return the hidden state, and an LSTM's cell state after it."""
         shapes = [(*leading, output_size), (*leading, self.hidden_size)][: 1 + (self.mode == "LSTM")]
-        if hx is None:
-            return tuple(zeros(shape, dtype=input.dtype, device=input.device) for shape in shapes)
         state = tuple(hx) if isinstance(hx, Sequence) else (hx,)
         if (given := [part.shape for part in state]) != shapes:
             raise ShapeError(f"{type(self).__name__} needs a state of shapes {shapes}, got {given}")
@@ -89,7 +87,10 @@ class _Cell(_Recurrent):
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         self._check_input(input, (1, 2))
-        state = self._first_state(hx, input, input.shape[:-1], self.hidden_size)
+        if hx is None:
+            blank = zeros((*input.shape[:-1], self.hidden_size), dtype=input.dtype, device=input.device)
+            hx = (blank, blank) if self.mode == "LSTM" else blank
+        state = self._given_state(hx, input.shape[:-1], self.hidden_size)
         state = run_step(self.mode, input, state, self._weights())
         return state if self.mode == "LSTM" else state[0]
 
@@ -197,57 +198,45 @@ class _Layers(_Recurrent):
         """PyTorch's request to put the weights in one block of memory, which nothing here needs."""
 
     def forward(self, input: Tensor | PackedSequence, hx: Any = None) -> tuple[Any, Any]:
-        """The last layer's output at each step, and the final state of each layer and direction."""
+        """Return the last layer's output at each step, and the final state of each layer and direction."""
         output: Tensor | PackedSequence
         if isinstance(input, PackedSequence):
             self._check_input(input.data[None], (2, 3))
-            blocks = input._blocks()
-            first = _in_order(self._layers_state(hx, blocks[0]), input.sorted_indices)
-            blocks, last = self._run_layers(blocks, first)
-            output = input._replace(data=cat([block.flatten(0, 1) for block in blocks]))
-            last = _in_order(last, input.unsorted_indices)
+            x, places, lengths = input._padded()
+            first = self._first_state(hx, x)
+            x, last = self._run_layers(
+                x, first and _in_order(first, input.sorted_indices), lengths.to(x.device)
+            )
+            output, last = input._replace(data=x[places]), _in_order(last, input.unsorted_indices)
         else:
             self._check_input(input, (2, 3))
-            is_swapped = self.batch_first and input.ndim == 3
-            x = input.transpose(0, 1) if is_swapped else input
-            (x,), last = self._run_layers([x], self._layers_state(hx, x))
-            output = x.transpose(0, 1) if is_swapped else x
+            if input.ndim == 2:
+                first = self._first_state(hx, input)
+                x, last = self._run_layers(input[:, None], first and tuple(part[:, None] for part in first))
+                output, last = x.squeeze(1), tuple(part.squeeze(1) for part in last)
+            else:
+                x = input.transpose(0, 1) if self.batch_first else input
+                x, last = self._run_layers(x, self._first_state(hx, x))
+                output = x.transpose(0, 1) if self.batch_first else x
         return output, last if self.mode == "LSTM" else last[0]
 
-    def _layers_state(self, hx: Any, x: Tensor) -> State:
+    def _first_state(self, hx: Any, x: Tensor) -> State | None:
         leading = (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1])
-        return self._first_state(hx, x, leading, self.proj_size or self.hidden_size)
+        return None if hx is None else self._given_state(hx, leading, self.proj_size or self.hidden_size)
 
-    def _run_layers(self, blocks: list[Tensor], first: State) -> tuple[list[Tensor], State]:
-        """The blocks follow one another in time, and each has fewer sequences than the one before."""
+    def _run_layers(
+        self, x: Tensor, first: State | None, lengths: Tensor | None = None
+    ) -> tuple[Tensor, State]:
         finals: list[State] = []
         for layer in range(self.num_layers):
-            if layer:
-                blocks = [functional.dropout(x, self.dropout, self.training) for x in blocks]
-            directions = []
-            for is_reversed, suffix in enumerate(self._suffixes(layer)):
-                state = tuple(part[len(finals)] for part in first)
-                outputs, state = self._run_direction(blocks, state, self._weights(suffix), bool(is_reversed))
-                directions.append(outputs)
-                finals.append(state)
-            blocks = [cat(both, -1) for both in zip(*directions)] if self.bidirectional else directions[0]
-        return blocks, tuple(stack(parts) for parts in zip(*finals))
-
-    def _run_direction(
-        self, blocks: list[Tensor], state: State, weights: Weights, is_reversed: bool
-    ) -> tuple[list[Tensor], State]:
-        outputs = []
-        for x in blocks[::-1] if is_reversed else blocks:
-            if x is blocks[0]:
-                output, state = run_sequence(self.mode, x, state, weights, is_reversed)
-            else:
-                # The sequences that are absent from this block keep their state.
-                count = x.shape[1]
-                present = tuple(part[:count] for part in state)
-                output, present = run_sequence(self.mode, x, present, weights, is_reversed)
-                state = tuple(cat([new, old[count:]]) for new, old in zip(present, state))
-            outputs.append(output)
-        return outputs[::-1] if is_reversed else outputs, state
+            x = functional.dropout(x, self.dropout, self.training) if layer else x
+            directions = [self._weights(suffix) for suffix in self._suffixes(layer)]
+            start = first and tuple(
+                part.narrow(0, layer * len(directions), len(directions)) for part in first
+            )
+            x, last = run_layer(self.mode, x, start, directions, lengths)
+            finals.append(last)
+        return x, tuple(map(cat, zip(*finals))) if len(finals) > 1 else finals[0]
 
 
 def _in_order(state: State, indices: Tensor | None) -> State:

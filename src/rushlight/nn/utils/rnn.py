@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from rushlight import functions
-from rushlight.core import sizes
+from rushlight import functions, primitives
+from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ArgumentError, ShapeError
+from rushlight.core.sizes import Size
+from rushlight.functions.checks import check
+from rushlight.tensors.dispatch import read_sizes
 from rushlight.tensors.promotion import cast
+from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor
 
 __all__ = ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"]
@@ -55,27 +58,47 @@ class PackedSequence(NamedTuple):
             data, self.batch_sizes, *(x if x is None else x.to(data.device) for x in self[2:])
         )
 
-    def _blocks(self) -> list[Tensor]:
-        """The runs of steps in which no sequence ends, each as (steps, sequences, ...)."""
-        runs = [(len(list(steps)), count) for count, steps in itertools.groupby(self.batch_sizes.tolist())]
-        parts = self.data.split([steps * count for steps, count in runs])
-        return [part.unflatten(0, run) for part, run in zip(parts, runs)]
+    def _padded(
+        self, padding_value: float = 0.0, length: Size | None = None
+    ) -> tuple[Tensor, tuple[Tensor, ...], Tensor]:
+        """Return the padded batch, longest first, with the data's places in it and the lengths."""
+        data, batch_sizes, order, _ = self
+        batch = _first_count(batch_sizes) if order is None else order.shape[0]
+        present = functions.arange(batch) < batch_sizes.unsqueeze(1)
+        check(
+            present.sum() == data.shape[0], ShapeError, "batch_sizes must add up to the packed data's length"
+        )
+        # Given the count, a trace needs no second size for it.
+        places = primitives.nonzero(present.to(data.device), count=data.shape[0]).unbind(1)
+        length = batch_sizes.shape[0] if length is None else length
+        padded = data.new_full((length, batch, *data.shape[1:]), padding_value)
+        padded[places] = data
+        return padded, places, present.sum(0)
+
+
+def _first_count(counts: Tensor) -> Size:
+    """Return the first of some positive counts. A trace then needs no guard that it is not 0."""
+    return sizes.maximum(read_sizes(counts[0])[0], 1)
 
 
 def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     """Drop the padding of (length, batch, ...). With `enforce_sorted`, the longest must come first."""
-    counts = [int(length) for length in (lengths.tolist() if isinstance(lengths, Tensor) else lengths)]
+    counts = functions.as_tensor(lengths, dtype=dtypes.int64, device="cpu")
     steps = input.transpose(0, 1) if batch_first else input
-    if steps.ndim < 2 or not counts or len(counts) != steps.shape[1]:
-        raise ShapeError(f"{len(counts)} lengths do not fit a batch of shape {input.shape}")
-    if min(counts) < 1 or max(counts) > steps.shape[0]:
-        raise ShapeError(f"each length must be from 1 to {steps.shape[0]}, got {counts}")
-    if enforce_sorted and counts != sorted(counts, reverse=True):
-        raise ShapeError(f"the lengths must not increase unless enforce_sorted=False, got {counts}")
-    ordered, order = functions.tensor(counts).sort(descending=True, stable=True)
-    present = functions.arange(max(counts)).unsqueeze(1) < ordered
+    if steps.ndim < 2 or counts.ndim != 1 or steps.shape[1] == 0 or counts.shape[0] != steps.shape[1]:
+        raise ShapeError(f"lengths of shape {counts.shape} do not fit a batch of shape {input.shape}")
+    # A trace reads no length, so that one program serves them all.
+    got = "" if state.trace else f", got {counts.tolist()} for {steps.shape[0]} steps"
+    fits = (counts >= 1) & (counts <= steps.shape[0])
+    check(fits, ShapeError, f"each length must be from 1 to the number of steps{got}")
+    ordered, order = counts.sort(descending=True, stable=True)
+    if enforce_sorted:
+        check(
+            ordered == counts, ShapeError, f"the lengths must not increase unless enforce_sorted=False{got}"
+        )
+    present = functions.arange(_first_count(ordered)).unsqueeze(1) < ordered
     order = order.to(input.device)
     times, ranks = present.to(input.device).nonzero(as_tuple=True)
     indices = (None, None) if enforce_sorted else (order, order.argsort())
@@ -95,14 +118,10 @@ def pad_packed_sequence(
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Undo `pack_padded_sequence`: the padded batch in its first order, and the lengths."""
-    data, batch_sizes, _, places = sequence
-    longest, batch = len(batch_sizes), int(batch_sizes[0])
+    longest, places = sequence.batch_sizes.shape[0], sequence.unsorted_indices
     if total_length is not None and total_length < longest:
         raise ValueError(f"total_length must be at least {longest}, the longest length, got {total_length}")
-    present = functions.arange(batch) < batch_sizes.unsqueeze(1)
-    padded = data.new_full((total_length or longest, batch, *data.shape[1:]), padding_value)
-    padded[present.to(data.device).nonzero(as_tuple=True)] = data
-    lengths = present.sum(0)
+    padded, _, lengths = sequence._padded(padding_value, total_length)
     if places is not None:
         padded, lengths = padded[:, places], lengths[places.cpu()]
     return padded.transpose(0, 1).contiguous() if batch_first else padded, lengths

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,6 +63,12 @@ class Builder:
         is_small = array.size <= _COMPARED_ELEMENTS and dtype is not dtypes.string
         key = dtype, array.shape, array.tobytes() if is_small else id(array)
         return self._constants.setdefault(key, Value(dtype, array.shape, array=array, is_constant=True))
+
+    def initializer(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Return `make()`, a weight that is derived from others, so that the file stores it once."""
+        if key not in self._constants:
+            self._constants[key] = make()
+        return self._constants[key]
 
     def refuse(self, reason: str, dtype: DType) -> Value:
         return Value(dtype, refusal=reason if self.origin is None else f"{reason}\n  in {self.origin}")

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from rushlight import primitives
 from rushlight.compiler.decomposition import decomposed
 from rushlight.core.graph import Graph, Node
-from rushlight.onnx.writing import activations, control_flow, draws, layers  # noqa: F401  (they fill the tables)
+from rushlight.onnx.writing import activations, control_flow, draws, layers, recurrence  # noqa: F401  (rules)
 from rushlight.onnx.writing.assumptions import Assumptions
 from rushlight.onnx.writing.builder import find_schema
 from rushlight.onnx.writing.elementwise import is_negative
@@ -21,6 +21,9 @@ from rushlight.onnx.writing.rules import COMPOSITIONS, PRIMITIVES
 from rushlight.onnx.writing.shaping import Shaper
 from rushlight.onnx.writing.values import Value
 from rushlight.primitives import control
+
+#: Operators whose later versions only added attributes and dtypes.
+_ONLY_EXTENDED = ("RNN", "GRU", "LSTM")
 
 
 def translate(build: Shaper, assumptions: Assumptions, graph: Graph, given: Sequence[Value]) -> list[Value]:
@@ -113,7 +116,9 @@ class _Translation:
                 return None
         else:
             then, now = (find_schema(definition.operator, opset) for opset in (original.opset, build.opset))
-            if then is None or now is None or then.since_version != now.since_version or now.deprecated:
+            if then is None or now is None or now.deprecated:
+                return None
+            if then.since_version != now.since_version and definition.operator not in _ONLY_EXTENDED:
                 return None
         if any(x is not None and x.operands and x not in self._values for x in original.inputs):
             return None
