@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from rushlight.saving import save as save
 
 _DEFERRED = {
+    "_rebuild_tensor": "functions.methods.copying",
     "compile": "jit.compiled",
     "cond": "functions.control",
     "while_loop": "functions.control",
@@ -53,7 +54,7 @@ def _load_tensor_names() -> None:
     module = importlib.import_module(f"{__name__}._tensor_names")
     for name in module.__all__:
         globals().setdefault(name, getattr(module, name))  # A program may have set its own already.
-    globals()["__all__"] = [*module.__all__, *_DEFERRED]
+    globals()["__all__"] = [*module.__all__, *(name for name in _DEFERRED if not name.startswith("_"))]
 
 
 def __getattr__(name: str) -> Any:

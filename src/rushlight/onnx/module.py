@@ -107,6 +107,8 @@ class OnnxModule(Module):
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         """Copies of tensors may be written to, so a copy of the module marks its constants again."""
         vars(self).update(attributes)
+        if not hasattr(self._definition, "is_secret"):  # An early release pickled it without that field.
+            self._definition = replace(self._definition, is_secret=False)
         self._literals = dict(self._literals)
         self._place_literals(devices.resolve(self._device))
 

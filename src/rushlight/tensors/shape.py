@@ -10,6 +10,7 @@ from rushlight.core import sizes
 class Size(tuple[Any, ...]):
     """A tensor's shape: a tuple of integers."""
 
+    __module__ = "rushlight"  # For pickles.
     __slots__ = ()
 
     def numel(self) -> sizes.Size:

@@ -76,6 +76,8 @@ class Tensor(TensorMethods):
     and is copied unless `zero_copy`. In both forms a tensor's memory is shared, unless the device is another.
     """
 
+    __module__ = "rushlight"  # For pickles.
+
     #: A NumPy array, or a `Traced`. On the GPU it is a CuPy array. But strings stay NumPy's, and so may
     #: a literal or a passing value, which each operation that reads it uploads.
     _data: Any

@@ -34,16 +34,19 @@ def _leaf(values: Tensor, kind: type[Tensor], requires_grad: bool) -> Tensor:
     return values.requires_grad_(requires_grad)
 
 
-def _unpickle(array: Array, device: str, kind: type[Tensor], requires_grad: bool) -> Tensor:
+def _rebuild_tensor(array: Array, device: str, kind: type[Tensor], requires_grad: bool) -> Tensor:
     return _leaf(
         placed(np.require(array, requirements=["A", "W"]), devices.resolve(device)), kind, requires_grad
     )
 
 
+_rebuild_tensor.__module__ = "rushlight"  # Pickles name it, so its place must outlast this file.
+
+
 def _reduce(self: Tensor) -> tuple[Any, ...]:
     # Through a new view, or pickle would give two tensors one array without their knowing it.
     return (
-        _unpickle,
+        _rebuild_tensor,
         (self._values().view(), self.device.type, type(self), self.requires_grad),
         _attributes(self),
     )

@@ -41,6 +41,7 @@ def is_stream(tensor: Tensor) -> bool:
 class Generator:
     """A stream of random numbers. Eager and compiled code draw the same ones from it, on any device."""
 
+    __module__ = "rushlight"  # For pickles.
     _watched_attributes, _takes_attributes = ("_state",), True
 
     def __init__(self, device: str | Device = "cpu") -> None:
