@@ -647,13 +647,8 @@ def test_the_programs_of_a_function_share_their_packed_weights():
     fast = rl.compile(lambda x, activation: activation(model(x)))
     for activation in (rl.relu, rl.tanh, rl.sigmoid):
         fast(rl.ones(32, 256), activation)
-    arrays = [
-        array
-        for program in fast._programs.all()
-        for weights in program._packed.values()
-        for array in weights.current().values.values()
-        if array.size >= 256 * 256
-    ]
+    prepared = (variant.weights.current() for variant in fast._programs)
+    arrays = [array for each in prepared for array in each.arrays if array.size >= 256 * 256]
     assert len(arrays) == 3 and len(set(map(id, arrays))) == 1
 
 

@@ -103,6 +103,11 @@ KINDS = {
         {"w": floats(2, 3)},
         [({"c": True, "x": [1, 2]}, [[3, 5]]), ({"c": False, "x": [1, 2]}, [[2, 6]])],
     ),
+    "an axis from data": (
+        "(float[2] x, int64[1] a) => (float[] y) {y = Unsqueeze(x, a)}",
+        {},
+        [({"x": [1, 2], "a": [0]}, [[[1, 2]]]), ({"x": [1, 2], "a": [1]}, [[[1], [2]]])],
+    ),
     "a loop with weights": (
         """(int64 n, float[1, 2] x) => (float[1, 2] y) {y = Loop(n, "", x) <body = b
             (int64 i, bool c, float[1, 2] s) => (bool d, float[1, 2] t)
@@ -165,7 +170,7 @@ def test_a_cached_session_is_a_fresh_one(text, initializers, runs, loads, saved)
 
 
 def test_a_cached_plan_for_other_data_is_not_counted(loads, saved):
-    text, initializers, runs = KINDS["a branch"]
+    text, initializers, runs = KINDS["an axis from data"]
     source = saved(parse(text, **initializers))
     for chosen in (runs, runs[1:]):
         session = InferenceSession(source)
@@ -175,11 +180,11 @@ def test_a_cached_plan_for_other_data_is_not_counted(loads, saved):
 
 
 def test_a_size_from_data_is_explained_with_its_node(saved):
-    text, initializers, [(feed, _), _] = KINDS["a branch"]
+    text, initializers, [(feed, _), _] = KINDS["an axis from data"]
     for _ in range(2):
         session = InferenceSession(saved(parse(text, **initializers)))
         session.run(None, feed)
-        assert 'depends on data at node "If"' in session.explain()
+        assert 'depends on data at node "Unsqueeze"' in session.explain()
 
 
 def test_what_is_not_data_still_works(loads, saved):

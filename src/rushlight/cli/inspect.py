@@ -63,12 +63,13 @@ def inspect(
             runner = Runner(model, None, strict=strict, precision=precision.value)
             if device is options.DeviceName.cuda:
                 runner.move(on_gpu=True)
-                runner.compile(arrays)
+                plans = [runner.explain_unrun(arrays)]
             else:
                 runner.run(arrays)
+                plans = runner.explain()
 
     printing.print_arrays("Traced with", arrays)
     print("Compiled plan")
-    print(printing.printable_lines("\n\n".join(runner.explain())))
+    print(printing.printable_lines("\n\n".join(plans)))
     if dump is not None:
         print(printing.printable(f"Wrote {watcher.files_written} files to {dump}"))

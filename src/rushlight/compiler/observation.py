@@ -1,19 +1,10 @@
-"""Watching the compiler at work: progress, counts, and dumps of what it makes."""
+"""Watching the compiler at work: progress, and dumps of what it makes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-
-TRACES_BEFORE_WARNING = 8
-
-
-@dataclass
-class Stats:
-    #: How often the function was traced, and its program built or fetched from the disk cache.
-    compilations: int = 0
 
 
 class Observer:

@@ -80,6 +80,7 @@ def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbo
         outline.outputs,
         buffers,
         code_for(outline, buffers, backend, manager),
+        backend.target == GPU,
     )
 
 

@@ -7,13 +7,13 @@ import importlib
 import sys
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
 from rushlight.compiler.explanation import explain
-from rushlight.compiler.observation import TRACES_BEFORE_WARNING, current_observer
+from rushlight.compiler.observation import current_observer
 from rushlight.core.errors import ArgumentError, TracingError
 from rushlight.core.guards import SizeEnvironment
 from rushlight.core.precision import Precision, checked_precision
@@ -25,12 +25,12 @@ from rushlight.jit.observed_calls import ObservedCall, StartAgain
 from rushlight.jit.observer import Doubt
 from rushlight.jit.places import Entry
 from rushlight.jit.programs import Programs
-from rushlight.jit.replays import DECLINED, Replay
+from rushlight.jit.replays import Replay
+from rushlight.runtime.families import COMPILATIONS_BEFORE_WARNING, DECLINED, Family
 from rushlight.tensors import structures, views
 from rushlight.tensors.state import state
 
-# The oldest go first.
-_MOST_SIGNATURES = 64
+# For one signature.
 _MOST_REPLAYS = 8
 # After this many observed calls in a row that led to no replay, ever fewer calls are observed.
 _PATIENCE = 8
@@ -61,7 +61,7 @@ class Compiled:
         self._programs = Programs(strict=options.strict, precision=options.precision)
         self.stats = self._programs.stats
         self._sites = Sites()
-        self._replays: dict[Hashable, list[Replay]] = {}
+        self._replays = Family[Replay](_MOST_REPLAYS)
         #: Why the Python of the last observed call could not be skipped, and where the last call was cut.
         self._doubt: Doubt | None = None
         self._cuts: list[Doubt] = []
@@ -80,11 +80,11 @@ class Compiled:
         if state.trace is not None or self._is_eager:  # An outer program takes it in.
             return self._function(*args, **kwargs)
         arguments = self._arguments(args, kwargs)
-        for replay in self._replays_for(arguments):
-            if (results := replay.run(arguments.tensors, arguments.containers)) is not DECLINED:
-                self._misses = self._initialisations = 0
-                return results
-        return self._run_python(arguments)
+        results = self._replays.run(arguments.signature, (arguments.tensors, arguments.containers))
+        if results is DECLINED:
+            return self._run_python(arguments)
+        self._misses = self._initialisations = 0
+        return results
 
     def _arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         return (
@@ -92,12 +92,6 @@ class Compiled:
             if self._bind_inputs is None
             else Arguments((), self._bind_inputs(args, kwargs))
         )
-
-    def _replays_for(self, arguments: Arguments) -> list[Replay]:
-        replays = self._replays.get(arguments.signature, [])
-        if self._programs.has_met_backward and not self._saves_lazily():
-            return [replay for replay in replays if not replay.is_lazy]
-        return replays
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         """So that `compile` can decorate a method."""
@@ -130,11 +124,8 @@ class Compiled:
     def prepare(self, /, *args: Any, **kwargs: Any) -> None:
         """Compile for these inputs, as far as the first cut, without changing any tensor."""
         arguments = self._arguments(args, kwargs)
-        checks = (
-            x.run(arguments.tensors, arguments.containers, only_check=True)
-            for x in self._replays_for(arguments)
-        )
-        if all(check is DECLINED for check in checks):
+        only_check = arguments.tensors, arguments.containers, True
+        if self._replays.run(arguments.signature, only_check) is DECLINED:
             call = self._new_call(arguments, is_observed=True)
             call.may_run = False
             ObservedCall(self._function, arguments, call).rehearse(self._saves_lazily)
@@ -142,7 +133,7 @@ class Compiled:
     def explain(self) -> str:
         """Say whether the Python runs and why, where it is cut, and what each program does."""
         programs = self._programs.all()
-        if not (programs or self._replays or self._doubt):
+        if not (programs or any(self._replays) or self._doubt):
             return "Nothing is compiled until the first call."
         if self._is_eager:
             lines = [f"The function runs eagerly, because {self._doubt}"]
@@ -154,7 +145,7 @@ class Compiled:
             ]
         else:
             lines = ["The Python is skipped while all that it can reach stays the same."]
-        guards = (guard for each in list(self._replays.values()) for x in each for guard in x.size_guards)
+        guards = (guard for replay in self._replays for guard in replay.size_guards)
         lines += [f"guard: {guard}" for guard in dict.fromkeys(guards)]
         lines += [f"The program is cut where {cut}" for cut in dict.fromkeys(self._cuts)]
         texts = [explain(program.executable.program, program.hints) for program in programs]
@@ -247,23 +238,19 @@ class Compiled:
         return None if is_settling_in else observed.doubt
 
     def _keep(self, arguments: Arguments, replay: Replay) -> None:
-        # Callers hold the old list without a lock, so it is replaced rather than changed.
-        earlier = self._replays.pop(arguments.signature, [])
-        useful = [old for place, old in enumerate(earlier) if old.hits or place < 2]
         replays = self._replays
-
-        def forget(_: object) -> None:
-            """An argument has died, so the replays that hold its tensors can never run again."""
-            replays.pop(signature, None)
-
-        references = {id(each): weakref.ref(each, forget) for each in arguments.objects()}
-        signature = structures.weakened(arguments.signature, references)
-        replays[signature] = [replay, *useful][:_MOST_REPLAYS]
-        for stale in list(replays)[:-_MOST_SIGNATURES]:
-            replays.pop(stale, None)
+        useful = [
+            old for place, old in enumerate(replays.discard(arguments.signature)) if old.hits or place < 2
+        ]
+        # Once an argument has died, the replays that hold its tensors can never run again.
+        references = {
+            id(x): weakref.ref(x, lambda _: replays.discard(signature)) for x in arguments.objects()
+        }
+        signature: Any = structures.weakened(arguments.signature, references)
+        replays.add(signature, replay, useful)
 
     def _note_change(self, arguments: Arguments) -> None:
-        newest = next(iter(self._replays.get(arguments.signature, ())), None)
+        newest = next(iter(self._replays[arguments.signature]), None)
         if newest is None:
             self._last_change = "an argument that is not a tensor has a new value"
         else:
@@ -274,7 +261,7 @@ class Compiled:
 
     def _warn_of_recompilation(self) -> None:
         self._calls_that_compiled += 1
-        if self._calls_that_compiled == TRACES_BEFORE_WARNING:
+        if self._calls_that_compiled == COMPILATIONS_BEFORE_WARNING:
             name = getattr(self._function, "__qualname__", type(self._function).__name__)
             reason = f"its operations differ, and {self._doubt}" if self._doubt else self._last_change
             warnings.warn(
@@ -284,20 +271,6 @@ class Compiled:
 
 def _by_name(module: str, name: str) -> Any:
     return functools.reduce(getattr, name.split("."), importlib.import_module(module))
-
-
-def options_of(
-    dynamic_shapes: DynamicShapes = None,
-    precision: str = "float32",
-    strict: bool = False,
-    *,
-    fullgraph: bool = False,
-    dynamic: bool | None = None,
-    mode: str | None = None,
-) -> Options:
-    if mode not in _MODES:
-        raise ArgumentError(f"mode must be one of {', '.join(map(repr, _MODES))}, got {mode!r}")
-    return Options(dynamic_shapes, checked_precision(precision), strict, fullgraph, dynamic)
 
 
 def compile(
@@ -319,7 +292,9 @@ def compile(
     A `precision` of "bfloat16" or "int8" rounds the operands of products by weights, for speed.
     `mode` takes PyTorch's values, which all give the same program here. With no function, it is a decorator.
     """
-    options = options_of(dynamic_shapes, precision, strict, fullgraph=fullgraph, dynamic=dynamic, mode=mode)
+    if mode not in _MODES:
+        raise ArgumentError(f"mode must be one of {', '.join(map(repr, _MODES))}, got {mode!r}")
+    options = Options(dynamic_shapes, checked_precision(precision), strict, fullgraph, dynamic)
 
     def compiled(function: Callable[..., Any]) -> Any:
         if not callable(function):

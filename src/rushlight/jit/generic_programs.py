@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rushlight import primitives
 from rushlight.compiler.building import inverse
-from rushlight.core import gpu, guards
 from rushlight.core.devices import CUDA
 from rushlight.core.dtypes import DType, get_default_dtype
 from rushlight.core.errors import RushlightError
-from rushlight.core.keys import Exact
+from rushlight.core.keys import Exact, key_for
 from rushlight.jit.following import FollowingTrace
-from rushlight.jit.programs import Programs, on_devices
+from rushlight.jit.launching import Slots, on_devices
+from rushlight.jit.programs import Programs
 from rushlight.kernels.arithmetic import operations
-from rushlight.runtime.driver import REMEMBERED_SHAPES
-from rushlight.tensors.captures import may_overlap
+from rushlight.runtime.families import DECLINED, Family
 from rushlight.tensors.dispatch import apply
 from rushlight.tensors.strides import elementwise_order, order_of
 from rushlight.tensors.tensor import Tensor, wrap
-from rushlight.tensors.versions import Version
 
-_MOST_PROGRAMS = 512
+_MOST_OPERATIONS = 512
+# For one operation, of the values of its floats.
+_MOST_SETTINGS = 256
 _MOST_LAYOUTS = 4096
+# What a variant returns if an operand that it would write is read-only, or overlaps another.
+_UNSAFE = object()
 
 
 @dataclass(frozen=True)
@@ -61,48 +63,22 @@ class Variant:
         segment = trace.segment([(trace.node_of(tensor), tensor._device) for tensor in outputs])
         memories, environment = trace.captures.memories, trace.environment
         self._launch = programs.launch_for(segment, memories, ())
-        self._outside = [memory.array for memory in trace.outside]
-        self._written = [number for number, _ in segment.writes]
-        patterns = segment.placeholders[: len(trace.inputs)]
         checked = [guard for guard in environment.guards if guard not in segment.guards_on_data()]
-        self._bind = functools.lru_cache(REMEMBERED_SHAPES)(
-            lambda shapes: guards.bind((node.shape for node in patterns), shapes, checked, {})
-        )
+        self._slots = Slots(segment, memories, range(len(trace.inputs)), checked, {})
 
-    def run(self, tensors: list[Tensor], arrays: list[Any]) -> tuple[Any] | None:
-        if (bindings := self._bind(tuple([array.shape for array in arrays]))) is None:
-            return None
-        versions = [tensor._version for tensor in tensors] if self._written else []
-        if versions:
-            _check_writable(self._written, arrays, versions)
-        if (outputs := self._launch.run(arrays + self._outside, versions, bindings)) is None:
-            return None
+    def run(self, tensors: list[Tensor], arrays: list[Any]) -> Any:
+        """Return the results, `DECLINED` for other sizes, or `_UNSAFE`."""
+        if (bindings := self._slots.bind(tuple([array.shape for array in arrays]))) is None:
+            return DECLINED
+        if (filled := self._slots.fill(arrays, tensors)) is None:
+            return _UNSAFE
+        if (outputs := self._launch.run(*filled, bindings)) is None:
+            return DECLINED
         if self._launch.program.uses_gpu:
             outputs = on_devices(outputs, self._devices, uses_gpu=True)
         made = map(wrap, outputs, self._devices)
         parts = [next(made) if is_given else None for is_given in self._are_given]
-        return (self._kind(parts) if self._kind else parts[0],)
-
-
-class _AliasError(Exception):
-    """An operand that the program would write is read-only, or overlaps another."""
-
-
-def _check_writable(written: Sequence[int], arrays: Sequence[Any], versions: Sequence[Version]) -> None:
-    is_shared = len(set(versions)) < len(versions)
-    for number in written:
-        array = arrays[number]
-        if not gpu.is_writable(array):
-            raise _AliasError
-        others = (*arrays[:number], *arrays[number + 1 :]) if is_shared or versions[number].open_loans else ()
-        if others and any(may_overlap(array, other) for other in others):
-            raise _AliasError
-
-
-@functools.lru_cache(_MOST_PROGRAMS)
-def _programs_of(function: Callable[..., Any], settings: Hashable, layouts: Hashable) -> Programs:
-    """Attributes that differ only in their floats share programs, in which those become inputs."""
-    return Programs()
+        return self._kind(parts) if self._kind else parts[0]
 
 
 def _without_floats(value: Any) -> Any:
@@ -111,67 +87,64 @@ def _without_floats(value: Any) -> Any:
     return float if isinstance(value, float) else value
 
 
-class _Program:
-    """A function, with its attributes, on operands of these layouts, traced under this default dtype."""
+class _Operation:
+    """A function with these settings, on operands of these layouts.
+
+    Settings are attributes but for their floats. Each value of those has its own variants, but they share
+    programs, in which the floats become inputs.
+    """
 
     def __init__(
-        self,
-        function: Callable[..., Any],
-        attributes: Exact,
-        layouts: tuple[_Layout | None, ...],
-        default: DType,
+        self, function: Callable[..., Any], settings: Hashable, layouts: tuple[_Layout | None, ...]
     ) -> None:
-        self._function, self._attributes, self._layouts = function, attributes.value, layouts
-        self._programs = _programs_of(function, _without_floats(tuple(self._attributes.items())), layouts)
+        self._function, self._layouts = function, layouts
         self._given = [layout for layout in layouts if layout is not None]
         self._has_kernels = all(layout.dtype in operations.DTYPES for layout in self._given)
-        self._variants: list[Variant] = []
+        self._programs, self._variants = Programs(), Family[Variant](most_signatures=_MOST_SETTINGS)
 
-    def _trace(self, tensors: list[Tensor], arrays: list[Any]) -> Variant:
+    def _trace(
+        self, tensors: list[Tensor], arrays: list[Any], attributes: Mapping[str, Any]
+    ) -> Iterator[Variant]:
         trace, operands = FollowingTrace(self._programs.memo), []
-        with trace.active():
-            for number, (tensor, array, layout) in enumerate(zip(tensors, arrays, self._given)):
-                names = {axis: f"size{number}_{axis}" for axis in layout.free_axes}
-                operand = trace.add_input(wrap(array, tensor._device), names)
-                if layout.order is not None:
-                    operand = apply(primitives.permute, operand, axes=inverse(layout.order))
-                operands.append(operand)
-            given = iter(operands)
-            results = self._function(
-                *(layout and next(given) for layout in self._layouts), **self._attributes
-            )
-            return Variant(trace, self._programs, results)
+        try:
+            with trace.active():
+                for number, (tensor, array, layout) in enumerate(zip(tensors, arrays, self._given)):
+                    names = {axis: f"size{number}_{axis}" for axis in layout.free_axes}
+                    operand = trace.add_input(wrap(array, tensor._device), names)
+                    if layout.order is not None:
+                        operand = apply(primitives.permute, operand, axes=inverse(layout.order))
+                    operands.append(operand)
+                given = iter(operands)
+                results = self._function(*(layout and next(given) for layout in self._layouts), **attributes)
+                variant = Variant(trace, self._programs, results)
+        except RushlightError:
+            return  # The plain call raises it again, in terms of the user's own sizes.
+        yield variant
 
-    def run(self, tensors: list[Tensor]) -> tuple[Any] | None:
+    def run(self, signature: Hashable, tensors: list[Tensor], attributes: Mapping[str, Any]) -> Any:
+        if not self._has_kernels:
+            return DECLINED
         arrays = [
             tensor._data if layout.order is None else tensor._data.transpose(layout.order)
             for tensor, layout in zip(tensors, self._given)
         ]
-        for variant in self._variants:
-            if (results := variant.run(tensors, arrays)) is not None:
-                return results
-        if not self._has_kernels:
-            return None
-        try:
-            variant = self._trace(tensors, arrays)
-        except RushlightError:
-            return None  # The plain call raises it again, in terms of the user's own sizes.
-        self._variants = [*self._variants, variant]
-        return variant.run(tensors, arrays)
+        return self._variants.run(
+            signature, (tensors, arrays), lambda: self._trace(tensors, arrays, attributes)
+        )
 
 
 _NO_ATTRIBUTES = Exact({})
-_program = functools.lru_cache(_MOST_PROGRAMS)(_Program)
+_operation = functools.lru_cache(_MOST_OPERATIONS)(_Operation)
 
 
 @functools.lru_cache(_MOST_LAYOUTS)
-def _program_for(
+def _operation_for(
     function: Callable[..., Any], attributes: Exact, operands: tuple[Any, ...], default: DType
-) -> _Program:
-    """One look-up from exact shapes and strides, so that a repeated call analyses nothing."""
-    return _program(
-        function, attributes, tuple(operand and _layout(*operand) for operand in operands), default
-    )
+) -> tuple[_Operation, Hashable]:
+    """Return the operation and its signature by one look-up, so that a repeated call analyses nothing."""
+    settings = _without_floats(tuple(attributes.value.items()))
+    layouts = tuple(operand and _layout(*operand) for operand in operands)
+    return _operation(function, settings, layouts), (key_for(attributes.value), default)
 
 
 def call(
@@ -180,17 +153,14 @@ def call(
     operands = [
         None if x is None else (x.dtype, x._data.shape, x._data.strides, x._device is CUDA) for x in tensors
     ]
-    program = _program_for(
+    operation, signature = _operation_for(
         function,
         Exact(dict(attributes)) if attributes else _NO_ATTRIBUTES,
         tuple(operands),
         get_default_dtype(),
     )
-    try:
-        result = program.run([tensor for tensor in tensors if tensor is not None])
-    except _AliasError:
-        result = None
-    return function(*tensors, **attributes) if result is None else result[0]
+    results = operation.run(signature, [tensor for tensor in tensors if tensor is not None], attributes)
+    return function(*tensors, **attributes) if results is DECLINED or results is _UNSAFE else results
 
 
 def call_elementwise(

@@ -21,7 +21,8 @@ from rushlight.core.expressions import Index
 from rushlight.core.guards import SizeEnvironment
 from rushlight.core.sizes import Shape
 from rushlight.jit.following import Segment
-from rushlight.jit.programs import Programs, on_devices
+from rushlight.jit.launching import on_devices
+from rushlight.jit.programs import Programs
 from rushlight.tensors import views
 from rushlight.tensors.autograd.nodes import Stored
 from rushlight.tensors.autograd.old_values import add_keeper

@@ -6,33 +6,28 @@ ones that we can make: results, writes to tensors, gradients, and assignments of
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from rushlight.core import expressions, guards
+from rushlight.core import expressions
 from rushlight.core.errors import RushlightError
 from rushlight.core.sizes import SymbolicSize
 from rushlight.functions.randomness.generator import is_stream
 from rushlight.jit.arguments import Arguments
 from rushlight.jit.calls import Call
 from rushlight.jit.effects import InitialisationError, UnrepeatableError, tensors_in
+from rushlight.jit.launching import Slots, on_devices
 from rushlight.jit.places import Entry, own_attributes
-from rushlight.jit.programs import on_devices
 from rushlight.jit.settling import Settlement
 from rushlight.jit.snapshots import Snapshot
 from rushlight.jit.state_guards import StateGuard
 from rushlight.jit.templates import Template
-from rushlight.runtime.driver import REMEMBERED_SHAPES
+from rushlight.runtime.families import DECLINED
 from rushlight.tensors import structures, views
-from rushlight.tensors.captures import may_overlap
 from rushlight.tensors.tensor import Tensor
-
-#: What `Replay.run` gives if the Python has to run.
-DECLINED: Any = object()
 
 
 def _type_of(tensor: Any) -> tuple[Any, ...]:
@@ -62,7 +57,9 @@ class Replay:
         if settlement.is_interpreted:
             raise InitialisationError("has a size that depends on how its data is rounded")
         self.hits = 0
-        self.is_lazy = settlement.recomputation is not None
+        #: If it saves nothing for a backward pass only because none was expected, who knows whether one came.
+        is_hopeful = settlement.recomputation is not None and call.programs.precision == "float32"
+        self._programs = call.programs if is_hopeful else None
         self._launch, self._devices = settlement.launch, settlement.devices
         self._sizes_read = settlement.sizes_read
         variables = self._find_variables(call, snapshot, assigned, arguments)
@@ -126,20 +123,17 @@ class Replay:
         numbers = {id(tensor._data): number for number, tensor in reversed(list(enumerate(variables)))}
         if any(owners[key] > 1 for key in numbers):
             raise UnrepeatableError("is given two tensors over one array")
-        self._arrays: list[Any] = [None if id(x.array) in numbers else x.array for x in memories]
-        self._versions: list[Any] = [None if id(x.array) in numbers else x.version for x in memories]
-        #: The number of each memory that is a variable's, with the variable's; and each live number's.
-        self._slots = [(x.number, numbers[id(x.array)]) for x in memories if id(x.array) in numbers]
+        #: For each memory that is a variable's, the variable's number.
+        self._owners = {x.number: numbers[id(x.array)] for x in memories if id(x.array) in numbers}
+        #: The number of each memory that holds a live number, with the function that reads that.
         self._live = [
             (x.number, call.live_numbers[id(x.array)][1])
             for x in memories
             if id(x.array) in call.live_numbers
         ]
-        self._written = {memory.number for memory in settlement.captures.written}
         for memory in settlement.captures.written:
             if id(memory.array) not in owners and not is_stream(memory.tensor):
                 raise InitialisationError("writes to a tensor that it made outside the program")
-        self._fixed_versions = set(self._versions) - {None}
 
     def _find_effects(self, call: Call, assigned: Sequence[Entry], results: Any) -> None:
         tensors: list[Tensor] = []
@@ -156,12 +150,12 @@ class Replay:
     def _find_sizes(self, call: Call, settlement: Settlement, depends_on_strides: bool) -> None:
         environment, read = call.environment, settlement.sizes_read.keys()
         placeholders = settlement.segment.placeholders
-        patterns = [placeholders[slot].shape for slot, _ in self._slots]
+        patterns = [placeholders[slot].shape for slot in self._owners]
         varying = {
             symbol for pattern in patterns for size in pattern for symbol in expressions.symbols_of(size)
         }
         for slot, node in enumerate(placeholders):
-            if self._arrays[slot] is not None:
+            if slot not in self._owners:
                 varying.difference_update(*map(expressions.symbols_of, node.shape))
         if environment.gives_integers or depends_on_strides or call.depends_on_strides:
             if read:
@@ -177,14 +171,14 @@ class Replay:
         checked = [x for x in environment.guards if read.isdisjoint(expressions.symbols_of(x.difference))]
         #: What its sizes must satisfy.
         self.size_guards = checked
-        self._bind: Callable[[Any], Any] = functools.lru_cache(REMEMBERED_SHAPES)(
-            lambda shapes: guards.bind(patterns, shapes, checked, known)
-        )
+        self._slots = Slots(settlement.segment, settlement.captures.memories, [*self._owners], checked, known)
 
     # Running
 
-    def run(self, arguments: list[Tensor], containers: Iterable[Any], *, only_check: bool = False) -> Any:
+    def run(self, arguments: list[Tensor], containers: Iterable[Any], only_check: bool = False) -> Any:
         """Return what the function would, or `DECLINED` before anything has changed."""
+        if self._programs is not None and self._programs.has_met_backward:
+            return DECLINED
         variables = self._variables(arguments) if self._entries or self._grads else arguments
         if (
             variables is None
@@ -192,16 +186,12 @@ class Replay:
             or self._identities_of([*variables, *containers]) != self._identities
         ):
             return DECLINED
-        arrays, versions = self._arrays.copy(), self._versions.copy()
-        for slot, number in self._slots:
-            arrays[slot], versions[slot] = variables[number]._data, variables[number]._version
-        bindings = self._bind(tuple([arrays[slot].shape for slot, _ in self._slots]))
-        if (
-            bindings is None
-            or not self.guard.holds()
-            or (self._written and not self._can_write(arrays, versions))
-        ):
+        owners = [variables[number] for number in self._owners.values()]
+        given = [owner._data for owner in owners]
+        bindings = self._slots.bind(tuple([array.shape for array in given]))
+        if bindings is None or not self.guard.holds() or not (filled := self._slots.fill(given, owners)):
             return DECLINED
+        arrays, versions = filled
         outputs: Any = []
         if (launch := self._launch) is not None:
             if launch.weights.is_on_loan():
@@ -242,24 +232,6 @@ class Replay:
             if has_grad:
                 variables.append(grad)  # type: ignore[arg-type]
         return variables
-
-    def _can_write(self, arrays: list[Any], versions: list[Any]) -> bool:
-        """Return whether each memory that the program writes is writable, and overlaps no other."""
-        seen = set()
-        for slot, _ in self._slots:
-            version = versions[slot]
-            is_written = slot in self._written
-            if is_written and isinstance(arrays[slot], np.ndarray) and not arrays[slot].flags.writeable:
-                return False
-            if version in seen or version in self._fixed_versions or version.open_loans:
-                for other in range(len(arrays)) if is_written else self._written:
-                    is_related = versions[other] is version or (
-                        version.open_loans and versions[other].open_loans
-                    )
-                    if is_related and other != slot and may_overlap(arrays[slot], arrays[other]):
-                        return False
-            seen.add(version)
-        return True
 
     def _finish(self, tensors: list[Tensor], bindings: Any) -> Any:
         for owner, grad in self._grads_set:

@@ -16,7 +16,8 @@ from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Node
 from rushlight.jit.histories import History, Recomputation, SavedValue, SavedValues
-from rushlight.jit.programs import Launch, Programs, on_devices
+from rushlight.jit.launching import BoundProgram, on_devices
+from rushlight.jit.programs import Programs
 from rushlight.primitives import Family
 from rushlight.tensors import views
 from rushlight.tensors.autograd import old_values
@@ -63,7 +64,7 @@ class Settlement:
             else self._whole
         )
         self.devices = [device for _, device in self._outputs]
-        self.launch: Launch | None = None
+        self.launch: BoundProgram | None = None
         self.recomputation: Recomputation | None = None
         #: Whether the primitives' NumPy definitions had to stand in for the program.
         self.is_interpreted = False

@@ -64,9 +64,9 @@ class Module:
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Have calls of this very module run compiled. It takes the options of `rushlight.compile`."""
-        from rushlight.jit.compiled import Compiled, options_of  # The compiler is slow to import.
+        from rushlight.jit.compiled import compile  # The compiler is slow to import.
 
-        self._compiled = Compiled(self, options_of(*args, **kwargs))
+        self._compiled = compile(self, *args, **kwargs)._fast
 
     def _as_module(self, compiled: Any) -> Module:
         from rushlight.nn.compiled import CompiledModule  # It is a subclass of this.

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from rushlight.core import errors, expressions
+from rushlight.core import errors, expressions, loading
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
 from rushlight.kernels.context import ALIGNMENT, HEADER_SLOTS, Slot, Status
@@ -40,8 +38,7 @@ _STATUS = int(Slot.STATUS)
 class Prepared:
     """The weights as the stages want them: folded, packed and aligned."""
 
-    #: By their numbers in the preparation.
-    values: dict[int, Any]
+    arrays: Sequence[Array]
     #: What every call's context starts as.
     context: bytes
 
@@ -86,19 +83,13 @@ class Executable:
         self._first_output = first_address + program.buffers.first_output
         self._has_buffers = bool(program.buffers.blocks or program.operations)
 
-    def prepare(self, weights: Iterable[Array], ready: Mapping[int, Array] | None = None) -> Prepared:
-        return self.restore(run_preparation(self.program, weights, ready).values())
+    pack = staticmethod(run_preparation)
 
-    def contents(self, prepared: Prepared) -> Iterator[Array]:
-        """Yield the prepared weights. Each is flat bytes, or an array of objects."""
-        for array in prepared.values.values():
-            yield array if array.dtype == object else array.reshape(-1).view(np.uint8)
-
-    def restore(self, contents: Iterable[Array]) -> Prepared:
-        """Do the reverse of `contents`, with no copy."""
-        values, context = dict(zip(self.program.prepared, contents)), self._driver.context_type()
-        context[self._first_weight : self._first_output] = list(map(address_of, values.values()))
-        return Prepared(values, bytes(context))
+    def prepare(self, arrays: Sequence[Array]) -> Prepared:
+        """Bind the weights that `pack` has made, or their flat bytes. It copies nothing."""
+        context = self._driver.context_type()
+        context[self._first_weight : self._first_output] = list(map(address_of, arrays))
+        return Prepared(arrays, bytes(context))
 
     def run(
         self, prepared: Prepared, bindings: dict[Symbol, int], inputs: Sequence[Array], pool: Pool
@@ -113,7 +104,7 @@ class Executable:
         context[self._first_output : self._first_output + len(outputs)] = [*map(address_of, outputs)]
         buffers = None
         if self._has_buffers:
-            given = [*inputs, *prepared.values.values()]
+            given = [*inputs, *prepared.arrays]
             buffers = Buffers(self.program, context, given, needs.offsets, needs.block_bytes)
         if (cancellation := current_cancellation()) is not None:
             cancellation.watch(context)
@@ -175,3 +166,17 @@ class Executable:
         error = check.failure(status, context[Slot.VALUE], context[Slot.BOUND])
         error.is_clean = context[Slot.LAUNCH] < code.launches_before_writes
         raise error
+
+
+def executable_for(program: Program) -> type[Executable]:
+    """Return the class that packs and runs this program. The GPU's has the same interface."""
+    if not program.is_for_gpu:
+        return Executable
+    with loading.one_at_a_time:
+        from rushlight.runtime.gpu.executable import GpuExecutable
+
+    return GpuExecutable  # type: ignore[return-value]
+
+
+def load(program: Program) -> Executable:
+    return executable_for(program)(program)

@@ -16,22 +16,29 @@ from rushlight.runtime.memory import aligned_arrays, dense
 from rushlight.runtime.program import Program
 
 
+def _layout(program: Program, number: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    shape, dtype = program.prepared[number]
+    return tuple(expressions.evaluate(size, {}) for size in shape), dtype.numpy
+
+
 def run_preparation(
     program: Program, weights: Iterable[Array], ready: Mapping[int, Array] | None = None
 ) -> dict[int, Array]:
     """Return the prepared values by their numbers. Those that are `ready` are not made again.
 
-    It loads no code, so any target's program will do.
+    It loads no code, so any target's program will do. A ready value may be given as its flat bytes.
     """
     values: dict[int, Any] = {n: dense(x) if n in program.prepared else x for n, x in enumerate(weights)}
-    values |= ready or {}
+    for number, array in (ready or {}).items():
+        shape, dtype = _layout(program, number)
+        values[number] = array if array.dtype == object else array.reshape(-1).view(dtype).reshape(shape)
     needed = program.prepared.keys() - values.keys()
     for step in reversed(program.preparation):
         if step.output in needed:
             needed.update(number for number in step.inputs if number not in values)
     made = {
-        number: (tuple(expressions.evaluate(size, {}) for size in shape), dtype.numpy)
-        for number, (shape, dtype) in program.prepared.items()
+        number: _layout(program, number)
+        for number, (_, dtype) in program.prepared.items()
         if number not in values and dtype is not dtypes.string
     }
     # A weight that nobody else holds goes once it is packed, so the two forms need not fit side by side.

@@ -204,3 +204,4 @@ class Program:
     outputs: tuple[tuple[int, TensorLayout], ...]
     buffers: BufferPlan
     code: Code
+    is_for_gpu: bool

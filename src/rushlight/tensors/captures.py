@@ -84,15 +84,13 @@ class Captures:
 
     def are_plain_targets(self, memories: Iterable[Any], unusual: Container[Version]) -> bool:
         """Return whether all are whole and writable, and nothing else reaches them."""
-        by_version = self.by_version
         for memory in memories:
-            if type(memory) is not Memory or memory.placeholder is None or memory.version.open_loans:
+            if type(memory) is not Memory or memory.placeholder is None:
                 return False
-            if (
-                len(by_version[memory.version]) > 1
-                or memory.version in unusual
-                or not gpu.is_writable(memory.array)
-            ):
+            array, version = memory.array, memory.version
+            if version.open_loans or version in unusual or not gpu.is_writable(array):
+                return False
+            if self.overlapping(array, version):
                 return False
         return True
 
@@ -110,11 +108,12 @@ class Captures:
         others = self.by_version.get(version, [])
         if version.open_loans:
             others = [*others, *self.shared]
-        return [x for x in others if x.array is not array and may_overlap(x.array, array)]
+        return [x for x in others if x.array is not array and may_overlap(array, version, x.array, x.version)]
 
 
-def may_overlap(first: Any, second: Any) -> bool:
-    """Compare the bounds of two arrays, which may lie on different devices."""
-    return isinstance(first, np.ndarray) == isinstance(second, np.ndarray) and bool(
-        np.may_share_memory(first, second)
-    )
+def may_overlap(first: Any, first_version: Version, second: Any, second_version: Version) -> bool:
+    """Return whether a write to one array may change the other. Only loans join two versions' memory."""
+    if first_version is not second_version and not (first_version.open_loans and second_version.open_loans):
+        return False
+    is_one_device = isinstance(first, np.ndarray) == isinstance(second, np.ndarray)
+    return is_one_device and bool(np.may_share_memory(first, second))

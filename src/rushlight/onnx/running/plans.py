@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rushlight.core import loading
+from rushlight.core import gpu, loading
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
 from rushlight.core.streams import borrowed
 from rushlight.onnx.definitions import Map, ModelMetadata, ValueDefinition
-from rushlight.runtime.executable import Executable
+from rushlight.runtime.driver import bind_sizes
+from rushlight.runtime.executable import load
+from rushlight.runtime.families import DECLINED
+from rushlight.runtime.packed_weights import PackedWeight
 from rushlight.runtime.program import Program
-from rushlight.runtime.shared_weights import Weight
 from rushlight.runtime.threads import Pool
+
+_STREAM_SHAPE = (2,)
 
 
 class Interface(NamedTuple):
@@ -36,6 +39,11 @@ class Plan(NamedTuple):
     state: tuple[Array | int | None, ...]
     #: The sizes for which it was traced.
     hints: dict[Symbol, int]
+
+    def bind(self, inputs: Sequence[Array]) -> dict[Symbol, int] | None:
+        """Return the values of the symbols for these inputs, or None if the plan is not for their shapes."""
+        state_shapes = (getattr(source, "shape", _STREAM_SHAPE) for source in self.state)
+        return bind_sizes(self.program, (*(array.shape for array in inputs), *state_shapes))
 
 
 def fill(template: Any, leaves: Sequence[Any], make_map: Callable[..., Any] = Map) -> Any:
@@ -60,23 +68,17 @@ def _default_stream() -> Array:
     return default_generator._state._data
 
 
-@dataclass(eq=False)
 class LoadedPlan:
     """A plan that is ready to run, the same whether it was just compiled or came from the cache."""
 
-    plan: Plan
-    executable: Executable
-    #: Arrays of Python's objects, such as strings, stand for themselves.
-    weights: list[Weight | Array]
-    #: Where the cache has it, if it does.
-    slot: int | None = None
+    def __init__(self, plan: Plan, weights: list[PackedWeight], slot: int | None) -> None:
+        #: The slot is where the disk cache has it, if it does. Other plans share the weights while it lives.
+        self.plan, self.slot, self._weights = plan, slot, weights
+        self._executable = load(plan.program)
+        self._prepared = self._executable.prepare([weight.array for weight in weights])
 
-    def __post_init__(self) -> None:
-        arrays = (weight.data if isinstance(weight, Weight) else weight for weight in self.weights)
-        self._prepared = self.executable.restore(arrays)
-
-    def run(self, inputs: list[Array], streams: Sequence[Array], pool: Pool) -> list[Any] | None:
-        """The model's outputs, or None if the plan is not for these inputs."""
+    def run(self, inputs: list[Array], streams: Sequence[Array], pool: Pool) -> Any:
+        """Return the model's outputs, or `DECLINED` if the plan is not for these inputs."""
         if not self.plan.state:
             return self._run(inputs, pool)
         with ExitStack() as loans:
@@ -88,10 +90,11 @@ class LoadedPlan:
             ]
             return self._run(inputs + state, pool)
 
-    def _run(self, inputs: list[Array], pool: Pool) -> list[Any] | None:
-        bindings = self.executable.bind(tuple([array.shape for array in inputs]))
-        outputs = None if bindings is None else self.executable.run(self._prepared, bindings, inputs, pool)
-        return None if outputs is None else self._results(outputs)
-
-    def _results(self, outputs: list[Array]) -> list[Any]:
+    def _run(self, inputs: list[Array], pool: Pool) -> Any:
+        executable = self._executable
+        bindings = executable.bind(tuple([array.shape for array in inputs]))
+        if bindings is None or (outputs := executable.run(self._prepared, bindings, inputs, pool)) is None:
+            return DECLINED
+        if executable.program.is_for_gpu:
+            outputs = list(map(gpu.download, outputs))
         return fill(self.plan.results, outputs, _as_dicts)

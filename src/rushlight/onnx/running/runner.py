@@ -5,15 +5,15 @@ from __future__ import annotations
 import gc
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rushlight.compiler.explanation import explain
-from rushlight.compiler.observation import TRACES_BEFORE_WARNING, Stats, current_observer
-from rushlight.core import forks, loading
+from rushlight.compiler.observation import current_observer
+from rushlight.core import loading
 from rushlight.core.dtypes import Array, DType, get_default_dtype
 from rushlight.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from rushlight.core.precision import Precision
@@ -24,14 +24,11 @@ from rushlight.onnx.running.model_cache import ModelCache
 from rushlight.onnx.running.pinned_files import SMALL, PinnedFiles
 from rushlight.onnx.running.plans import LoadedPlan
 from rushlight.runtime import threads
-from rushlight.runtime.executable import Executable
-from rushlight.runtime.shared_weights import SharedWeights
+from rushlight.runtime.families import COMPILATIONS_BEFORE_WARNING, DECLINED, Family
+from rushlight.runtime.packed_weights import names_by_content
 
 if TYPE_CHECKING:
-    from rushlight.onnx.running.planning import Planner
-
-# For one signature, and of signatures. The oldest go first.
-_MOST_PLANS = 64
+    from rushlight.onnx.running.planning import Draft, Planner
 
 
 class Runner:
@@ -40,7 +37,8 @@ class Runner:
     def __init__(
         self, source: object, thread_count: int | None, *, strict: bool, precision: Precision
     ) -> None:
-        self.stats = Stats()
+        self._plans = Family[LoadedPlan]()
+        self.stats = self._plans.stats
         self._thread_count, self._strict, self._precision = thread_count, strict, precision
         self._target = host_target()
         self._planner: Planner | None = None
@@ -50,7 +48,7 @@ class Runner:
         self._cache: ModelCache | None = None
         if isinstance(source, str | os.PathLike):
             self._source = PinnedFiles(source)
-            self._cache = ModelCache(self._source, repr((self._target, strict, precision)))
+            self._cache = ModelCache(self._source)
         elif isinstance(source, bytes | bytearray | memoryview):
             self._source = bytes(source)  # This copies only what its owner could change.
         interface = self._cache.read_interface() if self._cache else None
@@ -61,49 +59,51 @@ class Runner:
         self.interface = interface
         self._inputs = Inputs(interface.required, interface.overridable)
         self._streams = [stream.copy() for stream in interface.streams]
-        self._weights = SharedWeights(self._cache.key() if self._cache else "")
         #: Whether the file's weights stay once they are packed: they are few, or cannot be read again.
         size = self._source.size if isinstance(self._source, PinnedFiles) else len(self._source or b"")
         self._keeps_planner = size <= SMALL
-        #: By signature, the newest first. Callers hold a list without the lock, so none is ever changed.
-        self._plans: dict[str, list[LoadedPlan]] = {}
-        #: The sizes first seen with each signature, by input and rank. None marks an axis that has changed.
-        self._seen: dict[str, dict[tuple[int, int], list[int | None]]] = {}
-        self._planning = forks.new_lock()
         self.on_gpu = self._may_fall_back = False
 
     def move(self, on_gpu: bool, may_fall_back: bool = False) -> None:
         """Choose the device of later runs, and whether the CPU takes over if the GPU fails."""
-        with self._planning:
+        with self._plans.lock:
             if on_gpu != self.on_gpu:
-                self._plans = {}
+                self._plans.clear()
             self.on_gpu, self._may_fall_back = on_gpu, on_gpu and may_fall_back
 
     def run(self, feed: Mapping[str, Any]) -> list[Any]:
         signature, template, inputs = self._bind(feed)
-        pool, may_fall_back = threads.pool(self._thread_count), self._may_fall_back
-        known = self._plans.get(signature, [])
+        arguments, may_fall_back = (
+            (inputs, self._streams, threads.pool(self._thread_count)),
+            self._may_fall_back,
+        )
         try:
-            for plan in known:
-                if (outputs := plan.run(inputs, self._streams, pool)) is not None:
-                    return outputs
-            return self._run_another(signature, template, inputs, list(known), pool)
+            outputs = self._plans.run(signature, arguments, lambda: self._make(signature, template, inputs))
         except (DeviceError, OutOfMemoryError) as error:
             if not may_fall_back:
                 raise
             warnings.warn(f"the session runs on the CPU from now on: {error}", RuntimeWarning, stacklevel=3)
+        else:
+            if outputs is not DECLINED:
+                return outputs
+            raise UnsupportedError(
+                "a size that depends on data came out differently in compiled code and in the reference"
+            )
         self.move(on_gpu=False)
         return self.run(feed)
 
-    def compile(self, feed: Mapping[str, Any]) -> None:
-        """Make a plan for these inputs, and do not run it."""
+    def explain(self) -> list[str]:
+        return [explain(loaded.plan.program, loaded.plan.hints) for loaded in self._plans]
+
+    def explain_unrun(self, feed: Mapping[str, Any]) -> str:
+        """Compile a plan for these inputs and explain it. Nothing is loaded, so this needs no GPU."""
         signature, template, inputs = self._bind(feed)
-        with self._planning:
-            size_names = self._size_names(signature, template, inputs)
-            self._add(signature, self._compile(signature, template, inputs, size_names))
+        with self._plans.lock:
+            plan = self._draft(template, inputs, self._size_names(signature, template, inputs)).plan
+        return explain(plan.program, plan.hints)
 
     def _bind(self, feed: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[Array]]:
-        """What kind of input this is, where each array goes in it, and the arrays."""
+        """Return the signature of these inputs, where each array goes in them, and the arrays."""
         inputs: list[Array] = []
 
         def number(value: Any, dtype: DType) -> int:
@@ -113,58 +113,28 @@ class Runner:
         template = self._inputs.bind((), feed, number)
         return f"{template} {get_default_dtype().name}", template, inputs
 
-    def explain(self) -> list[str]:
-        plans = [loaded.plan for plans in list(self._plans.values()) for loaded in plans]
-        return [explain(plan.program, plan.hints) for plan in reversed(plans)]
+    def _make(self, signature: str, template: dict[str, Any], inputs: list[Array]) -> Iterator[LoadedPlan]:
+        """Yield the plans that the disk cache has for inputs of these shapes, and then compile one."""
+        plans, size_names = self._plans, self._size_names(signature, template, inputs)
+        if (key := self._key(signature)) and not current_observer().wants_artifacts:
+            held = {loaded.slot for loaded in plans[signature]}
+            for plan, weights, slot in plans.fetch(key, held, lambda plan: plan.bind(inputs) is not None):
+                if not self._keeps_planner:
+                    self._planner = None
+                yield LoadedPlan(plan._replace(hints=plan.hints | plan.bind(inputs)), weights, slot)
+        self._warn_if_restless(signature, inputs)
+        plan, sources, needs_planner = self._draft(template, inputs, size_names)
+        names = names_by_content(sources)
+        weights = plans.weights.pack(plan.program, (sources.pop(0) for _ in names), names)
+        plan = plan._replace(program=replace(plan.program, preparation=()))  # It may hold constants.
+        key = None if needs_planner else self._key(signature)
+        yield LoadedPlan(plan, weights, plans.store(key, plan, weights) if key else None)
 
-    def _run_another(
-        self,
-        signature: str,
-        template: dict[str, Any],
-        inputs: list[Array],
-        tried: list[LoadedPlan],
-        pool: threads.Pool,
-    ) -> list[Any]:
-        while True:
-            with self._planning:
-                # Another thread may have added one meanwhile.
-                plan = next((plan for plan in self._plans.get(signature, []) if plan not in tried), None)
-                is_fetched = is_compiled = False
-                if plan is None:
-                    size_names = self._size_names(signature, template, inputs)
-                    plan = self._fetch(signature, inputs, tried)
-                    is_fetched, is_compiled = plan is not None, plan is None
-                    plan = plan or self._compile(signature, template, inputs, size_names)
-                    self._add(signature, plan)
-            if (outputs := plan.run(inputs, self._streams, pool)) is not None:
-                return outputs
-            if is_compiled:
-                raise UnsupportedError(
-                    "a size that depends on data came out differently in compiled code and in the reference"
-                )
-            if is_fetched:
-                self._retract(signature, plan)
-            tried.append(plan)
-
-    def _add(self, signature: str, plan: LoadedPlan) -> None:
-        if not self._keeps_planner:
-            self._planner = None
-        self._plans[signature] = [plan, *self._plans.pop(signature, [])][:_MOST_PLANS]
-        for stale in list(self._plans)[:-_MOST_PLANS]:
-            del self._plans[stale]
-            self._seen.pop(stale, None)
-        self.stats.compilations += 1
-
-    def _retract(self, signature: str, plan: LoadedPlan) -> None:
-        """A plan from the cache was for other data, so a session with no cache would not have made it."""
-        with self._planning:
-            self._plans[signature] = [other for other in self._plans.get(signature, []) if other is not plan]
-            self.stats.compilations -= 1
-
-    def _fetch(self, signature: str, inputs: list[Array], tried: list[LoadedPlan]) -> LoadedPlan | None:
-        if self._cache is None or self.on_gpu or current_observer().wants_artifacts:
+    def _key(self, signature: str) -> str | None:
+        """Return the disk cache's key for this signature's plans. For the GPU, it holds only machine code."""
+        if self._cache is None or self.on_gpu:
             return None
-        return self._cache.fetch(signature, inputs, {plan.slot for plan in tried}, self._weights)
+        return self._cache.key(repr((self._target, self._strict, self._precision)), signature)
 
     def _load(self, source: object) -> Planner:
         with loading.one_at_a_time:
@@ -173,48 +143,37 @@ class Runner:
         self._planner = Planner(source)
         return self._planner
 
-    def _compile(
-        self, signature: str, template: dict[str, Any], inputs: list[Array], size_names: list[dict[int, str]]
-    ) -> LoadedPlan:
-        self._warn_if_restless(signature, inputs)
-        plan, sources, needs_planner = (self._planner or self._load(self._source)).draft(
+    def _draft(
+        self, template: dict[str, Any], inputs: list[Array], size_names: list[dict[int, str]]
+    ) -> Draft:
+        target = GPU if self.on_gpu else self._target
+        draft = (self._planner or self._load(self._source)).draft(
             template,
             inputs,
             size_names,
             self._streams,
-            GPU if self.on_gpu else self._target,
+            target,
             strict=self._strict,
             precision=self._precision,
         )
-        self._keeps_planner |= needs_planner
+        self._keeps_planner |= draft.needs_planner
         if not self._keeps_planner:
             # With nothing else to hold them, the file's weights go one by one as they are packed.
             self._planner = None
             gc.collect()
-        if self.on_gpu:
-            with loading.one_at_a_time:
-                from rushlight.onnx.running.gpu_plans import GpuPlan
-
-            return GpuPlan(plan, sources)
-        executable = Executable(plan.program)
-        packed = list(executable.contents(executable.prepare(sources.pop(0) for _ in range(len(sources)))))
-        shared = iter(self._weights.share([array for array in packed if array.dtype != object]))
-        weights = [array if array.dtype == object else next(shared) for array in packed]
-        plan = plan._replace(program=replace(plan.program, preparation=()))  # It may hold constants.
-        loaded = LoadedPlan(plan, Executable(plan.program), weights)
-        if self._cache and not needs_planner:
-            loaded.slot = self._cache.store(signature, loaded, self._weights)
-        return loaded
+        return draft
 
     def _size_names(
         self, signature: str, template: dict[str, Any], inputs: list[Array]
     ) -> list[dict[int, str]]:
-        """For each input, the symbolic axes: those that the file names, and those seen to change."""
+        """Return each input's symbolic axes: those that the file names, and those seen to change."""
         names: list[dict[int, str]] = [{} for _ in inputs]
         for name, axes in self._inputs.size_names().items():
             if axes:
                 names[template[name]] = axes
-        seen = self._seen.setdefault(signature, {})
+        # The history has the sizes first seen, by input and rank. None marks an axis that has changed.
+        row = self._plans.row(signature)
+        seen = row.history = row.history or {}
         for number, array in enumerate(inputs):
             first = seen.setdefault((number, array.ndim), list(array.shape))
             for axis, size in enumerate(array.shape):
@@ -224,12 +183,12 @@ class Runner:
         return names
 
     def _warn_if_restless(self, signature: str, inputs: list[Array]) -> None:
-        if self.stats.compilations + 1 != TRACES_BEFORE_WARNING:
+        if self.stats.compilations + 1 != COMPILATIONS_BEFORE_WARNING:
             return
-        if plans := self._plans.get(signature):
+        if plans := self._plans[signature]:
             guards = ", ".join(map(str, plans[0].plan.program.guards)) or "fixed sizes"
             reason = f"the sizes {[x.shape for x in inputs]} or the data do not fit its guards ({guards})"
         else:
             reason = "a sequence has a new length, or other inputs are given"
         message = f"the model keeps being compiled again, this time because {reason}"
-        warnings.warn(message, RuntimeWarning, stacklevel=6)
+        warnings.warn(message, RuntimeWarning, stacklevel=7)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,8 +28,7 @@ from rushlight.runtime.program import Preparing, Program
 class GpuPrepared:
     """The weights as the stages want them, and the graphs that have been captured over those."""
 
-    #: By their numbers in the preparation.
-    values: dict[int, Any]
+    arrays: Sequence[Any]
     #: By the number of the stage.
     functions: dict[int, GpuFunction]
 
@@ -42,6 +41,16 @@ def _prepare(step: Preparing, operands: list[Any]) -> Any:
     return run_reference(step.primitive, arrays, step.attributes, {}, step.origin)
 
 
+def _stages(program: Program) -> Iterator[tuple[steps.Stage, list[int]]]:
+    """Yield each stage, with the places of its weights among the packed ones."""
+    for step in steps.walk(program.steps):
+        if isinstance(step, steps.Stage):
+            yield (
+                step,
+                [program.buffers.buffer_of[register] - len(program.inputs) for register in step.weights],
+            )
+
+
 class GpuExecutable:
     """A program for the GPU, with the interface of `Executable`. Any number of threads may run it at once."""
 
@@ -51,26 +60,31 @@ class GpuExecutable:
         self._driver = Driver(program.code)
         self._loaded: dict[int, LoadedCode] = {}
 
-    def prepare(self, weights: Sequence[Any], ready: Mapping[int, Any] | None = None) -> GpuPrepared:
-        program, values, ready = self.program, dict(enumerate(weights)), ready or {}
-        numbers = dict(enumerate(program.prepared, len(program.inputs)))
-        functions = {}
+    @staticmethod
+    def pack(program: Program, weights: Iterable[Any], ready: Mapping[int, Any]) -> dict[int, Any]:
+        """Do as `run_preparation` does, and move to the GPU what its kernels read."""
+        values, numbers = {**dict(enumerate(weights)), **ready}, list(program.prepared)
         with gpu.errors:
             for step in program.preparation:
-                operands = [values[number] for number in step.inputs]
-                values[step.output] = ready[step.output] if step.output in ready else _prepare(step, operands)
+                if step.output not in ready:
+                    values[step.output] = _prepare(step, [values[number] for number in step.inputs])
                 for number in step.frees:
                     values.pop(number, None)
-            for stage in (step for step in steps.walk(program.steps) if isinstance(step, steps.Stage)):
+            for number in (numbers[place] for _, places in _stages(program) for place in places):
+                values[number] = placed(values[number])
+        return {number: values[number] for number in numbers}
+
+    def prepare(self, arrays: Sequence[Any]) -> GpuPrepared:
+        functions = {}
+        with gpu.errors:
+            for stage, places in _stages(self.program):
                 if stage.number not in self._loaded:
-                    self._loaded[stage.number] = LoadedCode(program.code.stages[stage.number])
-                own = [numbers[program.buffers.buffer_of[register]] for register in stage.weights]
-                for number in own:
-                    values[number] = placed(values[number])
-                arrays = [values[number] for number in own]
-                functions[stage.number] = GpuFunction(self._loaded[stage.number], len(stage.inputs), arrays)
+                    self._loaded[stage.number] = LoadedCode(self.program.code.stages[stage.number])
+                # A weight is still on the host if the program that packed it reads it there.
+                own = [placed(arrays[place]) for place in places]
+                functions[stage.number] = GpuFunction(self._loaded[stage.number], len(stage.inputs), own)
             gpu.cupy().cuda.get_current_stream().synchronize()  # Runs may come on other streams.
-        return GpuPrepared({number: values[number] for number in program.prepared}, functions)
+        return GpuPrepared(arrays, functions)
 
     def run(
         self, prepared: GpuPrepared, bindings: dict[Symbol, int], inputs: Sequence[Any], pool: object = None
@@ -106,7 +120,7 @@ class _Call:
             context,
         )
         self._buffer_of = program.buffers.buffer_of
-        self._arrays = dict(enumerate([*inputs, *prepared.values.values()]))
+        self._arrays = dict(enumerate([*inputs, *prepared.arrays]))
         self._rows: dict[int, list[Any]] = defaultdict(list)
 
     def __getitem__(self, register: int) -> Any:
