@@ -67,7 +67,7 @@ class Assembler:
         self._limits, self._is_standalone = limits or {}, limits is not None
 
     def assemble(self, graph: Graph) -> Outline:
-        self._weights, self._hints = graph.weights, graph.hints
+        self._hints = graph.hints
         inputs = tuple(node.attributes.get("declared", node).layout for node in graph.inputs)
         outline = self._outline = Outline(inputs, register_count=len(inputs))
         outputs = [self._new_register() for _ in graph.outputs]
@@ -210,10 +210,11 @@ class Assembler:
         """
         pairs = list(zip(region.inputs, operands))
         inputs = {inner: scope.registers[outer] for inner, outer in pairs if outer in scope.registers}
-        graph = Graph(
-            list(inputs), self._weights, [*region.nodes, *last], outputs, region.guards, self._hints
-        )
-        return graph.substitute({x: outer for x, outer in pairs if x not in inputs}), list(inputs.values())
+        fixed = {inner: outer for inner, outer in pairs if inner not in inputs}
+        sources = Graph([], [], [], []).with_outputs(list(fixed.values())).nodes
+        weights = [node for node in sources if node.primitive is primitives.placeholder]
+        graph = Graph(list(inputs), weights, [*region.nodes, *last], outputs, region.guards, self._hints)
+        return graph.substitute(fixed), list(inputs.values())
 
     def _branch(self, scope: _Scope, node: Node) -> steps.Branch:
         picks, sides = scope.picks[node], []
