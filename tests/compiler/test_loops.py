@@ -211,6 +211,25 @@ def test_the_gradient_is_one_loop():
     check_counts(gradients(function), *leaves(X, W, W), counts=(3, 0, 2), programs=None)
 
 
+@pytest.mark.parametrize("case", ["growth", "gradient", "nested"])
+def test_a_function_whose_python_runs_each_time_keeps_its_loops(case):
+    def grow(loop, n, x, w):
+        return loop(lambda _, rows: (rl.cat([rows, (rows[-1:] @ w).tanh()]),), n, x.detach())
+
+    def nested(loop, n, x, w):
+        return rl.cond(n > 1, lambda: grow(loop, n, x, w.detach())[0], lambda: x.detach()).sum(1)
+
+    differentiate = gradients(lambda loop, n, x, w: loop(lambda _, h: ((h @ w).tanh() + x,), n, x))
+    chosen = {"growth": lambda *given: grow(*given[:3], W), "gradient": differentiate, "nested": nested}[case]
+
+    def function(*given):
+        GENERATOR.random()
+        return chosen(*given)
+
+    fast = check_counts(function, *leaves(X, W), counts=(3, 4, 9, 1, 30, 5), programs=None)
+    assert fast.stats.compilations <= 3
+
+
 def test_gradients_through_nested_loops_and_branches():
     def function(loop, n, x, w):
         def inner(step, states):

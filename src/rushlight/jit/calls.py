@@ -9,13 +9,14 @@ import gc
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from rushlight import primitives
 from rushlight.core import dtypes, gpu, sizes
-from rushlight.core.devices import CPU
+from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import RushlightError, TracingError, UnsupportedError
 from rushlight.core.expressions import Index, Symbol
@@ -28,9 +29,10 @@ from rushlight.jit.failures import check_now, is_in_try_block
 from rushlight.jit.following import FollowingTrace
 from rushlight.jit.histories import History
 from rushlight.jit.observer import Doubt, LineObserver, body_without_effects
-from rushlight.jit.programs import Programs
+from rushlight.jit.programs import Programs, on_devices
 from rushlight.jit.settling import Settlement
 from rushlight.primitives import Primitive
+from rushlight.primitives.evaluation import FailedGuardError, sizes_bound_by
 from rushlight.tensors import views
 from rushlight.tensors.captures import Memory, Place, has_same_bits
 from rushlight.tensors.observing import Observer
@@ -143,7 +145,10 @@ class Call(FollowingTrace):
                 state.trace = None  # A signal's handler may compute while the program compiles or runs.
                 try:
                     settlement.run(
-                        self.programs, self._steady(settlement), compiles=compiles, runs=self.may_run
+                        self.programs,
+                        self._steady(is_lazy=settlement.is_lazy),
+                        compiles=compiles,
+                        runs=self.may_run,
                     )
                 finally:
                     settlement.lose_the_rest()
@@ -152,7 +157,7 @@ class Call(FollowingTrace):
         finally:
             self._held -= 1
 
-    def _steady(self, settlement: Settlement) -> set[int]:
+    def _steady(self, *, is_lazy: bool) -> set[int]:
         """Return the numbers of the memories that are likely to stay as they are, and so worth packing."""
         if self._visits is None:
             return set()
@@ -163,7 +168,7 @@ class Call(FollowingTrace):
                 f"precision={self.programs.precision!r} rounds fixed weights, "
                 "so it is not for a training step"
             )
-        is_training = self._has_history and not (settlement.is_lazy or is_narrow)
+        is_training = self._has_history and not (is_lazy or is_narrow)
         steady = set()
         for memory in captures.memories:
             tensor = memory.tensor
@@ -233,6 +238,30 @@ class Call(FollowingTrace):
             return list(values)
         found = (self.size_from_data(value)[1] for value in values)
         return [sizes.wrap(sizes.expression_of(size), self.environment) for size in found]
+
+    def run_ahead(self, node: Node, devices: Sequence[Device]) -> list[Tensor]:
+        """The recording goes on with the results as real tensors, whose sizes are then known."""
+        if not (self.may_run and self.may_cut):
+            raise AbandonRegion
+        self._has_history = self._has_history or state.grad_enabled
+        start, hints = len(self._nodes), self.environment.hints
+        segment = replace(self.segment(list(zip(self.picks(self.add(node)), devices))), writes=())
+        try:
+            with self.observer.paused():
+                steady = self._steady(is_lazy=self.saves_lazily)
+                launch = self.programs.launch_for(segment, self.captures.memories, steady)
+                arrays = launch.run(*self.captures.arrays_and_versions(), hints)
+        finally:
+            self._drop_effects(start, lambda _: True)
+        if arrays is None:
+            raise FailedGuardError
+        arrays = on_devices(arrays, devices, segment.uses_gpu)
+        hints |= sizes_bound_by(node, tuple(arrays))
+        for array, (shape, _) in zip(arrays, node.results):
+            self.varying.add(id(array))
+            if not self.has_plain_sizes:
+                self.declare(array, sizes.wrap_all(shape, self.environment))
+        return list(map(wrap, arrays, devices))
 
     def without_effects(self, functions: tuple[Callable[..., Any], ...]) -> AbstractContextManager[Any]:
         return body_without_effects(self, functions)

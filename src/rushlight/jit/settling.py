@@ -121,17 +121,11 @@ class Settlement:
         if runs:
             self._finish(programs, [] if is_empty else self._outputs_of_launch())
 
-    def _inputs(self) -> tuple[list[Any], list[Version]]:
-        memories = self.captures.memories
-        return [x.array if x.snapshot is None else x.snapshot for x in memories], [
-            x.version for x in memories
-        ]
-
     def _outputs_of_launch(self) -> list[Any]:
         outputs = None
         if self.launch is not None:
             try:
-                outputs = self.launch.run(*self._inputs(), self._call.environment.hints)
+                outputs = self.launch.run(*self.captures.arrays_and_versions(), self._call.environment.hints)
             except RushlightError as error:
                 if error.is_clean:
                     self._salvage(error)
@@ -157,7 +151,7 @@ class Settlement:
             self.saved.keep([value.root for value in values], outputs, [memory.array for memory in memories])
             self.saved.hand_out(values)
             if self.recomputation is not None:
-                self.recomputation.wait(self.saved, *self._inputs())
+                self.recomputation.wait(self.saved, *self.captures.arrays_and_versions())
         self._deliver(outputs)
 
     def _interpret(self) -> list[Any]:

@@ -94,6 +94,11 @@ class Captures:
                 return False
         return True
 
+    def arrays_and_versions(self) -> tuple[list[Any], list[Version]]:
+        """Return what a program is to read for each memory, and that memory's version."""
+        arrays = [x.array if x.snapshot is None else x.snapshot for x in self.memories]
+        return arrays, [x.version for x in self.memories]
+
     def write(self, memory: Memory, value: Any) -> None:
         if not memory.writes:
             self.written.append(memory)

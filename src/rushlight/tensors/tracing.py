@@ -434,7 +434,19 @@ class Trace:
         self._nodes.append(node)
         return node
 
+    def picks(self, source: Node) -> list[Node]:
+        """Record a node for each result of a tuple."""
+        layouts = enumerate(source.results)
+        return [
+            self._append(Node(control.result, (source,), {"position": n}, *x, self.origin))
+            for n, x in layouts
+        ]
+
     # Values
+
+    def run_ahead(self, node: Node, devices: Sequence[Device]) -> list[Tensor]:
+        """Compute a tuple now, by a program of its own. This is for a trace that has no examples."""
+        raise NotImplementedError
 
     def _known_value(self, node: Node) -> Array | None:
         return node.attributes["value"] if node.primitive is primitives.constant else None

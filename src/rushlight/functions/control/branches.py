@@ -17,6 +17,7 @@ from rushlight.core.sizes import Size
 from rushlight.functions.control import regions
 from rushlight.functions.control.tapes import Inputs, Playback, Tape, attach_history, saved_value, zeros
 from rushlight.primitives import control
+from rushlight.primitives.evaluation import FailedGuardError
 from rushlight.tensors import structures
 from rushlight.tensors.scopes import AbandonRegion, Scope
 from rushlight.tensors.state import state
@@ -149,9 +150,7 @@ class _Branch:
         binds: list[Binding] = []
         count = len(sides[0].devices)
         results = [(tuple(self._shape(sides, n, binds)), sides[0].outputs[n].dtype) for n in range(count)]
-        if binds and not trace.has_examples:
-            raise AbandonRegion
-        attributes = {
+        attributes: dict[str, Any] = {
             "regions": tuple(
                 next(graphs) if isinstance(x, _Side) else self._untraced(x, captured) for x in both
             ),
@@ -159,11 +158,14 @@ class _Branch:
             "binds": tuple(binds),
         }
         devices = [*sides[0].devices, *(write.whole._device for write in writes.values())]
+        # Examples show the guards of the side that is taken to hold. Made-up sizes do not.
+        is_uncertain = not trace.has_examples and regions.may_fail_guards(attributes["regions"])
+        operands = [self._condition, *captured]
         try:
             made = regions.record_tuple(
-                trace, control.cond, [self._condition, *captured], attributes, devices
+                trace, control.cond, operands, attributes, devices, is_uncertain=is_uncertain
             )
-        except RushlightError:
+        except (RushlightError, FailedGuardError):
             raise AbandonRegion from None
         if tapes:
             self._attach_history(both, {place: made[place] for place in sides[0].tracked}, is_fixed=not binds)

@@ -16,8 +16,8 @@ from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.devices import Device
 from rushlight.core.errors import RushlightError
-from rushlight.core.expressions import Symbol, symbols_of
-from rushlight.core.graph import Binding, Graph, Node, TensorLayout
+from rushlight.core.expressions import symbols_of
+from rushlight.core.graph import Binding, Node, TensorLayout
 from rushlight.core.sizes import Size
 from rushlight.functions.control import regions
 from rushlight.functions.control.tapes import Inputs, Tape
@@ -109,7 +109,7 @@ class LoopTracer:
                 except RushlightError:
                     break
             if advances:
-                if (example_step := example_step + 1) > _LATEST_EXAMPLE_STEP or not self._trace.has_examples:
+                if (example_step := example_step + 1) > _LATEST_EXAMPLE_STEP:
                     break
                 examples = attempt.following
             regions.allow_retry(self._trace)
@@ -212,9 +212,6 @@ class LoopTracer:
             (trace.new_size(trace.environment.hints[x]), position, axis)
             for x, position, axis in attempt.carries
         ]
-        may_fail = _may_fail_guards(body, inner)
-        if (symbol or binds or may_fail) and not trace.has_examples:
-            raise AbandonRegion
         count = sizes.maximum(loop.count, 0)
         steps = sizes.expression_of(count) if symbol is None else symbol.expression
         last = {(position, axis): symbol.expression for symbol, position, axis in binds}
@@ -234,7 +231,12 @@ class LoopTracer:
         }
         devices = [*attempt.devices, *[loop.device] * len(self.kept)]
         made = regions.record_tuple(
-            trace, control.loop, [*starts, *captured], attributes, devices, tries_first=may_fail
+            trace,
+            control.loop,
+            [*starts, *captured],
+            attributes,
+            devices,
+            is_uncertain=regions.may_fail_guards([body], inner),
         )
 
         own, first_kept = 1 + len(loop.states), len(starts) + len(attempt.stacked)
@@ -258,16 +260,3 @@ class LoopTracer:
             for node in (*changing, *tape.nodes)
             if node in needed and (node in products or node in changing)
         ]
-
-
-def _may_fail_guards(body: Graph, carried: set[Symbol]) -> bool:
-    """Return whether a later step could break a guard that held in the one that was traced."""
-    nodes = list(body.walk())
-    if any(node.primitive in (primitives.read_size, control.untraced) for node in nodes):
-        return True
-    inner = carried.union(*(node.bound_symbols for node in nodes))
-    inner.update(symbol for node in nodes for symbol, _, _ in node.attributes.get("carries", ()))
-    guards = (
-        guard for graph in (body, *(x for node in nodes for x in node.regions)) for guard in graph.guards
-    )
-    return any(not inner.isdisjoint(symbols_of(guard.difference)) for guard in guards)

@@ -12,6 +12,7 @@ from rushlight import primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.devices import CPU, Device
 from rushlight.core.errors import ShapeError
+from rushlight.core.expressions import Symbol, symbols_of
 from rushlight.core.graph import TUPLE, Graph, Node
 from rushlight.primitives import Family, Primitive, control
 from rushlight.primitives.evaluation import sizes_bound_by
@@ -129,19 +130,30 @@ def record_tuple(
     attributes: dict[str, Any],
     devices: Sequence[Device],
     *,
-    tries_first: bool = False,
+    is_uncertain: bool = False,
 ) -> list[Tensor]:
     """Record a node with several results, and return those.
 
-    It is computed at once if its sizes depend on data, or if it `tries_first` whether its guards hold.
+    It is computed at once if its sizes depend on data, or if it `is_uncertain` whether its guards hold.
     """
     node = Node(primitive, tuple(operands), sizes.expressions_in(attributes), (), TUPLE, trace.origin)
-    example = trace.example_if_reached(node) if tries_first or node.bound_symbols else None
+    must_run = is_uncertain or bool(node.bound_symbols)
+    if must_run and not trace.has_examples and trace.scope is None:
+        return trace.run_ahead(node, devices)
+    # With no examples, sizes inside a region stay made up until the outermost region runs.
+    example = trace.example_if_reached(node) if must_run and trace.has_examples else None
     node = trace.add(node, example)
     if example is not None:
         trace.environment.hints |= sizes_bound_by(node, example)
-    picks = (
-        Node(control.result, (node,), {"position": position}, *layout, trace.origin)
-        for position, layout in enumerate(node.results)
-    )
-    return [wrap(Traced(trace, trace.add(pick)), device) for pick, device in zip(picks, devices)]
+    return [wrap(Traced(trace, pick), device) for pick, device in zip(trace.picks(node), devices)]
+
+
+def may_fail_guards(regions: Sequence[Graph], carried: Iterable[Symbol] = ()) -> bool:
+    """Return whether other data, or a later step, could break a guard that held while these were traced."""
+    nodes = [node for region in regions for node in region.walk()]
+    if any(node.primitive in (primitives.read_size, control.untraced) for node in nodes):
+        return True
+    inner = set(carried).union(*(node.bound_symbols for node in nodes))
+    inner.update(symbol for node in nodes for symbol, _, _ in node.attributes.get("carries", ()))
+    every = (*regions, *(region for node in nodes for region in node.regions))
+    return any(not inner.isdisjoint(symbols_of(guard.difference)) for x in every for guard in x.guards)
