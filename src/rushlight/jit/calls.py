@@ -28,8 +28,9 @@ from rushlight.jit.changing_sizes import Visits
 from rushlight.jit.failures import check_now, is_in_try_block
 from rushlight.jit.following import FollowingTrace
 from rushlight.jit.histories import History
+from rushlight.jit.launching import on_devices
 from rushlight.jit.observer import Doubt, LineObserver, body_without_effects
-from rushlight.jit.programs import Programs, on_devices
+from rushlight.jit.programs import Programs
 from rushlight.jit.settling import Settlement
 from rushlight.primitives import Primitive
 from rushlight.primitives.evaluation import FailedGuardError, sizes_bound_by
