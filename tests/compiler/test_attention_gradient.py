@@ -103,3 +103,20 @@ def test_its_memory_is_linear_in_the_length():
     )
     short, long = (sum(working_memory(partial(fast, rl.randn(1, 2, n, 16)))) for n in (256, 2048))
     assert 0 < long <= 8 * short
+
+
+def test_the_numpy_definition_has_the_same_gradient_and_a_second_one():
+    arrays = case(5, 6, np.tri(5, 6, dtype=bool), np.float64)
+    query, key, value, seen, grad = (rl.tensor(x, device="reference") for x in arrays)
+
+    def function(query, key, value):
+        return attend(query, key, value, [seen], SCALE, 0.5)
+
+    check(lambda *_: gradients(function, query, key, value, grad), arrays, 1e-13, 0.5)
+    query.requires_grad_()
+    (of_query,) = rl.autograd.grad(function(query, key, value), query, grad, create_graph=True)
+    (second,) = rl.autograd.grad(of_query[0, 4, 0], query)
+    step = np.zeros_like(arrays[0])
+    step[0, 4, 1] = 1e-6
+    high, low = (in_numpy(arrays[0] + side, *arrays[1:], 0.5)[0][0, 4, 0] for side in (step, -step))
+    np.testing.assert_allclose(second[0, 4, 1].item(), (high - low) / 2e-6, 1e-5)

@@ -195,7 +195,8 @@ def _attention(
     _fix_widths(query, key, value)
     if is_grouped:
         key, value = _with_heads(key, query.shape[-3]), _with_heads(value, query.shape[-3])
-    if not needs_weights:
+    # With no trace, NumPy computes it, and autograd may as well keep the weights that it stores.
+    if not needs_weights and state.trace is not None:
         return cast(attend(query, key, value, _masks(query, key, mask, is_causal), scale), query.dtype)
     weights = attention_weights(query, key, mask, is_causal, scale)
     if draws is not None:
