@@ -53,6 +53,12 @@ def narrow_weights(x):
     return [x @ matrix for matrix in matrices]
 
 
+def attention_gradient(x):
+    x = x.detach().requires_grad_()
+    with rl.enable_grad():
+        return rl.autograd.grad(F.scaled_dot_product_attention(x, x, x, is_causal=True), x, x.detach())
+
+
 def scatters(x, y):
     places = (y[:, 0].abs() * 1000).long() % 5
     return rl.zeros(5, x.shape[1]).index_add(0, places, x), x.cumsum(0), x.cumsum(1)
@@ -69,6 +75,7 @@ CASES = {
     "narrow weights": (narrow_weights, [("m", 448)]),
     "attention": (F.scaled_dot_product_attention, [(3, "m", 32), (3, "n", 32), (3, "n", 32)]),
     "causal attention": (lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True), [(3, "m", 32)]),
+    "attention gradient": (attention_gradient, [(3, "m", 32)]),
     "reductions": (lambda x: (x.sum(), x.sum(0), x.var((0, 1)), x.softmax(1), x.mean(2)), [("m", "n", 37)]),
     "scatters and scans": (scatters, [("m", "n"), ("m", 1)]),
 }
@@ -82,6 +89,7 @@ REACHES = {
     "narrow weights": ["widened_float16", "8_bit_blocks", "4_bit_blocks"],
     "attention": ["AttentionNest"],
     "causal attention": ["AttentionNest"],
+    "attention gradient": ["GradientNest"],
 }
 NARROWED = [(name, precision) for name in list(CASES)[:3:2] for precision in ("bfloat16", "int8")]
 
