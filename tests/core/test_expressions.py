@@ -92,3 +92,13 @@ def test_what_can_be_proved_adds_no_guard():
     assert a >= 0 and a + 1 > 0 and a != -1 and sizes.minimum(a, 512) <= a and (a * 6) // 3 == 2 * a
     assert 0 <= a % 8 < 8
     assert environment.guards == []
+
+
+def test_equalities_that_lead_back_to_each_other_still_resolve():
+    """The second equality turns the first one's replacement into the very size that it replaces."""
+    environment = SizeEnvironment()
+    m = environment.new_symbol("m", 9).expression
+    joined = expressions.maximum(m - 7, 0) + expressions.minimum(m, 7)
+    short, joined_short = (expressions.maximum(expressions.maximum(x - 1, 0) - 1, 0) for x in (m, joined))
+    assert environment.is_zero(joined_short - short) and environment.is_zero(joined - m)
+    assert environment.resolve(joined_short) == environment.resolve(short) == short

@@ -123,7 +123,9 @@ class SizeEnvironment:
 
     def resolve(self, size: Index) -> Index:
         """The size in its simplest form, given the equalities that are guarded."""
-        while self._replacements and (simpler := expressions.substitute(size, self._replacements)) != size:
+        for _ in self._replacements:  # No chain of them is longer, unless it is a circle.
+            if (simpler := expressions.substitute(size, self._replacements)) == size:
+                break
             size = simpler
         return size
 
@@ -185,5 +187,13 @@ class SizeEnvironment:
             parts = expressions.split_linear(difference, atom) if newest in atom.symbols else None
             if parts is not None and parts[0] in (1, -1):
                 self._replacements[atom] = -parts[0] * parts[1]
+                self._drop_circles()
                 self.eliminations = frozenset(self._replacements.items())
                 return
+
+    def _drop_circles(self) -> None:
+        """Forget each replacement that the others simplify into something that has its own atom."""
+        for atom, value in list(self._replacements.items()):
+            simpler = expressions.substitute(value, self._replacements)
+            if simpler != value and expressions.split_linear(simpler, atom) != (0, simpler):
+                del self._replacements[atom]
