@@ -23,7 +23,7 @@ help:
 	@echo "make test-gpu    the tests on an NVIDIA GPU, and then speed beside PyTorch"
 	@echo "make fuzz        compiled code against the reference on random programs, random graphs and damaged models"
 	@echo "make lint        style, types and layers"
-	@echo "make docs        rewrite the API reference and the list of ONNX operators"
+	@echo "make docs        rewrite the API reference, the list of ONNX operators and the types of Tensor's methods"
 	@echo "make bench       measure everything, and rewrite the tables in the docs"
 	@echo "make bench-NAME  one part of that: $(BENCHMARKS)"
 
@@ -69,6 +69,7 @@ lint: $(VENV)/installed-lint
 docs: $(VENV)/installed-test
 	$(BIN)/python tools/write_reference.py
 	$(BIN)/python -m tools.write_operators
+	$(BIN)/python -m tools.write_method_types
 
 bench: $(BENCH_TARGETS)
 	$(BIN)/python -m benchmarks.coverage

@@ -7,7 +7,7 @@ import pytest
 
 import rushlight as rl
 from tests.operations.forms import TABLE, names
-from tools import write_reference
+from tools import write_method_types, write_reference
 from tools.write_reference import NAMESPACES, resolve
 
 #: The public names that are not operations on tensors, and so have no record.
@@ -132,6 +132,10 @@ def test_every_public_module_is_in_the_reference():
 
 def test_every_public_name_has_a_docstring():
     assert write_reference.undocumented() == []
+
+
+def test_the_types_of_the_methods_are_current():
+    assert write_method_types.STUB.read_text(encoding="utf-8") == write_method_types.text(), "run `make docs`"
 
 
 def test_the_reference_is_current():

@@ -11,7 +11,7 @@ from rushlight.compiler import building
 from rushlight.compiler.pass_manager import Pass, PassManager
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.hoist_invariants import hoist_invariants
-from rushlight.compiler.stages import Section, split_stages
+from rushlight.compiler.stages import StageGraph, split_stages
 from rushlight.core.expressions import Index, Symbol, symbols_of
 from rushlight.core.graph import TUPLE, Graph, Node, TensorLayout
 from rushlight.core.guards import Guard
@@ -22,7 +22,7 @@ from rushlight.runtime.steps import Step
 
 
 @dataclass
-class Outline:
+class Assembly:
     """A program that has no code yet. Its first registers are its inputs."""
 
     inputs: tuple[TensorLayout, ...]
@@ -40,7 +40,7 @@ class Outline:
 
 
 @dataclass
-class _Scope:
+class _Registers:
     """One graph as it is being assembled."""
 
     #: The registers of the nodes that have been computed, and those that others are to be computed into.
@@ -66,38 +66,38 @@ class Assembler:
         self._manager, self._passes, self._stage_passes = manager, passes, stage_passes
         self._limits, self._is_standalone = limits or {}, limits is not None
 
-    def assemble(self, graph: Graph) -> Outline:
+    def assemble(self, graph: Graph) -> Assembly:
         self._hints = graph.hints
         inputs = tuple(node.attributes.get("declared", node).layout for node in graph.inputs)
-        outline = self._outline = Outline(inputs, register_count=len(inputs))
+        assembly = self._assembly = Assembly(inputs, register_count=len(inputs))
         outputs = [self._new_register() for _ in graph.outputs]
-        outline.outputs = tuple(zip(outputs, (node.layout for node in graph.outputs)))
-        outline.guards, outline.steps = self._block(graph, range(len(inputs)), outputs)
+        assembly.outputs = tuple(zip(outputs, (node.layout for node in graph.outputs)))
+        assembly.guards, assembly.steps = self._block(graph, range(len(inputs)), outputs)
         if self._is_standalone:
-            outline.steps = (*(steps.Require(guard, None) for guard in outline.guards), *outline.steps)
-        return outline
+            assembly.steps = (*(steps.Require(guard, None) for guard in assembly.guards), *assembly.steps)
+        return assembly
 
     def _new_register(self) -> int:
-        self._outline.register_count += 1
-        return self._outline.register_count - 1
+        self._assembly.register_count += 1
+        return self._assembly.register_count - 1
 
-    def _read(self, scope: _Scope, nodes: Iterable[Node]) -> tuple[int, ...]:
+    def _read(self, known: _Registers, nodes: Iterable[Node]) -> tuple[int, ...]:
         """Return each node's register. A node that no step has computed goes to the preparation."""
-        return tuple(scope.registers[x] if x in scope.registers else self._prepared(x) for x in nodes)
+        return tuple(known.registers[x] if x in known.registers else self._prepared(x) for x in nodes)
 
     def _prepared(self, node: Node) -> int:
-        if node not in self._outline.prepared:
-            self._outline.prepared[node] = self._new_register()
-        return self._outline.prepared[node]
+        if node not in self._assembly.prepared:
+            self._assembly.prepared[node] = self._new_register()
+        return self._assembly.prepared[node]
 
-    def _home(self, scope: _Scope, node: Node) -> int:
-        if node not in scope.homes:
-            scope.homes[node] = self._new_register()
-        return scope.homes[node]
+    def _home(self, known: _Registers, node: Node) -> int:
+        if node not in known.homes:
+            known.homes[node] = self._new_register()
+        return known.homes[node]
 
-    def _write(self, scope: _Scope, node: Node) -> int:
-        scope.registers[node] = self._home(scope, node)
-        return scope.registers[node]
+    def _write(self, known: _Registers, node: Node) -> int:
+        known.registers[node] = self._home(known, node)
+        return known.registers[node]
 
     def _block(
         self,
@@ -112,7 +112,7 @@ class Assembler:
         graph = self._manager.run(self._passes, graph)
         unknown = {symbol for node in graph.nodes for symbol in node.bound_symbols}
         steady = {s for x in graph.nodes if counter and x.dtype is not TUPLE for s in x.symbols}
-        scope = _Scope(
+        known = _Registers(
             dict(zip(graph.inputs, inputs)),
             dict(zip(graph.outputs, outputs)),
             defaultdict(dict),
@@ -122,12 +122,12 @@ class Assembler:
         )
         for node in graph.nodes:
             if node.primitive is control.result:
-                scope.picks[node.operands[0]][node.attributes["position"]] = node
+                known.picks[node.operands[0]][node.attributes["position"]] = node
         # A loop updates its states in place, so the first ones are computed into its results' registers.
         for loop in (node for node in graph.nodes if node.primitive is control.loop):
-            for position, pick in scope.picks[loop].items():
+            for position, pick in known.picks[loop].items():
                 if position < loop.attributes["state_count"]:
-                    scope.homes[loop.operands[position]] = self._home(scope, pick)
+                    known.homes[loop.operands[position]] = self._home(known, pick)
 
         waiting = dict.fromkeys(graph.guards)
 
@@ -139,10 +139,10 @@ class Assembler:
 
         first_guards, made = ready_guards(), list[Step]()
         for part in split_stages(graph):
-            if isinstance(part, Section):
-                made += self._stage(scope, part)
+            if isinstance(part, StageGraph):
+                made += self._stage(known, part)
                 continue
-            made += self._operation(scope, part)
+            made += self._operation(known, part)
             if part.bound_symbols:
                 unknown.difference_update(part.bound_symbols)
                 made += self._bind(part.bound_symbols, part.origin)
@@ -151,54 +151,54 @@ class Assembler:
 
     def _bind(self, symbols: Iterable[Symbol], origin: str | None) -> list[steps.Limit]:
         """Note that the steps bind these symbols, and return the checks of their bounds."""
-        self._outline.bound |= dict.fromkeys(symbols := list(symbols))
+        self._assembly.bound |= dict.fromkeys(symbols := list(symbols))
         return [steps.Limit(x, self._limits[x], origin) for x in symbols if x in self._limits]
 
-    def _stage(self, scope: _Scope, section: Section) -> list[Step]:
-        graph = self._manager.run(self._stage_passes, section.graph)
+    def _stage(self, known: _Registers, stage: StageGraph) -> list[Step]:
+        graph = self._manager.run(self._stage_passes, stage.graph)
         graph, sources = self._manager.apply(extract_weights, graph)
-        registers = dict(zip(graph.inputs, self._read(scope, section.reads)))
+        registers = dict(zip(graph.inputs, self._read(known, stage.reads)))
         registers |= zip(graph.weights, map(self._prepared, sources))
         made: list[Step] = []
-        if scope.counter is not None:
-            same = [node for node in graph.inputs if registers[node] in scope.invariant]
-            if (parts := self._manager.apply(hoist_invariants, graph, same, scope.steady)) is not None:
+        if known.counter is not None:
+            same = [node for node in graph.inputs if registers[node] in known.invariant]
+            if (parts := self._manager.apply(hoist_invariants, graph, same, known.steady)) is not None:
                 first, graph = parts
                 kept = [self._new_register() for _ in first.outputs]
                 registers |= zip(graph.inputs[-len(kept) :], kept)
-                made.append(steps.Once(scope.counter, self._add_stage(first, registers, kept)))
-        return [*made, self._add_stage(graph, registers, [self._write(scope, x) for x in section.writes])]
+                made.append(steps.Once(known.counter, self._add_stage(first, registers, kept)))
+        return [*made, self._add_stage(graph, registers, [self._write(known, x) for x in stage.writes])]
 
     def _add_stage(self, graph: Graph, registers: Mapping[Node, int], outputs: Sequence[int]) -> steps.Stage:
-        self._outline.stages.append(graph)
+        self._assembly.stages.append(graph)
         inputs, weights = (tuple(registers[node] for node in part) for part in (graph.inputs, graph.weights))
-        return steps.Stage(len(self._outline.stages) - 1, inputs, weights, tuple(outputs))
+        return steps.Stage(len(self._assembly.stages) - 1, inputs, weights, tuple(outputs))
 
-    def _operation(self, scope: _Scope, node: Node) -> list[Step]:
+    def _operation(self, known: _Registers, node: Node) -> list[Step]:
         primitive = node.primitive
         if primitive is control.result:
             return []
         if primitive is control.cond:
-            return [self._branch(scope, node)]
+            return [self._branch(known, node)]
         if primitive is control.loop:
-            return self._loop(scope, node)
+            return self._loop(known, node)
         if primitive is control.untraced:
             return [steps.Untraced(node.attributes["reason"], node.origin)]
-        inputs = self._read(scope, node.operands)
+        inputs = self._read(known, node.operands)
         if primitive is primitives.read_size:
             return [steps.ReadSize(inputs[0], node.attributes["symbol"], node.origin)]
-        picks = scope.picks[node] if node.dtype is TUPLE else {} if primitive.has_effect else {0: node}
+        picks = known.picks[node] if node.dtype is TUPLE else {} if primitive.has_effect else {0: node}
         outputs = tuple(
-            self._write(scope, picks[n]) if n in picks else None for n in range(len(node.results))
+            self._write(known, picks[n]) if n in picks else None for n in range(len(node.results))
         )
         layouts = tuple(operand.layout for operand in node.operands)
-        operations = self._outline.operations
+        operations = self._assembly.operations
         operations.append(HostOperation(primitive, node.attributes, layouts, node.results, node.origin))
         return [steps.HostStep(len(operations) - 1, inputs, outputs)]
 
     def _opened(
         self,
-        scope: _Scope,
+        known: _Registers,
         region: Graph,
         operands: Sequence[Node],
         outputs: list[Node],
@@ -209,33 +209,33 @@ class Assembler:
         What depends only on weights moves inside, where the passes can see how it is made and pack it.
         """
         pairs = list(zip(region.inputs, operands))
-        inputs = {inner: scope.registers[outer] for inner, outer in pairs if outer in scope.registers}
+        inputs = {inner: known.registers[outer] for inner, outer in pairs if outer in known.registers}
         fixed = {inner: outer for inner, outer in pairs if inner not in inputs}
         sources = Graph([], [], [], []).with_outputs(list(fixed.values())).nodes
         weights = [node for node in sources if node.primitive is primitives.placeholder]
         graph = Graph(list(inputs), weights, [*region.nodes, *last], outputs, region.guards, self._hints)
         return graph.substitute(fixed), list(inputs.values())
 
-    def _branch(self, scope: _Scope, node: Node) -> steps.Branch:
-        picks, sides = scope.picks[node], []
-        homes = [self._home(scope, pick) for pick in picks.values()]
+    def _branch(self, known: _Registers, node: Node) -> steps.Branch:
+        picks, sides = known.picks[node], []
+        homes = [self._home(known, pick) for pick in picks.values()]
         for region in node.regions:
             is_traced = len(region.outputs) == len(node.results)
             outputs = [region.outputs[position] for position in picks if is_traced]
-            guards, side = self._block(*self._opened(scope, region, node.operands[1:], outputs), homes)
+            guards, side = self._block(*self._opened(known, region, node.operands[1:], outputs), homes)
             binds = node.attributes["binds"] if is_traced else ()
             sizes = [(symbol, region.outputs[position].shape[axis]) for symbol, position, axis in binds]
             sides.append((*(steps.Require(x, node.origin) for x in guards), *side, *_set_sizes(sizes)))
-        scope.registers |= zip(picks.values(), homes)
-        return steps.Branch(self._read(scope, node.operands[:1])[0], sides[0], sides[1], node.origin)
+        known.registers |= zip(picks.values(), homes)
+        return steps.Branch(self._read(known, node.operands[:1])[0], sides[0], sides[1], node.origin)
 
-    def _loop(self, scope: _Scope, node: Node) -> list[Step]:
-        (body,), attributes, picks = node.regions, node.attributes, scope.picks[node]
+    def _loop(self, known: _Registers, node: Node) -> list[Step]:
+        (body,), attributes, picks = node.regions, node.attributes, known.picks[node]
         count, carries = attributes["state_count"], attributes["carries"]
-        states = self._read(scope, node.operands[:count])
+        states = self._read(known, node.operands[:count])
         growing = {position: self._new_register() for _, position, _ in carries}
         stacks = {
-            position: steps.Stack(self._new_register(), self._home(scope, pick), (pick.shape[1:], pick.dtype))
+            position: steps.Stack(self._new_register(), self._home(known, pick), (pick.shape[1:], pick.dtype))
             for position, pick in picks.items()
             if position >= count
         }
@@ -245,9 +245,9 @@ class Assembler:
             if position not in growing and value is not state
         ]
         outputs = [body.outputs[position] for position in (*growing, *stacks)]
-        graph, inputs = self._opened(scope, body, node.operands, outputs, updates)
+        graph, inputs = self._opened(known, body, node.operands, outputs, updates)
         # Having an extent keeps a counter of our own apart from the graph's symbols.
-        counter = attributes["symbol"] or Symbol(f"steps{len(self._outline.bound)}", extent=1 << 62)
+        counter = attributes["symbol"] or Symbol(f"steps{len(self._assembly.bound)}", extent=1 << 62)
         limits, carried = self._bind([counter], node.origin), [symbol for symbol, _, _ in carries]
         first_limits = self._bind(carried, node.origin)
         homes = [*growing.values(), *(stack.row for stack in stacks.values())]
@@ -271,7 +271,7 @@ class Assembler:
             tuple((states[position], following) for position, following in growing.items()),
             node.origin,
         )
-        scope.registers |= {pick: scope.homes[pick] for pick in picks.values()}
+        known.registers |= {pick: known.homes[pick] for pick in picks.values()}
         last = {(position, axis): symbol.expression for symbol, position, axis in carries}
         finals = [(symbol, last[position, axis]) for symbol, position, axis in attributes["binds"]]
         return [*sizes_of(node.operands), loop, *_set_sizes(finals)]

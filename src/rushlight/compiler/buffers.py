@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from rushlight.compiler.arena import largest
-from rushlight.compiler.assembly import Outline
+from rushlight.compiler.assembly import Assembly
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol, minimum, product, symbols_of
 from rushlight.core.graph import TensorLayout
@@ -34,20 +34,20 @@ def block_for(needs: Iterable[tuple[Index, bool]], bound: Collection[Symbol]) ->
     return Block(tuple(dict.fromkeys(size for size, _ in needs)), largest(known or [0]))
 
 
-def plan_buffers(outline: Outline, weights: Mapping[int, int]) -> BufferPlan:
+def plan_buffers(assembly: Assembly, weights: Mapping[int, int]) -> BufferPlan:
     """`weights` has, for each prepared register, its place among the prepared weights."""
-    uses = _Uses(outline)
-    buffer_of = {register: register for register in range(len(outline.inputs))}
-    buffer_of |= {register: len(outline.inputs) + place for register, place in weights.items()}
-    first_output = count = len(outline.inputs) + len(set(weights.values()))
-    for register, layout in outline.outputs:
+    uses = _Uses(assembly)
+    buffer_of = {register: register for register in range(len(assembly.inputs))}
+    buffer_of |= {register: len(assembly.inputs) + place for register, place in weights.items()}
+    first_output = count = len(assembly.inputs) + len(set(weights.values()))
+    for register, layout in assembly.outputs:
         sizes = {size for size, _ in uses.needs[register]} | {bytes_of(layout)}
-        is_known = all(symbols_of(size).isdisjoint(outline.bound) for size in layout[0])
+        is_known = all(symbols_of(size).isdisjoint(assembly.bound) for size in layout[0])
         if is_known and len(sizes) == 1 and layout[1] is not dtypes.string:
             buffer_of[register], count = count, count + 1
 
     # An output's block is given away, and the states that grow trade theirs, so those share with no other.
-    alone = {*(register for register, _ in outline.outputs), *uses.partners}
+    alone = {*(register for register, _ in assembly.outputs), *uses.partners}
     tenants: list[list[tuple[Index, bool]]] = []
     busy_until: dict[int, int] = {}
     for register in dict.fromkeys([*uses.first, *alone]):
@@ -64,10 +64,10 @@ def plan_buffers(outline: Outline, weights: Mapping[int, int]) -> BufferPlan:
         buffer_of[register] = count + block
     buffer_of |= {row: number for number, row in enumerate(uses.rows, count + len(tenants))}
     return BufferPlan(
-        tuple(buffer_of[register] for register in range(outline.register_count)),
+        tuple(buffer_of[register] for register in range(assembly.register_count)),
         first_output,
         count,
-        tuple(block_for(needs, outline.bound) for needs in tenants),
+        tuple(block_for(needs, assembly.bound) for needs in tenants),
         count + len(tenants) + len(uses.rows),
     )
 
@@ -75,15 +75,15 @@ def plan_buffers(outline: Outline, weights: Mapping[int, int]) -> BufferPlan:
 class _Uses:
     """When each register is first and last used, with both sides of a branch laid end to end."""
 
-    def __init__(self, outline: Outline) -> None:
+    def __init__(self, assembly: Assembly) -> None:
         self.first: dict[int, int] = {}
         self.last: dict[int, int] = {}
         #: The bytes that each write needs, and whether every run makes it.
         self.needs: dict[int, list[tuple[Index, bool]]] = defaultdict(list)
         self.rows: dict[int, None] = {}
         self.partners: dict[int, int] = {}
-        self._outline, self._time = outline, 0
-        self._visit(outline.steps, is_certain=True)
+        self._assembly, self._time = assembly, 0
+        self._visit(assembly.steps, is_certain=True)
 
     def _use(self, registers: Iterable[int | None]) -> None:
         for register in registers:
@@ -105,11 +105,11 @@ class _Uses:
             match step:
                 case steps.Stage():
                     self._use(step.inputs)
-                    outputs = self._outline.stages[step.number].outputs
+                    outputs = self._assembly.stages[step.number].outputs
                     self._write(step.outputs, (node.layout for node in outputs), is_certain)
                 case steps.HostStep():
                     self._use(step.inputs)
-                    self._write(step.outputs, self._outline.operations[step.number].results, is_certain)
+                    self._write(step.outputs, self._assembly.operations[step.number].results, is_certain)
                 case steps.ReadSize():
                     self._use([step.source])
                 case steps.Once():

@@ -1,4 +1,4 @@
-"""From a program's outline to its machine code, by way of the disk cache."""
+"""From a program's assembly to its machine code, by way of the disk cache."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from rushlight.compiler.analysis import exact_nodes, is_view
 from rushlight.compiler.arena import plan_arena
-from rushlight.compiler.assembly import Outline
+from rushlight.compiler.assembly import Assembly
 from rushlight.compiler.backends import Backend, LoweredStage, WrittenStage
 from rushlight.compiler.buffers import block_for
 from rushlight.compiler.fusion import fuse
@@ -31,32 +31,32 @@ from rushlight.runtime import cache, encoding, steps
 from rushlight.runtime.program import BufferPlan, Check, Code, ContextLayout, PlacedShapes, StageCode
 
 
-def code_for(outline: Outline, buffers: BufferPlan, backend: Backend, manager: PassManager) -> Code:
-    structure = encoding.dumps((outline.steps, outline.outputs, buffers)).decode()
+def code_for(assembly: Assembly, buffers: BufferPlan, backend: Backend, manager: PassManager) -> Code:
+    structure = encoding.dumps((assembly.steps, assembly.outputs, tuple(assembly.bound), buffers)).decode()
     targets = repr((backend.target, host_target()))  # The driver of a program for the GPU runs on the host.
-    key = cache.key_for(*map(str, outline.stages), structure, targets)
+    key = cache.key_for(*map(str, assembly.stages), structure, targets)
     cached = None if manager.dump.is_wanted else cache.read(key)
     if cached is not None:
         return encoding.loads(cached)
-    code = _generate(outline, buffers, backend, manager)
+    code = _generate(assembly, buffers, backend, manager)
     cache.write(key, encoding.dumps(code))
     return code
 
 
-def _generate(outline: Outline, buffers: BufferPlan, backend: Backend, manager: PassManager) -> Code:
+def _generate(assembly: Assembly, buffers: BufferPlan, backend: Backend, manager: PassManager) -> Code:
     observer, dump = current_observer(), manager.dump
     observer.step("Fusing")
-    calls = {step.number: step for step in steps.walk(outline.steps) if isinstance(step, steps.Stage)}
+    calls = {step.number: step for step in steps.walk(assembly.steps) if isinstance(step, steps.Stage)}
     #: The stages that every run takes.
-    certain = [step.number for step in outline.steps if isinstance(step, steps.Stage)]
+    certain = [step.number for step in assembly.steps if isinstance(step, steps.Stage)]
     lowered = [
-        _lower(graph, backend, manager, is_outermost=n in certain) for n, graph in enumerate(outline.stages)
+        _lower(graph, backend, manager, is_outermost=n in certain) for n, graph in enumerate(assembly.stages)
     ]
 
     used = {symbol for stage in lowered for symbol in stage.symbols}
-    used.update(*map(symbols_of, _sizes_in_steps(outline, buffers)))
-    given = sorted(used.difference(outline.bound))
-    layout = ContextLayout((*given, *outline.bound), len(given), len(buffers.blocks), buffers.buffer_count)
+    used.update(*map(symbols_of, _sizes_in_steps(assembly, buffers)))
+    given = sorted(used.difference(assembly.bound))
+    layout = ContextLayout((*given, *assembly.bound), len(given), len(buffers.blocks), buffers.buffer_count)
 
     observer.step("Writing kernels")
     writer, stages, launch_count = backend.writer(layout, dump), list[StageCode](), 0
@@ -72,10 +72,10 @@ def _generate(outline: Outline, buffers: BufferPlan, backend: Backend, manager: 
         pair
         for number in certain
         for pair in stages[number].shapes
-        if all(symbols_of(size).isdisjoint(outline.bound) for size in pair[0])
+        if all(symbols_of(size).isdisjoint(assembly.bound) for size in pair[0])
     )
     driver = writer.driver(buffers, stages, checked)
-    driver.write(outline.steps)
+    driver.write(assembly.steps)
     for name, definition in writer.module.definitions.items():
         dump(f"{name}.ll", definition.__str__)
     source, target = str(writer.module), writer.module.target
@@ -90,14 +90,14 @@ def _generate(outline: Outline, buffers: BufferPlan, backend: Backend, manager: 
         layout.first_part + max((len(stage.part_bytes) for stage in stages), default=0),
         tuple(stages),
         tuple(driver.stops),
-        block_for(arena, outline.bound),
+        block_for(arena, assembly.bound),
         checked,
-        next(_writing_launches(outline, outline.steps, lowered, stages), launch_count),
+        next(_writing_launches(assembly, assembly.steps, lowered, stages), launch_count),
     )
 
 
 def _writing_launches(
-    outline: Outline,
+    assembly: Assembly,
     block: Iterable[steps.Step],
     lowered: Sequence[LoweredStage],
     stages: Sequence[StageCode],
@@ -105,23 +105,23 @@ def _writing_launches(
     """Yield, in order, the launches that may come after a write to one of the caller's inputs."""
     for step in steps.walk(block):
         if isinstance(step, steps.Loop) and any(
-            True for _ in _writing_launches(outline, step.body, lowered, stages)
+            True for _ in _writing_launches(assembly, step.body, lowered, stages)
         ):
             yield next(
                 stages[x.number].first_launch for x in steps.walk(step.body) if isinstance(x, steps.Stage)
             )
         elif isinstance(step, steps.Stage):
             stage = lowered[step.number]
-            written = {x for x in stage.updates if step.inputs[stage.places[x]] < len(outline.inputs)}
+            written = {x for x in stage.updates if step.inputs[stage.places[x]] < len(assembly.inputs)}
             launches = enumerate(stage.launches, stages[step.number].first_launch)
             yield from (number for number, launch in launches if not written.isdisjoint(launch.buffers))
 
 
-def _sizes_in_steps(outline: Outline, buffers: BufferPlan) -> Iterator[Index]:
+def _sizes_in_steps(assembly: Assembly, buffers: BufferPlan) -> Iterator[Index]:
     """Yield the sizes that the driver or the host evaluates, apart from those inside stages."""
-    yield from (size for _, (shape, _) in outline.outputs for size in shape)
+    yield from (size for _, (shape, _) in assembly.outputs for size in shape)
     yield from (size for block in buffers.blocks for size in block.sizes)
-    for step in steps.walk(outline.steps):
+    for step in steps.walk(assembly.steps):
         match step:
             case steps.SetSizes():
                 yield from (size for _, size in step.sizes)

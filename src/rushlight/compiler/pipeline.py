@@ -65,21 +65,21 @@ def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbo
 
     manager = PassManager(graph)
     current_observer().step("Simplifying")
-    outline = Assembler(manager, passes, {"pack": backend.pack, "share": share}, limits).assemble(graph)
+    assembly = Assembler(manager, passes, {"pack": backend.pack, "share": share}, limits).assemble(graph)
     if strict:
-        _refuse_host_work(outline.operations)
-    preparation, prepared, places = plan_preparation(graph.weights, outline.prepared)
-    buffers = plan_buffers(outline, places)
+        _refuse_host_work(assembly.operations)
+    preparation, prepared, places = plan_preparation(graph.weights, assembly.prepared)
+    buffers = plan_buffers(assembly, places)
     return Program(
-        outline.inputs,
-        outline.guards,
+        assembly.inputs,
+        assembly.guards,
         preparation,
         prepared,
-        outline.steps,
-        tuple(outline.operations),
-        outline.outputs,
+        assembly.steps,
+        tuple(assembly.operations),
+        assembly.outputs,
         buffers,
-        code_for(outline, buffers, backend, manager),
+        code_for(assembly, buffers, backend, manager),
         backend.target == GPU,
     )
 

@@ -12,7 +12,7 @@ from rushlight.primitives import Family, control
 
 
 @dataclass(frozen=True)
-class Section:
+class StageGraph:
     """A run of nodes for generated code, as a graph of its own."""
 
     graph: Graph
@@ -79,10 +79,10 @@ def with_assignments_last(graph: Graph) -> Graph:
     return replace(graph, nodes=sorted(graph.nodes, key=turn))
 
 
-def split_stages(graph: Graph) -> list[Section | Node]:
-    """Sections and single host nodes, in the order in which they run. Static nodes are in neither."""
+def split_stages(graph: Graph) -> list[StageGraph | Node]:
+    """Return the stages and the nodes between them, in the order in which they run, but no static node."""
     static = static_nodes(graph)
-    # What costs nothing to make again is made in each section that needs it, rather than stored.
+    # What costs nothing to make again is made in each stage that needs it, rather than stored.
     portable = set(static)
     steps: list[dict[Node, None] | Node] = []
     run: dict[Node, None] = {}
@@ -103,7 +103,7 @@ def split_stages(graph: Graph) -> list[Section | Node]:
     steps.append(run)
 
     users, outputs = graph.users(), set(graph.outputs)
-    result: list[Section | Node] = []
+    result: list[StageGraph | Node] = []
     for step in steps:
         if isinstance(step, Node):
             result.append(step)
@@ -115,11 +115,11 @@ def split_stages(graph: Graph) -> list[Section | Node]:
             or any(user not in step and not (node in portable and is_native(user)) for user in users[node])
         ]
         if writes or any(node.primitive.has_effect for node in step):
-            result.append(_section(graph, step, portable, writes))
+            result.append(_stage_graph(graph, step, portable, writes))
     return result
 
 
-def _section(graph: Graph, run: dict[Node, None], portable: set[Node], writes: list[Node]) -> Section:
+def _stage_graph(graph: Graph, run: dict[Node, None], portable: set[Node], writes: list[Node]) -> StageGraph:
     operands = (operand for node in run for operand in node.operands)
     inputs = {x: building.placeholder_for(x) for x in operands if x not in run and x not in portable}
     copies = dict(inputs)
@@ -127,9 +127,9 @@ def _section(graph: Graph, run: dict[Node, None], portable: set[Node], writes: l
         copies[node] = node.with_operands(copies.get(operand, operand) for operand in node.operands)
     outputs = [copies[node] for node in writes]
     # Placing the nodes one by one keeps their order, and brings in the portable ones that they need.
-    section = Graph(list(inputs.values()), graph.weights, [], []).with_outputs([copies[node] for node in run])
-    read = dict.fromkeys(operand for node in section.nodes for operand in node.operands)
+    stage = Graph(list(inputs.values()), graph.weights, [], []).with_outputs([copies[node] for node in run])
+    read = dict.fromkeys(operand for node in stage.nodes for operand in node.operands)
     weights = [node for node in read if node.primitive is primitives.placeholder and node in portable]
-    return Section(
-        replace(section, weights=weights, hints=graph.hints).with_outputs(outputs), list(inputs), writes
+    return StageGraph(
+        replace(stage, weights=weights, hints=graph.hints).with_outputs(outputs), list(inputs), writes
     )

@@ -18,7 +18,7 @@ from rushlight.tensors.versions import Version
 if TYPE_CHECKING:
     from rushlight.core.graph import Node
     from rushlight.core.hooks import Hooks
-    from rushlight.functions.methods import TensorMethods
+    from rushlight.tensors.method_types import TensorMethods
 else:
     # The functions that serve as methods need this class first, so `functions.methods` attaches them.
     TensorMethods = object

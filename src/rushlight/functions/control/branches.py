@@ -15,7 +15,7 @@ from rushlight.core.expressions import Index, Symbol, symbols_of
 from rushlight.core.graph import Binding, Graph, Node
 from rushlight.core.sizes import Size
 from rushlight.functions.control import regions
-from rushlight.functions.control.tapes import Inputs, Playback, Tape, attach_history, saved_value, zeros
+from rushlight.functions.control.tapes import Edges, Playback, Tape, attach_history, saved_value, zeros
 from rushlight.primitives import control
 from rushlight.primitives.evaluation import FailedGuardError
 from rushlight.tensors import structures
@@ -85,7 +85,7 @@ class _Branch:
         self, trace: Trace, flag: Tensor, users_code: Sequence[Any], functions: Sequence[Callable[[], Any]]
     ) -> None:
         self._trace, self._flag, self._users_code, self._functions = trace, flag, users_code, functions
-        self._condition, self._inputs = trace.values_of([flag])[0].node, Inputs()
+        self._condition, self._inputs = trace.values_of([flag])[0].node, Edges()
 
     def _is_taken(self, number: int) -> bool:
         example = self._trace.example_if_reached(self._condition)

@@ -20,7 +20,7 @@ from rushlight.core.expressions import symbols_of
 from rushlight.core.graph import Binding, Node, TensorLayout
 from rushlight.core.sizes import Size
 from rushlight.functions.control import regions
-from rushlight.functions.control.tapes import Inputs, Tape
+from rushlight.functions.control.tapes import Edges, Tape
 from rushlight.primitives import Family, control
 from rushlight.primitives.evaluation import FailedGuardError
 from rushlight.tensors.scopes import AbandonRegion, Scope
@@ -37,7 +37,7 @@ _LATEST_EXAMPLE_STEP = 3
 
 
 @dataclass(frozen=True)
-class Loop:
+class Repetition:
     """The arguments of `repeat`."""
 
     body: Body
@@ -68,7 +68,7 @@ class _Attempt:
 
 
 class LoopTracer:
-    def __init__(self, trace: Trace, loop: Loop) -> None:
+    def __init__(self, trace: Trace, loop: Repetition) -> None:
         self._trace, self.loop = trace, loop
         trace.values_of([*loop.states, *loop.scanned])
         self._first_step = literal(np.zeros((), np.int64), loop.device)
@@ -141,7 +141,7 @@ class LoopTracer:
             results = [*(own[n] if n in unchanged else x for n, x in enumerate(following)), *outputs]
             nodes = [trace.node_of(x) for x in (step + 1, *results[:count], *self._homes.values())]
             tracked = {n for n, x in enumerate(results) if x._requires_grad and state.grad_enabled}
-            self.inputs = Inputs({id(tensor): number for number, tensor in enumerate([*own, *rows])})
+            self.inputs = Edges({id(tensor): number for number, tensor in enumerate([*own, *rows])})
             self.tape = Tape(trace, results, self.inputs) if tracked else None
             stacked = [trace.node_of(output) for output in outputs]
         written = {n for n, tensor in enumerate(own) if scope.writes.pop(tensor._version, None)}

@@ -12,7 +12,7 @@ from rushlight.core.errors import UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.functions.control import regions
 from rushlight.functions.control.loop_gradients import attach_loop_history
-from rushlight.functions.control.loop_tracing import Body, Loop, LoopTracer
+from rushlight.functions.control.loop_tracing import Body, LoopTracer, Repetition
 from rushlight.functions.shaping.joining import stack
 from rushlight.functions.shaping.slicing import flip, split, unbind
 from rushlight.tensors.state import state
@@ -64,7 +64,7 @@ def repeat(
     Unless it `unrolls`, a trace records the body once if it can: if the states are tensors that keep their
     ranks and dtypes, and nothing that the `users_code` reaches is changed but tensors.
     """
-    loop = Loop(body, list(states), count, device, conditional, scanned, reverse, users_code)
+    loop = Repetition(body, list(states), count, device, conditional, scanned, reverse, users_code)
     return (None if unrolls else _try_recording(loop)) or _step_by_step(loop)
 
 
@@ -72,17 +72,17 @@ def record_loop(
     body: Body, states: Sequence[Any], count: Size, device: Device, *, conditional: bool
 ) -> tuple[list[Any], list[Tensor]] | None:
     """Do as `repeat` if a trace can record the body once. Otherwise take no step, and return None."""
-    return _try_recording(Loop(body, list(states), count, device, conditional, (), False, ()))
+    return _try_recording(Repetition(body, list(states), count, device, conditional, (), False, ()))
 
 
-def _try_recording(loop: Loop) -> tuple[list[Any], list[Tensor]] | None:
+def _try_recording(loop: Repetition) -> tuple[list[Any], list[Tensor]] | None:
     trace = state.trace
     if trace is None or not all(isinstance(value, Tensor) for value in loop.states):
         return None
     return regions.try_region(trace, lambda: _recorded(trace, loop))
 
 
-def _recorded(trace: Trace, loop: Loop) -> tuple[list[Any], list[Tensor]]:
+def _recorded(trace: Trace, loop: Repetition) -> tuple[list[Any], list[Tensor]]:
     tracer = LoopTracer(trace, loop)
     finals, stacks = tracer.record()
     if tracer.tape is not None:
@@ -90,7 +90,7 @@ def _recorded(trace: Trace, loop: Loop) -> tuple[list[Any], list[Tensor]]:
     return finals, [flip(x, (0,)) for x in stacks] if loop.reverse else stacks
 
 
-def _step_by_step(loop: Loop) -> tuple[list[Any], list[Tensor] | None]:
+def _step_by_step(loop: Repetition) -> tuple[list[Any], list[Tensor] | None]:
     states, order = loop.states, slice(None, None, -1 if loop.reverse else 1)
     rows = [_rows(tensor)[order] for tensor in loop.scanned]
     steps: list[Sequence[Tensor]] = []

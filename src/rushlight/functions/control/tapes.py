@@ -43,7 +43,7 @@ class _Entry(NamedTuple):
 
 
 @dataclass
-class Inputs:
+class Edges:
     """The edges through which gradients leave a region. The two sides of a branch share them."""
 
     #: By id. The region's own stand-ins come first.
@@ -74,7 +74,7 @@ def zeros(shape: Sequence[Size], dtype: DType, device: Device) -> Tensor:
 class Tape:
     """Make this before the scope ends, and `close` it afterwards."""
 
-    def __init__(self, trace: Trace, outputs: Sequence[Tensor], inputs: Inputs) -> None:
+    def __init__(self, trace: Trace, outputs: Sequence[Tensor], inputs: Edges) -> None:
         assert trace.scope is not None
         first, made = trace.scope.first_history, trace.scope.made
         ends = [edge_of(views.current(output)) for output in outputs]

@@ -7,16 +7,20 @@ from rushlight.functions.methods.memory import MemoryMethods
 from rushlight.functions.methods.operations import OperationMethods
 from rushlight.tensors.tensor import Tensor
 
+_GROUPS = (
+    *reversed(OperationMethods.__mro__[:-1]),
+    AutogradMethods,
+    CreationMethods,
+    MemoryMethods,
+    CopyingMethods,
+)
+#: By name. `tools/write_method_types.py` describes them to type checkers.
+METHODS = {
+    name: method
+    for group in _GROUPS
+    for name, method in vars(group).items()
+    if callable(method) or isinstance(method, property)
+}
 
-class TensorMethods(CopyingMethods, MemoryMethods, CreationMethods, AutogradMethods, OperationMethods):
-    """Type checkers see this as the base of `Tensor`; at run time its entries are copied over."""
-
-
-def _attach() -> None:
-    for group in reversed(TensorMethods.__mro__[:-1]):
-        for name, method in vars(group).items():
-            if callable(method) or isinstance(method, property):
-                setattr(Tensor, name, method)
-
-
-_attach()
+for _name, _method in METHODS.items():
+    setattr(Tensor, _name, _method)

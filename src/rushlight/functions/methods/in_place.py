@@ -68,7 +68,7 @@ def _reshaping(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 class InPlaceMethods:
-    """A part of `TensorMethods`."""
+    """The methods that write to their tensor."""
 
     def copy_(self: Any, src: TensorOrScalar, non_blocking: bool = False) -> Tensor:
         """Take the values of `src`, which broadcasts and is converted to this dtype and device."""
