@@ -1,34 +1,30 @@
 """Settings for every test."""
 
+import os
 import tempfile
 
 import pytest
 
 
 def pytest_configure(config):
-    """Give the run an empty cache of compiled programs: it neither trusts nor fills the user's."""
+    """Give the run an empty cache of compiled programs: it neither trusts nor fills the user's.
+
+    Have the compiler verify the graph after every pass, in child processes too.
+    """
     cache = tempfile.TemporaryDirectory(prefix="rushlight-test-cache-")
     config.add_cleanup(cache.cleanup)
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
     patch.setenv("RUSHLIGHT_CACHE_DIR", cache.name)
     patch.setenv("RUSHLIGHT_CACHE_MIB", "256")  # The weights of large models are not worth writing.
+    patch.setenv("RUSHLIGHT_VERIFY", os.environ.get("RUSHLIGHT_VERIFY", "1"))
 
 
 @pytest.fixture(autouse=True, scope="session")
 def no_quiet_fallback():
-    """Fail where `compile` drops a program's results for NumPy's, which would hide a wrong kernel."""
-    from rushlight.jit.settling import Settlement
+    from tests.census import without_quiet_fallback
 
-    interpret = Settlement._interpret
-
-    def only_without_a_program(settlement):
-        if settlement.launch is not None:
-            pytest.fail("a size that depends on data came out differently in generated code and in NumPy")
-        return interpret(settlement)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Settlement, "_interpret", only_without_a_program)
+    with without_quiet_fallback():
         yield
 
 

@@ -35,6 +35,8 @@ class RandomProgram:
     rounding differences stay small. Conditions and indices come straight from inputs.
     """
 
+    has_masks = False
+
     def __init__(self, seed, length=None, devices=("cpu", "reference")):
         self.devices = devices
         self.random = random.Random(seed)
@@ -44,12 +46,16 @@ class RandomProgram:
         self.shapes = []
         self.log = []
         self.new_input([self.size() for _ in range(self.random.randint(1, 4))])
-        for _ in range(length or self.random.randint(2, 10)):
+        self.grow(length or self.random.randint(2, 10))
+        self.outputs = self.choose_outputs()
+
+    def grow(self, length):
+        for _ in range(length):
             recent = self.random.random() < 0.8
             self.random.choice(self.KINDS)(self, len(self.shapes) - 1 if recent else self.any_value())
-        self.outputs = sorted(
-            {len(self.shapes) - 1, *(self.any_value() for _ in range(self.random.randint(0, 2)))}
-        )
+
+    def choose_outputs(self):
+        return sorted({len(self.shapes) - 1, *(self.any_value() for _ in range(self.random.randint(0, 2)))})
 
     def size(self):
         return self.random.choice(FREE_SIZES if self.random.random() < 0.4 else FIXED_SIZES)
@@ -342,6 +348,9 @@ class RandomProgram:
         write.text = f"{kind} {axes} {keys} {indexed} {keeps_old}"
         return write
 
+    def write_to_input(self):
+        return self.partial_write(self.inputs[0][0])
+
     KINDS = (
         *(unary, unary, binary, binary, binary, where, positions, reduce, reduce, softmax, permute, permute),
         *(reshape, reshape, slice, roll, join, pad, expand, take, matmul, matmul, gram, attention),
@@ -378,10 +387,7 @@ class RandomProgram:
 
 def with_writes(program):
     """The program, between partial writes to its first input. That input is the last result."""
-    shape = program.inputs[0][0]
-    before, after = (
-        [program.partial_write(shape) for _ in range(program.random.randint(n, 2))] for n in (1, 0)
-    )
+    before, after = ([program.write_to_input() for _ in range(program.random.randint(n, 2))] for n in (1, 0))
     program.log += [f"before: {write.text}" for write in before] + [f"after: {write.text}" for write in after]
 
     def writing(*inputs):
@@ -400,7 +406,8 @@ def with_gradients(program):
         inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
         outputs = program(*inputs)
         leaves = [x for x in inputs if x.requires_grad]
-        gradients = rl.autograd.grad(sum(rl.sin(y).sum() for y in outputs), leaves, allow_unused=True)
+        loss = sum(rl.sin(y).sum() for y in outputs)
+        gradients = rl.autograd.grad(loss, leaves, allow_unused=True) if loss.requires_grad else ()
         return [x.detach() for x in (*outputs, *gradients) if x is not None]
 
     return differentiated

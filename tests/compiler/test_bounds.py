@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from fences import Fences
 from random_programs import RandomProgram
-from test_random_programs import FIRST_SEED, SEEDS, SIZES
+from test_random_programs import FIRST_SEED, SEEDS
 
 import rushlight as rl
 from rushlight import functions as F
 from rushlight import primitives
 from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
+from tests.compiler.program_checks import SIZES
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it has no mprotect")
 

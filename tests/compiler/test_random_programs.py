@@ -2,40 +2,21 @@
 
 import os
 
-import numpy as np
 import pytest
 from processors import imitate
-from random_programs import RandomProgram, with_gradients, with_writes
 
-import rushlight as rl
-from rushlight.core.errors import ShapeError
 from rushlight.kernels.target import runnable_targets
+from tests.census import count_features
+from tests.compiler.program_checks import check_program, check_seed, plain
+from tests.compiler.random_programs import RandomProgram, with_gradients, with_writes
 
 # `make fuzz` sets these to run many more.
 FIRST_SEED = int(os.environ.get("FUZZ_FIRST_SEED", "0"))
 SEEDS = int(os.environ.get("FUZZ_SEEDS", "30"))
-SIZES = [0, 1, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 50]
 
 
-def check(seed, transform=lambda program: program):
-    program, generator = RandomProgram(seed), np.random.default_rng(seed)
-    function = transform(program)
-    fast = rl.compile(function, program.dynamic_shapes(), strict=True)
-    for _ in range(5):
-        sizes = {name: int(generator.choice(SIZES)) for name in "mn"}
-        arrays = program.arrays(sizes, generator)
-        try:
-            expected = function(*(rl.tensor(array, device="reference") for array in arrays))
-        except ShapeError:  # A window does not fit in an axis of size 0.
-            with pytest.raises(ShapeError):
-                fast(*map(rl.from_numpy, arrays))
-            continue
-        for result, wanted in zip(fast(*map(rl.from_numpy, arrays)), expected, strict=True):
-            scale = np.abs(wanted.numpy()).max(initial=1)
-            message = "\n".join([f"at {sizes}", *program.log])
-            np.testing.assert_allclose(
-                result.numpy(), wanted.numpy(), 0, 1e-4 * scale, err_msg=message, strict=True
-            )
+def check(seed, transform=plain):
+    check_program(RandomProgram(seed), seed, transform, size_count=5)
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEEDS))
@@ -51,6 +32,13 @@ def test_backward_passes(seed):
 @pytest.mark.parametrize("seed", range(FIRST_SEED + 500_000, FIRST_SEED + 500_000 + SEEDS))
 def test_writes_to_an_input(seed):
     check(seed, with_writes)
+
+
+def test_branches_and_loops_agree_and_are_compiled_as_regions():
+    """`make fuzz-programs` runs many more."""
+    seeds = [seed for seed in range(16) if seed % 4]
+    counts = count_features(check_seed, seeds)
+    assert counts["branch"] + counts["loop"] >= len(seeds) and counts["fallback"] <= len(seeds) / 3, counts
 
 
 @pytest.mark.skipif("x86-64-v3" not in runnable_targets(), reason="this processor has no AVX2")

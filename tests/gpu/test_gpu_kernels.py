@@ -1,14 +1,17 @@
 """Each kind of GPU kernel against the reference device, at the sizes where its schedule changes."""
 
+import functools
 import os
 
 import numpy as np
 import pytest
+from graph_checks import check_graph
 
 import rushlight as rl
-from rushlight.core.errors import ShapeError
 from rushlight.kernels.gpu import launching
+from tests.census import count_features
 from tests.compiler import partial_writes
+from tests.compiler.program_checks import check_program, check_seed, plain
 from tests.compiler.random_programs import RandomProgram, with_gradients
 from tests.gpu.beside_reference import GENERATOR, assert_agree, check, normal, on
 
@@ -18,26 +21,29 @@ pytestmark = pytest.mark.usefixtures("cupy")
 # Set these to run many more.
 FIRST_SEED = int(os.environ.get("FUZZ_FIRST_SEED", "0")) + 400_000
 SEEDS = int(os.environ.get("FUZZ_SEEDS", "16"))
-SIZES = [0, 1, 1, 2, 3, 4, 7, 8, 9, 16, 17, 31, 33]
 BOTH_AXES = [{0: "rows", 1: "columns"}]
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + SEEDS))
 def test_random_programs(seed):
     """Every third has its backward pass too."""
-    program, generator = RandomProgram(seed, devices=("cuda", "reference")), np.random.default_rng(seed)
-    function = program if seed % 3 else with_gradients(program)
-    fast = rl.compile(function, program.dynamic_shapes(), strict=True)
-    for _ in range(3):
-        sizes = {name: int(generator.choice(SIZES)) for name in "mn"}
-        arrays = program.arrays(sizes, generator)
-        try:
-            expected = function(*on("reference", *arrays))
-        except ShapeError:  # A window does not fit in an axis of size 0.
-            with pytest.raises(ShapeError):
-                fast(*on("cuda", *arrays))
-            continue
-        assert_agree(fast(*on("cuda", *arrays)), expected, 1e-4, "\n".join([f"at {sizes}", *program.log]))
+    program = RandomProgram(seed, devices=("cuda", "reference"))
+    check_program(program, seed, plain if seed % 3 else with_gradients)
+
+
+@pytest.mark.parametrize(
+    ("check_case", "seeds"),
+    [
+        (functools.partial(check_seed, device="cuda"), range(FIRST_SEED + 1, FIRST_SEED + SEEDS, 4)),
+        (
+            functools.partial(check_graph, provider="CUDAExecutionProvider"),
+            range(FIRST_SEED + 1, FIRST_SEED + SEEDS // 2, 2),
+        ),
+    ],
+    ids=["programs", "graphs"],
+)
+def test_random_branches_and_loops(check_case, seeds):
+    assert count_features(check_case, seeds).keys() >= {"branch", "loop"}
 
 
 def test_division_by_a_reciprocal_is_exact():

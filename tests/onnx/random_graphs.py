@@ -60,6 +60,10 @@ class GraphBuilder:
         self.random, self.generator = random.Random(seed), np.random.default_rng(seed)
         self.choice = self.random.choice
         self.inputs, self.nodes, self.stored = [], [], {}
+        self.names_in_subgraphs = 0
+
+    def next_name(self):
+        return f"v{len(self.nodes) + self.names_in_subgraphs}"
 
     def input(self, shape, dtype):
         self.inputs.append(Value(f"x{len(self.inputs)}", dtype, tuple(shape)))
@@ -82,7 +86,7 @@ class GraphBuilder:
         given = [each for each in operands if each]
         tolerance = max(each.tolerance for each in given)
         need(not (jumps and tolerance))
-        names = [f"v{len(self.nodes)}_{place}" for place in range(count)]
+        names = [f"{self.next_name()}_{place}" for place in range(count)]
         node = helper.make_node(
             operator, [each.name if each else "" for each in operands], names, **attributes
         )
@@ -135,18 +139,23 @@ class RandomGraph(GraphBuilder):
             )
             for dtypes in (FLOATS, DTYPES)
         ]
-        steps = [getattr(self, name) for name in dir(self) if name.startswith("step_")]
-        wanted = self.random.randint(5, most_values)
+        self.grow(self.random.randint(5, most_values))
+        read = {name for node in self.nodes for name in node.input}
+        self.outputs = [each for each in self.values if each.name not in read or self.random.random() < 0.15]
+
+    def grow(self, wanted):
+        """Take steps until there are this many values."""
         while len(self.values) < wanted:
             count = len(self.nodes)
             try:
-                made = self.choice(steps)(self.choice(self.values[-3:] * 2 + self.values))
+                made = self.choose_step()(self.choice(self.values[-3:] * 2 + self.values))
             except RejectedError:
                 del self.nodes[count:]
             else:
                 self.values += made if isinstance(made, list) else [made]
-        read = {name for node in self.nodes for name in node.input}
-        self.outputs = [each for each in self.values if each.name not in read or self.random.random() < 0.15]
+
+    def choose_step(self):
+        return getattr(self, self.choice([name for name in dir(self) if name.startswith("step_")]))
 
     def axis(self, x):
         need(x.rank)

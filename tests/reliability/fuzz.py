@@ -1,6 +1,7 @@
 """Run seeded cases in capped children, and print the seed of each that fails, crashes or hangs.
 
 graphs     random valid graphs, compiled and on the reference device
+programs   random tensor programs, likewise
 mutations  damaged copies of those, and of our other small models
 operators  damaged copies of ONNX's node tests, which reach every operator
 """
@@ -18,13 +19,16 @@ import traceback
 from pathlib import Path
 
 import numpy as np
+import pytest
 from capped import ChildError, run_capped
+from graph_checks import check_graph
 from mutations import Mutant
 from random_graphs import RandomGraph
 from small_models import GRAPHS, small_model
-from test_random_graphs import check_graph
 from verdicts import judge
 
+from tests.census import census, without_quiet_fallback
+from tests.compiler.program_checks import check_seed
 from tools.node_suite import cached_cases
 
 BATCH = 500
@@ -59,12 +63,15 @@ def mutant_of_node_test(seed):
 
 
 MUTANTS = {"mutations": mutant_of_our_model, "operators": mutant_of_node_test}
+CHECKS = {"graphs": check_graph, "programs": check_seed}
 
 
 def run_case(kind, seed):
-    if kind == "graphs":
-        check_graph(seed)
-        return "same"
+    """Return the outcome in a word, and after it the features of the programs that were compiled."""
+    if kind in CHECKS:
+        with without_quiet_fallback(), census() as features:
+            CHECKS[kind](seed)
+        return ", ".join(["same", *sorted(features)])
     mutant = MUTANTS[kind](seed)
     return judge(mutant.contents, mutant.feeds)
 
@@ -75,7 +82,7 @@ def _run_batch(run, kind, seeds, log):
             signal.setitimer(signal.ITIMER_PROF, SECONDS)  # Its signal ends even generated code.
             try:
                 entry = run(kind, seed), ""
-            except Exception as error:
+            except (Exception, pytest.fail.Exception) as error:
                 frame = traceback.extract_tb(error.__traceback__)[-1]
                 message = " ".join(str(error).split())[:200]
                 entry = (
@@ -103,12 +110,13 @@ def outcomes(kind, seeds, run=run_case):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("kind", choices=["graphs", *MUTANTS])
+    parser.add_argument("kind", choices=[*CHECKS, *MUTANTS])
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--show", type=int, metavar="SEED", help="print one case, and run it in this process")
     arguments = parser.parse_args()
     kind, counts, start = arguments.kind, collections.Counter(), time.monotonic()
+    os.environ.setdefault("RUSHLIGHT_VERIFY", "1")
     with tempfile.TemporaryDirectory() as os.environ["RUSHLIGHT_CACHE_DIR"]:
         if arguments.show is not None:
             print(MUTANTS[kind](arguments.show) if kind in MUTANTS else "", flush=True)
@@ -116,14 +124,12 @@ def main():
             return 0
         seeds = range(arguments.first, arguments.first + arguments.count)
         for seed, outcome, fault in outcomes(kind, seeds):
-            counts[outcome] += 1
+            counts.update(outcome.split(", "))
             if fault:
                 print(f"{kind} --show {seed}: {fault}", flush=True)
             if (seed + 1) % BATCH == 0 or seed == seeds[-1]:
-                print(
-                    f"{kind} {seeds[0]} to {seed}, {time.monotonic() - start:.0f} s: {dict(counts)}",
-                    flush=True,
-                )
+                seconds, tally = time.monotonic() - start, dict(sorted(counts.items()))
+                print(f"{kind} {seeds[0]} to {seed}, {seconds:.0f} s: {tally}", flush=True)
     return int(counts["FAILED"] > 0)
 
 

@@ -1,0 +1,66 @@
+"""Running a random tensor program through one compiled function, and on the reference device."""
+
+import numpy as np
+import pytest
+
+import rushlight as rl
+from tests.compiler.random_control import ControlProgram
+from tests.compiler.random_programs import RandomProgram, with_gradients, with_writes
+
+SIZES = [0, 1, 1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 50]
+
+
+def plain(program):
+    return program
+
+
+TRANSFORMS = [plain, with_gradients, with_writes]
+
+
+def check_seed(seed, device="cpu"):
+    """Check the program of this seed. Three in four have branches and loops."""
+    kind = ControlProgram if seed % 4 else RandomProgram
+    check_program(kind(seed, devices=(device, "reference")), seed, TRANSFORMS[seed // 4 % 3])
+
+
+def calls(program, generator, count):
+    """Yield sizes and inputs. With branches, each comes again with every condition reversed."""
+    for _ in range(count):
+        sizes = {name: int(generator.choice(SIZES)) for name in "mn"}
+        arrays = program.arrays(sizes, generator)
+        yield sizes, arrays
+        if isinstance(program, ControlProgram):
+            pairs = zip(arrays, program.arrays(sizes, generator))
+            yield (
+                sizes,
+                [np.asarray(~old) if old.dtype == bool and not old.ndim else new for old, new in pairs],
+            )
+
+
+def check_program(program, seed, transform=plain, size_count=3):
+    function, device = transform(program), program.devices[0]
+    # The GPU leaves `nonzero` to the host.
+    fast = rl.compile(function, program.dynamic_shapes(), strict=device == "cpu" or not program.has_masks)
+
+    def run(function, tensors):
+        """End with a draw, which shows whether the right number of others has been made."""
+        rl.manual_seed(seed)
+        return [*function(*tensors), rl.rand(1, device=tensors[0].device)]
+
+    for sizes, arrays in calls(program, np.random.default_rng(seed), size_count):
+        given = [rl.from_numpy(array).to(device) for array in arrays]
+        try:
+            expected = run(function, [rl.tensor(array, device="reference") for array in arrays])
+        except (rl.ShapeError, rl.IndexRangeError) as error:  # An axis is too short for a window or a side.
+            with pytest.raises(type(error)):
+                run(fast, given)
+            continue
+        message = "\n".join([f"at {sizes}", *program.log])
+        results = run(fast, given)
+        assert len(results) == len(expected), message
+        for result, wanted in zip(results, expected):
+            assert result.device.type == device, message
+            scale = np.abs(wanted.numpy()).max(initial=1)
+            np.testing.assert_allclose(
+                result.cpu().numpy(), wanted.numpy(), 0, 1e-4 * scale, err_msg=message, strict=True
+            )
