@@ -19,8 +19,12 @@ TRANSFORMS = [plain, with_gradients, with_writes]
 
 def check_seed(seed, device="cpu"):
     """Check the program of this seed. Three in four have branches and loops."""
-    kind = ControlProgram if seed % 4 else RandomProgram
-    check_program(kind(seed, devices=(device, "reference")), seed, TRANSFORMS[seed // 4 % 3])
+    devices, transform = (device, "reference"), TRANSFORMS[seed // 4 % 3]
+    if seed % 4:
+        program = ControlProgram(seed, devices, for_gradients=transform is with_gradients and seed % 7 > 0)
+        check_program(program, seed, transform, size_count=2)
+    else:
+        check_program(RandomProgram(seed, devices=devices), seed, transform)
 
 
 def calls(program, generator, count):

@@ -23,12 +23,15 @@ class ControlProgram(RandomProgram):
     but a region's results or a memory, and only the step that made it picks from it.
     """
 
-    def __init__(self, seed, devices=("cpu", "reference")):
+    def __init__(self, seed, devices=("cpu", "reference"), for_gradients=False):
+        """`for_gradients` leaves out what makes a region with a gradient take the fallback.
+
+        That is a size that is found inside it, or a history for the outer memory that it writes.
+        """
         #: The kind of each region that is being written, and the shape of each memory that it can see.
         self.nesting, self.memories = [], {}
         self.found_sizes = 0
-        # A gradient through a write to outer memory takes the fallback, so most memories have none.
-        self.stored = (lambda x: x) if seed % 5 == 0 else rl.Tensor.detach
+        self.for_gradients, self.stored = for_gradients, rl.Tensor.detach if for_gradients else lambda x: x
         super().__init__(seed, 2 + seed % 3, devices)
 
     def grow(self, length):
@@ -78,6 +81,9 @@ class ControlProgram(RandomProgram):
         self.found_sizes += 1
         return f"found{self.found_sizes}"
 
+    def may_find_sizes(self):
+        return not (self.for_gradients and self.nesting)
+
     # Effects
 
     def new_memory(self, x):
@@ -115,7 +121,7 @@ class ControlProgram(RandomProgram):
 
     def select(self, x):
         """Keep the rows that a mask chooses, or as many, so that a size comes from data."""
-        if shape := self.shapes[x]:
+        if (shape := self.shapes[x]) and self.may_find_sizes():
             mask, shape = self.declare(shape[:1], "bool"), [self.found_size(), *shape[1:]]
             if self.random.random() < 0.5:
                 self.add(f"v{x}[:mask.sum()]", shape, lambda v, i: v[x][: i[mask].sum()])
@@ -186,7 +192,7 @@ class ControlProgram(RandomProgram):
     def branch(self, x):
         self.with_memory(x)
         flag, rank, second = self.flag(), len(self.shapes[x]), self.random.choice([None, self.any_value()])
-        keeps_shape = self.random.random() < 0.6
+        keeps_shape = self.random.random() < 0.6 or not self.may_find_sizes()
 
         def finish(_):
             last = len(self.shapes) - 1
@@ -215,8 +221,17 @@ class ControlProgram(RandomProgram):
         """Carry `x`. A second state may grow by a row in each step, or trade places with the first."""
         self.with_memory(x)
         shape, choice = self.shapes[x], self.random.choice
-        form = choice(["while", "while", "counted", "counted", "both", *["scan"] * bool(shape)])
-        second = choice([None, None, "swaps", "stays", *["grows"] * (len(shape) < 4)])
+        form = choice(
+            [
+                "counted",
+                "counted",
+                *["scan"] * bool(shape),
+                *["while", "while", "both"] * self.may_find_sizes(),
+            ]
+        )
+        second = choice(
+            [None, None, "swaps", "stays", *["grows"] * 2 * (len(shape) < 4 and not self.for_gradients)]
+        )
         stacks, reverse = form != "while" and len(shape) < 4 and choice([True, True, False]), choice([0, 1])
         count, limit = self.count(), self.declare([], MOST_STEPS)
         given = [

@@ -27,6 +27,7 @@ from random_graphs import RandomGraph
 from small_models import GRAPHS, small_model
 from verdicts import judge
 
+from rushlight.kernels import machine_code
 from tests.census import census, without_quiet_fallback
 from tests.compiler.program_checks import check_seed
 from tools.node_suite import cached_cases
@@ -76,6 +77,11 @@ def run_case(kind, seed):
     return judge(mutant.contents, mutant.feeds)
 
 
+def run_case_quickly(kind, seed):
+    machine_code._OPTIMISATION_LEVEL = 0
+    return run_case(kind, seed)
+
+
 def _run_batch(run, kind, seeds, log):
     with log.open("w", buffering=1) as lines:
         for seed in seeds:
@@ -114,16 +120,18 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--show", type=int, metavar="SEED", help="print one case, and run it in this process")
+    parser.add_argument("--quick", action="store_true", help="have LLVM write unoptimised machine code")
     arguments = parser.parse_args()
+    run = run_case_quickly if arguments.quick else run_case
     kind, counts, start = arguments.kind, collections.Counter(), time.monotonic()
     os.environ.setdefault("RUSHLIGHT_VERIFY", "1")
     with tempfile.TemporaryDirectory() as os.environ["RUSHLIGHT_CACHE_DIR"]:
         if arguments.show is not None:
             print(MUTANTS[kind](arguments.show) if kind in MUTANTS else "", flush=True)
-            print(run_case(kind, arguments.show))
+            print(run(kind, arguments.show))
             return 0
         seeds = range(arguments.first, arguments.first + arguments.count)
-        for seed, outcome, fault in outcomes(kind, seeds):
+        for seed, outcome, fault in outcomes(kind, seeds, run):
             counts.update(outcome.split(", "))
             if fault:
                 print(f"{kind} --show {seed}: {fault}", flush=True)

@@ -56,20 +56,26 @@ class Verifier:
         self._at_hints = functools.cache(lambda size: substitute(size, hints))
         #: For each node that has been checked, the symbols that it needs to be bound already.
         self._needs: dict[Node, frozenset[Symbol]] = {}
-        #: The symbols that only a region knows.
-        self._private: set[Symbol] = set()
+        #: The parts of the last graph. Most passes change nothing in most graphs.
+        self._last: object = None
 
     def verify(self, graph: Graph, after: str = "tracing") -> None:
         """Raise an `InvalidGraphError` that names the pass and the first node at fault, if there is one."""
+        parts = [*graph.inputs], [*graph.weights], [*graph.nodes], [*graph.outputs], [*graph.guards]
+        if parts == self._last:
+            return
         try:
-            self._private = {symbol for node in graph.nodes if node.regions for symbol in _inside(node)}
-            self._private.difference_update(*(node.bound_symbols for node in graph.nodes))
-            needs = self._check_graph(graph)
-            for node in (*graph.inputs, *graph.nodes) if needs & self._private else ():
-                if leaked := self._needs[node] & self._private:
-                    raise _FaultError(node, f"uses {min(leaked)} outside the region that binds it")
+            self._check_scopes(graph, self._check_graph(graph))
         except _FaultError as fault:
             raise InvalidGraphError(f"after {after}, {fault}") from None
+        self._last = parts
+
+    def _check_scopes(self, graph: Graph, needs: set[Symbol]) -> None:
+        """Check that none of the symbols that the graph `needs` from outside is bound in a region of it."""
+        private = {symbol for node in graph.nodes if node.regions for symbol in _inside(node)} & needs
+        for node in (*graph.inputs, *graph.nodes) if private else ():
+            if leaked := self._needs[node] & private:
+                raise _FaultError(node, f"uses {min(leaked)} outside the region that binds it")
 
     def _check_graph(self, graph: Graph) -> set[Symbol]:
         """Check the order and each node, and return the symbols that must come from outside the graph."""

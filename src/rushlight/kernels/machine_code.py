@@ -10,6 +10,8 @@ import llvmlite.binding as llvm
 
 from rushlight.kernels.target import Target
 
+_OPTIMISATION_LEVEL = 2
+
 
 @functools.cache
 def _machine(target: Target) -> llvm.TargetMachine:
@@ -18,7 +20,7 @@ def _machine(target: Target) -> llvm.TargetMachine:
     # A WebAssembly module is linked whole. Position-independent code there would need a dynamic loader.
     relocation = "static" if target.is_wasm else "pic"
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc=relocation, codemodel="small"
+        cpu=target.cpu, features=target.features, opt=_OPTIMISATION_LEVEL, reloc=relocation, codemodel="small"
     )
 
 
