@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 import rushlight as rl
-from rushlight.onnx.definitions import Map
+from rushlight.onnx.descriptions import Map
 from rushlight.onnx.interpreter import step_observer
 
 # A mutant may ask for a loop of any length, and is then right to run for long.

@@ -6,7 +6,7 @@ import pytest
 
 import rushlight as rl
 from rushlight.runtime import preparation
-from rushlight.runtime.families import DECLINED, Family
+from rushlight.runtime.families import DECLINED, ProgramFamily
 
 
 class Multiple:
@@ -24,7 +24,7 @@ def factors(family):
 
 
 def test_the_newest_variant_that_accepts_a_call_serves_it():
-    family = Family(most_variants=2)
+    family = ProgramFamily(most_variants=2)
     for factor in (5, 2, 3):
         family.add("signature", Multiple(factor))
     assert [family.run("signature", (number,)) for number in (6, 4, 5)] == [3, 2, DECLINED]
@@ -32,7 +32,7 @@ def test_the_newest_variant_that_accepts_a_call_serves_it():
 
 
 def test_only_the_candidate_that_accepts_is_kept_and_counted():
-    family, candidates = Family(), map(Multiple, [2, 3, 5, 7])
+    family, candidates = ProgramFamily(), map(Multiple, [2, 3, 5, 7])
     assert [family.run("signature", (number,), lambda: candidates) for number in (9, 3)] == [3, 3]
     assert (factors(family), family.stats.compilations) == ([3], 1)
     assert family.run("signature", (2,), lambda: candidates) is DECLINED
@@ -41,7 +41,7 @@ def test_only_the_candidate_that_accepts_is_kept_and_counted():
 
 @pytest.mark.parametrize(("calls", "kept"), [([0] * 5, [4, 5]), ([1, 2, 2, 3, 3], [2, 3, 4, 5])])
 def test_old_signatures_go_unless_the_last_two_calls_used_them(calls, kept):
-    family = Family(most_signatures=2)
+    family = ProgramFamily(most_signatures=2)
     for factor, family.calls in enumerate(calls, 1):
         family.add(factor, Multiple(factor))
     assert factors(family) == kept

@@ -10,7 +10,7 @@ import typer
 from rushlight.core.errors import UnsupportedError
 
 if TYPE_CHECKING:
-    from rushlight.onnx.definitions import ValueDefinition
+    from rushlight.onnx.descriptions import ValueDefinition
     from rushlight.onnx.session import NodeArg
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", exists=True, dir_okay=False, help="An ONNX file.")]

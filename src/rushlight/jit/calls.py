@@ -36,7 +36,7 @@ from rushlight.primitives import Primitive
 from rushlight.primitives.evaluation import FailedGuardError, sizes_bound_by
 from rushlight.tensors import views
 from rushlight.tensors.captures import Memory, Place, has_same_bits
-from rushlight.tensors.observing import Observer
+from rushlight.tensors.observing import TraceObserver
 from rushlight.tensors.scopes import AbandonRegion
 from rushlight.tensors.size_tensors import KNOWN
 from rushlight.tensors.state import state
@@ -105,7 +105,7 @@ class Call(FollowingTrace):
     def close(self) -> None:
         """Break the cycles through this object, which would keep old gradients until a collection."""
         self._resume_collector()
-        self.gradients_read, self.gradients_set, self.observer = {}, {}, Observer()
+        self.gradients_read, self.gradients_set, self.observer = {}, {}, TraceObserver()
         del self._size_tensors
 
     def _resume_collector(self) -> None:

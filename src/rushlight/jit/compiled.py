@@ -26,7 +26,7 @@ from rushlight.jit.observer import Doubt
 from rushlight.jit.places import Entry
 from rushlight.jit.programs import Programs
 from rushlight.jit.replays import Replay
-from rushlight.runtime.families import COMPILATIONS_BEFORE_WARNING, DECLINED, Family
+from rushlight.runtime.families import COMPILATIONS_BEFORE_WARNING, DECLINED, ProgramFamily
 from rushlight.tensors import structures, views
 from rushlight.tensors.state import state
 
@@ -61,7 +61,7 @@ class Compiled:
         self._programs = Programs(strict=options.strict, precision=options.precision)
         self.stats = self._programs.stats
         self._sites = Sites()
-        self._replays = Family[Replay](_MOST_REPLAYS)
+        self._replays = ProgramFamily[Replay](_MOST_REPLAYS)
         #: Why the Python of the last observed call could not be skipped, and where the last call was cut.
         self._doubt: Doubt | None = None
         self._cuts: list[Doubt] = []

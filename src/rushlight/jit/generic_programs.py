@@ -17,7 +17,7 @@ from rushlight.jit.following import FollowingTrace
 from rushlight.jit.launching import Slots, on_devices
 from rushlight.jit.programs import Programs
 from rushlight.kernels.arithmetic import operations
-from rushlight.runtime.families import DECLINED, Family
+from rushlight.runtime.families import DECLINED, ProgramFamily
 from rushlight.tensors.dispatch import apply
 from rushlight.tensors.strides import elementwise_order, order_of
 from rushlight.tensors.tensor import Tensor, wrap
@@ -100,7 +100,7 @@ class _Operation:
         self._function, self._layouts = function, layouts
         self._given = [layout for layout in layouts if layout is not None]
         self._has_kernels = all(layout.dtype in operations.DTYPES for layout in self._given)
-        self._programs, self._variants = Programs(), Family[Variant](most_signatures=_MOST_SETTINGS)
+        self._programs, self._variants = Programs(), ProgramFamily[Variant](most_signatures=_MOST_SETTINGS)
 
     def _trace(
         self, tensors: list[Tensor], arrays: list[Any], attributes: Mapping[str, Any]

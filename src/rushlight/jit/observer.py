@@ -16,7 +16,7 @@ from rushlight.jit.arguments import Arguments
 from rushlight.jit.bytecode import Names, has_try_statement, names_by_line
 from rushlight.jit.purity import INTROSPECTIVE_NAMES, REFLECTIVE_NAMES, Role, role_of
 from rushlight.jit.snapshots import Snapshot
-from rushlight.tensors.observing import UNOBSERVED, Observer
+from rushlight.tensors.observing import UNOBSERVED, TraceObserver
 from rushlight.tensors.scopes import AbandonRegion
 from rushlight.tensors.structures import objects_in
 from rushlight.tensors.tensor import Tensor
@@ -41,11 +41,11 @@ def definition_line(function: Any) -> Line:
     return Line(code.co_filename, code.co_firstlineno) if code and is_users else users_line()
 
 
-class LineObserver(Observer):
+class LineObserver(TraceObserver):
     """Fills a snapshot. Without `stops`, it goes on watching after a doubt."""
 
     def __init__(
-        self, line: Line, *, stops: Callable[[], None] | None = None, outer: Observer | None = None
+        self, line: Line, *, stops: Callable[[], None] | None = None, outer: TraceObserver | None = None
     ) -> None:
         """`stops` is called at the first doubt. An `outer` observer is shown every line too."""
         self.snapshot = Snapshot(self._doubt_here, line)

@@ -20,7 +20,7 @@ from rushlight.kernels.gpu.target import GPU
 from rushlight.kernels.target import host_target
 from rushlight.runtime import cache
 from rushlight.runtime.executable import load
-from rushlight.runtime.families import Family
+from rushlight.runtime.families import ProgramFamily
 from rushlight.tensors.captures import Memory
 from rushlight.tensors.size_tensors import constant
 from rushlight.tensors.tensor import Tensor
@@ -96,7 +96,7 @@ class _Variant(NamedTuple):
     weights: WatchedWeights
 
 
-class Programs(Family[_Variant]):
+class Programs(ProgramFamily[_Variant]):
     """All that one function has compiled. A signature is a segment's key, and a call a run of its Python."""
 
     def __init__(self, *, strict: bool = False, precision: Precision = "float32") -> None:

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rushlight.core import loading
-from rushlight.onnx.definitions import ModelMetadata
+from rushlight.onnx.descriptions import ModelMetadata
 from rushlight.onnx.options import (
     ExecutionMode,
     ExecutionOrder,

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rushlight.core.errors import InputError
-from rushlight.onnx.definitions import ModelDefinition, ValueDefinition
+from rushlight.onnx.definitions import ModelDefinition
+from rushlight.onnx.descriptions import ValueDefinition
 
 
 def with_outputs(model: ModelDefinition, names: Sequence[str]) -> ModelDefinition:

@@ -16,9 +16,9 @@ from rushlight.onnx.definitions import (
     GraphDefinition,
     ModelDefinition,
     NodeDefinition,
-    ValueDefinition,
     without_trailing_gaps,
 )
+from rushlight.onnx.descriptions import ValueDefinition
 
 MOST_GRADIENT_ORDER = 8
 

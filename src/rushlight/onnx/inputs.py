@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import InputError, UnsupportedError
-from rushlight.onnx.definitions import GraphDefinition, Map, ValueDefinition
+from rushlight.onnx.descriptions import Map, ValueDefinition
+
+if TYPE_CHECKING:
+    from rushlight.onnx.definitions import GraphDefinition
 
 #: Is given each checked array or tensor, with its dtype, and returns what is to take its place.
 Adopt = Callable[[Any, DType], Any]

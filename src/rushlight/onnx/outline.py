@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rushlight.onnx.definitions import GraphDefinition, ValueDefinition
+from rushlight.onnx.definitions import GraphDefinition
+from rushlight.onnx.descriptions import ValueDefinition
 from rushlight.onnx.inputs import Inputs
 from rushlight.onnx.model_files import Source
 from rushlight.onnx.reader import read_model

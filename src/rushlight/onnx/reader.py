@@ -14,15 +14,13 @@ from rushlight.core.errors import ModelError, RushlightError, UnsupportedError
 from rushlight.onnx import element_types
 from rushlight.onnx.definitions import (
     AttributeReference,
-    Dimension,
     FunctionDefinition,
     GraphDefinition,
     ModelDefinition,
-    ModelMetadata,
     NodeDefinition,
-    ValueDefinition,
     without_trailing_gaps,
 )
+from rushlight.onnx.descriptions import Dimension, ModelMetadata, ValueDefinition
 from rushlight.onnx.messages import messages
 from rushlight.onnx.model_files import LFS_POINTER, SERIALISED, ModelFiles
 from rushlight.onnx.stored_tensors import read_sparse_tensor, read_tensor

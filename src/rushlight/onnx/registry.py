@@ -32,7 +32,7 @@ from rushlight.core.errors import ModelError, UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.functions.randomness.generator import Generator
 from rushlight.onnx.definitions import GraphDefinition, NodeDefinition
-from rushlight.onnx.definitions import Map as Map
+from rushlight.onnx.descriptions import Map as Map
 from rushlight.tensors.tensor import Tensor
 
 Sizes: TypeAlias = Annotated[tuple[Size, ...], "sizes"]

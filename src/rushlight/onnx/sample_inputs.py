@@ -14,7 +14,7 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import InputError
-from rushlight.onnx.definitions import ValueDefinition
+from rushlight.onnx.descriptions import ValueDefinition
 from rushlight.onnx.outline import Outline
 
 #: The most elements of one made-up input, so that a slip in a size does not exhaust the memory.

@@ -11,7 +11,7 @@ from typing import Any
 from rushlight.core import loading
 from rushlight.core.errors import InputError, UnsupportedError
 from rushlight.core.precision import checked_precision
-from rushlight.onnx.definitions import Dimension, ModelMetadata, ValueDefinition
+from rushlight.onnx.descriptions import Dimension, ModelMetadata, ValueDefinition
 from rushlight.onnx.model_files import Source
 from rushlight.onnx.options import RunOptions, SessionOptions
 from rushlight.onnx.providers import CPU_PROVIDER, CUDA_PROVIDER, Providers, choose

@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rushlight.core import errors, expressions, loading
 from rushlight.core.dtypes import Array
@@ -34,8 +33,7 @@ from rushlight.runtime.timeline import current_timeline
 _STATUS = int(Slot.STATUS)
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(NamedTuple):
     """The weights as the stages want them: folded, packed and aligned."""
 
     arrays: Sequence[Array]

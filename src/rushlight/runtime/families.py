@@ -30,7 +30,7 @@ class Stats:
 
 
 @dataclass(slots=True)
-class Row:
+class VariantRow:
     """What a family has for one signature."""
 
     #: The newest first. Runs read this without the lock, so it is replaced and never changed.
@@ -40,10 +40,10 @@ class Row:
     last_call: int = 0
 
 
-_NO_ROW = Row()
+_NO_ROW = VariantRow()
 
 
-class Family(Generic[_Variant]):
+class ProgramFamily(Generic[_Variant]):
     """Many threads may use it at once. Past its limits, the oldest variants and signatures are dropped."""
 
     def __init__(self, most_variants: int = 64, most_signatures: int = 64) -> None:
@@ -53,7 +53,7 @@ class Family(Generic[_Variant]):
         #: If the owner counts its calls here, no signature of this call or the last is dropped.
         self.calls = 0
         self._most_variants, self._most_signatures = most_variants, most_signatures
-        self._rows: dict[Hashable, Row] = {}
+        self._rows: dict[Hashable, VariantRow] = {}
 
     def __getitem__(self, signature: Hashable) -> Sequence[_Variant]:
         return self._rows.get(signature, _NO_ROW).variants
@@ -62,11 +62,11 @@ class Family(Generic[_Variant]):
         """Yield every variant, the oldest first."""
         return (variant for row in list(self._rows.values()) for variant in reversed(row.variants))
 
-    def row(self, signature: Hashable) -> Row:
+    def row(self, signature: Hashable) -> VariantRow:
         """Return the signature's row, and mark it as the last to be dropped. The caller holds the lock."""
         rows = self._rows
         known = rows.pop(signature, None)
-        row = rows[signature] = known or Row()
+        row = rows[signature] = known or VariantRow()
         row.last_call = self.calls
         if known is None and len(rows) > self._most_signatures:
             for stale in list(rows)[: -self._most_signatures]:

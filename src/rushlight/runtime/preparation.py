@@ -30,8 +30,10 @@ def run_preparation(
     """
     values: dict[int, Any] = {n: dense(x) if n in program.prepared else x for n, x in enumerate(weights)}
     for number, array in (ready or {}).items():
-        shape, dtype = _layout(program, number)
-        values[number] = array if array.dtype == object else array.reshape(-1).view(dtype).reshape(shape)
+        if array.dtype == np.uint8:
+            shape, dtype = _layout(program, number)
+            array = array.view(dtype).reshape(shape)
+        values[number] = array
     needed = program.prepared.keys() - values.keys()
     for step in reversed(program.preparation):
         if step.output in needed:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from rushlight.core.expressions import Symbol
 from rushlight.kernels.context import Slot, Status
@@ -15,8 +15,7 @@ from rushlight.runtime import steps
 from rushlight.runtime.program import Code, HostOperation, Program, StageCode
 
 
-@dataclass(frozen=True)
-class StageRun:
+class StageRun(NamedTuple):
     """One pass over a stage's launches. Times are nanoseconds on `time.perf_counter_ns`."""
 
     program: Code
@@ -29,8 +28,7 @@ class StageRun:
     loops: tuple[Symbol, ...]
 
 
-@dataclass(frozen=True)
-class HostRun:
+class HostRun(NamedTuple):
     operation: HostOperation
     start: int
     stop: int

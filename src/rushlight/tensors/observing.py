@@ -12,7 +12,7 @@ from rushlight.tensors.state import state
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-class Observer:
+class TraceObserver:
     """The default observer, which does nothing. `rushlight.jit.observer` has the real one."""
 
     def doubt(self, reason: str) -> None:

@@ -27,7 +27,7 @@ from rushlight.tensors import views
 from rushlight.tensors.autograd.mutation import write
 from rushlight.tensors.autograd.nodes import Missing, next_number
 from rushlight.tensors.captures import Captures, Memory, Place
-from rushlight.tensors.observing import Observer
+from rushlight.tensors.observing import TraceObserver
 from rushlight.tensors.scopes import AbandonRegion, Scope
 from rushlight.tensors.selections import Selections
 from rushlight.tensors.size_tensors import SizeTensors, constant
@@ -56,7 +56,7 @@ class Trace:
         self.environment = environment or SizeEnvironment()
         self.origin: str | None = None
         #: Is told what the library reads and does that is no tensor operation.
-        self.observer = Observer()
+        self.observer = TraceObserver()
         #: The innermost region that is being recorded.
         self.scope: Scope | None = None
         #: Whether that is traced at other sizes than the inputs have, for which nothing can be computed.

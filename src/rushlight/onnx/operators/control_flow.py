@@ -11,7 +11,7 @@ from rushlight.core.devices import Device
 from rushlight.core.errors import DTypeError, ModelError, RushlightError, ShapeError
 from rushlight.core.sizes import Size, normalise_axis
 from rushlight.functions import control
-from rushlight.onnx.definitions import ValueDefinition
+from rushlight.onnx.descriptions import ValueDefinition
 from rushlight.onnx.operators.arguments import scalar, single
 from rushlight.onnx.operators.collected_sequences import StackedSequence, is_only_appended_to
 from rushlight.onnx.registry import Context, Sizes, Subgraph, operator

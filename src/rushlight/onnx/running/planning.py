@@ -9,14 +9,12 @@ from typing import Any, NamedTuple
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.devices import CPU
 from rushlight.core.dtypes import Array
-from rushlight.core.precision import Precision
 from rushlight.functions.randomness.generator import default_generator
 from rushlight.jit.recordings import Recording
-from rushlight.kernels.gpu.target import GpuTarget
-from rushlight.kernels.target import Target
+from rushlight.kernels.gpu.target import GPU
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.reader import read_model
-from rushlight.onnx.running.plans import Interface, Plan, fill
+from rushlight.onnx.running.plans import Interface, Plan, Settings, fill
 from rushlight.onnx.wide_floats import is_for_gpu
 from rushlight.tensors import structures
 from rushlight.tensors.grad_mode import no_grad
@@ -53,13 +51,12 @@ class Planner:
         inputs: Sequence[Array],
         size_names: Sequence[Mapping[int, str]],
         streams: Sequence[Array],
-        target: Target,
+        settings: Settings,
         *,
-        strict: bool,
-        precision: Precision,
+        on_gpu: bool,
     ) -> Draft:
         def function(tensors: list[Tensor]) -> list[Any]:
-            outer = is_for_gpu.set(isinstance(target, GpuTarget))
+            outer = is_for_gpu.set(on_gpu)
             try:
                 results = self._module.forward(**{name: fill(x, tensors) for name, x in template.items()})
             finally:
@@ -70,7 +67,10 @@ class Planner:
             stream._data = current  # A size or a branch may depend on the next draw.
         with no_grad():
             recording = Recording(function, [wrap(array, CPU) for array in inputs], size_names)
-        program = compile_graph(recording.graph, target, strict=strict, precision=precision)
+        target, strict, precision = settings
+        program = compile_graph(
+            recording.graph, GPU if on_gpu else target, strict=strict, precision=precision
+        )
 
         known: dict[int, int | None] = {id(stream): number for number, stream in enumerate(self._streams)}
         known[id(default_generator._state)] = None

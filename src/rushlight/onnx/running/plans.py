@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 from rushlight.core import gpu, loading
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
+from rushlight.core.precision import Precision
 from rushlight.core.streams import borrowed
-from rushlight.onnx.definitions import Map, ModelMetadata, ValueDefinition
+from rushlight.kernels.target import Target
+from rushlight.onnx.descriptions import Map, ModelMetadata, ValueDefinition
 from rushlight.runtime.driver import bind_sizes
 from rushlight.runtime.executable import load
 from rushlight.runtime.families import DECLINED
@@ -28,6 +30,12 @@ class Interface(NamedTuple):
     metadata: ModelMetadata
     #: The first state of each random stream that a node with a seed has to itself.
     streams: tuple[Array, ...]
+
+
+class Settings(NamedTuple):
+    target: Target
+    strict: bool
+    precision: Precision
 
 
 class Plan(NamedTuple):

@@ -17,14 +17,13 @@ from rushlight.core import loading
 from rushlight.core.dtypes import Array, DType, get_default_dtype
 from rushlight.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from rushlight.core.precision import Precision
-from rushlight.kernels.gpu.target import GPU
 from rushlight.kernels.target import host_target
 from rushlight.onnx.inputs import Inputs
 from rushlight.onnx.running.model_cache import ModelCache
 from rushlight.onnx.running.pinned_files import SMALL, PinnedFiles
-from rushlight.onnx.running.plans import LoadedPlan
+from rushlight.onnx.running.plans import LoadedPlan, Settings
 from rushlight.runtime import threads
-from rushlight.runtime.families import COMPILATIONS_BEFORE_WARNING, DECLINED, Family
+from rushlight.runtime.families import COMPILATIONS_BEFORE_WARNING, DECLINED, ProgramFamily
 from rushlight.runtime.packed_weights import names_by_content
 
 if TYPE_CHECKING:
@@ -37,10 +36,9 @@ class Runner:
     def __init__(
         self, source: object, thread_count: int | None, *, strict: bool, precision: Precision
     ) -> None:
-        self._plans = Family[LoadedPlan]()
+        self._plans = ProgramFamily[LoadedPlan]()
         self.stats = self._plans.stats
-        self._thread_count, self._strict, self._precision = thread_count, strict, precision
-        self._target = host_target()
+        self._thread_count, self._settings = thread_count, Settings(host_target(), strict, precision)
         self._planner: Planner | None = None
         #: Where to read the model again, for another program. None for a `ModelProto`, which may change.
         self._source: PinnedFiles | bytes | None = None
@@ -134,7 +132,7 @@ class Runner:
         """Return the disk cache's key for this signature's plans. For the GPU, it holds only machine code."""
         if self._cache is None or self.on_gpu:
             return None
-        return self._cache.key(repr((self._target, self._strict, self._precision)), signature)
+        return self._cache.key(repr(self._settings), signature)
 
     def _load(self, source: object) -> Planner:
         with loading.one_at_a_time:
@@ -146,16 +144,9 @@ class Runner:
     def _draft(
         self, template: dict[str, Any], inputs: list[Array], size_names: list[dict[int, str]]
     ) -> Draft:
-        target = GPU if self.on_gpu else self._target
-        draft = (self._planner or self._load(self._source)).draft(
-            template,
-            inputs,
-            size_names,
-            self._streams,
-            target,
-            strict=self._strict,
-            precision=self._precision,
-        )
+        planner = self._planner or self._load(self._source)
+        draft = planner.draft(template, inputs, size_names, self._streams, self._settings, on_gpu=self.on_gpu)
+        del planner
         self._keeps_planner |= draft.needs_planner
         if not self._keeps_planner:
             # With nothing else to hold them, the file's weights go one by one as they are packed.

@@ -11,7 +11,8 @@ from onnx import helper, numpy_helper
 from rushlight.core import gpu
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import UnsupportedError
-from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDefinition, ValueDefinition
+from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDefinition
+from rushlight.onnx.descriptions import ValueDefinition
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.ordering import in_order
 from rushlight.onnx.writing.protos import attribute_type, format_version

@@ -1,0 +1,55 @@
+"""What a model takes, gives and says about itself. A session from the cache needs no more of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from rushlight.core.dtypes import DType
+
+if TYPE_CHECKING:
+    from rushlight.tensors.tensor import Tensor
+
+#: A fixed size, the name of one that varies, or None for one that varies and has no name.
+Dimension = int | str | None
+
+
+class Map(NamedTuple):
+    """Keys of shape [k] with values of shape [k]; or, with values of shape [n, k], a sequence of n maps."""
+
+    keys: Tensor
+    values: Tensor
+
+
+@dataclass(frozen=True, slots=True)
+class ValueDefinition:
+    """An input or an output of a graph."""
+
+    name: str
+    #: As ONNX spells it: "tensor(float)".
+    type: str
+    #: None if the file does not say, or if the value is not a tensor of a dtype that we have.
+    dtype: DType | None
+    #: None if even the rank is open.
+    shape: tuple[Dimension, ...] | None
+    #: What a sequence or an optional holds, or a map's keys and values.
+    parts: tuple[ValueDefinition, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        """One of "tensor", "seq", "optional", "map" and "undefined"."""
+        return self.type.partition("(")[0]
+
+
+@dataclass(frozen=True, slots=True)
+class ModelMetadata:
+    """What a file says about itself, as `InferenceSession.get_modelmeta` gives it."""
+
+    producer_name: str = ""
+    producer_version: str = ""
+    graph_name: str = ""
+    graph_description: str = ""
+    domain: str = ""
+    description: str = ""
+    version: int = 0
+    custom_metadata_map: dict[str, str] = field(default_factory=dict)
