@@ -153,6 +153,14 @@ def test_a_loop_that_would_never_end_on_the_other_side():
     assert fast.stats.compilations == 1
 
 
+def test_a_condition_and_a_size_inside_that_both_come_from_a_loop():
+    def function(cond, flag, x):
+        (y,) = rl.while_loop(lambda y: y.abs().max() < 9, lambda y: (y * 2,), [x])
+        return cond(flag & (y.abs().max() > 1), lambda: y[y > 0].sum(), lambda: y[y < 0].sum())
+
+    check_both(function, X)
+
+
 def test_guards_of_one_side_do_not_bind_the_other():
     def function(flag, x, y):
         return rl.cond(flag, lambda: (x + y).sum(), lambda: x.sum() - y.sum()), x * 2, y * 2

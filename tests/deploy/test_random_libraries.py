@@ -1,10 +1,12 @@
 """Libraries of random ONNX graphs against the reference device."""
 
 import os
+import re
 
 import numpy as np
 import pytest
 from graph_checks import assert_same, calls, expected_results, graph_for
+from random_subgraphs import MOST_STEPS
 
 import rushlight as rl
 from tests.census import census
@@ -27,7 +29,12 @@ def check_library(seed, target, folder):
     # A side that is invalid at these sizes may be the one that the example takes.
     example = next((arrays for (_, arrays), expected in zip(cases, wanted) if expected), example)
     bounds = {name: most[name] for name in sorted(names)}
-    library = Library.of(module, folder, kwargs=example, max_sizes=bounds, target=target)
+    try:
+        library = Library.of(module, folder, kwargs=example, max_sizes=bounds, target=target)
+    except rl.UnsupportedError as error:  # It names the sizes that follow a loop's number of steps.
+        assert "have no bound" in str(error)
+        bounds |= dict.fromkeys(re.findall(r'^  "(.+?)"', str(error), re.MULTILINE), MOST_STEPS + 1)
+        library = Library.of(module, folder, kwargs=example, max_sizes=bounds, target=target)
     for (sizes, arrays), expected in zip(cases, wanted):
         if expected is None:
             with pytest.raises(RunError):

@@ -116,7 +116,8 @@ class RandomSubgraphs(RandomGraph):
         if self.choice([True, False]):
             return self.node("Reshape", x, self.constant([2, -1]), shape=(2, self.own_name()))
         axis = self.choice([axis for axis, size in enumerate(x.shape) if isinstance(size, str)])
-        return self.node("Gather", x, self.constant(2), axis=axis)
+        third = self.node("Slice", x, *(self.constant([n]) for n in (2, 3, axis)))
+        return self.node("Squeeze", third, self.constant([axis]), shape=x.shape[:axis] + x.shape[axis + 1 :])
 
     def branch(self, x):
         flag, keeps_shape = self.flag(x), self.random.random() < 0.6

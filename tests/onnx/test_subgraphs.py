@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import onnxruntime
+import onnx
 import pytest
 from onnx_models import parse
 
@@ -323,3 +324,21 @@ def test_gradients_flow_through_what_a_loop_appends():
     model, x = rl.compile(rl.onnx.load(collecting(ONE_APPEND))), rl.tensor(ramp(2, 3), requires_grad=True)
     (gradient,) = rl.autograd.grad(model(rl.tensor(2), x)[0].sum(), [x])
     assert_same(gradient, np.cos(ramp(2, 3)) * (1 + np.cos(np.sin(ramp(2, 3)))))
+
+
+def test_a_trip_count_that_data_chooses_is_compiled_once():
+    """An integer Mod chooses by the signs of its operands."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 20]>
+        doubling (float x, int64 number) => (float y) <int64 four = {4}> {
+            count = Mod(number, four)
+            y = Loop(count, , x) <body = body (int64 step, bool go, float z) => (bool still, float twice) {
+                still = Identity(go)
+                twice = Add(z, z)
+            }>
+        }
+    """)
+    fast = rl.compile(rl.onnx.load(model))
+    for number in (5, -5, 0, -2, 7):
+        assert fast(rl.tensor(1.0), rl.tensor(number)).item() == 2 ** (number % 4)
+    assert fast.stats.compilations == 1

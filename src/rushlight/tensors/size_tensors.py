@@ -97,7 +97,7 @@ class SizeTensors:
                 continue
             if (value := self._value_of(node)) is not None:
                 known[node] = value.astype(object)
-            elif not self._follows_from_sizes(node):
+            elif not self._follows_from_sizes(node) or self._chooses_by_data(node):
                 known[node] = self._from_data(node)
             elif missing := [operand for operand in node.operands if operand not in known]:
                 stack += [node, *reversed(missing)]
@@ -113,6 +113,12 @@ class SizeTensors:
         return node.primitive.on_sizes is not None and all(
             part.dtype in _SIZE_DTYPES and self._is_small(part) for part in (node, *node.operands)
         )
+
+    def _chooses_by_data(self, node: Node) -> bool:
+        """Return whether it is a `where` whose condition is data. Reading that would guard its value."""
+        if node.primitive is not primitives.where:
+            return False
+        return self._value_of(node.operands[0]) is None and not self._follows_from_sizes(node.operands[0])
 
     def _computed(self, node: Node) -> Array:
         environment = self._environment

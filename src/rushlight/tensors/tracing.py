@@ -60,7 +60,7 @@ class Trace:
         #: The innermost region that is being recorded.
         self.scope: Scope | None = None
         #: Whether that is traced at other sizes than the inputs have, for which nothing can be computed.
-        self._has_other_sizes = False
+        self.has_other_sizes = False
         #: By id, the tensors whose `grad` was read before it was set, and those whose `grad` was set.
         #: Each comes with the `grad` that it had.
         self.gradients_read: dict[int, tuple[Tensor, Tensor | None]] = {}
@@ -218,7 +218,7 @@ class Trace:
             return wrap(value, parent._device, value.dtype)
         origin, step = self.captures.places[id(parent._data)], (primitive, attributes)
         whole = parent._data
-        if self._has_other_sizes and (shape := sizes.hints_in(tuple(parent.shape))) != whole.shape:
+        if self.has_other_sizes and (shape := sizes.hints_in(tuple(parent.shape))) != whole.shape:
             whole = np.empty(shape, whole.dtype)  # Nothing is computed at these sizes, so it is never read.
         array = views.of_array(whole, [step])
         self.captures.places[id(array)] = Place(array, origin.memory, (*origin.steps, step), value)
@@ -370,20 +370,20 @@ class Trace:
         self, is_taken: Callable[[], bool], hints: Mapping[Symbol, int] | None = None
     ) -> Iterator[Scope]:
         """Record the block apart, at other sizes if `hints` gives some. The scope is complete afterwards."""
-        outer = self.scope, self.selections, self._size_tensors, self._has_other_sizes
+        outer = self.scope, self.selections, self._size_tensors, self.has_other_sizes
         scope = Scope(
             self.scope, next_number(), (lambda: False) if hints else is_taken, has_examples=self.has_examples
         )
         starts = len(self._nodes), len(self.tensors), len(self.histories)
         self.scope, self.selections = scope, self.selections.for_region()
         self._size_tensors = self._size_tensors.copy(with_sizes=not hints)
-        self._has_other_sizes |= bool(hints)
+        self.has_other_sizes |= bool(hints)
         try:
             with self.environment.scope(hints or {}) as scope.environment:
                 yield scope
                 scope.values = {home: self.node_of(write.whole) for home, write in scope.writes.items()}
         finally:
-            self.scope, self.selections, self._size_tensors, self._has_other_sizes = outer
+            self.scope, self.selections, self._size_tensors, self.has_other_sizes = outer
             scope.undo(
                 self.captures, has_own_sizes=scope.environment.eliminations != self.environment.eliminations
             )
@@ -394,7 +394,7 @@ class Trace:
 
     def other_sizes(self) -> Iterator[dict[Symbol, int]]:
         """Yield other values for the inputs' sizes, at which to trace a branch that fails at these."""
-        if self._has_other_sizes:
+        if self.has_other_sizes:
             return
         hints = self.environment.hints
         bounds = {
@@ -526,7 +526,7 @@ class Trace:
 
     def example_if_reached(self, node: Node) -> Any:
         """Return `example`, or None where that fails or may never end in a branch that is not taken."""
-        if self._has_other_sizes:
+        if self.has_other_sizes:
             return None
         if self.scope is None:
             return self.example(node)

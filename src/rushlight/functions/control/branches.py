@@ -88,8 +88,8 @@ class _Branch:
         self._condition, self._inputs = trace.values_of([flag])[0].node, Edges()
 
     def _is_taken(self, number: int) -> bool:
-        example = self._trace.example_if_reached(self._condition)
-        return example is not None and bool(example) == (number == 0)
+        """Return whether the inputs at hand take this side, given that they reach the branch."""
+        return not self._trace.has_other_sizes and bool(self._trace.example(self._condition)) == (number == 0)
 
     def _trace_side(self, number: int, hints: Mapping[Symbol, int] | None = None) -> _Side:
         trace, tensors = self._trace, list[Tensor]()
