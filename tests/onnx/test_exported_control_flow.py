@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import parser
+from onnx_models import parse
 
 import rushlight as rl
 from rushlight import nn
@@ -264,3 +265,17 @@ def test_a_traced_model_keeps_its_branches_and_one_copy_of_its_weights(length):
     for x in rl.rand(5, 2, 2), -rl.rand(3, 2, 2), rl.rand(1, 2, 2):
         assert_both_agree(proto, model, x)
         np.testing.assert_allclose(run(proto, x.numpy())[0], run(source, x.numpy())[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [3, 5000])
+def test_a_side_of_a_branch_on_sizes_is_traced_at_sizes_that_take_it(size):
+    """At any other size the sum has a meaning only for 1, which it would then assume."""
+    text = """(float[n] x) => (y) {
+        n = Shape(x)
+        fits = Equal(n, size)
+        y = If(fits) <then_branch = a () => (p) { p = Add(x, w) }, else_branch = b () => (q) { q = Neg(x) }>
+    }"""
+    model = rl.onnx.load(parse(text, 17, size=np.array([size]), w=np.arange(size, dtype=np.float32)))
+    with pytest.warns(UserWarning, match=f"n == {size} in a branch"):
+        proto = exported(model, rl.ones(6), output_names=["sum"])
+    assert_both_agree(proto, model, rl.randn(size), rl.randn(1))

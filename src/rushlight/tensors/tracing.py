@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -10,14 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rushlight import primitives
-from rushlight.core import dtypes, gpu, sizes
+from rushlight.core import dtypes, expressions, gpu, sizes
 from rushlight.core.capacity import MOST_NODES, check_memory, check_shape
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import RushlightError, TracingError, UnsupportedError
 from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import Graph, Node
-from rushlight.core.guards import SizeEnvironment
+from rushlight.core.guards import Guard, SizeEnvironment
 from rushlight.core.keys import key_for
 from rushlight.core.sizes import Size
 from rushlight.core.stack import users_line
@@ -392,8 +393,8 @@ class Trace:
             self._drop_effects(starts[0], lambda node: node.has_effect)
             del self.tensors[starts[1] :], self.histories[starts[2] :]
 
-    def other_sizes(self) -> Iterator[dict[Symbol, int]]:
-        """Yield other values for the inputs' sizes, at which to trace a branch that fails at these."""
+    def other_sizes(self, guards: Sequence[Guard] = ()) -> Iterator[dict[Symbol, int]]:
+        """Yield other values for the inputs' sizes, at which to trace a branch. Some break `guards`."""
         if self.has_other_sizes:
             return
         hints = self.environment.hints
@@ -401,13 +402,19 @@ class Trace:
             x: self.size_bounds[name] for (name, _), x in self._symbols.items() if name in self.size_bounds
         }
         # Each is halved from its bound: first one at a time, and then all together.
-        for chosen in (*([symbol] for symbol in bounds), *([list(bounds)] if len(bounds) > 1 else [])):
-            for shift in range(max(bounds[symbol] for symbol in chosen).bit_length()):
-                candidate = {symbol: max(bounds[symbol] >> shift, 1) for symbol in chosen}
-                if any(hints[x] != size for x, size in candidate.items()) and self.environment.allows(
-                    candidate
-                ):
-                    yield candidate
+        candidates = [
+            {symbol: max(bounds[symbol] >> shift, 1) for symbol in chosen}
+            for chosen in (*([symbol] for symbol in bounds), *([list(bounds)] if len(bounds) > 1 else []))
+            for shift in range(max(bounds[symbol] for symbol in chosen).bit_length())
+        ]
+        for guard, symbol in itertools.product(guards, bounds):
+            parts = expressions.split_linear(guard.difference, symbol)
+            if parts is not None and (slope := self.environment.hint(parts[0])):
+                root = -self.environment.hint(parts[1]) // slope
+                candidates += ({symbol: size} for size in (root, root + 1, root - 1) if size >= 0)
+        for candidate in candidates:
+            if any(hints[x] != size for x, size in candidate.items()) and self.environment.allows(candidate):
+                yield candidate
 
     def _drop_effects(self, start: int, is_dropped: Callable[[Node], bool]) -> None:
         """Keep some of the nodes from this place on from running. The others go if nothing reads them."""

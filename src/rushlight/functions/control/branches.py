@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from rushlight.core.devices import Device
 from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import Index, Symbol, symbols_of
 from rushlight.core.graph import Binding, Graph, Node
+from rushlight.core.guards import Guard
 from rushlight.core.sizes import Size
 from rushlight.functions.control import regions
 from rushlight.functions.control.tapes import Edges, Playback, Tape, attach_history, saved_value, zeros
@@ -104,6 +106,9 @@ class _Branch:
     def _side(self, number: int) -> _Side | str:
         """Return a side, or the error that keeps it from being traced if the inputs at hand avoid it."""
         trace = self._trace
+        for hints in self._sizes_that_take(number):
+            with contextlib.suppress(Exception):
+                return self._trace_side(number, hints)
         try:
             return self._trace_side(number)
         except Exception as error:
@@ -112,13 +117,28 @@ class _Branch:
             if not trace.has_examples or self._is_reached(number):
                 raise AbandonRegion from None
         for hints in trace.other_sizes():
-            try:
+            with contextlib.suppress(Exception):
                 return self._trace_side(number, hints)
-            except Exception:
-                continue
         if trace.follows_from_sizes(self._flag):
             raise AbandonRegion
         return reason
+
+    def _sizes_that_take(self, number: int) -> Iterator[Mapping[Symbol, int]]:
+        """Yield sizes that lead a branch on sizes into this side, unless those at hand do.
+
+        At any others, the side could get guards that fail whenever it is taken.
+        """
+        trace = self._trace
+
+        def decide(hints: Mapping[Symbol, int] | None) -> tuple[bool, list[Guard]]:
+            with trace.region(lambda: False, hints) as scope:
+                is_taken = regions.is_true(self._flag) == (number == 0)
+            return is_taken, scope.environment.guards
+
+        if trace.is_for_file and trace.follows_from_sizes(self._flag):
+            is_taken, guards = decide(None)
+            if not is_taken:
+                yield from (hints for hints in trace.other_sizes(guards) if decide(hints)[0])
 
     def _is_reached(self, number: int) -> bool:
         try:
