@@ -60,9 +60,10 @@ def check_program(program, seed, transform=plain, size_count=3):
                 run(fast, given)
             continue
         message = "\n".join([f"at {sizes}", *program.log])
-        results = run(fast, given)
-        assert len(results) == len(expected), message
-        for result, wanted in zip(results, expected):
+        for result, wanted in zip(run(fast, given), expected, strict=True):
+            if result is None or wanted is None:
+                assert result is wanted, message
+                continue
             assert result.device.type == device, message
             scale = np.abs(wanted.numpy()).max(initial=1)
             np.testing.assert_allclose(

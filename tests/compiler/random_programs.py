@@ -407,8 +407,10 @@ def with_gradients(program):
         outputs = program(*inputs)
         leaves = [x for x in inputs if x.requires_grad]
         loss = sum(rl.sin(y).sum() for y in outputs)
-        gradients = rl.autograd.grad(loss, leaves, allow_unused=True) if loss.requires_grad else ()
-        return [x.detach() for x in (*outputs, *gradients) if x is not None]
+        gradients = (
+            rl.autograd.grad(loss, leaves, allow_unused=True) if loss.requires_grad else [None] * len(leaves)
+        )
+        return [x if x is None else x.detach() for x in (*outputs, *gradients)]
 
     return differentiated
 

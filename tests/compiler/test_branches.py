@@ -232,6 +232,18 @@ def test_a_weight_that_only_the_other_side_reads_gets_no_gradient():
     check_both(gradients(function), X, *leaves(W, W * 2), programs=None)
 
 
+def test_nor_does_one_that_only_an_inner_side_reads():
+    def in_a_branch(cond, first, second, x, w):
+        return cond(first, lambda: cond(second, lambda: x @ w, lambda: x * 2), lambda: x * 3)
+
+    def in_a_loop(cond, flag, x, w):
+        body = lambda n, y: (n + 1, cond(flag, lambda: y @ w, lambda: y * 2).tanh())  # noqa: E731
+        return rl.while_loop(lambda n, _: n < 2, body, [rl.tensor(0), x])[1]
+
+    check_both(gradients(in_a_branch), *leaves(X, W), flags=2, programs=None)
+    check_both(gradients(in_a_loop), *leaves(X, W), programs=None)
+
+
 @pytest.mark.parametrize("mode", ["train", "eval"])
 def test_a_compiled_module_with_a_branch_in_an_eager_step(mode):
     class Gated(nn.Module):

@@ -3,8 +3,8 @@
 import pickle
 
 import numpy as np
-import onnxruntime
 import onnx
+import onnxruntime
 import pytest
 from onnx_models import parse
 

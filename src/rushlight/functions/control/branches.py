@@ -17,7 +17,7 @@ from rushlight.core.graph import Binding, Graph, Node
 from rushlight.core.guards import Guard
 from rushlight.core.sizes import Size
 from rushlight.functions.control import regions
-from rushlight.functions.control.tapes import Edges, Playback, Tape, attach_history, saved_value, zeros
+from rushlight.functions.control.tapes import Edges, Playback, Tape, attach_history, saved_value
 from rushlight.primitives import control
 from rushlight.primitives.evaluation import FailedGuardError
 from rushlight.tensors import structures
@@ -274,10 +274,7 @@ class _Gradient:
             assert tape is not None, "the forward pass would have failed"
             playback = Playback(trace, tape, dict(zip(self.captured, operands)), exits, dict(symbols))
             found = playback.pull_back(playback.shaped(grads), reached[number])
-            return {
-                n: found[n] if n in found else zeros(exits[n].shape, exits[n].dtype, exits[n]._device)
-                for n in reached[number]
-            }
+            return {n: found[n] for n in reached[number] if n in found}  # An inner branch may skip some.
 
         # A weight that only the other side reads gets no gradient at all, which Python must be able to see.
         if self.is_uniform and reached[0] == reached[1]:

@@ -146,6 +146,8 @@ class _BackwardLoop:
         )
         #: For each exit whose gradient in a step is a product, the views that were taken of that.
         products: dict[int, list[views.Step]] = {}
+        #: The inputs that get a gradient in some step. A branch in the body may pass others by.
+        touched: set[int] = set()
         outside = self._trace.scope
 
         def body(step: Tensor, values: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
@@ -160,6 +162,7 @@ class _BackwardLoop:
             found = Playback(self._trace, rule.tape, known, inputs, self._symbols).pull_back(
                 seeds, [*states, *wanted]
             )
+            touched.update(found)
             factors = []
             products.clear()
             # Steps that are traced one by one may take different branches, whose factors would not stack.
@@ -177,8 +180,8 @@ class _BackwardLoop:
         first = [*(grads[n] if n in grads else self._zeros(n) for n in states), *map(self._zeros, exits)]
         scanned = [*(grads[place] for place in stacked), *self._stacks.values(), *self._rows]
         finals, stacks = rule.repeat(body, first, self._steps, rule.device, scanned=scanned, reverse=True)
-        gradients = {n: x for n, x in zip([*states, *exits], finals) if n in reached}
-        gradients |= {n: flip(x, (0,)) if rule.reverse else x for n, x in zip(rows, stacks)}
+        gradients = {n: x for n, x in zip([*states, *exits], finals) if n in touched}
+        gradients |= {n: flip(x, (0,)) if rule.reverse else x for n, x in zip(rows, stacks) if n in touched}
         factors = iter(stacks[len(rows) :])
         for number, steps in products.items():
             gradients[number] = views.replay(_summed_products(next(factors), next(factors)), steps)
