@@ -54,4 +54,6 @@ def test_the_matmul_tile_stays_in_vector_registers(name, extension, precision, m
     rows, vectors = target.tiles[0]
     assert len(re.findall(multiply, hottest)) >= rows * vectors
     assert not re.search(VECTOR_ON_STACK, hottest)
-    assert machine_code.object_code(str(pool_module(target)), target).startswith(b"\x7fELF")
+    for for_python in (True, False):
+        module = pool_module(target, for_python=for_python)
+        assert machine_code.object_code(str(module), target).startswith(b"\x7fELF")

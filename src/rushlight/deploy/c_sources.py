@@ -9,7 +9,10 @@ from rushlight.deploy import checksums, processors, weights
 from rushlight.deploy.folders import Files, filled, port_lines, shipped
 from rushlight.deploy.objects import renamed_elf
 from rushlight.deploy.tables import LibraryTables, Phrase, Port
-from rushlight.kernels.context import Slot, Status
+from rushlight.kernels import machine_code
+from rushlight.kernels.context import ENTRY_POINT, Slot, Status
+from rushlight.kernels.pool import pool_module
+from rushlight.kernels.pool_layout import RECORD_SLOTS, PoolSlot, ThreadSlot
 
 _RUNTIME = (
     "program.h",
@@ -22,15 +25,20 @@ _RUNTIME = (
     "npy.h",
     "npy.c",
 )
+_POOL_FUNCTIONS = ("parallel_for", "work", "stop_workers")
 #: To `runtime/sizes.c`, this and all beyond it mean "no limit".
 _ENDLESS = 2**63 - 1
 
 
 def files_for(tables: LibraryTables) -> Files:
     name, target = tables.name, tables.target
+    pool = machine_code.object_code(str(pool_module(target, for_python=False)), target)
     objects = {
-        "kernels/program.o": renamed_elf(tables.object_code, f"rl_driver_of_{name}"),
-        "kernels/checksum.o": renamed_elf(checksums.object_code(target), f"rl_checksum_of_{name}"),
+        "kernels/program.o": renamed_elf(tables.object_code, {ENTRY_POINT: f"rl_driver_of_{name}"}),
+        "kernels/checksum.o": renamed_elf(
+            checksums.object_code(target), {ENTRY_POINT: f"rl_checksum_of_{name}"}
+        ),
+        "kernels/pool.o": renamed_elf(pool, {x: f"rl_{x}_of_{name}" for x in _POOL_FUNCTIONS}),
     }
     fields = {
         "ARCHITECTURE": target.triple.partition("-")[0],
@@ -71,9 +79,10 @@ def _array(kind: str, items: Iterable[object]) -> str:
 
 def _constants() -> Iterator[str]:
     yield f'#define WEIGHTS_MAGIC "{weights.MAGIC}"'
-    yield f"enum {{ WEIGHTS_VERSION = {weights.VERSION} }};"
-    for prefix, members in (("SLOT", Slot), ("STATUS", Status)):
-        yield "\n".join(["enum {", *(f"    {prefix}_{x.name} = {x.value}," for x in members), "};"])
+    yield f"enum {{ WEIGHTS_VERSION = {weights.VERSION}, RECORD_SLOTS = {RECORD_SLOTS} }};"
+    for prefix, members in (("SLOT", Slot), ("STATUS", Status), ("POOL", PoolSlot), ("THREAD", ThreadSlot)):
+        rows = (f"    {prefix}_{x.name} = {x.value}," for x in members if x.name.isupper())
+        yield "\n".join(["enum {", *rows, "};"])
 
 
 def _port(port: Port) -> str:
@@ -128,6 +137,7 @@ def _definitions(tables: LibraryTables) -> Iterator[str]:
         "identity": f"{{{', '.join(map(str, tables.identity))}}}",
         "driver": f"rl_driver_of_{tables.name}",
         "checksum": f"rl_checksum_of_{tables.name}",
+        "pool": "{" + ", ".join(f"rl_{x}_of_{tables.name}" for x in _POOL_FUNCTIONS) + "}",
         "symbol_count": len(tables.symbols),
         "buffer_count": len(tables.buffers),
         "feature_count": len(features),

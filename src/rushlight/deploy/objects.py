@@ -1,14 +1,13 @@
-"""Giving an object file's entry point a name of its own.
+"""Giving an object file's functions names of their own, so that many libraries link into one program.
 
-The compiler calls every one `run`. Changing only the symbol leaves the code exactly what `compile` runs, and
-lets both take it from one cache.
+The compiler calls every driver `run`. Changing only the symbol leaves the code as the compiler made it.
 """
 
 from __future__ import annotations
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rushlight.kernels.context import ENTRY_POINT
 
@@ -17,21 +16,22 @@ _SECTION, _SYMBOL = struct.Struct("<IIQQQQI20x"), struct.Struct("<IBB18x")
 _SYMBOL_TABLE, _HIDDEN = 2, 2
 
 
-def renamed_elf(content: bytes, name: str) -> bytes:
-    """The symbol is also hidden, so that a shared library exports only its interface."""
+def renamed_elf(content: bytes, names: Mapping[str, str]) -> bytes:
+    """Rename these symbols, and hide them so that a shared library exports only its interface."""
     data = bytearray(content)
     (first,), (count,) = struct.unpack_from("<Q", data, 0x28), struct.unpack_from("<H", data, 0x3C)
     sections = [_SECTION.unpack_from(data, first + number * _SECTION.size) for number in range(count)]
     ((*_, start, size, link),) = (section for section in sections if section[1] == _SYMBOL_TABLE)
     strings = content[sections[link][4] :][: sections[link][5]]
-    (place,) = (
-        place
-        for place in range(start, start + size, _SYMBOL.size)
-        if strings.startswith(ENTRY_POINT.encode() + b"\0", _SYMBOL.unpack_from(data, place)[0])
-    )
-    struct.pack_into("<IBB", data, place, len(strings), _SYMBOL.unpack_from(data, place)[1], _HIDDEN)
-    # A longer copy of the string table goes at the end of the file, so that nothing else moves.
-    strings += name.encode() + b"\0"
+    for old, new in names.items():
+        (place,) = (
+            place
+            for place in range(start, start + size, _SYMBOL.size)
+            if strings.startswith(old.encode() + b"\0", _SYMBOL.unpack_from(data, place)[0])
+        )
+        struct.pack_into("<IBB", data, place, len(strings), _SYMBOL.unpack_from(data, place)[1], _HIDDEN)
+        strings += new.encode() + b"\0"
+    # The longer copy of the string table goes at the end of the file, so that nothing else moves.
     struct.pack_into("<QQ", data, first + link * _SECTION.size + 24, len(data), len(strings))
     return bytes(data) + strings
 

@@ -1,4 +1,4 @@
-"""The code of the thread pool behind a context's `parallel_for`.
+"""The code of the thread pool behind a context's `parallel_for`, for Python and for built libraries alike.
 
 Each task has a ticket, from a count that only ever grows. A loop's tickets are split into one range for
 each thread, so that a thread tends to meet the same data from kernel to kernel. But tickets are claimed,
@@ -28,14 +28,18 @@ _CHILDREN = 4
 _TEAM = 8
 
 
-def pool_module(target: Target) -> Module:
+def pool_module(target: Target, *, for_python: bool) -> Module:
+    """Write `parallel_for` and `work`. Python's pool polls for signals, and a library's can be stopped."""
     module = Module(target)
-    write_signal_poll(module)
-    _write_task(module)
+    _write_task(module, for_python)
     _write_claiming(module)
     _write_sharing(module)
-    _write_parallel_for(module)
+    _write_parallel_for(module, for_python)
     _write_worker(module)
+    if for_python:
+        write_signal_poll(module)
+    else:
+        _write_stopping(module)
     return module
 
 
@@ -46,7 +50,7 @@ def _record(pool: Pointer, number: Value | int) -> Pointer:
 def _wake(k: Kernel, pool: Pointer, record: Pointer) -> None:
     asleep = record + ThreadSlot.ASLEEP
     with k.when(asleep.atomic_load().differs(0)), k.when(asleep.atomic_exchange(0).differs(0)):
-        k.call(pool.pointer_at(PoolSlot.PyThread_release_lock), record.pointer_at(ThreadSlot.LOCK))
+        k.call(pool.pointer_at(PoolSlot.RELEASE_LOCK), record.pointer_at(ThreadSlot.LOCK))
 
 
 def _sleep_unless(k: Kernel, pool: Pointer, record: Pointer, is_ready: Callable[[], Value]) -> None:
@@ -58,17 +62,18 @@ def _sleep_unless(k: Kernel, pool: Pointer, record: Pointer, is_ready: Callable[
         # Whoever has already cleared the flag releases the lock, which we must take.
         must_wait.value = asleep.atomic_exchange(0).equals(0)
     with k.when(must_wait.value):
-        acquire = pool.pointer_at(PoolSlot.PyThread_acquire_lock_timed)
+        acquire = pool.pointer_at(PoolSlot.ACQUIRE_LOCK)
         for_ever, through_signals = -1, k.constant(0, dtypes.int32)
         k.call(acquire, record.pointer_at(ThreadSlot.LOCK), for_ever, through_signals, returns=dtypes.int32)
 
 
-def _write_task(module: Module) -> None:
+def _write_task(module: Module, polls: bool) -> None:
     """`run_task` runs one task, unless the call has been cancelled."""
     parameters = [POINTER, POINTER, POINTER, dtypes.int64, dtypes.int64]
     with module.function("run_task", parameters) as (k, (pool, function, context, task, number)):
-        with k.when(number.equals(0)):
-            k.call("poll_signals", pool, context)
+        if polls:
+            with k.when(number.equals(0)):
+                k.call("poll_signals", pool, context)
         with k.when((context.to(dtypes.int64) + Slot.CANCEL).atomic_load().equals(0)):
             k.call(function, context, task, number)
 
@@ -142,7 +147,7 @@ def _write_sharing(module: Module) -> None:
         (pool + PoolSlot.BUSY).atomic_store(0)
 
 
-def _write_parallel_for(module: Module) -> None:
+def _write_parallel_for(module: Module, polls: bool) -> None:
     """A caller that finds the pool busy starts alone, and takes it for the rest as soon as it is free."""
     parameters = [POINTER, POINTER, POINTER, dtypes.int64]
     with module.function("parallel_for", parameters, exported=True) as (
@@ -151,8 +156,9 @@ def _write_parallel_for(module: Module) -> None:
     ):
         pool = address.to(dtypes.int64)
         busy = pool + PoolSlot.BUSY
-        with k.when(count.equals(0)):
-            k.call("poll_signals", pool, context)
+        if polls:
+            with k.when(count.equals(0)):
+                k.call("poll_signals", pool, context)
         with k.loop(count) as task:
             with (
                 k.when((count - task > 1) & (pool[PoolSlot.THREADS] > 1)),
@@ -173,6 +179,7 @@ def _write_worker(module: Module) -> None:
             # Read in this order, the two are of one loop, or else leave no tickets between them.
             stop = (pool + PoolSlot.STOP).atomic_load()
             start = (pool + PoolSlot.START).atomic_load()
+            k.leave_if(stop < 0)
             with k.when(number < stop - start):
                 k.call("claim_tasks", pool, number, start, stop)
                 last_needed.value = clock.now(k)
@@ -191,3 +198,12 @@ def _write_worker(module: Module) -> None:
                             _sleep_unless(k, pool, record, has_news)
                         else:
                             k.call(pool.pointer_at(PoolSlot.YIELD), returns=dtypes.int32)
+
+
+def _write_stopping(module: Module) -> None:
+    """`stop_workers` has every worker return. No loop may be running."""
+    with module.function("stop_workers", [POINTER], exported=True) as (k, (address,)):
+        pool = address.to(dtypes.int64)
+        (pool + PoolSlot.STOP).atomic_exchange(-1)
+        with k.loop(pool[PoolSlot.THREADS], start=1) as number:
+            _wake(k, pool, _record(pool, number))

@@ -1,4 +1,4 @@
-"""The memory of a thread pool: an array of 8-byte slots, shared by its code and by Python."""
+"""The memory of a thread pool: an array of 8-byte slots, shared by its code and by its host."""
 
 import enum
 
@@ -11,22 +11,23 @@ class PoolSlot(enum.IntEnum):
     THREADS = 0
     #: Set in a forked child, which has none of the workers.
     ORPHANED = 1
-    #: The thread on which Python runs signal handlers.
-    MAIN_THREAD = 2
-    #: The addresses of the C functions of these names. YIELD gives the core to another thread.
-    PyThread_acquire_lock_timed = 3
-    PyThread_release_lock = 4
-    PyThread_get_thread_ident = 5
-    PyGILState_Ensure = 6
-    PyGILState_Release = 7
-    PyErr_CheckSignals = 8
-    PyErr_Fetch = 9
-    YIELD = 10
+    #: The host's functions. The first two are called as Python's `PyThread_acquire_lock_timed` and
+    #: `PyThread_release_lock` are, and YIELD gives the core to another thread.
+    ACQUIRE_LOCK = 2
+    RELEASE_LOCK = 3
+    YIELD = 4
+    #: Only for Python's signal handlers: the thread that runs them, and the C functions of these names.
+    MAIN_THREAD = 5
+    PyThread_get_thread_ident = 6
+    PyGILState_Ensure = 7
+    PyGILState_Release = 8
+    PyErr_CheckSignals = 9
+    PyErr_Fetch = 10
     #: Three slots: the type, the value and the traceback of what a signal handler raised.
     RAISED = 11
     #: Not 0 while a caller has the pool.
     BUSY = GROUP
-    #: The tickets of the latest loop. Idle workers watch STOP.
+    #: The tickets of the latest loop. Idle workers watch STOP, and end once it is negative.
     START = 2 * GROUP
     STOP = 2 * GROUP + 1
     #: The task that the first ticket stands for, and how to run it.

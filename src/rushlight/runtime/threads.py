@@ -73,7 +73,7 @@ def _library() -> Library:
     key = cache.key_for("pool", repr(target))
     code = cache.read(key)
     if code is None:
-        code = machine_code.object_code(str(pool_module(target)), target)
+        code = machine_code.object_code(str(pool_module(target, for_python=True)), target)
         cache.write(key, code)
     library = Library(code, ["parallel_for", "work"])
     _keep_for_ever(library)
@@ -118,6 +118,8 @@ class Pool:
         slots[:] = 0
         slots[PoolSlot.THREADS] = threads
         slots[PoolSlot.MAIN_THREAD] = threading.main_thread().ident or 0
+        slots[PoolSlot.ACQUIRE_LOCK] = _python_function("PyThread_acquire_lock_timed")
+        slots[PoolSlot.RELEASE_LOCK] = _python_function("PyThread_release_lock")
         slots[PoolSlot.YIELD] = _yield_function()
         for slot in PoolSlot:
             if slot.name.startswith("Py"):

@@ -6,7 +6,7 @@ typedef struct {
     const char *weights;
     int threads;
     bool is_running;
-    thread_pool *pool;
+    int64_t *pool;
     range *sizes;
     int64_t *context;
     size_t arena_size;
@@ -38,7 +38,7 @@ static void fill_context(instance_state *self, const rl_tensor *inputs, const rl
     }
     context[SLOT_ARENA] = (intptr_t)unused;
     context[SLOT_ARENA_BYTES] = at_most(program, self->sizes, program->stage_bytes);
-    context[SLOT_PARALLEL_FOR] = (intptr_t)parallel_for;
+    context[SLOT_PARALLEL_FOR] = (intptr_t)program->pool.parallel_for;
     context[SLOT_POOL] = (intptr_t)self->pool;
 }
 

@@ -150,7 +150,7 @@ static rl_status open_in_arena(const program_tables *program, const void *weight
         .arena_size = arena_size,
     };
     TRY(place_weights(self, at.end, error));
-    start_pool(self->pool, threads);
+    start_pool(&program->pool, self->pool, threads);
     return RL_OK;
 }
 
@@ -166,7 +166,7 @@ static void release(instance_state *self) { __atomic_store_n(&self->is_running, 
 
 static void shut_down(const program_tables *program, instance_state *self) {
     if (!self || self->program != program) return;
-    stop_pool(self->pool);
+    stop_pool(&program->pool, self->pool, self->threads);
     self->program = NULL;
 }
 

@@ -1,165 +1,100 @@
-/* The threads of one instance. With RL_NO_THREADS defined there are none, and no need of pthreads.
+/* The threads of one instance. The pool's code is generated, and this gives it threads, locks and a yield.
  *
- * A loop's tasks are split into one range for each thread, so that a thread tends to meet the same data from
- * kernel to kernel. But tasks are claimed, and whoever runs out claims from the others' ranges: a late or
- * missing worker delays nothing, and a forked child still finishes.
+ * With RL_NO_THREADS defined the caller works alone, and there is no need of pthreads.
  */
 
-typedef void task_function(int64_t *context, int64_t task, int64_t worker);
+/* The pool's slots, and then a record for each thread. The first is the caller's. */
+static size_t pool_slots(int threads) { return POOL_RECORDS + (size_t)threads * RECORD_SLOTS; }
 
-static void run_alone(task_function *function, int64_t *context, int64_t count) {
-    for (int64_t task = 0; task < count; task++) function(context, task, 0);
+static void clear_pool(int64_t *pool, int threads) {
+    memset(pool, 0, pool_slots(threads) * sizeof *pool);
+    pool[POOL_THREADS] = threads;
 }
 
 #ifdef RL_NO_THREADS
 
 enum { MOST_THREADS = 1 };
-typedef void thread_pool;
 
-static size_t pool_bytes(int threads) { return (void)threads, 0; }
-static void start_pool(thread_pool *pool, int threads) { (void)pool, (void)threads; }
-static void stop_pool(thread_pool *pool) { (void)pool; }
+static size_t pool_bytes(int threads) { return pool_slots(threads) * sizeof(int64_t); }
 
-static void parallel_for(thread_pool *pool, task_function *function, int64_t *context, int64_t count) {
-    (void)pool;
-    run_alone(function, context, count);
+static void start_pool(const pool_code *code, int64_t *pool, int threads) {
+    (void)code;
+    clear_pool(pool, threads);
+}
+
+static void stop_pool(const pool_code *code, int64_t *pool, int threads) {
+    (void)code, (void)pool, (void)threads;
 }
 
 #else
 
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
-#include <time.h>
 #include <unistd.h>
 
-/* A pause takes 10 to 50 ns, so the spins outlast the gap between two kernels or two calls, and no more. */
-enum { MOST_THREADS = RL_MAX_THREADS, SPINS = 8192, NAP_NANOSECONDS = 50000 };
+enum { MOST_THREADS = RL_MAX_THREADS };
 
-#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
-#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
-#define EXCHANGE(place, value) __atomic_exchange_n(&(place), value, __ATOMIC_SEQ_CST)
-#define FETCH_ADD(place, value) __atomic_fetch_add(&(place), value, __ATOMIC_SEQ_CST)
-
-/* Some processors fetch cache lines in pairs, so two lines keep one thread's writes from another's reads. */
-typedef char two_lines[128];
-typedef struct thread_pool thread_pool;
-
+/* These follow the pool's slots. */
 typedef struct {
-    int64_t unclaimed, end, asleep;
-    thread_pool *pool;
+    pool_function *work;
+    int64_t *record;
+    pid_t process;
     bool is_started;
     pthread_t thread;
-    sem_t alarm;
-    two_lines gap;
-} pool_worker;
+    sem_t lock;
+} pool_thread;
 
-struct thread_pool {
-    int threads;
-    pid_t process;
-    two_lines before_loop;
-    uint64_t epoch; /* Counts the loops. Idle workers watch it. */
-    int64_t is_stopping;
-    task_function *function;
-    int64_t *context;
-    two_lines before_finished;
-    int64_t finished;
-    two_lines before_workers;
-    pool_worker workers[]; /* The first is the caller. */
-};
-
-static size_t pool_bytes(int threads) { return sizeof(thread_pool) + (size_t)threads * sizeof(pool_worker); }
-
-static void relax(void) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#else
-    __asm__ volatile("isb");
-#endif
+static size_t pool_bytes(int threads) {
+    return pool_slots(threads) * sizeof(int64_t) + (size_t)threads * sizeof(pool_thread);
 }
 
-static void claim_tasks(thread_pool *pool, int64_t number) {
-    int64_t finished = 0, left;
-    for (int distance = 0; distance < pool->threads; distance++) {
-        pool_worker *owner = &pool->workers[(number + distance) % pool->threads];
-        /* The loop cannot end before a claimed task does, so its description is then safe to read. */
-        for (; LOAD(owner->unclaimed) > 0 && (left = FETCH_ADD(owner->unclaimed, -1)) > 0; finished++)
-            pool->function(pool->context, owner->end - left, number);
-    }
-    if (finished) FETCH_ADD(pool->finished, finished);
+static int acquire_lock(sem_t *lock, int64_t timeout, int is_interruptible) {
+    (void)timeout, (void)is_interruptible; /* The pool always waits for ever, and through signals. */
+    while (sem_wait(lock)) continue;
+    return 1;
 }
+
+static void release_lock(sem_t *lock) { sem_post(lock); }
 
 static void *work(void *argument) {
-    pool_worker *self = argument;
-    thread_pool *pool = self->pool;
-    for (;;) {
-        const uint64_t seen = LOAD(pool->epoch);
-        if (LOAD(pool->is_stopping)) return NULL;
-        claim_tasks(pool, self - pool->workers);
-        for (int spin = 0; spin < SPINS && LOAD(pool->epoch) == seen; spin++) relax();
-        if (LOAD(pool->epoch) != seen) continue;
-        /* Say so first and look again after, or a loop that starts just now would be missed. A caller that
-         * has cleared the flag meanwhile also sounds the alarm, which must then be heard. */
-        EXCHANGE(self->asleep, 1);
-        if (LOAD(pool->epoch) == seen || !EXCHANGE(self->asleep, 0))
-            while (sem_wait(&self->alarm)) continue;
-    }
+    const pool_thread *self = argument;
+    self->work(self->record);
+    return NULL;
 }
 
-static void wake_workers(thread_pool *pool, int64_t count) {
-    FETCH_ADD(pool->epoch, 1);
-    for (pool_worker *worker = pool->workers + 1; worker < pool->workers + count; worker++)
-        if (LOAD(worker->asleep) && EXCHANGE(worker->asleep, 0)) sem_post(&worker->alarm);
-}
-
-static void parallel_for(thread_pool *pool, task_function *function, int64_t *context, int64_t count) {
-    const int64_t takers = least(pool->threads, count);
-    if (takers <= 1) {
-        run_alone(function, context, count);
-        return;
-    }
-    pool->function = function;
-    pool->context = context;
-    STORE(pool->finished, 0);
-    for (int64_t number = 0; number < takers; number++) {
-        pool_worker *worker = &pool->workers[number];
-        worker->end = count * (number + 1) / takers;
-        STORE(worker->unclaimed, worker->end - count * number / takers);
-    }
-    wake_workers(pool, takers);
-    claim_tasks(pool, 0);
-    for (int64_t spin = 0; LOAD(pool->finished) != count; spin++) {
-        relax();
-        /* A worker this late has probably lost its core, perhaps to this very thread. */
-        if (spin > SPINS) nanosleep(&(struct timespec){0, NAP_NANOSECONDS}, NULL);
-    }
-}
-
-static void start_pool(thread_pool *pool, int threads) {
-    memset(pool, 0, pool_bytes(threads));
-    pool->threads = threads;
-    pool->process = getpid();
+static void start_pool(const pool_code *code, int64_t *pool, int threads) {
+    pool_thread *all = (void *)(pool + pool_slots(threads));
+    clear_pool(pool, threads);
+    pool[POOL_ACQUIRE_LOCK] = (intptr_t)acquire_lock;
+    pool[POOL_RELEASE_LOCK] = (intptr_t)release_lock;
+    pool[POOL_YIELD] = (intptr_t)sched_yield;
     /* Workers inherit this mask, and so leave the program's signals to its own threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pool_worker *worker = pool->workers + 1; worker < pool->workers + threads; worker++) {
-        worker->pool = pool;
-        sem_init(&worker->alarm, 0, 0);
-        /* If the system refuses a thread, the others claim its tasks. */
-        worker->is_started = !pthread_create(&worker->thread, NULL, work, worker);
+    sigset_t every, before;
+    sigfillset(&every);
+    pthread_sigmask(SIG_SETMASK, &every, &before);
+    for (int number = 0; number < threads; number++) {
+        pool_thread *self = &all[number];
+        *self = (pool_thread){.work = code->work, .record = pool + pool_slots(number), .process = getpid()};
+        sem_init(&self->lock, 0, 0);
+        self->record[THREAD_LOCK] = (intptr_t)&self->lock;
+        self->record[THREAD_POOL] = (intptr_t)pool;
+        self->record[THREAD_NUMBER] = number;
+        /* If the system refuses a thread, or a fork loses it, the others claim its tasks. */
+        self->is_started = number && !pthread_create(&self->thread, NULL, work, self);
     }
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-static void stop_pool(thread_pool *pool) {
-    if (pool->process != getpid()) return; /* Workers do not survive a fork. */
-    EXCHANGE(pool->is_stopping, 1);
-    wake_workers(pool, pool->threads);
-    for (pool_worker *worker = pool->workers + 1; worker < pool->workers + pool->threads; worker++) {
-        if (worker->is_started) pthread_join(worker->thread, NULL);
-        sem_destroy(&worker->alarm);
-    }
+static void stop_pool(const pool_code *code, int64_t *pool, int threads) {
+    pool_thread *all = (void *)(pool + pool_slots(threads));
+    if (all->process != getpid()) return; /* Workers do not survive a fork. */
+    code->stop_workers(pool);
+    for (int number = 0; number < threads; number++)
+        if (all[number].is_started) pthread_join(all[number].thread, NULL);
+    /* Only now, since a worker may wake any other to the last. */
+    for (int number = 0; number < threads; number++) sem_destroy(&all[number].lock);
 }
 
 #endif

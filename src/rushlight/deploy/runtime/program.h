@@ -50,6 +50,14 @@ typedef void driver_function(int64_t *context);
 /* The CRC-32 of a positive multiple of 16 bytes. */
 typedef uint32_t checksum_function(const void *data, int64_t bytes);
 
+/* The generated thread pool. A worker runs `work` on its record, until `stop_workers` of the pool. */
+typedef void loop_function(int64_t *pool, void (*task)(void), int64_t *context, int64_t count);
+typedef void pool_function(int64_t *slots);
+typedef struct {
+    loop_function *parallel_for;
+    pool_function *work, *stop_workers;
+} pool_code;
+
 /* A bit that must be set in one of the words that describe the processor. */
 typedef struct {
     const char *name;
@@ -61,6 +69,7 @@ typedef struct {
     uint8_t identity[32];
     driver_function *driver;
     checksum_function *checksum;
+    pool_code pool;
     size_t symbol_count, buffer_count, feature_count, slot_count;
     const formula_row *formulas;
     const symbol_row *symbols;

@@ -21,6 +21,8 @@
 
 __attribute__((visibility("hidden"))) driver_function rl_driver_of_@NAME@;
 __attribute__((visibility("hidden"))) checksum_function rl_checksum_of_@NAME@;
+__attribute__((visibility("hidden"))) loop_function rl_parallel_for_of_@NAME@;
+__attribute__((visibility("hidden"))) pool_function rl_work_of_@NAME@, rl_stop_workers_of_@NAME@;
 
 @TABLES@
 
