@@ -39,7 +39,7 @@ test-floors: $(FLOORS)/installed
 	CUDA_VISIBLE_DEVICES= RUSHLIGHT_NUM_THREADS=2 $(FLOORS)/bin/python -m pytest -n 2 \
 		tests/cli tests/eager tests/saving tests/testing tests/utils tests/distributed tests/onnx/test_session.py
 
-test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(VENV)/installed-peers $(VENV)/installed-openvino
+test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(addprefix $(VENV)/installed-,peers openvino scikit-image)
 	$(BIN)/python -m pytest tests/peers
 
 # The first check comes before gigabytes are installed. The second keeps the tests from using their stand-in.

@@ -115,10 +115,10 @@ def row(workload: Workload, folder: Path, seconds: float, rounds: int) -> tuple[
 
 
 def runtime_size(folder: Path) -> str:
-    """The code and data of a library for the smallest model, less those of its kernel."""
+    """The code and data of a library for the smallest model, less those of its driver and kernel."""
     rl.deploy.build(rl.relu, folder, rl.ones(1))
     _output("make", "-C", folder, "libmodel.so")
-    listing = _output("size", folder / "libmodel.so", folder / "kernels/model_stage0.o")
+    listing = _output("size", folder / "libmodel.so", folder / "kernels/program.o")
     whole, kernel = (int(line.split()[3]) for line in listing.splitlines()[1:])
     return format_size(whole - kernel)
 

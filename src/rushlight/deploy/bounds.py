@@ -17,18 +17,10 @@ from rushlight.core.errors import ArgumentError, UnsupportedError
 from rushlight.core.expressions import Atom, Index, Operation, Symbol, symbols_of
 from rushlight.core.graph import Graph, Node
 from rushlight.core.guards import Guard
+from rushlight.deploy.limits import ADVICE, LARGEST_SIZE, listed, require_limits
 from rushlight.deploy.spans import most_steps, spans_of_sizes
 from rushlight.deploy.tracing import TracedModel
 from rushlight.primitives import control
-
-_LARGEST_SIZE = 1 << 62
-
-
-def checked_limits(limits: Mapping[str, int]) -> dict[str, int]:
-    for name, limit in limits.items():
-        if isinstance(limit, bool) or not hasattr(limit, "__index__") or not 1 <= limit <= _LARGEST_SIZE:
-            raise ArgumentError(f"the bound of {name!r} must be a whole number from 1 to 2^62, got {limit!r}")
-    return {name: int(limit) for name, limit in limits.items()}
 
 
 class Bounds:
@@ -39,16 +31,12 @@ class Bounds:
             shape = node.attributes.get("declared", node).shape
             self.names |= {symbol: axes[axis] for axis in sorted(axes) for symbol in symbols_of(shape[axis])}
         self.given = list(self.names)
-        missing = [name for name in dict.fromkeys(self.names.values()) if name not in limits]
         self.names |= _names_of_found_sizes(model, taken=set(self.names.values()))
         if unknown := [name for name in limits if name not in self.names.values()]:
             raise ArgumentError(
-                f"there is no dynamic size {_listed(unknown)}: the model has {_listed(self.names.values())}"
+                f"there is no dynamic size {listed(unknown)}: the model has {listed(self.names.values())}"
             )
-        if missing:
-            raise ArgumentError(
-                f"each dynamic size needs a bound, and {_listed(missing)} has none: {_ADVICE}"
-            )
+        require_limits((self.names[symbol] for symbol in self.given), limits)
         _refuse_fixed_sizes(model, limits)
 
         #: The bound of each symbol that has one, in terms of earlier symbols.
@@ -173,8 +161,8 @@ class Bounds:
         corners = [x if abs(x) == math.inf else x // max(y, 1) for x in left for y in right]
         return min(corners), max(corners)
 
-    def prove(self, guard: Guard) -> bool:
-        """Return whether the guard holds for all sizes within the bounds."""
+    def prove(self, guard: Guard, least: Mapping[Symbol, int]) -> bool:
+        """Return whether the guard holds for all sizes within the bounds that are not below the `least`."""
         # Told the bounds, the algebra cancels such forms as `min(n, 512) - n`.
         limited = {
             symbol: Symbol(symbol.name, int(self._most_of(symbol)) + 1).expression
@@ -183,6 +171,8 @@ class Bounds:
         }
         simpler = expressions.substitute(guard.difference, limited)
         low, high = self.reach(simpler if isinstance(simpler, int) else guard.difference)
+        raised = {symbol: symbol.expression + size for symbol, size in least.items()}
+        low = max(low, self.reach(expressions.substitute(guard.difference, raised))[0])
         return {">=": low >= 0, "==": low == high == 0, "!=": low > 0 or high < 0}[guard.relation]
 
     def require(
@@ -191,7 +181,7 @@ class Bounds:
         """Refuse unless all are bounded and no offset can overflow. Each shape comes with its place."""
         unbounded: set[Symbol] = set()
         demands = [(shape, place, MOST_ELEMENTS, "elements") for shape, place in dict(shapes).items()]
-        demands += [((count,), None, _LARGEST_SIZE, "bytes") for count in dict.fromkeys(byte_counts)]
+        demands += [((count,), None, LARGEST_SIZE, "bytes") for count in dict.fromkeys(byte_counts)]
         for shape, place, limit, unit in demands:
             sizes = [max(self.reach(size)[1], 1) for size in shape]  # An empty tensor still has strides.
             if math.inf in sizes:
@@ -203,20 +193,13 @@ class Bounds:
                 )
         places = {name: self._places.get(x, "") for x, name in reversed(self.names.items()) if x in unbounded}
         if lines := "".join(f'\n  "{name}"{place}' for name, place in reversed(places.items())):
-            raise UnsupportedError(f"these sizes depend on data and have no bound; {_ADVICE}{lines}")
+            raise UnsupportedError(f"these sizes depend on data and have no bound; {ADVICE}{lines}")
 
     def _causes(self, size: Index) -> Iterator[Symbol]:
         """Yield the symbols that leave a size with no bound, and that nothing before them would bound."""
         for symbol in (symbol for symbol in symbols_of(size) if self._most_of(symbol) == math.inf):
             is_derived = symbol in self.formulas and symbol not in self._preferred
             yield from self._causes(self.formulas[symbol]) if is_derived else [symbol]
-
-
-_ADVICE = "give one with --max NAME=N, or in `max_sizes`"
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(f'"{name}"' for name in dict.fromkeys(names)) or "none"
 
 
 def _refuse_fixed_sizes(model: TracedModel, limits: Mapping[str, int]) -> None:

@@ -14,7 +14,8 @@ from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.errors import ArgumentError, TracingError
 from rushlight.core.precision import checked_precision
 from rushlight.deploy import c_sources, folders, javascript, messages, processors
-from rushlight.deploy.bounds import Bounds, checked_limits
+from rushlight.deploy.bounds import Bounds
+from rushlight.deploy.limits import checked_limits
 from rushlight.deploy.tables import LibraryTables
 from rushlight.deploy.tabulation import tabulate
 from rushlight.deploy.tracing import TracedModel, trace_model, trace_onnx

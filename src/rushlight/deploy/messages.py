@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from rushlight.core.expressions import Symbol, symbols_of
+from rushlight.core.guards import Guard
 from rushlight.deploy.bounds import Bounds
 from rushlight.deploy.tables import Phrase
 from rushlight.kernels.context import Slot
@@ -50,14 +51,32 @@ def stop_messages(program: Program, bounds: Bounds, slots: Mapping[Symbol, int])
 
 
 def assumptions(program: Program, bounds: Bounds) -> list[str]:
-    """Return the guards that the bounds do not imply, and the branches that the library lacks."""
-    texts = (
-        _assumption(step, bounds)
-        for step in steps.walk(program.steps)
-        if isinstance(step, steps.Untraced)
-        or (isinstance(step, steps.Require) and not bounds.prove(step.guard))
-    )
-    return list(dict.fromkeys(texts))
+    """Return the branches that the library lacks, and the guards that nothing before them implies."""
+
+    def texts(block: Iterable[steps.Step], least: dict[Symbol, int]) -> Iterator[str]:
+        for step in block:
+            match step:
+                case steps.Untraced():
+                    yield _assumption(step, bounds)
+                case steps.Require() if not bounds.prove(step.guard, least):
+                    yield _assumption(step, bounds)
+                    least = least | _least_size(step.guard)
+                case steps.Branch():
+                    yield from texts(step.then, least)
+                    yield from texts(step.otherwise, least)
+                case steps.Loop():
+                    yield from texts(step.body, least)
+
+    return list(dict.fromkeys(texts(program.steps, {})))
+
+
+def _least_size(guard: Guard) -> dict[Symbol, int]:
+    """Return the lower bound that a guard such as `n >= 3` or `n != 0` gives its symbol."""
+    for symbol in symbols_of(guard.difference):
+        least = symbol.expression - guard.difference
+        if isinstance(least, int) and (guard.relation == ">=" or (guard.relation, least) == ("!=", 0)):
+            return {symbol: max(least, 1)}
+    return {}
 
 
 def untraced_text(step: steps.Untraced) -> str:

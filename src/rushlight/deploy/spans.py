@@ -1,9 +1,13 @@
-"""The least and the greatest value that an integer tensor can hold, whatever the data."""
+"""The least and the greatest value that a tensor can hold, whatever the data."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Iterator
+from fractions import Fraction
+
+import numpy as np
 
 from rushlight import primitives
 from rushlight.core import dtypes, expressions
@@ -11,7 +15,7 @@ from rushlight.core.expressions import Index
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family, control
 
-#: The least and the greatest value.
+#: Whole numbers that no value is below, and that none is above.
 Span = tuple[Index, Index]
 
 
@@ -21,10 +25,11 @@ def spans_of_sizes(graph: Graph) -> dict[Node, Span]:
     sources = dict(_sources(graph, spans))
     needed = {node for node in sources if node.primitive is primitives.read_size}
     for node in reversed(sources):
-        if node in needed and node.dtype.is_integer:
+        is_opaque = node.dtype is dtypes.bool or node.primitive.family is Family.CONTRACTION
+        if node in needed and not is_opaque:
             needed.update(sources[node])
     spans |= {node: (0, 1) for node in needed if node.dtype is dtypes.bool}
-    for node in (node for node in sources if node in needed and node.dtype.is_integer):
+    for node in (node for node in sources if node in needed and node.dtype is not dtypes.bool):
         known = list(map(spans.get, sources[node]))
         is_passed_on = node.primitive in (primitives.placeholder, control.result)
         if span := _hull(known) if is_passed_on else _span(node, known):
@@ -66,32 +71,60 @@ def _hull(spans: Iterable[Span | None]) -> Span | None:
     return functools.reduce(expressions.minimum, lows), functools.reduce(expressions.maximum, highs)
 
 
-_SELECTING = (primitives.cast, primitives.composition, primitives.copy, primitives.gather)
+#: Their results lie within the span of their first operand.
+_WITHIN = (
+    *(primitives.cast, primitives.composition, primitives.copy, primitives.gather),
+    *(primitives.ceil, primitives.floor, primitives.rint, primitives.trunc),
+    *(primitives.reduce_max, primitives.reduce_min),
+)
+# A factor is rounded outwards to a multiple of one over this.
+_DENOMINATOR = 1 << 16
 
 
 def _span(node: Node, operands: list[Span | None]) -> Span | None:
     primitive, attributes = node.primitive, node.attributes
     if primitive is primitives.constant:
         value = attributes["value"]
-        return (int(value.min()), int(value.max())) if value.size else (0, 0)
+        if not node.dtype.is_integer and not (node.dtype.is_floating_point and np.isfinite(value).all()):
+            return None
+        return (math.floor(value.min().item()), math.ceil(value.max().item())) if value.size else (0, 0)
     if primitive is primitives.from_sizes:
         return _hull((size, size) for size in attributes["values"])
     if primitive is primitives.iota:
         return 0, attributes["size"] - 1
     if primitive in (primitives.nonzero, primitives.argsort):
         return _hull((0, size - 1) for size in (1, *node.operands[0].shape))
-    if primitive.family is Family.VIEW or primitive in (
-        *_SELECTING,
-        primitives.reduce_max,
-        primitives.reduce_min,
-    ):
+    if primitive.family is Family.VIEW or primitive in _WITHIN:
         return operands[0]
     if primitive in (primitives.concatenate, primitives.pad, primitives.update_slice, primitives.where):
         return _hull(operands[primitive is primitives.where :])
-    if primitive in (primitives.minimum, primitives.maximum):
-        return _clamped(node, operands)
     known = [span for span in operands if span]
-    return _arithmetic(node, *known) if known and len(known) == len(operands) else None
+    if primitive in (primitives.minimum, primitives.maximum):
+        return _clamped(node, operands) if node.dtype.is_integer or len(known) == 2 else None
+    if not known or len(known) < len(operands):
+        return None
+    return _scaled(node, known) or _arithmetic(node, *known)
+
+
+def _scaled(node: Node, operands: list[Span]) -> Span | None:
+    """Return the span of floats that are multiplied or divided by a constant, as a resize's lengths are."""
+    if not node.dtype.is_floating_point or node.primitive not in (primitives.multiply, primitives.divide):
+        return None
+    for side in (1,) if node.primitive is primitives.divide else (1, 0):
+        constant = node.operands[side]
+        while constant.primitive.family is Family.VIEW:
+            constant = constant.operands[0]
+        if constant.primitive is not primitives.constant or not constant.attributes["value"].size:
+            continue
+        factors = [Fraction(x) for x in np.unique(constant.attributes["value"]).tolist()]
+        if node.primitive is primitives.divide:
+            if 0 in factors:
+                return None
+            factors = [1 / factor for factor in factors]
+        ends = math.floor(min(factors) * _DENOMINATOR), math.ceil(max(factors) * _DENOMINATOR)
+        products = (x * y for x in operands[1 - side] for y in ends)
+        return _hull((x // _DENOMINATOR, expressions.ceil_divide(x, _DENOMINATOR)) for x in products)
+    return None
 
 
 def _clamped(node: Node, operands: list[Span | None]) -> Span | None:
@@ -106,7 +139,7 @@ def _arithmetic(node: Node, first: Span, second: Span = (0, 0), *_: Span) -> Spa
     primitive, (low, high) = node.primitive, first
     if primitive is primitives.add:
         return low + second[0], high + second[1]
-    if primitive is primitives.subtract and node.dtype.is_signed:
+    if primitive is primitives.subtract and (node.dtype.is_signed or node.dtype.is_floating_point):
         return low - second[1], high - second[0]
     if primitive is primitives.multiply:
         return _hull((x * y, x * y) for x in first for y in second)

@@ -14,6 +14,7 @@ from rushlight.core.devices import CUDA
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ArgumentError, DeviceError, IndexRangeError, ShapeError, UnsupportedError
 from rushlight.core.graph import Graph
+from rushlight.deploy.limits import require_limits
 from rushlight.jit.dynamic_shapes import DynamicShapes, read_call
 from rushlight.jit.freezing import observed, warn_of_doubts
 from rushlight.jit.places import Entry
@@ -125,6 +126,8 @@ def trace_onnx(
     try:
         return trace(lambda limit: min(limit, _MADE_UP_SIZE))
     except (ShapeError, IndexRangeError) as error:
+        if dynamic_shapes is None:
+            require_limits((x for shape in shapes.values() for x in shape if isinstance(x, str)), limits)
         # Small sizes do not suit every model: an image may have to be large, or one length a sum of two.
         with suppress(ShapeError, IndexRangeError):
             return trace(lambda limit: limit)

@@ -105,6 +105,14 @@ carried = Primitive(
 )
 
 
+#: Among a loop's sizes, if it is there: the number of steps after which to give up waiting for the condition.
+PATIENCE = Symbol("patience", extent=1 << 62)
+
+
+class EndlessLoopError(Exception):
+    """A loop's condition still holds after `PATIENCE` steps."""
+
+
 def _loop(
     *arrays: Array,
     regions: Sequence[Graph],
@@ -120,6 +128,8 @@ def _loop(
     states, captured = list(arrays[:state_count]), arrays[state_count:]
     steps: list[list[Array]] = []
     while len(steps) < most and (not conditional or states[1]):
+        if conditional and len(steps) == sizes.get(PATIENCE):
+            raise EndlessLoopError
         outputs = run_graph(body, [*states, *captured], {**sizes, **sizes_of(carries, states)})
         states = outputs[:state_count]
         steps.append(outputs[state_count:])

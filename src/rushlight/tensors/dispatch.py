@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rushlight import primitives
-from rushlight.core import gpu
+from rushlight.core import dtypes, gpu, sizes
 from rushlight.core.capacity import check_memory, check_parts, check_shape
 from rushlight.core.devices import CPU, CUDA, Device
 from rushlight.core.dtypes import Array, DType
@@ -298,6 +298,24 @@ def read_sizes(tensor: Tensor) -> list[Size]:
     if state.trace is not None:
         return state.trace.read_sizes(tensor)
     return [int(element) for element in tensor._values().flat]
+
+
+def whole_number(tensor: Tensor) -> Size | None:
+    """Return a float scalar as a size, if a trace knows it to be a whole constant or a converted size."""
+    trace = state.trace
+    if trace is None or tensor.dtype not in (dtypes.float32, dtypes.float64):
+        return None
+    node = trace.node_of(tensor)
+    while node.primitive is primitives.reshape:
+        node = node.operands[0]
+    if node.primitive is primitives.constant and (value := node.attributes["value"].item()).is_integer():
+        size: Size = int(value)
+    elif node.primitive is primitives.cast and node.operands[0].primitive is primitives.from_sizes:
+        size = sizes.wrap(node.operands[0].attributes["values"][0], trace.environment)
+    else:
+        return None
+    # Up to here, float32 holds the number and the difference of two such exactly.
+    return size if -(1 << 23) <= size <= 1 << 23 else None
 
 
 def known_values(tensor: Tensor) -> Any:

@@ -39,6 +39,8 @@ _Result = TypeVar("_Result")
 
 # For a size that depends on data in a branch that is not taken. Above 1, at which a trace is no general one.
 _MADE_UP_SIZE = 2
+# A file's example inputs may be made up, and so never end a loop. After this, its sizes are made up too.
+_MOST_EXAMPLE_STEPS = 5000
 
 
 class Trace:
@@ -80,6 +82,7 @@ class Trace:
         self.histories: list[weakref.ref[Any]] = []
         self._nodes: list[Node] = []
         self._examples: dict[Node, Array] = {}
+        self._endless: set[Node] = set()
         #: By id, attributes and their key, which a backward pass asks for again.
         self._keys: dict[int, tuple[Any, Hashable]] = {}
         self._size_tensors = SizeTensors(self.environment, self._known_value, self._new_symbols)
@@ -532,15 +535,15 @@ class Trace:
         return self._size_tensors.needs_no_data(self.value_of(tensor).node)
 
     def example_if_reached(self, node: Node) -> Any:
-        """Return `example`, or None where that fails or may never end in a branch that is not taken."""
+        """Return `example`, or None where that does not end, or fails in a branch that is not taken."""
         if self.has_other_sizes:
             return None
-        if self.scope is None:
-            return self.example(node)
         try:
-            return self.example(node, may_loop=self.scope.is_taken)
+            return self.example(node, may_loop=self.scope.is_taken) if self.scope else self.example(node)
+        except control.EndlessLoopError:
+            return None
         except (RushlightError, FailedGuardError):
-            if self.scope.is_taken():
+            if self.scope is None or self.scope.is_taken():
                 raise
             return None
 
@@ -561,10 +564,20 @@ class Trace:
                 ):
                     raise FailedGuardError
                 arrays = [_on_host(self._examples[operand]) for operand in node.operands]
-                self._examples[node] = run_reference(
-                    node.primitive, arrays, node.attributes, self.environment.hints, node.origin
-                )
+                self._examples[node] = self._computed(node, arrays)
         return _on_host(self._examples[root])
+
+    def _computed(self, node: Node, arrays: Sequence[Any]) -> Any:
+        if node in self._endless:
+            raise control.EndlessLoopError
+        hints = self.environment.hints
+        if self.is_for_file and node.regions:
+            hints = {**hints, control.PATIENCE: _MOST_EXAMPLE_STEPS}
+        try:
+            return run_reference(node.primitive, arrays, node.attributes, hints, node.origin)
+        except control.EndlessLoopError:
+            self._endless.add(node)
+            raise
 
     def _given(self) -> dict[Any, Array]:
         return {x.placeholder: x.array if x.snapshot is None else x.snapshot for x in self.captures.memories}

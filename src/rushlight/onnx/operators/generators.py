@@ -103,10 +103,19 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
         )
     if dtype.bits < 32:
         start, limit, delta = (tensor.to(dtype_of(stash_type)) for tensor in (start, limit, delta))
+    begin, end, stride = map(dispatch.whole_number, (start, limit, delta))
+    if begin is not None and end is not None and stride:  # As exporters write a grid over an image.
+        count = sizes.maximum(-((begin - end) // stride), 0)
+    else:
+        count = _count_of_floats(start, limit, delta)
+    return (start + functions.arange(count, device=device).to(start.dtype) * delta).to(dtype)
+
+
+def _count_of_floats(start: Tensor, limit: Tensor, delta: Tensor) -> sizes.Size:
     steps = functions.ceil((limit - start).to(dtypes.float64) / delta.to(dtypes.float64))
     # -1 stands for a count that is not finite, so that one number says everything.
     counted = functions.where(functions.isfinite(steps), functions.clamp(steps, min=0.0), -1.0)
     (count,) = dispatch.read_sizes(counted.to(dtypes.int64))
     if count < 0:
         raise ShapeError("Range needs finite bounds and a delta other than 0")
-    return (start + functions.arange(count, device=device).to(start.dtype) * delta).to(dtype)
+    return count
