@@ -15,7 +15,7 @@ from typing import Any
 __path__: list[str] = []
 
 _HOMES = ("rushlight.tensors.", "rushlight.functions.")
-_RENAMED = {"_unpickle": "_rebuild_tensor"}
+_RENAMED = {"_unpickle": "_rebuild_tensor", "TensorMethods": "OperationMethods"}
 
 
 def _find(old_module: str, name: str) -> Any:

@@ -174,7 +174,7 @@ def test_cond_and_while_loop():
     ]:
         for function in (halve, fast):
             assert tuple(result.tolist() for result in function(rl.tensor(values))) == expected
-    assert fast.stats.compilations == 2
+    assert fast.stats.compilations == 1
 
 
 def test_a_function_that_keeps_recompiling_says_why():

@@ -44,11 +44,13 @@ def _seeded(seed: object) -> Generator | None:
 class _Step:
     """One node. Nothing that it keeps holds a weight or a function, so it can be copied and pickled."""
 
+    #: A default of the class, since the pickles of earlier releases lack it.
+    joined_outputs: tuple[int, ...] = ()
+
     def __init__(self, node: NodeDefinition, opset: int, origin: str) -> None:
         self.node, self.opset, self.origin = node, opset, origin
         #: The values that no later step reads.
         self.last_uses: list[str] = []
-        self.joined_outputs: tuple[int, ...] = ()
 
     def apply(self, inputs: list[Any], values: Mapping[str, Any], device: Device) -> Sequence[Any]:
         raise NotImplementedError
