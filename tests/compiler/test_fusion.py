@@ -143,7 +143,7 @@ def test_the_arena_does_not_grow_with_the_depth():
 
         fast = rl.compile(network)
         fast.prepare(rl.zeros(64, 32))
-        return re.search("arena: (.*) blocks", fast.explain())[1]
+        return re.search("arena: (.*) parts", fast.explain())[1]
 
     assert arena(4) == arena(40) == "16.0 KiB in 2"
 

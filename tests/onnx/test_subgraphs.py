@@ -342,3 +342,33 @@ def test_a_trip_count_that_data_chooses_is_compiled_once():
     for number in (5, -5, 0, -2, 7):
         assert fast(rl.tensor(1.0), rl.tensor(number)).item() == 2 ** (number % 4)
     assert fast.stats.compilations == 1
+
+
+def test_independent_ifs_make_one_program():
+    nodes = " ".join(
+        f"""i{n} = Constant <value = int64 {{{n}}}> () c{n} = Gather(flags, i{n})
+            x{n + 1} = If(c{n}) <
+                then_branch = yes () => (float[2] y) {{ y = Sin(x{n}) }},
+                else_branch = no () => (float[2] y) {{ y = Add(x{n}, x{n}) }}
+            >"""
+        for n in range(7)
+    )
+    model = parse(f"(bool[7] flags, float[2] x0) => (float[2] x7) {{ {nodes} }}")
+    feeds = ({"flags": (setting >> np.arange(7)) % 2 == 1, "x0": ramp(2)} for setting in range(128))
+    assert check(model, *feeds).stats.compilations == 1
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_state_that_grows_is_compiled_once_for_every_count(rows):
+    model = parse(
+        """(int64 count, float[1, 2] x, float[n, 2] first) => (float[?, 2] all) {
+            last, all = Loop(count, "", x, first) <
+                body = step (int64 i, bool on, float[1, 2] h, float[?, 2] seen)
+                    => (bool more, float[1, 2] g, float[?, 2] longer) {
+                    more = Identity(on) g = Cos(h) longer = Concat <axis = 0> (seen, g)
+                }
+            >
+        }"""
+    )
+    feeds = ({"count": np.array(n), "x": ramp(1, 2), "first": ramp(rows, 2)} for n in (100, 101, 200, 1, 0))
+    assert check(model, *feeds).stats.compilations == 1

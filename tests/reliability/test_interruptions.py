@@ -15,13 +15,13 @@ from capped import capped
 
 import rushlight as rl
 import rushlight.nn.functional as F
-from rushlight.runtime import native
+from rushlight.runtime.driver import Driver
 
 HUGE = 1 << 20
 
 
 def is_in_generated_code(frame):
-    return frame.f_code in (native.NativeFunction.__call__.__code__, native.NativeFunction.repeat.__code__)
+    return frame.f_code is Driver.run.__code__
 
 
 @contextmanager

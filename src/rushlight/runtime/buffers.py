@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import dtypes, expressions
+from rushlight.core.capacity import check_memory
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import TensorLayout
+from rushlight.kernels.context import Slot
 from rushlight.runtime.memory import Lease
 from rushlight.runtime.program import Program
 
@@ -44,6 +46,8 @@ class Buffers:
         #: By address, the memory of each block that has outgrown its first.
         self._own: dict[int, Lease] = {}
         self._strings: dict[int, Array] = {}
+        #: The place in the driver that asked for memory last, and the bytes of each block that it asked for.
+        self._stage, self._untouched = 0, dict[int, int]()
         first = self._first_address + self._plan.first_block
         context[first : first + len(offsets)] = [self._shared.address + offset for offset in offsets]
 
@@ -55,6 +59,12 @@ class Buffers:
             size = max(size, capacity + capacity // 2)
         if not kept:
             old = None  # Free the old before making the new.
+        # None of the memory that one stage asks for counts as used until that stage has run.
+        if block in self._untouched or self._stage != context[Slot.RESUME]:
+            self._stage, self._untouched = context[Slot.RESUME], {}
+        self._untouched[block] = size
+        if len(self._untouched) > 1:
+            check_memory(sum(self._untouched.values()), "the program")
         new = Lease(size)
         ctypes.memmove(new.address, context[slot], kept)
         self._own[new.address] = new
