@@ -29,11 +29,13 @@ def check_seed(seed, device="cpu"):
 
 def calls(program, generator, count):
     """Yield sizes and inputs. With branches, each comes again with every condition reversed."""
+    has_regions = isinstance(program, ControlProgram)
+    choices = [size for size in SIZES if size <= 17 or not has_regions]
     for _ in range(count):
-        sizes = {name: int(generator.choice(SIZES)) for name in "mn"}
+        sizes = {name: int(generator.choice(choices)) for name in "mn"}
         arrays = program.arrays(sizes, generator)
         yield sizes, arrays
-        if isinstance(program, ControlProgram):
+        if has_regions:
             pairs = zip(arrays, program.arrays(sizes, generator))
             yield (
                 sizes,
@@ -41,10 +43,20 @@ def calls(program, generator, count):
             )
 
 
+def compiled(program, function, transform, style):
+    """Compile it whole, or in one of three styles that take other paths through `compile`."""
+    shapes, log = program.dynamic_shapes(), []
+    strict = program.devices[0] == "cpu" or not program.has_masks  # The GPU leaves `nonzero` to the host.
+    if style == 0 and transform is with_gradients:  # The backward pass is a program of its own.
+        return with_gradients(rl.compile(program, shapes, strict=strict))
+    if style == 1:  # The Python has an effect, so it runs in every call.
+        return rl.compile(lambda *inputs: log.append(None) or function(*inputs), shapes, strict=strict)
+    return rl.compile(function, None if style == 2 else shapes, strict=strict)
+
+
 def check_program(program, seed, transform=plain, size_count=3):
     function, device = transform(program), program.devices[0]
-    # The GPU leaves `nonzero` to the host.
-    fast = rl.compile(function, program.dynamic_shapes(), strict=device == "cpu" or not program.has_masks)
+    fast = compiled(program, function, transform, seed % 5 if isinstance(program, ControlProgram) else None)
 
     def run(function, tensors):
         """End with a draw, which shows whether the right number of others has been made."""

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from graph_checks import assert_same, calls, expected_results, graph_for
+from graph_checks import UNSPECIFIED, assert_same, calls, expected_results, graph_for
 from random_subgraphs import MOST_STEPS
 
 import rushlight as rl
@@ -27,7 +27,9 @@ def check_library(seed, target, folder):
     cases = [(most, example), *calls(graph, generator, 3)]
     wanted = [expected_results(reference, arrays) for _, arrays in cases]
     # A side that is invalid at these sizes may be the one that the example takes.
-    example = next((arrays for (_, arrays), expected in zip(cases, wanted) if expected), example)
+    example = next(
+        (arrays for (_, arrays), expected in zip(cases, wanted) if type(expected) is list), example
+    )
     bounds = {name: most[name] for name in sorted(names)}
     try:
         library = Library.of(module, folder, kwargs=example, max_sizes=bounds, target=target)
@@ -39,7 +41,7 @@ def check_library(seed, target, folder):
         if expected is None:
             with pytest.raises(RunError):
                 library(*arrays.values(), outputs=len(graph.outputs))
-        else:
+        elif expected is not UNSPECIFIED:
             assert_same(graph, sizes, library(*arrays.values(), outputs=len(expected)), expected)
 
 

@@ -1,5 +1,7 @@
 """Running a random ONNX graph in one session, and on the reference device."""
 
+from unittest import mock
+
 import numpy as np
 import onnx
 import pytest
@@ -8,9 +10,16 @@ from random_layers import RandomLayers
 from random_subgraphs import RandomSubgraphs
 
 import rushlight as rl
+from rushlight.onnx.operators import control_flow
 
 #: An axis is too short for a window, an index or a side of a branch.
 REFUSALS = (rl.ShapeError, rl.IndexRangeError)
+#: A loop took no step, and its body is invalid at these sizes. ONNX leaves the shapes of its stacks open.
+UNSPECIFIED = object()
+
+
+class _UnspecifiedError(BaseException):
+    pass
 
 
 def graph_for(seed):
@@ -32,12 +41,24 @@ def calls(graph, generator, count):
 
 
 def expected_results(reference, arrays):
-    """Return the results of a module on the reference device, or None if it refuses these sizes."""
+    """Return the results of a module on the reference device, None if it refuses, or `UNSPECIFIED`."""
+    empty_stacks = control_flow._empty_stacks
+
+    def only_after_a_valid_step(first_step, declared, device):
+        try:
+            if declared:
+                first_step()
+        except REFUSALS:
+            raise _UnspecifiedError from None
+        return empty_stacks(first_step, declared, device)
+
     try:
-        with rl.no_grad():
+        with rl.no_grad(), mock.patch.object(control_flow, "_empty_stacks", only_after_a_valid_step):
             results = reference(**{name: rl.from_numpy(x).to("reference") for name, x in arrays.items()})
     except REFUSALS:
         return None
+    except _UnspecifiedError:
+        return UNSPECIFIED
     return [each.numpy() for each in (results if isinstance(results, tuple) else [results])]
 
 
@@ -72,5 +93,5 @@ def check_graph(seed, provider="CPUExecutionProvider"):
         if (expected := expected_results(reference, arrays)) is None:
             with pytest.raises(REFUSALS):
                 session.run(None, arrays)
-        else:
+        elif expected is not UNSPECIFIED:
             assert_same(graph, sizes, session.run(None, arrays), expected)
