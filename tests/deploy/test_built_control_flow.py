@@ -189,3 +189,27 @@ def test_sizes_that_pass_through_floats_need_no_bound(tmp_path):
     for length in (0, 1, 2, 9, 100):
         grid, part = library(np.ones(length, np.float32), outputs=2)
         assert (grid.tolist(), len(part)) == (list(range(length, 1, -2)), length * 3 // 10)
+
+
+def test_a_branch_on_a_count_that_the_example_leaves_at_zero(tmp_path):
+    model = loaded("""g (float[n] x) => (float[2] y) <float least = {5}, int64[1] two = {2}> {
+        high = Greater(x, least) kept = Compress(x, high) count = Shape(kept)
+        enough = GreaterOrEqual(count, two)
+        y = If<then_branch = a () => (p) {p, places = TopK(kept, two)},
+               else_branch = b () => (q) {q = ConstantOfShape(two)}>(enough)
+    }""")
+    library = Library.of(model, tmp_path, max_sizes={"n": 20})
+    for values, expected in [([1, 2], [0, 0]), ([7], [0, 0]), ([7, 6], [7, 6]), ([6, 1, 9, 8], [9, 8])]:
+        assert library(np.float32(values))[0].tolist() == expected
+
+
+def test_a_loop_of_no_steps_needs_nothing_of_its_sizes(tmp_path):
+    model = loaded("""g (float[n] x, int64 count) => (float[1] y) <int64[1] one = {1}, float[1] zero = {0}> {
+        y = Loop<body = b (int64 i, bool c, float[1] now) => (d, next) {
+            d = Identity(c) top, place = TopK(x, one) next = Add(now, top)
+        }>(count, "", zero)
+    }""")
+    library = Library.of(model, tmp_path, max_sizes={"n": 20})
+    assert [library(np.float32(x), count)[0] for x, count in [([1, 4], 3), ([], 0)]] == [12, 0]
+    with pytest.raises(RunError, match=r"assumed that n >= 1, in .*, but n = 0"):
+        library(np.float32([]), 1)

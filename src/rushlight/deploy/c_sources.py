@@ -45,7 +45,7 @@ def files_for(tables: LibraryTables) -> Files:
         "OBJECTS": " ".join(objects),
         "INPUT_COUNT": str(len(tables.inputs)),
         "OUTPUT_COUNT": str(len(tables.outputs)),
-        "USAGE": "\n                ".join(["", *(_string(f"  {line}\n") for line in port_lines(tables))]),
+        "PORTS": "".join(f"\n    {_string(line)}," for line in port_lines(tables)),
         "CONSTANTS": "\n".join(_constants()),
         "TABLES": "\n\n".join(_definitions(tables)),
     }

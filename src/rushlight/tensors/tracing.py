@@ -39,6 +39,8 @@ _Result = TypeVar("_Result")
 
 # For a size that depends on data in a branch that is not taken. Above 1, at which a trace is no general one.
 _MADE_UP_SIZE = 2
+# A branch that fails is traced again with other values for this many of the latest sizes from data.
+_MOST_VARIED = 4
 # A file's example inputs may be made up, and so never end a loop. After this, its sizes are made up too.
 _MOST_EXAMPLE_STEPS = 5000
 
@@ -397,7 +399,7 @@ class Trace:
             del self.tensors[starts[1] :], self.histories[starts[2] :]
 
     def other_sizes(self, guards: Sequence[Guard] = ()) -> Iterator[dict[Symbol, int]]:
-        """Yield other values for the inputs' sizes, at which to trace a branch. Some break `guards`."""
+        """Yield other values for the sizes, at which to trace a branch. Some break `guards`."""
         if self.has_other_sizes:
             return
         hints = self.environment.hints
@@ -410,7 +412,10 @@ class Trace:
             for chosen in (*([symbol] for symbol in bounds), *([list(bounds)] if len(bounds) > 1 else []))
             for shift in range(max(bounds[symbol] for symbol in chosen).bit_length())
         ]
-        for guard, symbol in itertools.product(guards, bounds):
+        # Examples often leave a size from data at 0, as when a detector finds nothing.
+        found = [x for node in self._nodes if self.is_for_file for x in node.bound_symbols][-_MOST_VARIED:]
+        candidates += ({x: size} for x in reversed(found) for size in (8, hints[x] + 1, 64))
+        for guard, symbol in itertools.product(guards, (*bounds, *found)):
             parts = expressions.split_linear(guard.difference, symbol)
             if parts is not None and (slope := self.environment.hint(parts[0])):
                 root = -self.environment.hint(parts[1]) // slope

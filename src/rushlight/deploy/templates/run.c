@@ -19,6 +19,9 @@
 
 enum { INPUTS = @NAME@_input_count, OUTPUTS = @NAME@_output_count };
 
+static const char *const PORTS[] = {@PORTS@
+};
+
 /* C has no empty arrays, and a model may have no input. */
 static rl_tensor inputs[INPUTS + 1], outputs[OUTPUTS], arena;
 static rl_error details;
@@ -64,7 +67,8 @@ static void refuse_to_overwrite(const char *output, const char *source) {
 
 int main(int count, char **arguments) {
     if (count != 2 + INPUTS + OUTPUTS) {
-        fprintf(stderr, "usage: @NAME@-run @NAME@.weights IN.npy... OUT.npy...\n%s",@USAGE@);
+        fputs("usage: @NAME@-run @NAME@.weights IN.npy... OUT.npy...\n", stderr);
+        for (int number = 0; number < INPUTS + OUTPUTS; number++) fprintf(stderr, "  %s\n", PORTS[number]);
         return 2;
     }
     char **input_paths = arguments + 2, **output_paths = input_paths + INPUTS;

@@ -18,6 +18,7 @@ from rushlight.core.devices import Device
 from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import symbols_of
 from rushlight.core.graph import Binding, Node, TensorLayout
+from rushlight.core.guards import Guard
 from rushlight.core.sizes import Size
 from rushlight.functions.control import regions
 from rushlight.functions.control.tapes import Edges, Tape
@@ -196,9 +197,15 @@ class LoopTracer:
             self.tape.close(scope, attempt.following)
             if inner or not (loop.conditional or loop.count > 0):  # With no step there is no gradient at all.
                 raise AbandonRegion
-        regions.lift_guards(
-            trace, scope, keeps=lambda guard: not inner.isdisjoint(symbols_of(guard.difference))
-        )
+        in_rows = {symbol for node in attempt.stacked for size in node.shape for symbol in symbols_of(size)}
+
+        def stays_inside(guard: Guard) -> bool:
+            symbols = symbols_of(guard.difference)
+            # A file cannot be traced again for a call that takes no step, and so needs no such guard.
+            is_local = trace.is_for_file and self.tape is None and guard.relation != "=="
+            return not inner.isdisjoint(symbols) or (is_local and in_rows.isdisjoint(symbols))
+
+        regions.lift_guards(trace, scope, keeps=stays_inside)
 
         self.kept = self._kept(attempt)
         stacked = [*attempt.stacked, *self.kept]
