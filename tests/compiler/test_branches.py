@@ -281,3 +281,79 @@ def test_a_backward_pass_inside_a_side():
         return x.grad
 
     check_both(function, *leaves(X), programs=None)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda tracked, plain: tracked.register_hook(lambda grad: grad * 5),
+        lambda tracked, plain: tracked.detach_(),
+        lambda tracked, plain: plain.requires_grad_(),
+        lambda tracked, plain: plain.unsqueeze_(0),
+        lambda tracked, plain: setattr(plain, "mark", 1),
+        lambda tracked, plain: rl.set_grad_enabled(False),
+    ],
+)
+def test_only_the_side_that_is_taken_changes_more_than_values(change):
+    def function(cond, flag, x):
+        tracked, plain = x * 2, x.detach() * 3
+
+        def side():
+            change(tracked, plain)
+
+        with rl.enable_grad():
+            cond(flag, side, lambda: None)
+            is_enabled = rl.is_grad_enabled()
+        (grad,) = rl.autograd.grad((tracked * x).sum(), x)
+        return grad, plain, plain.requires_grad, hasattr(plain, "mark"), is_enabled
+
+    check_both(function, X.clone().requires_grad_(), programs=None)
+
+
+def test_a_side_that_raises_has_its_effects_once_and_only_when_it_is_taken():
+    log = []
+
+    def refuse():
+        log.append("refused")
+        raise ValueError("no")
+
+    fast = rl.compile(lambda flag: rl.cond(flag, lambda: X + 1, refuse))
+    fast(YES)
+    assert log == []
+    with pytest.raises(ValueError, match="no"):
+        fast(NO)
+    assert log == ["refused"]
+
+
+def test_a_new_object_from_the_only_side_that_can_be_traced():
+    class Box:
+        def __init__(self, content):
+            self.content = content
+
+    fast = rl.compile(lambda flag, x: rl.cond(flag, lambda: Box(x[x > 0]), lambda: x @ W).content)
+    assert fast(YES, rl.tensor([-1.0, 2.0])).tolist() == [2.0]
+
+
+def test_a_side_reads_numpys_memory_as_it_is_then():
+    array = np.zeros(1, np.float32)
+    shared = rl.from_numpy(array)
+
+    @rl.compile
+    def function(flag):
+        array[0] = 1
+        result = rl.cond(flag, lambda: shared * 2, lambda: shared * 3)
+        array[0] = 10
+        return result
+
+    assert [function(flag).item() for flag in (YES, NO)] == [2, 3]
+
+
+def test_a_bad_index_in_a_side_can_be_caught():
+    @rl.compile
+    def function(flag, index):
+        try:
+            return rl.cond(flag, lambda: X[index], lambda: X[:1])
+        except IndexError:
+            return None
+
+    assert [function(YES, rl.tensor([n])) is None for n in (1, 7, 1)] == [False, True, False]

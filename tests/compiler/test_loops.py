@@ -145,7 +145,7 @@ def test_writes_to_outer_memory_and_to_states():
             return (log,)
 
         (log,) = loop(body, n, total)
-        return seen, total, log is total
+        return seen, total, log
 
     check_counts(function, X)
 
@@ -312,3 +312,40 @@ def test_a_host_call_may_give_sizes_that_depend_on_data():
     assert fast(rl.tensor([2, 1, 0])).tolist() == [1, 3, 5]
     assert fast.stats.compilations == 1
     assert "Unique runs on the host" in fast.explain()
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, rl.compile])
+def test_a_result_shares_no_memory(wrap):
+    def function(n, x):
+        first, second = counted(lambda _, a, b: (a + b,) * 2, n, x, x)
+        first += 1
+        return x + 0, first, second
+
+    function = wrap(function)
+    for count, expected in [(1, [1, 3, 2]), (0, [1, 2, 1])]:
+        assert [x.item() for x in function(rl.tensor(count), rl.ones(()))] == expected
+
+
+@pytest.mark.parametrize("is_read_first", [True, False])
+@pytest.mark.parametrize("starts_as_view", [True, False])
+def test_a_state_that_is_a_view_of_what_the_body_writes(is_read_first, starts_as_view):
+    def function(loop, n, x):
+        def body(_, row, total):
+            early = total + row
+            x.add_(1)
+            return x[1] + 0 if starts_as_view else x[1], early if is_read_first else total + row
+
+        return loop(body, n, x[0] if starts_as_view else x[0] + 0, rl.zeros(5))
+
+    check_counts(function, X, counts=(2, 3), programs=1 if is_read_first else None)
+
+
+def test_a_hook_on_a_state_is_called():
+    def function(loop, n, x):
+        def body(_, state):
+            state.register_hook(lambda grad: grad * 3)
+            return (state.sin(),)
+
+        return rl.autograd.grad(loop(body, n, x * 2)[0].sum(), x)
+
+    check_counts(function, X.clone().requires_grad_(), counts=(2,), programs=None)

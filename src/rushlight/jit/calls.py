@@ -192,7 +192,7 @@ class Call(FollowingTrace):
     @property
     def is_sealed(self) -> bool:
         """Whether all that has run so far is known to touch nothing but tensors and plain Python state."""
-        return isinstance(self.observer, LineObserver) and self.observer.is_watching
+        return isinstance(self.observer, LineObserver) and self.observer.sees_whole_call
 
     @property
     def has_examples(self) -> bool:
@@ -349,7 +349,12 @@ class Call(FollowingTrace):
         self.end_operation()
 
     def end_operation(self) -> None:
-        if self._held or self._callers or self.scope:
+        if self._held or self._callers:
+            return
+        if self.scope:
+            is_users = isinstance(self.observer, LineObserver) and self.observer.snapshot.is_for_region
+            if is_users and self._fallible and is_in_try_block():
+                raise AbandonRegion  # The program would raise the error too late for the handler.
             return
         if self._fallible:
             self._check_values()

@@ -18,6 +18,7 @@ from rushlight.jit.purity import INTROSPECTIVE_NAMES, REFLECTIVE_NAMES, Role, ro
 from rushlight.jit.snapshots import Snapshot
 from rushlight.tensors.observing import UNOBSERVED, TraceObserver
 from rushlight.tensors.scopes import AbandonRegion
+from rushlight.tensors.state import state
 from rushlight.tensors.structures import objects_in
 from rushlight.tensors.tensor import Tensor
 
@@ -48,7 +49,7 @@ class LineObserver(TraceObserver):
         self, line: Line, *, stops: Callable[[], None] | None = None, outer: TraceObserver | None = None
     ) -> None:
         """`stops` is called at the first doubt. An `outer` observer is shown every line too."""
-        self.snapshot = Snapshot(self._doubt_here, line)
+        self.snapshot = Snapshot(self._doubt_here, line, is_for_region=outer is not None)
         self.doubts: list[Doubt] = []
         self._stops = stops
         self.is_watching: bool = False
@@ -66,6 +67,13 @@ class LineObserver(TraceObserver):
         #: And before code that would run its own handlers if the call were abandoned.
         self.on_handlers: Callable[[], None] = lambda: None
         self._has_asked_type = self._has_named_int = False
+
+    @property
+    def sees_whole_call(self) -> bool:
+        """Whether every line so far has been watched, outside the present region too."""
+        return self.is_watching and (
+            self._outer.sees_whole_call if self._outer else not self.snapshot.is_for_region
+        )
 
     def begin(self, function: Any, arguments: Arguments) -> None:
         """Reach what a call starts with."""
@@ -244,7 +252,7 @@ def _abandon_region() -> None:
 @contextmanager
 def body_without_effects(trace: Any, functions: tuple[Callable[..., Any], ...]) -> Iterator[None]:
     """Watch a region's code. Before it does anything unknown, or after undoing a change, abandon it."""
-    outer = trace.observer
+    outer, grad_enabled = trace.observer, state.grad_enabled
     observer = trace.observer = LineObserver(users_line(), stops=_abandon_region, outer=outer)
     try:
         observer.snapshot.reach(functions, "a branch or a loop's body")
@@ -256,9 +264,11 @@ def body_without_effects(trace: Any, functions: tuple[Callable[..., Any], ...]) 
             # Python drops a trace function that raises. The outer one may have stopped meanwhile.
             is_stopped = observer._outer is not None and not observer._outer.is_watching
             sys.settrace(observer._outer._earlier if observer._outer and is_stopped else tracer)
-        if any(observer.snapshot.outside.changes()):
-            raise AbandonRegion
+            # Code that has raised may have changed something first.
+            if state.grad_enabled != grad_enabled or any(observer.snapshot.outside.changes()):
+                raise AbandonRegion
     except AbandonRegion:
+        state.grad_enabled = grad_enabled
         observer.snapshot.outside.undo()
         raise
     finally:

@@ -29,6 +29,16 @@ def own_attributes(tensor: Tensor) -> tuple[str, ...]:
     return () if names <= _OUR_FIELDS else tuple(name for name in names if name not in _OUR_FIELDS)
 
 
+def own_items(tensor: Tensor) -> tuple[tuple[str, Any], ...]:
+    return tuple((name, vars(tensor)[name]) for name in own_attributes(tensor))
+
+
+def set_own_items(tensor: Tensor, items: tuple[tuple[str, Any], ...]) -> None:
+    for name in own_attributes(tensor):
+        del vars(tensor)[name]
+    vars(tensor).update(items)
+
+
 def same(old: Any, new: Any) -> bool:
     """Scalars, and tuples of them, compare by value. Everything else must be the very same object."""
     if old is new or type(old) is not type(new):

@@ -28,8 +28,10 @@ from rushlight.jit.places import (
     TensorState,
     item_key,
     own_attributes,
+    own_items,
     set_attribute,
     set_item,
+    set_own_items,
     stored,
     tensor_fields,
 )
@@ -49,7 +51,9 @@ _NOT_ATTRIBUTES = ("cell ", "module ")
 
 
 class Snapshot:
-    def __init__(self, doubt: Callable[[str], None], line: Line) -> None:
+    def __init__(self, doubt: Callable[[str], None], line: Line, *, is_for_region: bool = False) -> None:
+        #: Whether it is of a branch or a loop's body, for which the call's own tensors are outside too.
+        self.is_for_region = is_for_region
         #: The line that is about to run.
         self.line = line
         #: What the call could reach, and apart from that its arguments, which differ between calls.
@@ -306,6 +310,9 @@ class Snapshot:
 
     def _tensor(self, tensor: Tensor, name: str) -> None:
         if tensor._version.value is not None:  # It was made in this call.
+            if self.is_for_region:
+                read, write = (functools.partial(x, tensor) for x in (own_items, set_own_items))
+                self._entry((id(tensor), "__dict__"), read, write, name)
             return
         table = vars(tensor)
         self._note_tensor(tensor, name)

@@ -52,6 +52,10 @@ class Scope:
         self.made: set[Version] = set()
         self.refreshed: set[Version] = set()
         self.writes: dict[Version | Memory, Write] = {}
+        #: The places among the trace's nodes and tensors at which the region's own begin.
+        self.first_node = self.first_tensor = 0
+        #: For each memory, how many nodes the region had when its first write was complete.
+        self.written_at: dict[Version, int] = {}
 
     def is_taken(self) -> bool:
         """Return whether the inputs at hand lead into this region. Finding out may compute much."""

@@ -263,6 +263,15 @@ class Trace:
             memory = place.memory
             self.captures.write(memory, self._embedded(memory.value, place.steps, new, target._device))
             place.value, place.seen = new, memory.writes
+        if self.scope is not None:
+            self.scope.written_at.setdefault(version, len(self._nodes) - self.scope.first_node)
+
+    def before_change(self, tensor: Tensor) -> None:
+        """Say that a tensor's shape or history is about to change. A region cannot undo that outside it."""
+        if self.scope is None or type(tensor._data) is not Traced:  # The observer watches real tensors.
+            return
+        if not any(made() is tensor for made in reversed(self.tensors[self.scope.first_tensor :])):
+            raise AbandonRegion
 
     def _before_real_write(self, target: Tensor, value: Tensor) -> Tensor:
         """Make sure that the target's memory is known by one placeholder alone. Return the value to store."""
@@ -381,6 +390,7 @@ class Trace:
             self.scope, next_number(), (lambda: False) if hints else is_taken, has_examples=self.has_examples
         )
         starts = len(self._nodes), len(self.tensors), len(self.histories)
+        scope.first_node, scope.first_tensor = starts[:2]
         self.scope, self.selections = scope, self.selections.for_region()
         self._size_tensors = self._size_tensors.copy(with_sizes=not hints)
         self.has_other_sizes |= bool(hints)

@@ -40,6 +40,8 @@ def base_of(tensor: Tensor) -> Tensor:
 
 def take_view(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> None:
     """Turn a tensor into a view of its former self, which its earlier views then follow."""
+    if state.trace is not None:
+        state.trace.before_change(tensor)
     former = object.__new__(Tensor)
     vars(former).update(vars(current(tensor)))
     if former._version.value is not None:

@@ -43,9 +43,7 @@ def cond(
     def side(function: Callable[..., Any]) -> Any:
         tensors: list[Tensor] = []
         structure = structures.flatten(function(*operands), tensors)
-        return structures.unflatten(
-            structure, (primitives.copy(x, order=tuple(range(x.ndim))) for x in tensors)
-        )
+        return structures.unflatten(structure, map(regions.new_result, tensors))
 
     sides = (functools.partial(side, function) for function in (true_fn, false_fn))
     return branch(regions.as_flag(pred), *sides, users_code=(true_fn, false_fn, *operands))
@@ -150,6 +148,11 @@ class _Branch:
         trace, both = self._trace, [self._side(0), self._side(1)]
         sides = [side for side in both if isinstance(side, _Side)]
         if not sides or not all(_are_alike(sides[0], side) for side in sides):
+            raise AbandonRegion
+        # With no other side to match, an object could be a new one that hides tensors from inside.
+        if len(sides) == 1 and not all(
+            isinstance(x, type) for x in structures.objects_in(sides[0].structure)
+        ):
             raise AbandonRegion
         if tapes := [side.tape for side in sides if side.tape is not None]:
             for side in sides:

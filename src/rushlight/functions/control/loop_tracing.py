@@ -28,6 +28,7 @@ from rushlight.tensors.scopes import AbandonRegion, Scope
 from rushlight.tensors.state import recording, state
 from rushlight.tensors.tensor import Tensor, Traced, literal, wrap
 from rushlight.tensors.tracing import Trace
+from rushlight.tensors.versions import Version
 
 #: `body(step, values)` gives the next states, and values to be stacked. `step` is a 0-d int64 tensor.
 Body = Callable[[Tensor, list[Any]], tuple[Sequence[Any], Sequence[Tensor]]]
@@ -133,6 +134,7 @@ class LoopTracer:
                 tensor._requires_grad = True
             for row, whole in zip(rows, loop.scanned):
                 row._requires_grad = whole._requires_grad and state.grad_enabled
+            scope.first_tensor, scope.written_at = len(trace.tensors), {}
             given = [loop.states[n] if n in self._passed else tensor for n, tensor in enumerate(own)]
             with regions.watching(trace, loop.users_code):
                 following, outputs = loop.body(step, [*given, *rows])
@@ -140,11 +142,17 @@ class LoopTracer:
             if not all(isinstance(x, Tensor) for x in following) or not unchanged >= self._passed:
                 raise AbandonRegion
             results = [*(own[n] if n in unchanged else x for n, x in enumerate(following)), *outputs]
+            trace.values_of(results)
             nodes = [trace.node_of(x) for x in (step + 1, *results[:count], *self._homes.values())]
             tracked = {n for n, x in enumerate(results) if x._requires_grad and state.grad_enabled}
             self.inputs = Edges({id(tensor): number for number, tensor in enumerate([*own, *rows])})
             self.tape = Tape(trace, results, self.inputs) if tracked else None
             stacked = [trace.node_of(output) for output in outputs]
+        for n in set(range(count)) - unchanged:
+            # A state is carried as a value, so a view of what the body writes would miss that write.
+            shared = {loop.states[n]._version, following[n]._version} & scope.written_at.keys() - scope.made
+            if any(_is_read_late(carried[1 + n], scope, version, nodes + stacked) for version in shared):
+                raise AbandonRegion
         written = {n for n, tensor in enumerate(own) if scope.writes.pop(tensor._version, None)}
         devices = [x._device for x in (step, *results[:count], *self._homes.values(), *outputs)]
         return _Attempt(scope, carried, carries, nodes, stacked, devices, tracked, unchanged, written)
@@ -267,3 +275,15 @@ class LoopTracer:
             for node in (*changing, *tape.nodes)
             if node in needed and (node in products or node in changing)
         ]
+
+
+def _is_read_late(stand_in: Node, scope: Scope, version: Version, outputs: Sequence[Node]) -> bool:
+    """Return whether a state, or a view of it, may be read after the body's first write to this memory."""
+    views = {stand_in}
+    for place, node in enumerate(scope.nodes):
+        if not views.isdisjoint(node.operands):
+            if node.primitive.family is Family.VIEW:
+                views.add(node)
+            elif place >= scope.written_at[version] or node.regions:
+                return True
+    return not views.isdisjoint(outputs)

@@ -27,7 +27,10 @@ _MOST_UNROLLED_STEPS = 2000
 def while_loop(
     cond_fn: Callable[..., Tensor], body_fn: Callable[..., Sequence[Tensor]], carried_inputs: Sequence[Tensor]
 ) -> tuple[Tensor, ...]:
-    """While `cond_fn(*values)`, replace the values with `body_fn(*values)`. `compile` keeps it a loop."""
+    """While `cond_fn(*values)`, replace the values with `body_fn(*values)`. `compile` keeps it a loop.
+
+    The results are new tensors, which share no memory with any other.
+    """
 
     def body(_: Tensor, states: list[Any]) -> tuple[list[Tensor], list[Tensor]]:
         values = body_fn(*states[1:])
@@ -40,7 +43,7 @@ def while_loop(
     first = regions.as_flag(cond_fn(*carried_inputs))
     states = [first, *carried_inputs]
     finals, _ = repeat(body, states, ENDLESS, first._device, conditional=True, users_code=(cond_fn, body_fn))
-    return tuple(finals[1:])
+    return tuple(regions.new_result(x) if isinstance(x, Tensor) else x for x in finals[1:])
 
 
 def repeat(

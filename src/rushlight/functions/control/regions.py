@@ -46,6 +46,11 @@ def as_flag(condition: Tensor | bool) -> Tensor:
     return condition.reshape(()) if condition.dtype is dtypes.bool else condition.reshape(()) != 0
 
 
+def new_result(tensor: Tensor) -> Tensor:
+    """Return a row-major copy. A program cannot know, when it is made, what a result would be a view of."""
+    return primitives.copy(tensor, order=tuple(range(tensor.ndim)))
+
+
 def try_region(trace: Trace, attempt: Callable[[], _Result]) -> _Result | None:
     """Return `attempt()`, or None if the code must run as plain Python instead."""
     try:

@@ -22,6 +22,7 @@ from rushlight.tensors import dispatch, views
 from rushlight.tensors.autograd import differentiation
 from rushlight.tensors.autograd.nodes import Node
 from rushlight.tensors.observing import doubt
+from rushlight.tensors.scopes import AbandonRegion
 from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor, literal
 
@@ -47,6 +48,8 @@ class AutogradMethods:
             raise DTypeError(
                 f"only tensors of floating point dtype can require gradients, got {self.dtype.name}"
             )
+        if state.trace is not None:
+            state.trace.before_change(tensor)
         views.become_base(tensor)
         tensor._requires_grad, tensor._literal = requires_grad, False
 
@@ -128,6 +131,8 @@ class AutogradMethods:
         tensor = views.current(self)
         if tensor._base is not None:
             raise AutogradError("a view cannot be detached in place: use detach()")
+        if state.trace is not None and tensor._requires_grad:
+            state.trace.before_change(tensor)
         tensor._node, tensor._requires_grad = None, False
         return self
 
@@ -145,6 +150,7 @@ class AutogradMethods:
         """Have `backward` set this tensor's `grad` although it is not a leaf."""
         tensor = _requiring_grad(self, "retain_grad")
         if isinstance(tensor._node, Node):
+            _leave_region()
             _to_change(tensor._node).retained = weakref.ref(tensor)
 
     @property
@@ -181,6 +187,12 @@ def _requiring_grad(tensor: Tensor, purpose: str) -> Tensor:
     return views.current(tensor)
 
 
+def _leave_region() -> None:
+    """Abandon the branch or loop that is being traced: a hook must be added only if its code really runs."""
+    if state.trace is not None and state.trace.scope is not None:
+        raise AbandonRegion
+
+
 def _to_change(node: Node) -> Node:
     if state.trace is not None and node.number < state.trace.first_history:
         state.trace.observer.doubt("changes the history of a tensor from outside")
@@ -188,6 +200,7 @@ def _to_change(node: Node) -> Node:
 
 
 def _hooks_of(tensor: Tensor) -> Hooks:
+    _leave_region()
     if isinstance(tensor._node, Node):
         _to_change(tensor._node).hooks = hooks = tensor._node.hooks or Hooks()
     else:
