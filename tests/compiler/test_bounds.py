@@ -13,7 +13,8 @@ from rushlight import functions as F
 from rushlight import primitives
 from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
-from tests.compiler.program_checks import SIZES
+from tests.census import count_features
+from tests.compiler.program_checks import SIZES, check_seed
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="it has no mprotect")
 
@@ -124,3 +125,9 @@ def test_float32(seed, monkeypatch, tmp_path):
 @pytest.mark.parametrize("seed", range(FIRST_SEED + 500_000, FIRST_SEED + 500_000 + SEEDS))
 def test_other_dtypes(seed, monkeypatch, tmp_path):
     check(ExactProgram(seed, dtypes.named(DTYPES[seed % len(DTYPES)])), seed, 0, Fences(monkeypatch))
+
+
+def test_branches_and_loops(monkeypatch):
+    fences = Fences(monkeypatch)
+    count_features(check_seed, range(FIRST_SEED + 601, FIRST_SEED + 601 + SEEDS // 3, 4))
+    assert fences.calls
