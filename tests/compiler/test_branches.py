@@ -161,6 +161,16 @@ def test_a_condition_and_a_size_inside_that_both_come_from_a_loop():
     check_both(function, X)
 
 
+def test_a_side_reads_an_outer_value_and_then_computes_it_again():
+    """Equal nodes are one object, which is then both outside the side and inside it."""
+
+    def function(cond, flag, x):
+        y = x.tanh()
+        return cond(flag, lambda: y.exp() + x.tanh(), lambda: x)
+
+    check_both(function, X)
+
+
 def test_guards_of_one_side_do_not_bind_the_other():
     def function(flag, x, y):
         return rl.cond(flag, lambda: (x + y).sum(), lambda: x.sum() - y.sum()), x * 2, y * 2

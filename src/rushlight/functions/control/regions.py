@@ -110,22 +110,16 @@ def closed(
 
     def make() -> Graph:
         copies = {x: Node(primitives.placeholder, (), {}, x.shape, x.dtype) for x in inputs}
+        placeholders = [copies[x] for x in inputs]  # The region may compute one of them again.
         for node in nodes:
             copies[node] = node.with_operands(copies[operand] for operand in node.operands)
-        placeholders = [copies[x] if x not in nodes_inside else _unread(x) for x in inputs]
         graph = Graph(
             placeholders, [], [copies[x] for x in nodes], [copies[x] for x in outputs], environment.guards
         )
         return resolved(graph, environment)
 
-    nodes_inside = set(nodes)
     key = tuple(inputs), tuple(nodes), tuple(outputs), tuple(environment.guards), environment.eliminations
     return trace.shared(key, make)
-
-
-def _unread(node: Node) -> Node:
-    """Return a placeholder for an operand that this region computes for itself."""
-    return Node(primitives.placeholder, (), {}, node.shape, node.dtype)
 
 
 def record_tuple(
