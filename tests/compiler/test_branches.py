@@ -367,3 +367,13 @@ def test_a_bad_index_in_a_side_can_be_caught():
             return None
 
     assert [function(YES, rl.tensor([n])) is None for n in (1, 7, 1)] == [False, True, False]
+
+
+def test_a_side_that_reads_an_outer_view_and_then_takes_it_again():
+    def function(cond, flag, x):
+        doubled = x * 2
+        columns = doubled.T
+        cond(flag, lambda: columns[0].add_(1), lambda: x[:, 0])
+        return doubled
+
+    check_both(function, X)

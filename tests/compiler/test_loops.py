@@ -349,3 +349,18 @@ def test_a_hook_on_a_state_is_called():
         return rl.autograd.grad(loop(body, n, x * 2)[0].sum(), x)
 
     check_counts(function, X.clone().requires_grad_(), counts=(2,), programs=None)
+
+
+def test_a_state_that_grows_along_two_axes():
+    def body(step, mask):
+        return (rl.nn.functional.pad(mask + step, (0, 1, 0, 1)),)
+
+    check_counts(lambda loop, n, x: loop(body, n, x), X)
+
+
+@pytest.mark.parametrize("start", [0, rl.tensor(0), rl.zeros(1, 5)])
+def test_a_first_step_that_is_unlike_the_rest(start):
+    def function(loop, n, x):
+        return loop(lambda step, total: (total + x * step,), n, start)
+
+    check_counts(function, X, counts=(3, 1, 2500, 2))

@@ -233,7 +233,7 @@ class Assembler:
         (body,), attributes, picks = node.regions, node.attributes, known.picks[node]
         count, carries = attributes["state_count"], attributes["carries"]
         states = self._read(known, node.operands[:count])
-        growing = {position: self._new_register() for _, position, _ in carries}
+        growing = {position: self._new_register() for position in dict.fromkeys(x for _, x, _ in carries)}
         stacks = {
             position: steps.Stack(self._new_register(), self._home(known, pick), (pick.shape[1:], pick.dtype))
             for position, pick in picks.items()

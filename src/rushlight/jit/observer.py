@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
+from rushlight.core.dtypes import get_default_dtype, set_default_dtype
 from rushlight.core.errors import RushlightError
 from rushlight.core.stack import Line, users_line
 from rushlight.jit.arguments import Arguments
@@ -252,7 +253,7 @@ def _abandon_region() -> None:
 @contextmanager
 def body_without_effects(trace: Any, functions: tuple[Callable[..., Any], ...]) -> Iterator[None]:
     """Watch a region's code. Before it does anything unknown, or after undoing a change, abandon it."""
-    outer, grad_enabled = trace.observer, state.grad_enabled
+    outer, modes = trace.observer, (state.grad_enabled, get_default_dtype())
     observer = trace.observer = LineObserver(users_line(), stops=_abandon_region, outer=outer)
     try:
         observer.snapshot.reach(functions, "a branch or a loop's body")
@@ -265,10 +266,11 @@ def body_without_effects(trace: Any, functions: tuple[Callable[..., Any], ...]) 
             is_stopped = observer._outer is not None and not observer._outer.is_watching
             sys.settrace(observer._outer._earlier if observer._outer and is_stopped else tracer)
             # Code that has raised may have changed something first.
-            if state.grad_enabled != grad_enabled or any(observer.snapshot.outside.changes()):
+            if (state.grad_enabled, get_default_dtype()) != modes or any(observer.snapshot.outside.changes()):
                 raise AbandonRegion
     except AbandonRegion:
-        state.grad_enabled = grad_enabled
+        state.grad_enabled = modes[0]
+        set_default_dtype(modes[1])
         observer.snapshot.outside.undo()
         raise
     finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,13 @@ def while_loop(
 
     first = regions.as_flag(cond_fn(*carried_inputs))
     states = [first, *carried_inputs]
-    finals, _ = repeat(body, states, ENDLESS, first._device, conditional=True, users_code=(cond_fn, body_fn))
+    loop = Repetition(body, states, ENDLESS, first._device, True, (), False, (cond_fn, body_fn))
+    results = _try_recording(loop)
+    # Often only the first step is unlike the rest: it broadcasts a sum that starts as 0, or fills a cache.
+    if results is None and state.trace is not None and regions.is_true(first):
+        loop = replace(loop, states=body(first, states)[0])
+        results = _try_recording(loop)
+    finals, _ = results or _step_by_step(loop)
     return tuple(regions.new_result(x) if isinstance(x, Tensor) else x for x in finals[1:])
 
 
