@@ -213,3 +213,12 @@ def test_a_loop_of_no_steps_needs_nothing_of_its_sizes(tmp_path):
     assert [library(np.float32(x), count)[0] for x, count in [([1, 4], 3), ([], 0)]] == [12, 0]
     with pytest.raises(RunError, match=r"assumed that n >= 1, in .*, but n = 0"):
         library(np.float32([]), 1)
+
+
+def test_a_float_range_over_a_length_from_data_asks_for_its_bound(tmp_path):
+    model = loaded("""g (int64[1] length) => (float[] y) <float zero = {0}, float one = {1}> {
+        x = ConstantOfShape(length) n = Shape(x) real = Cast<to = 1>(n) y = Range(zero, real, one)
+    }""")
+    with pytest.raises(rl.UnsupportedError, match=r'no bound.*\n  "size0", in node "ConstantOfShape"[^\n]*$'):
+        rl.deploy.build(model, tmp_path)
+    assert Library.of(model, tmp_path, max_sizes={"size0": 9})([9])[0].tolist() == list(range(9))

@@ -17,7 +17,7 @@ from rushlight.kernels.target import Target
 NONE = -1
 
 
-class Formula(NamedTuple):
+class FormulaRow(NamedTuple):
     kind: Literal["constant", "symbol", "add", "multiply", "floor_divide", "minimum", "maximum"]
     #: Earlier formulas, but `left` is the value of a constant and the number of a symbol.
     left: int
@@ -74,7 +74,7 @@ class LibraryTables:
     object_code: bytes
     inputs: list[Port]
     outputs: list[Port]
-    formulas: list[Formula]
+    formulas: list[FormulaRow]
     #: The first is the number of threads.
     symbols: list[SymbolRow]
     #: In the order of their addresses in the context. Those from `first_block` on have capacities too.

@@ -21,6 +21,7 @@ from rushlight.core.errors import (
     RushlightError,
     UnsupportedError,
 )
+from rushlight.core.expressions import symbols_of
 from rushlight.core.sizes import Size
 from rushlight.primitives import Family, Primitive, on_gpu
 from rushlight.primitives.evaluation import QUIET, quietly
@@ -311,7 +312,10 @@ def whole_number(tensor: Tensor) -> Size | None:
     if node.primitive is primitives.constant and (value := node.attributes["value"].item()).is_integer():
         size: Size = int(value)
     elif node.primitive is primitives.cast and node.operands[0].primitive is primitives.from_sizes:
-        size = sizes.wrap(node.operands[0].attributes["values"][0], trace.environment)
+        (value,) = node.operands[0].attributes["values"]
+        if not symbols_of(value).isdisjoint(trace.found_sizes):
+            return None  # A library would take the guard below for that size's bound.
+        size = sizes.wrap(value, trace.environment)
     else:
         return None
     # Up to here, float32 holds the number and the difference of two such exactly.

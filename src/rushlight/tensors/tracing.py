@@ -73,6 +73,8 @@ class Trace:
         #: Autograd's nodes with lower numbers were made before the trace.
         self.first_history = next_number()
         self.inputs: list[Memory] = []
+        #: The symbols that depend on data.
+        self.found_sizes: list[Symbol] = []
         self._symbols: dict[tuple[str, int], Symbol] = {}
         self._begin_graph()
 
@@ -526,7 +528,8 @@ class Trace:
 
     def new_size(self, hint: int = _MADE_UP_SIZE) -> Symbol:
         """Return a symbol for a size that the program finds as it runs."""
-        return self.environment.new_symbol(f"size{len(self.environment.hints)}", hint)
+        self.found_sizes.append(self.environment.new_symbol(f"size{len(self.environment.hints)}", hint))
+        return self.found_sizes[-1]
 
     def size_from_data(self, value: int) -> tuple[Symbol, Size]:
         """Return a new symbol, and the size that has this value in terms of it.

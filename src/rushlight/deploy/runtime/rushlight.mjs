@@ -1,4 +1,4 @@
-// Binds a model's tensors, and gives memory to its driver in WebAssembly. The model's own module holds the tables.
+// Binds a model's tensors, and gives memory to its driver. The model's own module holds the tables.
 
 /** `status` is the name of the C interface's code, such as "RL_PAST_BOUND". */
 export class RushlightError extends Error {
@@ -113,7 +113,8 @@ class Model {
     this.#verify(start, weights.length);
     for (const [buffer, { kind, bytes, place }] of program.buffers.entries()) {
       if (kind === "weight") this.#place(buffer, start + place);
-      if (kind === "state") this.#place(buffer, this.#store(weights.subarray(place, place + this.#size(bytes))));
+      if (kind !== "state") continue;
+      this.#place(buffer, this.#store(weights.subarray(place, place + this.#size(bytes))));
     }
     this.#kept = this.#top;
     /** For each: `name`, `dtype`, `maxShape`, and `axisNames` with null for a fixed size. */
@@ -176,7 +177,8 @@ class Model {
       if (isFixed) continue;
       const given = `${place} is ${size}`, axisName = axisNames[axis];
       if (size > most) fail("PAST_BOUND", `${given}, but the bound of ${axisName} is ${most}`);
-      const slot = this.#program.symbolSlots[symbol], known = bound.has(slot) ? this.#context[slot] : BigInt(size);
+      const slot = this.#program.symbolSlots[symbol];
+      const known = bound.has(slot) ? this.#context[slot] : BigInt(size);
       if (known !== BigInt(size)) fail("BAD_SHAPE", `${given}, but ${axisName} is already ${known}`);
       this.#context[slot] = known;
       bound.add(slot);
@@ -257,7 +259,8 @@ class Model {
     const old = Number(this.#context[addressSlot]), capacity = Number(this.#context[capacitySlot]);
     const isNewest = old + capacity === this.#top;
     if (isNewest) this.#top = old;
-    const bytes = isNewest ? needed : Math.max(needed, Math.floor(1.5 * capacity)), address = this.#allocate(bytes);
+    const bytes = isNewest ? needed : Math.max(needed, Math.floor(1.5 * capacity));
+    const address = this.#allocate(bytes);
     if (!isNewest) this.#view(Uint8Array, 0).copyWithin(address, old, old + kept);
     this.#context[addressSlot] = BigInt(address);
     this.#context[capacitySlot] = BigInt(bytes);
@@ -265,7 +268,8 @@ class Model {
 
   #fail(status, check) {
     const { slots, statuses, stops, checks, firstChecks } = this.#program, context = this.#context;
-    const stop = () => stops[check].map(({ text, slot }) => text + (slot === NONE ? "" : context[slot])).join("");
+    const phrase = ({ text, slot }) => text + (slot === NONE ? "" : context[slot]);
+    const stop = () => stops[check].map(phrase).join("");
     if (status === statuses.GUARD_FAILED) fail("GUARD_FAILED", stop());
     if (status === statuses.PAST_BOUND) fail("PAST_BOUND", stop());
     if (status === statuses.TOO_LARGE) fail("OVERFLOW", stop());
