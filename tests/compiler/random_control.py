@@ -136,7 +136,25 @@ class ControlProgram(RandomProgram):
             axis, (name, function) = self.random.choice(free), self.random.choice(list(DEMANDS.items()))
             self.add(f"{name}(v{x}, {axis})", self.shapes[x], lambda v, _: function(v[x], axis))
 
-    EFFECTS = (mutate, mutate, mutate, draw, draw, select, demand)
+    def again(self, x):
+        """Take a few earlier steps once more. `compile` makes equal nodes one, in a region or outside it."""
+        last = self.any_value()
+        first = max(last - self.random.randint(0, 2), 0)
+        steps = self.steps[first : last + 1]
+
+        def step(v, inputs):
+            values = v[:first]
+            for earlier in steps:
+                values.append(earlier(values, inputs))
+            return values[-1] + _summary(v[x])
+
+        if None not in steps:
+            shape = [
+                self.found_size() if str(size).startswith("found") else size for size in self.shapes[last]
+            ]
+            self.place(f"again(v{first} to v{last}) + summary(v{x})", shape, step)
+
+    EFFECTS = (mutate, mutate, mutate, draw, draw, select, demand, again, again)
 
     # Regions
 
