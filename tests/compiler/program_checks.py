@@ -74,7 +74,9 @@ def check_program(program, seed, transform=plain, size_count=3):
         message = "\n".join([f"at {sizes}", *program.log])
         for result, wanted in zip(run(fast, given), expected, strict=True):
             if result is None or wanted is None:
-                assert result is wanted, message
+                # What would reach the result only after more steps than were taken gets zeros, not None.
+                is_too_far = program.has_swaps and result is not None and not result.any()
+                assert result is wanted or is_too_far, message
                 continue
             assert result.device.type == device, message
             scale = np.abs(wanted.numpy()).max(initial=1)

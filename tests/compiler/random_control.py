@@ -251,6 +251,7 @@ class ControlProgram(RandomProgram):
             [None, None, "swaps", "stays", *["grows"] * 2 * (len(shape) < 4 and not self.for_gradients)]
         )
         stacks, reverse = form != "while" and len(shape) < 4 and choice([True, True, False]), choice([0, 1])
+        self.has_swaps |= second == "swaps"
         count, limit = self.count(), self.declare([], MOST_STEPS)
         given = [
             shape,

@@ -35,7 +35,7 @@ class RandomProgram:
     rounding differences stay small. Conditions and indices come straight from inputs.
     """
 
-    has_masks = False
+    has_masks = has_swaps = False
 
     def __init__(self, seed, length=None, devices=("cpu", "reference")):
         self.devices = devices
