@@ -377,3 +377,17 @@ def test_a_side_that_reads_an_outer_view_and_then_takes_it_again():
         return doubled
 
     check_both(function, X)
+
+
+def test_a_bad_index_or_divisor_among_the_weights_fails_only_when_it_is_reached():
+    index, divisor = rl.tensor([7]), rl.tensor([0, 2])
+
+    @rl.compile
+    def function(x):
+        row = rl.cond(index < 4, lambda: X[index] + x, lambda: x)
+        return row, rl.cond((divisor != 0).all(), lambda: 6 // divisor, lambda: divisor)
+
+    rl.testing.assert_close(function(X[:1]), (X[:1], divisor))
+    index.fill_(2)
+    divisor.add_(1)
+    rl.testing.assert_close(function(X[:1]), (X[2:3] + X[:1], rl.tensor([6, 2])))

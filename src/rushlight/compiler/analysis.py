@@ -162,6 +162,12 @@ def is_native(node: Node) -> bool:
     return node.primitive.family is not Family.OTHER or node.primitive in (*OWN_KERNELS, primitives.assign)
 
 
+def can_fail(node: Node) -> bool:
+    """Return whether the node raises an error for some values."""
+    is_division = node.primitive in (primitives.quotient, primitives.remainder) and node.dtype.is_integer
+    return is_division or node.primitive in (primitives.gather, primitives.scatter, primitives.check)
+
+
 def is_view(node: Node) -> bool:
     return node.primitive.family is Family.VIEW
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rushlight import primitives
 from rushlight.compiler import building
+from rushlight.compiler.analysis import can_fail, static_nodes
 from rushlight.compiler.pass_manager import Pass, PassManager
 from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.hoist_invariants import hoist_invariants
@@ -19,6 +20,9 @@ from rushlight.primitives import control
 from rushlight.runtime import steps
 from rushlight.runtime.program import HostOperation
 from rushlight.runtime.steps import Step
+
+# A larger look-up into weights decodes or selects a matrix, which has to be packed ahead.
+_MOST_DEFERRED_ELEMENTS = 1 << 14
 
 
 @dataclass
@@ -214,7 +218,8 @@ class Assembler:
         sources = Graph([], [], [], []).with_outputs(list(fixed.values())).nodes
         weights = [node for node in sources if node.primitive is primitives.placeholder]
         graph = Graph(list(inputs), weights, [*region.nodes, *last], outputs, region.guards, self._hints)
-        return graph.substitute(fixed), list(inputs.values())
+        graph, held_back = _with_failures_deferred(graph.substitute(fixed))
+        return graph, [*inputs.values(), *map(self._prepared, held_back)]
 
     def _branch(self, known: _Registers, node: Node) -> steps.Branch:
         picks, sides = known.picks[node], []
@@ -275,6 +280,27 @@ class Assembler:
         last = {(position, axis): symbol.expression for symbol, position, axis in carries}
         finals = [(symbol, last[position, axis]) for symbol, position, axis in attributes["binds"]]
         return [*sizes_of(node.operands), loop, *_set_sizes(finals)]
+
+
+def _with_failures_deferred(region: Graph) -> tuple[Graph, list[Node]]:
+    """Keep work on weights that can fail out of the preparation, since the region may never be reached.
+
+    The index or divisor of each such node becomes a further input. Return the nodes that those stand for.
+    """
+    static, inputs = static_nodes(region), dict[Node, Node]()
+
+    def rule(original: Node, node: Node) -> Node:
+        if original not in static or not static.issuperset(node.operands):
+            return node
+        if not can_fail(node) or building.typical(node.count) > _MOST_DEFERRED_ELEMENTS:
+            return node
+        *others, last = node.operands
+        stand_in = inputs.setdefault(last, building.placeholder_for(last))
+        return node.with_operands([*others, stand_in])
+
+    graph = region.rewrite(rule)
+    nodes = [node for node in graph.nodes if node.primitive is not primitives.placeholder]
+    return replace(graph, inputs=[*graph.inputs, *inputs.values()], nodes=nodes), list(inputs)
 
 
 def _set_sizes(sizes: Sequence[tuple[Symbol, Index]]) -> list[Step]:

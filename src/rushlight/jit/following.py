@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 from rushlight import primitives
+from rushlight.compiler.analysis import can_fail
 from rushlight.core import sizes
 from rushlight.core.capacity import MOST_NODES
 from rushlight.core.devices import CPU, CUDA, Device
@@ -32,11 +33,6 @@ _Result = TypeVar("_Result")
 _constant = primitives.constant
 # Attributes that keep changing leave steps that are never followed again.
 _MOST_NODES_IN_STEPS = 1 << 19
-
-
-def can_fail(node: Node) -> bool:
-    is_division = node.primitive in (primitives.quotient, primitives.remainder) and node.dtype.is_integer
-    return is_division or node.primitive in (primitives.gather, primitives.scatter, primitives.check)
 
 
 class _Step(NamedTuple):
