@@ -364,3 +364,20 @@ def test_a_first_step_that_is_unlike_the_rest(start):
         return loop(lambda step, total: (total + x * step,), n, start)
 
     check_counts(function, X, counts=(3, 1, 2500, 2))
+
+
+@pytest.mark.parametrize(("order", "floor"), [(1, 0.0), (2, 1.0)])
+def test_the_gradient_skips_a_last_state_that_nothing_reads(order, floor):
+    """With no floor, the last step takes the root of 0, whose derivative is infinite."""
+
+    def function(loop, n, x, w):
+        def body(step, state, total):
+            return ((state @ w).square() * (step + 1 < n) + floor).sqrt(), total + state.sin()
+
+        loss = loop(body, n, x, x @ w)[1].sum()
+        if order == 2:
+            loss = rl.autograd.grad(loss, x, create_graph=True)[0].square().sum()
+        return rl.autograd.grad(loss, [x, w])
+
+    tracked = (each.clone().requires_grad_() for each in (X, W))
+    check_counts(function, *tracked, counts=(3, 1, 4, 2), programs=1 if order == 1 else None)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from rushlight import primitives
 from rushlight.core import sizes
 from rushlight.core.devices import Device
@@ -20,7 +22,7 @@ from rushlight.functions.control.tapes import Playback, Tape, attach_history, sa
 from rushlight.functions.shaping.slicing import flip
 from rushlight.tensors import views
 from rushlight.tensors.state import state
-from rushlight.tensors.tensor import Tensor, Traced, wrap
+from rushlight.tensors.tensor import Tensor, Traced, literal, wrap
 from rushlight.tensors.tracing import Trace
 
 _Repeat = Callable[..., tuple[list[Any], Any]]
@@ -149,13 +151,17 @@ class _BackwardLoop:
         #: The inputs that get a gradient in some step. A branch in the body may pass others by.
         touched: set[int] = set()
         outside = self._trace.scope
+        # Zeros in place of a last state's gradient would give NaN where that state's derivative is infinite,
+        # as when a solver has converged. So the last step is taken apart, with no gradient for such a state.
+        is_last_apart = not (stacked or self._scanned or grads.keys() >= live)
+        step_count = self._steps - 1 if is_last_apart else self._steps
 
-        def body(step: Tensor, values: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        def body(step: Tensor, values: list[Any]) -> tuple[list[Tensor], list[Tensor]]:
             given = iter(values)
             seeds, totals = {n: next(given) for n in states}, {n: next(given) for n in exits}
             seeds |= {place: next(given) for place in stacked}
             known = self._known | {node: next(given) for node in self._stacks}
-            known[rule.carried[0]] = -step + (self._steps - 1)
+            known[rule.carried[0]] = -step + (step_count - 1)
             inputs = self._inputs
             if state.grad_enabled:
                 inputs = [*(known[node] for node in rule.carried[1 : 1 + count]), *given, *self._exits]
@@ -179,12 +185,18 @@ class _BackwardLoop:
 
         first = [*(grads[n] if n in grads else self._zeros(n) for n in states), *map(self._zeros, exits)]
         scanned = [*(grads[place] for place in stacked), *self._stacks.values(), *self._rows]
-        finals, stacks = rule.repeat(body, first, self._steps, rule.device, scanned=scanned, reverse=True)
+        if is_last_apart:
+            last = [*map(grads.get, states), *first[len(states) :], *(x[step_count] for x in scanned)]
+            first, _ = body(literal(np.array(-1, np.int64), rule.device), last)
+            scanned = [x[:step_count] for x in scanned]
+        finals, stacks = rule.repeat(body, first, step_count, rule.device, scanned=scanned, reverse=True)
+        stacks = stacks or []
         gradients = {n: x for n, x in zip([*states, *exits], finals) if n in touched}
         gradients |= {n: flip(x, (0,)) if rule.reverse else x for n, x in zip(rows, stacks) if n in touched}
         factors = iter(stacks[len(rows) :])
         for number, steps in products.items():
-            gradients[number] = views.replay(_summed_products(next(factors), next(factors)), steps)
+            total = views.replay(_summed_products(next(factors), next(factors)), steps)
+            gradients[number] = gradients[number] + total if is_last_apart else total
         return gradients
 
     def _zeros(self, number: int, first_axis: int = 0) -> Tensor:
