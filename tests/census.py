@@ -27,7 +27,7 @@ def without_quiet_fallback():
     interpret = Settlement._interpret
 
     def only_without_a_program(settlement):
-        if settlement.launch is not None:
+        if settlement.bound_program is not None:
             pytest.fail("a size that depends on data came out differently in generated code and in NumPy")
         return interpret(settlement)
 

@@ -16,7 +16,7 @@ from rushlight.compiler.pass_manager import Pass, PassManager
 from rushlight.compiler.passes.assign_early import assign_early
 from rushlight.compiler.passes.decompose import decompose
 from rushlight.compiler.passes.merge_siblings import merge_siblings
-from rushlight.compiler.passes.order_updates import with_cuts_first
+from rushlight.compiler.passes.order_updates import with_stage_ends_first
 from rushlight.compiler.passes.simplify import share, simplify
 from rushlight.compiler.passes.split_extremes import split_extremes
 from rushlight.compiler.preparation import plan_preparation
@@ -57,7 +57,7 @@ def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbo
         "split_extremes": split_extremes,
         "merge_siblings": merge_siblings,
         "with_own_outputs": with_own_outputs,
-        "with_cuts_first": with_cuts_first,
+        "with_stage_ends_first": with_stage_ends_first,
         "with_assignments_last": with_assignments_last,
         "assign_early": assign_early,
         "with_own_states": with_own_states,

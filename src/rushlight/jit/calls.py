@@ -250,8 +250,8 @@ class Call(FollowingTrace):
         try:
             with self.observer.paused():
                 steady = self._steady(is_lazy=self.saves_lazily)
-                launch = self.programs.launch_for(segment, self.captures.memories, steady)
-                arrays = launch.run(*self.captures.arrays_and_versions(), hints)
+                bound_program = self.programs.program_for(segment, self.captures.memories, steady)
+                arrays = bound_program.run(*self.captures.arrays_and_versions(), hints)
         finally:
             self._drop_effects(start, lambda _: True)
         if arrays is None:

@@ -62,7 +62,7 @@ class Variant:
         self._devices = [tensor._device for tensor in outputs]
         segment = trace.segment([(trace.node_of(tensor), tensor._device) for tensor in outputs])
         memories, environment = trace.captures.memories, trace.environment
-        self._launch = programs.launch_for(segment, memories, ())
+        self._bound_program = programs.program_for(segment, memories, ())
         checked = [guard for guard in environment.guards if guard not in segment.guards_on_data()]
         self._slots = Slots(segment, memories, range(len(trace.inputs)), checked, {})
 
@@ -72,9 +72,9 @@ class Variant:
             return DECLINED
         if (filled := self._slots.fill(arrays, tensors)) is None:
             return _UNSAFE
-        if (outputs := self._launch.run(*filled, bindings)) is None:
+        if (outputs := self._bound_program.run(*filled, bindings)) is None:
             return DECLINED
-        if self._launch.program.uses_gpu:
+        if self._bound_program.program.uses_gpu:
             outputs = on_devices(outputs, self._devices, uses_gpu=True)
         made = map(wrap, outputs, self._devices)
         parts = [next(made) if is_given else None for is_given in self._are_given]

@@ -88,7 +88,7 @@ class Recomputation:
 
     def run(self, saved: SavedValues) -> list[Any]:
         self._programs.has_met_backward = True
-        outputs = self._programs.launch_for(self._segment, (), ()).run(
+        outputs = self._programs.program_for(self._segment, (), ()).run(
             self._waiting.pop(saved), (), saved.environment.hints
         )
         if outputs is None:

@@ -112,7 +112,7 @@ class Programs(ProgramFamily[_Variant]):
     def all(self) -> list[SegmentProgram]:
         return list(dict.fromkeys(variant.program for variant in self))
 
-    def launch_for(
+    def program_for(
         self, segment: Segment, memories: Sequence[Memory], steady: Collection[int]
     ) -> BoundProgram:
         """Find or compile the segment's program. It may pack the memories with the `steady` numbers."""

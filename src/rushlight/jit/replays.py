@@ -60,7 +60,7 @@ class Replay:
         #: If it saves nothing for a backward pass only because none was expected, who knows whether one came.
         is_hopeful = settlement.recomputation is not None and call.programs.precision == "float32"
         self._programs = call.programs if is_hopeful else None
-        self._launch, self._devices = settlement.launch, settlement.devices
+        self._bound_program, self._devices = settlement.bound_program, settlement.devices
         self._sizes_read = settlement.sizes_read
         variables = self._find_variables(call, snapshot, assigned, arguments)
         released = variables[len(arguments) :]
@@ -193,8 +193,8 @@ class Replay:
             return DECLINED
         arrays, versions = filled
         outputs: Any = []
-        if (launch := self._launch) is not None:
-            if launch.weights.is_on_loan():
+        if (bound_program := self._bound_program) is not None:
+            if bound_program.weights.is_on_loan():
                 return DECLINED
             if only_check:
                 return None
@@ -203,14 +203,14 @@ class Replay:
                     return DECLINED
                 arrays[slot] = np.array(value, np.float64)
             try:
-                outputs = launch.run(arrays, versions, bindings)
+                outputs = bound_program.run(arrays, versions, bindings)
             except RushlightError as error:
                 if not error.is_clean:
                     raise
                 outputs = None  # The Python raises it again, after doing all that comes before it.
             if outputs is None:
                 return DECLINED
-            outputs = on_devices(outputs, self._devices, launch.program.uses_gpu)
+            outputs = on_devices(outputs, self._devices, bound_program.program.uses_gpu)
         if self._sizes_read:
             bindings = {**bindings, **{symbol: int(outputs[n]) for symbol, n in self._sizes_read.items()}}
         self.hits += 1

@@ -64,7 +64,7 @@ class Settlement:
             else self._whole
         )
         self.devices = [device for _, device in self._outputs]
-        self.launch: BoundProgram | None = None
+        self.bound_program: BoundProgram | None = None
         self.recomputation: Recomputation | None = None
         #: Whether the primitives' NumPy definitions had to stand in for the program.
         self.is_interpreted = False
@@ -117,15 +117,17 @@ class Settlement:
         segment = self.segment
         is_empty = not (segment.outputs or segment.writes or segment.effects)
         if compiles and not is_empty:
-            self.launch = programs.launch_for(segment, self.captures.memories, steady)
+            self.bound_program = programs.program_for(segment, self.captures.memories, steady)
         if runs:
-            self._finish(programs, [] if is_empty else self._outputs_of_launch())
+            self._finish(programs, [] if is_empty else self._outputs_of_program())
 
-    def _outputs_of_launch(self) -> list[Any]:
+    def _outputs_of_program(self) -> list[Any]:
         outputs = None
-        if self.launch is not None:
+        if self.bound_program is not None:
             try:
-                outputs = self.launch.run(*self.captures.arrays_and_versions(), self._call.environment.hints)
+                outputs = self.bound_program.run(
+                    *self.captures.arrays_and_versions(), self._call.environment.hints
+                )
             except RushlightError as error:
                 if error.is_clean:
                     self._salvage(error)

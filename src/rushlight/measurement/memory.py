@@ -1,4 +1,4 @@
-"""The working memory of compiled code, read from its plan."""
+"""The working memory of compiled code, read from its program."""
 
 from collections.abc import Callable
 from typing import NamedTuple

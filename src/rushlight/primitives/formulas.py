@@ -15,7 +15,7 @@ from rushlight.primitives.primitive import Family, Primitive, Value
 
 
 @dataclass(frozen=True)
-class Step:
+class FormulaStep:
     """An elementwise primitive, or a reduction of the last axis."""
 
     primitive: Primitive
@@ -32,21 +32,21 @@ class Step:
 
 @dataclass(frozen=True)
 class Formula:
-    steps: tuple[Step, ...]
+    steps: tuple[FormulaStep, ...]
     #: The number of the value that it returns.
     result: int
 
     @staticmethod
     def of(function: Callable[..., Value], *input_dtypes: DType) -> Formula:
         """Record a function that only calls primitives. A reduction is of the last axis, whatever it says."""
-        steps: list[Step] = []
+        steps: list[FormulaStep] = []
         inputs = [
             _Recorded(number, dtype, steps, len(input_dtypes)) for number, dtype in enumerate(input_dtypes)
         ]
         result = function(*inputs).number
         return Formula(tuple(steps), result)
 
-    def evaluate(self, inputs: Sequence[Any], compute: Callable[[Step, list[Any]], Any]) -> Any:
+    def evaluate(self, inputs: Sequence[Any], compute: Callable[[FormulaStep, list[Any]], Any]) -> Any:
         """Return the result, given what computes one step from its operands."""
         values = list(inputs)
         for step in self.steps:
@@ -60,7 +60,7 @@ class Formula:
         return f"{{{'; '.join([*map(repr, self.steps), f'return {self.result}'])}}}"
 
 
-def _applied(step: Step, operands: list[Value]) -> Value:
+def _applied(step: FormulaStep, operands: list[Value]) -> Value:
     if step.primitive.family is Family.REDUCTION:
         return step.primitive(*operands, axes=(len(operands[0].shape) - 1,))
     if step.primitive in (cast, bitcast):
@@ -72,11 +72,11 @@ def _applied(step: Step, operands: list[Value]) -> Value:
 class _Recorded:
     number: int
     dtype: DType
-    steps: list[Step]
+    steps: list[FormulaStep]
     input_count: int
     shape = ()
 
     def _apply(self, primitive: Primitive, *operands: _Recorded, **attributes: Any) -> _Recorded:
         dtype = primitive.infer(*operands, **attributes)[1]
-        self.steps.append(Step(primitive, tuple(operand.number for operand in operands), dtype))
+        self.steps.append(FormulaStep(primitive, tuple(operand.number for operand in operands), dtype))
         return _Recorded(self.input_count + len(self.steps) - 1, dtype, self.steps, self.input_count)

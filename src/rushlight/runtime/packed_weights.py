@@ -26,7 +26,7 @@ from rushlight.runtime.memory import dense
 from rushlight.runtime.program import Preparing, Program
 
 
-class Extent(NamedTuple):
+class Location(NamedTuple):
     """Where the disk cache has a weight."""
 
     entry: str
@@ -41,11 +41,11 @@ class PackedWeight:
     recipe: str
     #: One that came from the disk cache is flat bytes, since some dtypes are slow to import.
     array: Any
-    extent: Extent | None = None
+    location: Location | None = None
 
 
-#: Each weight's recipe, with its extent. An array of Python's objects, such as strings, stands for itself.
-Stored = tuple[tuple[str, Extent | Array], ...]
+#: Each weight's recipe, with its location. An array of Python's objects, such as strings, stands for itself.
+Stored = tuple[tuple[str, Location | Array], ...]
 
 
 def _flat(array: Array) -> Array:
@@ -108,9 +108,11 @@ class WeightStore:
 
     def store(self, weights: Sequence[PackedWeight]) -> Stored | None:
         """Write those that the disk cache lacks to one new entry. Return None if it will not take them."""
-        entries = set(filter(cache.has_weights, {weight.extent.entry for weight in weights if weight.extent}))
+        entries = set(
+            filter(cache.has_weights, {weight.location.entry for weight in weights if weight.location})
+        )
         numeric = (weight for weight in dict.fromkeys(weights) if weight.array.dtype != object)
-        if new := [x for x in numeric if x.extent is None or x.extent.entry not in entries]:
+        if new := [x for x in numeric if x.location is None or x.location.entry not in entries]:
             arrays = [_flat(weight.array) for weight in new]
             checksums = _checksums(arrays)
             # Processes that race to write the same weights agree on the name.
@@ -119,23 +121,23 @@ class WeightStore:
             if not cache.write_weights(entry, _with_padding(arrays), starts[-1]):
                 return None
             for weight, start, data, checksum in zip(new, starts, arrays, checksums):
-                weight.extent = Extent(entry, start, data.size, checksum)
-        return tuple((weight.recipe, weight.extent or weight.array) for weight in weights)
+                weight.location = Location(entry, start, data.size, checksum)
+        return tuple((weight.recipe, weight.location or weight.array) for weight in weights)
 
     def fetch(self, stored: Stored) -> list[PackedWeight] | None:
         """Return the weights, mapped and checked unless they are held. None if any is gone or damaged."""
         found = dict(self._held)
-        wanted = {recipe: x for recipe, x in stored if isinstance(x, Extent) and recipe not in found}
+        wanted = {recipe: x for recipe, x in stored if isinstance(x, Location) and recipe not in found}
         contents = {}
-        for entry in {extent.entry for extent in wanted.values()}:
+        for entry in {location.entry for location in wanted.values()}:
             if (content := cache.map_weights(entry)) is None:
                 return None
             contents[entry] = content
-        arrays = [contents[extent.entry][extent.start :][: extent.size] for extent in wanted.values()]
-        for (recipe, extent), data, checksum in zip(wanted.items(), arrays, _checksums(arrays)):
-            if (data.size, checksum) != (extent.size, extent.checksum):
+        arrays = [contents[location.entry][location.start :][: location.size] for location in wanted.values()]
+        for (recipe, location), data, checksum in zip(wanted.items(), arrays, _checksums(arrays)):
+            if (data.size, checksum) != (location.size, location.checksum):
                 return None
-            found[recipe] = PackedWeight(recipe, data, extent)
+            found[recipe] = PackedWeight(recipe, data, location)
         return [self._intern(found.get(recipe) or PackedWeight(recipe, item)) for recipe, item in stored]
 
 

@@ -1,4 +1,4 @@
-"""From one stage's launches to its PTX and the plan that runs it."""
+"""From one stage's launches to its PTX and the launch list that runs it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def gpu_code(
     target: Target,
     dump: Dump,
 ) -> tuple[list[str], bytes]:
-    """The name of each launch, and the encoded plan. `updates` are the nodes that are stored into inputs."""
+    """Return the name of each launch, and the encoded launch list. `updates` are stored into inputs."""
     kernels, can_have_failed = writer.GpuWriter(target, symbols), False
     planned: list[KernelLaunch | ProductLaunch] = []
     for launch in launches:

@@ -22,7 +22,7 @@ from rushlight.kernels.products.schedule import attention_engine
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Apply, Product, Reduce, Store, Term, extent_of
 from rushlight.primitives import Family
-from rushlight.primitives.formulas import Formula, Step
+from rushlight.primitives.formulas import Formula, FormulaStep
 
 
 def _at(symbol: Symbol) -> Index:
@@ -76,7 +76,7 @@ def _term(formula: Formula, inputs: list[Term], key: Symbol) -> Term:
         if step.primitive is primitives.multiply and reads[number] == 1
     }
 
-    def compute(step: Step, operands: list[Term]) -> Term:
+    def compute(step: FormulaStep, operands: list[Term]) -> Term:
         if step.primitive.family is Family.REDUCTION:
             return Reduce(step.dtype, step.primitive.name, frozenset([key]), operands[0])
         if (

@@ -1,4 +1,4 @@
-"""Store a large input's new values into it as they arise, so that no branch, loop or cut copies it whole.
+"""Store a large input's new values into it as they arise, so that no later stage or region copies it whole.
 
 Until this pass every assignment is last. Afterwards one may end any stage, or lie in a region, and the nodes
 after it read the input in place of the value. A run that fails a guard is repeated by another program, so

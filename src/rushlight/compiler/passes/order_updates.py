@@ -18,14 +18,14 @@ from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family
 
 
-def with_cuts_first(graph: Graph) -> Graph:
+def with_stage_ends_first(graph: Graph) -> Graph:
     """Put what ends a stage first, since a stage writes only to its own memory, or if last to an input."""
     writes = _writes_to_inputs(graph) or {x for x in graph.nodes if x.primitive is primitives.update_slice}
     if not writes:
         return graph
     late = _from(graph, writes)
-    cuts = (x for x in graph.nodes if x not in late and (x.primitive.has_effect or not is_native(x)))
-    return _starting_with(graph, cuts)
+    ends = (x for x in graph.nodes if x not in late and (x.primitive.has_effect or not is_native(x)))
+    return _starting_with(graph, ends)
 
 
 def with_checks_first(graph: Graph) -> Graph:

@@ -16,7 +16,7 @@ from rushlight.core.expressions import Index
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family, Primitive
 from rushlight.primitives.attending import SoftmaxKind
-from rushlight.primitives.formulas import Formula, Step
+from rushlight.primitives.formulas import Formula, FormulaStep
 
 _MOST_NODES = 48
 
@@ -129,7 +129,7 @@ def _as_primitive(match: _Match, exact: set[Node]) -> Node:
     }
     numbers = {key: number for number, key in enumerate([scores, *extras, *nodes])}
     steps = tuple(
-        Step(
+        FormulaStep(
             node.primitive, tuple(numbers[key_of(x, node)] for x in node.operands), node.dtype, node in exact
         )
         for node in nodes

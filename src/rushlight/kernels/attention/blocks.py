@@ -25,7 +25,7 @@ from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.loops.transposes import transpose
 from rushlight.kernels.products.engine import TileEngine
-from rushlight.kernels.products.microkernel import Block, multiply
+from rushlight.kernels.products.microkernel import ProductBlock, multiply
 from rushlight.kernels.terms import Store, Term, extent_of
 
 # The values of one chunk of keys are read once for each tile of channels, from the first-level cache.
@@ -161,7 +161,7 @@ class BlockWriter:
         self, copy: Copy, by_key: Pointer, panel: Pointer, sums: Pointer, start: Value, stop: Value
     ) -> None:
         """Multiply some of a copy's rows by a transposed block."""
-        block = Block(
+        block = ProductBlock(
             table=by_key + start,
             panel=panel,
             sums=sums + start * self.engine.width,
@@ -180,7 +180,7 @@ class BlockWriter:
 
     def mix(self, copy: Copy, by_column: Pointer, factors: Pointer, start: Value, stop: Value) -> None:
         """Sum some of a copy's rows times their factors, into `panel`. A `start` of 0 begins new sums."""
-        block = Block(
+        block = ProductBlock(
             table=by_column,
             panel=factors + start * self.engine.width,
             sums=self.panel,

@@ -18,7 +18,7 @@ from rushlight.kernels.attention.softmax import Softmax
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.products.engine import TileEngine
-from rushlight.kernels.products.microkernel import Block, multiply
+from rushlight.kernels.products.microkernel import ProductBlock, multiply
 from rushlight.kernels.terms import Product, Store, Term, extent_of, walk
 
 
@@ -86,7 +86,7 @@ class _Sums:
         writer, width = self._writer, self._writer.engine.width
         with writer.frame.scope(), writer.k.loop(writer.frame.index(self._panel_count)) as number:
             panel = self._panels + number * (width * width)
-            block = Block(
+            block = ProductBlock(
                 table=self._table + start,
                 panel=panel,
                 sums=self._sums + (number * self._stride + start * width),

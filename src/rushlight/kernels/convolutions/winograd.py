@@ -27,7 +27,7 @@ from rushlight.kernels.convolutions.toom_cook import Transform, point_count
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import POINTER, Module, Pointer, Value
 from rushlight.kernels.products.engine import TileEngine
-from rushlight.kernels.products.microkernel import Block, multiply
+from rushlight.kernels.products.microkernel import ProductBlock, multiply
 from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
 from rushlight.kernels.terms import extent_of
 
@@ -60,9 +60,9 @@ class _Sorted:
     """A task's tiles, as the two products that compute them. Both are for the first panel of all."""
 
     #: A row for each tile that passed. Its `first` is the distance between points.
-    transformed: Block
+    transformed: ProductBlock
     #: A row for each output of each tile that failed.
-    direct: Block
+    direct: ProductBlock
     #: Each tile's number among those that passed, or the complement of its number among the others.
     places: Pointer
     #: Each tile's batch and corner, which take divisions to find.
@@ -206,7 +206,7 @@ class WinogradNest:
             start = self._entry([index * part.window for index, part in zip(corner, self.transforms)])
             k.call(transform, table + start, row + chunk * channels, stride, channels)
 
-    def _list_windows(self, frame: Frame, table: Pointer, direct: Block, first_row: Value) -> None:
+    def _list_windows(self, frame: Frame, table: Pointer, direct: ProductBlock, first_row: Value) -> None:
         k, tap, entry = frame.k, frame.k.index(0), frame.k.index(0)
         with ExitStack() as loops:
             for axis, span in zip(self.tiles.axes, self._spans):
@@ -216,13 +216,13 @@ class WinogradNest:
             for row, output in enumerate(np.ndindex(*self._screen.outputs)):
                 rows.set_pointer(row, table.pointer_at(entry + self._entry(output)))
 
-    def _transformed_block(self, frame: Frame) -> Block:
+    def _transformed_block(self, frame: Frame) -> ProductBlock:
         most, width = self._most_tiles(frame), self.engine.width
         weights, tile_sums = (
             frame.buffer(self.transformed_buffer, float32),
             self._group * self._points * width,
         )
-        return Block(
+        return ProductBlock(
             table=frame.scratch(int64, most),
             panel=weights,
             sums=frame.scratch(float32, most * tile_sums),
@@ -238,10 +238,10 @@ class WinogradNest:
             resume=0,
         )
 
-    def _direct_block(self, frame: Frame) -> Block:
+    def _direct_block(self, frame: Frame) -> ProductBlock:
         rows, taps = self._most_tiles(frame) * self.tiles.outputs, math.prod(self._screen.window)
         weights, width = frame.buffer(self.plain_buffer, float32), self.engine.width
-        return Block(
+        return ProductBlock(
             table=frame.scratch(int64, taps * rows),
             panel=weights,
             sums=frame.scratch(float32, rows * self._group * width),
@@ -261,7 +261,7 @@ class WinogradNest:
         return int(np.ravel_multi_index(tuple(position), self._spans))
 
     def _multiply(
-        self, frame: Frame, block: Block, first_panel: Value, count: Value, next_panel: Value
+        self, frame: Frame, block: ProductBlock, first_panel: Value, count: Value, next_panel: Value
     ) -> None:
         """`block` is for the first panel of all, and its `first` is the distance between points."""
         k, width, panels = frame.k, self.engine.width, frame.index(self._panels)
@@ -282,7 +282,7 @@ class WinogradNest:
                 )
                 multiply(k, self.engine, arguments)
 
-    def _convolve_directly(self, frame: Frame, block: Block, first_panel: Value, count: Value) -> None:
+    def _convolve_directly(self, frame: Frame, block: ProductBlock, first_panel: Value, count: Value) -> None:
         """A slice of the depth is a part of one tap, or several whole taps."""
         k, width, channels = frame.k, self.engine.width, self.tiles.channels
         taps, most_taps = k.index(block.taps), max(_MOST_DIRECT_STEPS // channels, 1)

@@ -21,7 +21,7 @@ _CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
-class Block:
+class ProductBlock:
     """The arguments of one call."""
 
     #: The address of row `r` for tap `t` is at `table[t * table_step + r]`.
@@ -56,7 +56,7 @@ class Block:
 _PARAMETERS = [POINTER] * 4 + [dtypes.int64] * 9
 
 
-def multiply(k: Kernel, engine: TileEngine, block: Block) -> None:
+def multiply(k: Kernel, engine: TileEngine, block: ProductBlock) -> None:
     """Multiply any number of rows by one panel, which is stored as it is multiplied."""
     name = f"multiply_{_variant(engine, block)}"
     if name not in k.module.definitions:
@@ -64,7 +64,9 @@ def multiply(k: Kernel, engine: TileEngine, block: Block) -> None:
     k.call(name, *block.arguments())
 
 
-def multiply_one_row(k: Kernel, engine: TileEngine, block: Block, panels: Value, panel_bytes: Value) -> None:
+def multiply_one_row(
+    k: Kernel, engine: TileEngine, block: ProductBlock, panels: Value, panel_bytes: Value
+) -> None:
     """Multiply one row by consecutive panels. That is bound by memory, so it reads several at once."""
     name = f"one_row_{_variant(engine, block)}_{engine.storage}"
     if name not in k.module.definitions:
@@ -72,7 +74,7 @@ def multiply_one_row(k: Kernel, engine: TileEngine, block: Block, panels: Value,
     k.call(name, *block.arguments(), panels, panel_bytes)
 
 
-def widen(k: Kernel, engine: TileEngine, block: Block, wide: Pointer) -> None:
+def widen(k: Kernel, engine: TileEngine, block: ProductBlock, wide: Pointer) -> None:
     """Copy the block's narrow panel to `wide`, for `multiply`."""
     name = f"read_{engine.storage}_{engine.vectors}"
     if name not in k.module.definitions:
@@ -95,18 +97,18 @@ def places_of_sums(engine: TileEngine, starts: list[Pointer]) -> list[list[Point
     return [[start + vector * engine.lanes for vector in range(engine.vectors)] for start in starts]
 
 
-def _variant(engine: TileEngine, block: Block) -> str:
+def _variant(engine: TileEngine, block: ProductBlock) -> str:
     return f"{engine.name}_stride_{block.stride if isinstance(block.stride, int) else 'any'}"
 
 
-def _received(engine: TileEngine, given: Block, arguments: list[Any]) -> Block:
+def _received(engine: TileEngine, given: ProductBlock, arguments: list[Any]) -> ProductBlock:
     """Return the block as a function sees it."""
-    block = Block(*arguments)
+    block = ProductBlock(*arguments)
     stride = given.stride if isinstance(given.stride, int) else block.stride
     return replace(block, sums=block.sums.to(engine.dtype), stride=stride)
 
 
-def _define_multiply(module: Module, name: str, engine: TileEngine, given: Block) -> None:
+def _define_multiply(module: Module, name: str, engine: TileEngine, given: ProductBlock) -> None:
     with module.function(name, _PARAMETERS) as (k, arguments):
         block = _received(engine, given, arguments)
         rows = k.index(block.rows)
@@ -152,7 +154,7 @@ def _define_multiply(module: Module, name: str, engine: TileEngine, given: Block
             done.value = row + here
 
 
-def _define_one_row(module: Module, name: str, engine: TileEngine, given: Block) -> None:
+def _define_one_row(module: Module, name: str, engine: TileEngine, given: ProductBlock) -> None:
     with module.function(name, [*_PARAMETERS, dtypes.int64, dtypes.int64]) as (k, arguments):
         block, (count, panel_bytes) = _received(engine, given, arguments[:-2]), arguments[-2:]
         with k.loop(count, step=engine.streams) as first:

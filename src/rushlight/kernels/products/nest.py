@@ -29,7 +29,7 @@ from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.products import microkernel
 from rushlight.kernels.products.engine import TileEngine
-from rushlight.kernels.products.microkernel import Block
+from rushlight.kernels.products.microkernel import ProductBlock
 from rushlight.kernels.products.schedule import SLICE_GRAIN, Schedule
 from rushlight.kernels.terms import Load, Product, Store, extent_of
 
@@ -202,7 +202,7 @@ class ProductNest:
                 self._fill_table(frame, table, rows, (tap, tap + here_taps), zeros)
             with k.loop(k.maximum(depth, 1), step=slice_depth) as first:
                 here_depth, passed = k.minimum(slice_depth, depth - first), tap * depth + first
-                block = Block(
+                block = ProductBlock(
                     table=table,
                     panel=right,
                     sums=sums,
@@ -224,7 +224,7 @@ class ProductNest:
                 self._multiply_slice(frame, block, panels, engine.panel_bytes(depth * taps))
 
     def _multiply_slice(
-        self, frame: Frame, block: Block, panels: tuple[Value, Value], panel_bytes: Value
+        self, frame: Frame, block: ProductBlock, panels: tuple[Value, Value], panel_bytes: Value
     ) -> None:
         """`block` points at the batch's first panel, and its `resume` says how many steps are done."""
         k, engine, most_steps = frame.k, self.engine, self.schedule.slice_steps

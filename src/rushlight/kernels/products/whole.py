@@ -15,7 +15,7 @@ from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Kernel, Value
 from rushlight.kernels.products.engine import TileEngine, Turns
-from rushlight.kernels.products.microkernel import Block, multiply, places_of_sums, store_sums
+from rushlight.kernels.products.microkernel import ProductBlock, multiply, places_of_sums, store_sums
 from rushlight.kernels.products.nest import ProductNest
 from rushlight.kernels.products.schedule import LEAST_WHOLE_TILES
 from rushlight.kernels.terms import extent_of
@@ -52,7 +52,7 @@ class WholeProductNest(ProductNest):
                 count = k.select(left < 2 * engine.rows, left, engine.rows)
                 steps, slice_depth = frame.index(self.depth), frame.index(self._slice_depth)
                 with k.loop(steps, step=slice_depth) as step:
-                    block = Block(
+                    block = ProductBlock(
                         table=table + (first - rows[0]),
                         panel=right + (panel * panel_size + step * engine.width),
                         sums=sums,
@@ -78,7 +78,7 @@ class WholeProductNest(ProductNest):
                 k.leave_if(done.value >= rows[1])
 
 
-def _multiply_whole_tile(k: Kernel, engine: TileEngine, block: Block) -> None:
+def _multiply_whole_tile(k: Kernel, engine: TileEngine, block: ProductBlock) -> None:
     unroll = engine.unroll(k.target)
 
     def prefetch(step: Value) -> None:

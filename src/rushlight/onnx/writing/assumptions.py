@@ -42,8 +42,8 @@ def _is_asked_by_model(frame: FrameType | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Check:
-    """An assumption that the file checks."""
+class Assumption:
+    """One fact that tracing relied on, and that the file checks."""
 
     text: str
     #: Whether valid inputs may well break it, so that export warns.
@@ -60,9 +60,9 @@ class Assumptions:
         self._from_data = {
             x.attributes["symbol"] for x in graph.walk() if x.primitive is primitives.read_size
         }
-        self._checks: dict[Value, Check] = {}
+        self._checks: dict[Value, Assumption] = {}
 
-    def needed_by(self, outputs: Sequence[Value]) -> list[Check]:
+    def needed_by(self, outputs: Sequence[Value]) -> list[Assumption]:
         """Return the checks that a file with these outputs holds."""
         needed = set(needed_by(outputs))
         return list(dict.fromkeys(check for value, check in self._checks.items() if value in needed))
@@ -76,7 +76,9 @@ class Assumptions:
             self._worth_reporting(graph, kept),
             " in a branch or a loop" * bool(self._build.depth),
         )
-        checks = [(self._is_broken(x), Check(f"{x}{where}", x in reported)) for x in (*kept, *_signs(graph))]
+        checks = [
+            (self._is_broken(x), Assumption(f"{x}{where}", x in reported)) for x in (*kept, *_signs(graph))
+        ]
         return self._after(outputs, checks)
 
     def unreachable(self, outputs: Sequence[Value], is_taken: Value, error: str) -> list[Value]:
@@ -85,14 +87,16 @@ class Assumptions:
         The check reads the branch's flag, since a runtime would fold a constant one as it loads the file.
         """
         is_taken = self._build("Unsqueeze", is_taken, self._build.constant([0]))
-        return self._after(outputs, [(is_taken, Check("that an untraced branch is not taken", True, error))])
+        return self._after(
+            outputs, [(is_taken, Assumption("that an untraced branch is not taken", True, error))]
+        )
 
     def _is_broken(self, guard: Guard) -> Value:
         build = self._build
         broken = build("Less" if guard.relation == ">=" else "Equal", build.size(guard.difference), 0)
         return build("Not", broken) if guard.relation == "==" else broken
 
-    def _after(self, outputs: Sequence[Value], checks: Sequence[tuple[Value, Check]]) -> list[Value]:
+    def _after(self, outputs: Sequence[Value], checks: Sequence[tuple[Value, Assumption]]) -> list[Value]:
         """Return the outputs, made to depend on a node for each check that fails if its flag is set."""
         if not checks:
             return list(outputs)
@@ -152,7 +156,7 @@ def _never_negative(node: Node) -> list[Index]:
 
 
 def _excludes_only_extremes(guard: Guard) -> bool:
-    """Whether it holds whenever no size is 0, or only says that a size fits in 32 bits."""
+    """Return whether the guard holds whenever no size is 0, or only says that a size fits in 32 bits."""
     if guard.relation == ">=" and expressions.terms_of(guard.difference).get((), 0) >= 2**31 - 2:
         return True
     shifted = {symbol: symbol.expression + 1 for symbol in expressions.symbols_of(guard.difference)}

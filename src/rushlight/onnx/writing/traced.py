@@ -13,7 +13,7 @@ from rushlight.core.errors import ArgumentError
 from rushlight.core.expressions import Symbol, symbols_of
 from rushlight.functions.randomness.generator import is_stream
 from rushlight.jit.freezing import warn_of_doubts
-from rushlight.onnx.writing.assumptions import Assumptions, Check
+from rushlight.onnx.writing.assumptions import Assumption, Assumptions
 from rushlight.onnx.writing.capture import Capture, DynamicAxes, named_axes
 from rushlight.onnx.writing.protos import make_model
 from rushlight.onnx.writing.shaping import Shaper
@@ -81,7 +81,7 @@ def _fixed_sizes(call: Capture) -> dict[Symbol, int]:
     }
 
 
-def _warn(call: Capture, fixed: dict[Symbol, int], checks: list[Check]) -> None:
+def _warn(call: Capture, fixed: dict[Symbol, int], checks: list[Assumption]) -> None:
     warn_of_doubts(call.observer, "the file")
     messages = []
     if fixed:

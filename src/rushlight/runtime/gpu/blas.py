@@ -40,16 +40,16 @@ _PARAMETERS: dict[str, list[Any]] = {
 
 
 @dataclass
-class Settings:
+class MatmulSettings:
     #: Whether float32 products may round their operands to 10 bits of fraction, for the tensor cores.
     allow_tf32: bool = False
 
 
-settings = Settings()
+settings = MatmulSettings()
 
 
-class Operand(NamedTuple):
-    """A stack of matrices, as in `plan.Matrices`."""
+class PlacedMatrices(NamedTuple):
+    """A stack of matrices, as in `launch_lists.Matrices`, at its address."""
 
     address: int
     stride: int
@@ -96,7 +96,7 @@ class Blas:
         self._call("cublasSetWorkspace_v2", self._handle, self._workspace.data.ptr, _WORKSPACE_BYTES)
 
     def multiply(
-        self, dtype: DType, sizes: Sequence[int], operands: Sequence[Operand], *, tf32: bool
+        self, dtype: DType, sizes: Sequence[int], operands: Sequence[PlacedMatrices], *, tf32: bool
     ) -> None:
         """`sizes` are those of the batch, the rows, the depth and the columns. None is 0."""
         (batch, rows, depth, columns), (left, right, result) = sizes, operands

@@ -44,10 +44,10 @@ class LoadedCode:
     """One stage's kernels, which the driver has built for the GPU at hand."""
 
     def __init__(self, code: StageCode) -> None:
-        self.code, self.plan = code, LaunchList.from_bytes(code.gpu_code)
-        names = {launch.name for launch in self.plan.launches if isinstance(launch, KernelLaunch)}
+        self.code, self.launch_list = code, LaunchList.from_bytes(code.gpu_code)
+        names = {launch.name for launch in self.launch_list.launches if isinstance(launch, KernelLaunch)}
         module = gpu.cupy().cuda.Module()
-        module.load(self.plan.ptx.encode())
+        module.load(self.launch_list.ptx.encode())
         self.kernels = {name: module.get_function(name) for name in names}
 
 
@@ -74,13 +74,13 @@ class GpuFunction:
 
     def __init__(self, loaded: LoadedCode, input_count: int, weights: Sequence[GpuArray]) -> None:
         self._loaded, self._weights, self._input_count = loaded, weights, input_count
-        code, plan = loaded.code, loaded.plan
+        code, launch_list = loaded.code, loaded.launch_list
         first_output = input_count + len(weights)
         buffers = [*range(input_count), *range(first_output, first_output + len(code.outputs))]
-        products = (launch for launch in plan.launches if isinstance(launch, ProductLaunch))
+        products = (launch for launch in launch_list.launches if isinstance(launch, ProductLaunch))
         multiplied = {stack.buffer for launch in products for stack in launch.matrices}
         self._multiplied = [place for place, buffer in enumerate(buffers) if buffer in multiplied]
-        self._needs_memory = {*self._multiplied, *plan.written}
+        self._needs_memory = {*self._multiplied, *launch_list.written}
         self._first_scalar = aligned(8 * (len(Fault) + len(buffers)))
         self._table_bytes = aligned(self._first_scalar + BUFFER_ALIGNMENT * input_count)
         self._can_fail = any(code.checks)
@@ -98,7 +98,7 @@ class GpuFunction:
             replay = self._replay(sizes, tf32)
             outputs = [gpu.empty(shape, dtype) for shape, dtype in replay.launches.outputs]
             self._run(replay, [*arrays, *outputs], tf32)
-        for place in self._loaded.plan.written:
+        for place in self._loaded.launch_list.written:
             if arrays[place] is not inputs[place]:
                 gpu.copy_into(inputs[place], arrays[place])
         return outputs
@@ -106,7 +106,7 @@ class GpuFunction:
     def _replay(self, sizes: tuple[int, ...], tf32: bool) -> _Replay:
         key, loaded = (sizes, tf32), self._loaded
         if key not in self._replays:
-            self._replays[key] = _Replay(Launches(loaded.code, loaded.plan, loaded.kernels, sizes))
+            self._replays[key] = _Replay(Launches(loaded.code, loaded.launch_list, loaded.kernels, sizes))
             if len(self._replays) > MOST_GRAPHS:
                 self._replays.popitem(last=False)
         self._replays.move_to_end(key)
@@ -120,7 +120,7 @@ class GpuFunction:
             replay.moving |= moved
             replay.graph = None
         copied = sum(arrays[place].nbytes for place in replay.moving)
-        return replay.has_run and copied <= _BYTES_PER_LAUNCH * len(self._loaded.plan.launches)
+        return replay.has_run and copied <= _BYTES_PER_LAUNCH * len(self._loaded.launch_list.launches)
 
     def _run(self, replay: _Replay, arrays: list[Any], tf32: bool) -> None:
         shared, runtime = workspace.current(), gpu.cupy().cuda.runtime
@@ -158,7 +158,7 @@ class GpuFunction:
             launch(stream)
             replay.has_run = True
         for place in homes:
-            if place >= self._input_count or place in self._loaded.plan.written:
+            if place >= self._input_count or place in self._loaded.launch_list.written:
                 copy(arrays[place].data.ptr, addresses[place], place)
         if self._can_fail:
             self._check(stream, arena)

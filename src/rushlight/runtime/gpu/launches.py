@@ -1,4 +1,4 @@
-"""A stage's plan with its sizes filled in, and putting its launches on a stream."""
+"""A stage's launch list with its sizes filled in, and putting its launches on a stream."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from rushlight.kernels.gpu import launching
 from rushlight.kernels.language.grid import BLOCK
 from rushlight.runtime.driver import check_shapes
 from rushlight.runtime.gpu import workspace
-from rushlight.runtime.gpu.blas import Operand
+from rushlight.runtime.gpu.blas import PlacedMatrices
 from rushlight.runtime.gpu.launch_lists import KernelLaunch, LaunchList, ProductLaunch
 from rushlight.runtime.program import StageCode
 
@@ -29,9 +29,9 @@ def aligned(size: int) -> int:
 
 class Launches:
     def __init__(
-        self, code: StageCode, plan: LaunchList, kernels: Mapping[str, Any], sizes: tuple[int, ...]
+        self, code: StageCode, launch_list: LaunchList, kernels: Mapping[str, Any], sizes: tuple[int, ...]
     ) -> None:
-        self._plan, self._kernels, self._sizes = plan, kernels, sizes
+        self._launch_list, self._kernels, self._sizes = launch_list, kernels, sizes
         bindings = dict(zip(code.symbols, sizes))
         self._size_of = functools.cache(functools.partial(expressions.evaluate, bindings=bindings))
         check_shapes(code.shapes, self._size_of)
@@ -45,9 +45,9 @@ class Launches:
         self, stream: Any, *, status: int, parameters: Sequence[int], addresses: Sequence[int], tf32: bool
     ) -> None:
         """For each buffer, `parameters` has what our kernels take, and `addresses` what cuBLAS does."""
-        if any(isinstance(launch, ProductLaunch) for launch in self._plan.launches):
+        if any(isinstance(launch, ProductLaunch) for launch in self._launch_list.launches):
             workspace.current().blas.use(stream)
-        for number, launch in enumerate(self._plan.launches, 1):
+        for number, launch in enumerate(self._launch_list.launches, 1):
             if isinstance(launch, KernelLaunch):
                 buffers = (parameters[buffer] for buffer in launch.buffers)
                 self._launch_kernel(launch, stream, [status, number, *self._sizes, *buffers])
@@ -64,7 +64,7 @@ class Launches:
     def _multiply(self, launch: ProductLaunch, stream: Any, addresses: Sequence[int], tf32: bool) -> None:
         batch, rows, depth, columns = sizes = tuple(map(self._size_of, launch.sizes))
         operands = [
-            Operand(
+            PlacedMatrices(
                 addresses[stack.buffer] + self._size_of(stack.offset) * launch.dtype.itemsize,
                 self._size_of(stack.stride),
                 self._size_of(stack.pitch),
