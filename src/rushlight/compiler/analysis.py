@@ -28,7 +28,7 @@ OWN_KERNELS = (
 
 
 def only_compiled(*_: Any, **__: Any) -> NoReturn:
-    """The shape rule and the definition of a primitive that exists only inside the compiler."""
+    """Stand in for the shape rule and the definition of a primitive that exists only in the compiler."""
     raise AssertionError("this primitive has no definition outside generated code")
 
 
@@ -42,7 +42,7 @@ workspace = compiled_primitive("workspace", Family.OTHER)
 
 
 def static_nodes(graph: Graph) -> set[Node]:
-    """The nodes that depend only on weights and constants, and are worth computing once."""
+    """Return the nodes that depend only on weights and constants, and are worth computing once."""
     read = {node: typical(node.count) for node in graph.weights}
     read |= {node: typical(node.count) for node in graph.nodes if node.primitive is primitives.constant}
     everything, outputs = sum(read.values()), {*graph.outputs, *first_states(graph)}
@@ -83,7 +83,7 @@ def first_states(graph: Graph) -> list[Node]:
 
 
 def static_in_stage(graph: Graph, required: Iterable[Node] = ()) -> set[Node]:
-    """`static_nodes`, with all that is `required` or has no kernel, and what that is made from.
+    """Return `static_nodes`, the nodes that are `required` or have no kernel, and their ancestors.
 
     Cutting and packing change the sizes that `static_nodes` weighs, after a pass has relied on its answer.
     """
@@ -106,7 +106,7 @@ def _is_fill(node: Node) -> bool:
 
 
 def dynamic_nodes(graph: Graph) -> set[Node]:
-    """The inputs, and the nodes that depend on one."""
+    """Return the inputs, and the nodes that depend on one."""
     dynamic = set(graph.inputs)
     for node in graph.nodes:
         if not dynamic.isdisjoint(node.operands):
@@ -115,7 +115,7 @@ def dynamic_nodes(graph: Graph) -> set[Node]:
 
 
 def exact_nodes(graph: Graph) -> set[Node]:
-    """Floating-point work that feeds a floor, a ceiling or a cast to an integer.
+    """Return the floating-point work that feeds a floor, a ceiling or a cast to an integer.
 
     There the last bit picks another index, so it is computed as written and correctly rounded. The
     search stops at sums, whose order is ours anyway, and at rounding to the nearest.
@@ -154,7 +154,7 @@ def _looks_for_special_value(left: Node, right: Node) -> bool:
 
 
 def is_native(node: Node) -> bool:
-    """Whether generated code can compute the node."""
+    """Return whether generated code can compute the node."""
     if any(part.dtype not in operations.DTYPES for part in (node, *node.operands)):
         return False
     if node.primitive.family is Family.ELEMENTWISE:

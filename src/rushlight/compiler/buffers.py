@@ -35,7 +35,7 @@ def block_for(needs: Iterable[tuple[Index, bool]], bound: Collection[Symbol]) ->
 
 
 def plan_buffers(assembly: Assembly, weights: Mapping[int, int]) -> BufferPlan:
-    """`weights` has, for each prepared register, its place among the prepared weights."""
+    """Give each register a buffer. `weights` has each prepared register's place among the weights."""
     uses = _Uses(assembly)
     buffer_of = {register: register for register in range(len(assembly.inputs))}
     buffer_of |= {register: len(assembly.inputs) + place for register, place in weights.items()}

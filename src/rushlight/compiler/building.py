@@ -20,7 +20,7 @@ _TYPICAL_SIZE = 64
 def derive(
     primitive: Primitive, operands: Sequence[Node], shape: Sequence[Index], /, **attributes: Any
 ) -> Node:
-    """A node with the dtype and the origin of its first operand."""
+    """Return a node with the dtype and the origin of its first operand."""
     return Node(primitive, tuple(operands), attributes, tuple(shape), operands[0].dtype, operands[0].origin)
 
 
@@ -42,7 +42,7 @@ def scalar(number: Any, dtype: DType) -> Node:
 
 
 def scalar_value(node: Node) -> Any:
-    """The Python number, if the node is a constant of one element. Else None."""
+    """Return the Python number if the node is a constant of one element, and else None."""
     if node.primitive is primitives.constant and node.count == 1:
         return node.attributes["value"].item()
     return None
@@ -67,7 +67,7 @@ def bitcast(x: Node, dtype: DType) -> Node:
 
 
 def reduce(primitive: Primitive, x: Node, axes: Sequence[int]) -> Node:
-    """The reduced axes stay, with size 1."""
+    """Reduce these axes, and keep them with size 1."""
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     return x if shape == x.shape else derive(primitive, [x], shape, axes=tuple(axes))
 

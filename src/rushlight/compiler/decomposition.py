@@ -13,7 +13,7 @@ from rushlight.primitives import Family, Primitive
 
 
 def decomposed(node: Node, *, keeps_compositions: bool = False) -> Node:
-    """Return the last of the nodes that compute the same from the same operands."""
+    """Build a fused node's decomposition over its operands, and return the node of the result."""
 
     class Part:
         """A node that primitives can be called on. Its sizes are known to fit, so it asks nothing of them."""

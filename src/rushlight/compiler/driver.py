@@ -84,7 +84,7 @@ class DriverWriter(abc.ABC):
     def end_loop(self, loop: steps.Loop) -> None:
         """Complete the stacks."""
 
-    # What it writes them with
+    # Helpers for back ends
 
     def frame(self, sizes: Iterable[Index], kind: type[Frame] = Frame) -> Frame:
         """Return a frame for these sizes. It must not be used across a request."""

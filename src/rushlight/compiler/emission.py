@@ -135,7 +135,7 @@ def _sizes_in_steps(assembly: Assembly, buffers: BufferPlan) -> Iterator[Index]:
 
 
 def _lower(graph: Graph, backend: Backend, manager: PassManager, *, is_outermost: bool) -> LoweredStage:
-    """Fuse a stage and plan its memory. Inside a region, a failure may leave the stage's inputs half made."""
+    """Fuse a stage and plan its memory. Only an outermost stage runs its checks before its writes."""
     graph = manager.apply(merge_updates, graph)
     if is_outermost:
         graph = manager.apply(with_checks_first, graph)
@@ -185,7 +185,7 @@ def _check_of(node: Node) -> Check:
 
 
 def _symbolic_shapes(graph: Graph) -> PlacedShapes:
-    """Return each with the first place that makes or reads a tensor of it."""
+    """Return the stage's symbolic shapes, each with the origin of the first node that uses it."""
     origins: dict[tuple[Index, ...], str | None] = {}
     for node in graph.nodes:
         for part in (node, *node.operands):

@@ -12,7 +12,7 @@ from rushlight.runtime.program import Program, StageCode
 
 
 def explain(program: Program, sizes: Mapping[Symbol, int]) -> str:
-    """`sizes` are the values of the symbols for which the arena's size is given."""
+    """Describe the program's steps and launches, with its memory at these sizes."""
     inputs = ", ".join(f"{dtype.name}[{', '.join(map(str, shape))}]" for shape, dtype in program.inputs)
     weight_bytes = sum(
         expressions.product(shape) * dtype.itemsize for shape, dtype in program.prepared.values()

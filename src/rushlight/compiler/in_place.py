@@ -25,7 +25,7 @@ from rushlight.kernels.terms import Load, walk
 
 
 def without_assignments(graph: Graph) -> tuple[Graph, list[Node]]:
-    """The graph with each assigned value as a further output, and the inputs that they go to."""
+    """Return the graph with each assigned value as a further output, and the inputs that they go to."""
     assignments = [node for node in graph.nodes if node.primitive is primitives.assign]
     nodes = [node for node in graph.nodes if node.primitive is not primitives.assign]
     outputs = [*graph.outputs, *(node.operands[1] for node in assignments)]
@@ -166,7 +166,7 @@ class _Schedule:
 
 
 def _reads_in_step(launch: Launch, value: Node, destination: Node) -> bool:
-    """Whether the launch reads each old element only to compute the one that replaces it."""
+    """Return whether the launch reads each old element only to compute the one that replaces it."""
     nest, old = launch.nest, launch.buffers.index(destination)
     if not isinstance(nest, LoopNest | ProductNest):
         return False

@@ -39,9 +39,10 @@ def compile_graph(
     precision: Precision = "float32",
     limits: Mapping[Symbol, Index] | None = None,
 ) -> Program:
-    """`limits` is for a program that runs without Python, and bounds the sizes that depend on data.
+    """Compile a graph for a target.
 
-    Its driver checks those bounds, and the guards on the inputs' sizes too.
+    `limits` is for a program that runs without Python, and bounds the sizes that depend on data. Its driver
+    checks those bounds, and the guards on the inputs' sizes too.
     """
     backend = (GpuBackend if target == GPU else CpuBackend)(target, precision)
     with cache.read_only(when=any(isinstance(node.origin, SecretOrigin) for node in graph.walk())):

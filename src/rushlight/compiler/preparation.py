@@ -12,7 +12,7 @@ from rushlight.runtime.program import Preparing
 def plan_preparation(
     weights: list[Node], wanted: Mapping[Node, int]
 ) -> tuple[tuple[Preparing, ...], dict[int, TensorLayout], dict[int, int]]:
-    """Return the work, the values that it leaves, and for each register the place of its value among those.
+    """Return the preparation's steps, the layouts of its results, and each register's place among those.
 
     Equal work is done once, so two branches that pack a weight alike share the copy.
     """

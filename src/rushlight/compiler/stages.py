@@ -22,7 +22,7 @@ class StageGraph:
 
 
 def with_own_states(graph: Graph) -> Graph:
-    """Give each loop a copy of its first states, unless it is to update the very input."""
+    """Give each loop a copy of its first states, but for inputs that it updates in place."""
 
     def rule(_: Node, node: Node) -> Node:
         if node.primitive is not control.loop:

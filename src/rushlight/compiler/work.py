@@ -55,7 +55,7 @@ def _operations(node: Node) -> Index:
 
 
 def _traffic(launch: Launch) -> tuple[dict[Node, Index], dict[Node, Index]]:
-    """The bytes read and written of each buffer. No element counts twice, since the caches keep it."""
+    """Return the bytes read and written of each buffer. No element counts twice: the caches keep it."""
     parts = list(_parts(vars(launch.nest).values()))
     stores = [part for part in parts if isinstance(part, Store)]
     terms = list(walk(part.value if isinstance(part, Store) else part for part in parts))

@@ -36,9 +36,9 @@ class SecretOrigin(str):
 class Node:
     """One operation, and the tensor or the tuple that it makes. Sizes are integers or expressions.
 
-    Three attributes mean the same for every primitive. "results" has the layouts of a tuple's tensors.
-    "binds" has a `Binding` for each of their sizes that only running the node finds. "regions" has the
-    graphs that the node runs, whose inputs stand for its operands.
+    Four attributes mean the same for every primitive. "results" has the layouts of a tuple's tensors.
+    "binds" has a `Binding` for each of their sizes that only running the node finds, and "symbol" takes the
+    first result's value. "regions" has the graphs that the node runs, whose inputs stand for its operands.
     """
 
     #: A `Primitive`, which is defined in the layer above.
@@ -139,7 +139,7 @@ class Graph:
             yield node
 
     def users(self) -> dict[Node, list[Node]]:
-        """For each node, those that read it, once for each read. Being an output is not listed."""
+        """Return each node's readers, once for each read. Being an output does not count."""
         users: dict[Node, list[Node]] = {node: [] for node in (*self.inputs, *self.weights, *self.nodes)}
         for node in self.nodes:
             for operand in node.operands:
@@ -166,7 +166,7 @@ class Graph:
         return self._with(ordered, [replaced.get(output, output) for output in self.outputs])
 
     def substitute(self, replacements: Mapping[Node, Node]) -> Graph:
-        """Have whatever reads one of these placeholders read its replacement."""
+        """Return the graph with each read of these placeholders replaced."""
         graph = self.rewrite(
             lambda _, node: node.with_operands(replacements.get(x, x) for x in node.operands)
         )

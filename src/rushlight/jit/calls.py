@@ -196,7 +196,7 @@ class Call(FollowingTrace):
 
     @property
     def has_examples(self) -> bool:
-        """NumPy is slow, so it is worth it only while later calls may skip the Python."""
+        """Whether NumPy computes examples. That is slow, so only while later calls may skip the Python."""
         return self.scope.has_examples if self.scope else self.is_sealed and not self.has_plain_sizes
 
     def cut(self, reason: str) -> None:
@@ -228,7 +228,7 @@ class Call(FollowingTrace):
         self.cut("hands a tensor's memory to NumPy")
 
     def read_sizes(self, tensor: Tensor) -> list[Size]:
-        """While the Python might yet be skipped, the program reads the sizes. Otherwise Python does."""
+        """Read sizes in the program while the Python might yet be skipped, and otherwise cut the call."""
         if self.has_examples or (
             self.follows_from_sizes(tensor) if self.scope else self.value_of(tensor).node.primitive in KNOWN
         ):
@@ -241,7 +241,7 @@ class Call(FollowingTrace):
         return [sizes.wrap(sizes.expression_of(size), self.environment) for size in found]
 
     def run_ahead(self, node: Node, devices: Sequence[Device]) -> list[Tensor]:
-        """The recording goes on with the results as real tensors, whose sizes are then known."""
+        """Run a branch or a loop now, as a program, and go on recording with its real results."""
         if not (self.may_run and self.may_cut):
             raise AbandonRegion
         self._has_history = self._has_history or state.grad_enabled
@@ -270,7 +270,7 @@ class Call(FollowingTrace):
     # Memory on loan
 
     def unseal(self) -> None:
-        """Code that we cannot see is about to run. It may use NumPy on memory that has been recorded."""
+        """Protect recorded memory on loan, since unobserved code is about to run and may write to it."""
         for memory in self.captures.shared if self.may_cut else ():
             if memory.writes or not self._copy(memory):
                 self.cut(_ON_LOAN)

@@ -18,7 +18,7 @@ DynamicShapes = Mapping[str, AxisNames] | Sequence[AxisNames] | None
 def read_call(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], dynamic_shapes: DynamicShapes
 ) -> tuple[Any, list[Tensor], list[dict[int, str]]]:
-    """The structure of `(args, kwargs)`, the tensors in it, and their `declared_sizes`."""
+    """Return the structure of `(args, kwargs)`, the tensors in it, and their `declared_sizes`."""
     if bind_inputs := getattr(function, "_bind_inputs", None):
         args, kwargs = (), bind_inputs(args, kwargs)
     tensors: list[Tensor] = []
@@ -29,7 +29,7 @@ def read_call(
 def declared_sizes(
     function: Callable[..., Any], dynamic_shapes: DynamicShapes, structure: Any, tensors: Sequence[Tensor]
 ) -> list[dict[int, str]]:
-    """For each tensor, the axes that `dynamic_shapes` names, or else that a loaded model's file does."""
+    """Return each tensor's axes that `dynamic_shapes` names, or else that a loaded model's file does."""
     names: list[dict[int, str]] = [{} for _ in tensors]
     if dynamic_shapes is None and not hasattr(function, "_declared_sizes"):
         return names

@@ -107,7 +107,7 @@ class BoundProgram:
     def run(
         self, arrays: Sequence[Any], versions: Sequence[Version], bindings: Mapping[Symbol, int]
     ) -> list[Any] | None:
-        """Return the outputs, or None if a guard on data failed. The first two go by the memory's number."""
+        """Return the outputs, or None if a guard on data failed. Arrays and versions are by memory."""
         program = self.program
         inputs = [arrays[number] for number in program.inputs]
         inputs += self._numbers
@@ -124,7 +124,7 @@ class BoundProgram:
             return self._update(inputs, versions, bindings)
 
     def _update(self, inputs: list[Any], versions: Sequence[Version], bindings: Any) -> list[Any] | None:
-        """`_execute`, for a program that overwrites some of its inputs."""
+        """Run a program that overwrites some of its inputs, and count those writes."""
         program = self.program
         # A program for the GPU writes to any layout.
         written = () if program.uses_gpu else program.written

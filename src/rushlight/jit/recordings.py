@@ -20,7 +20,7 @@ def assignments(writes: Iterable[tuple[Node, Node]]) -> list[Node]:
 
 
 class Recording:
-    """The graph's inputs are the arguments and then `state`. Its outputs are the tensors of the results."""
+    """A traced call. Its graph takes the arguments and then `state`, and gives the results' tensors."""
 
     def __init__(
         self,

@@ -42,7 +42,7 @@ def _type_of(tensor: Any) -> tuple[Any, ...]:
 
 
 class Replay:
-    """Its variables are the tensors that differ between calls: arguments, replaced entries and grads."""
+    """A recorded call, ready to repeat. Its variables are its arguments, replaced entries and grads."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Replay:
         if settlement.is_interpreted:
             raise InitialisationError("has a size that depends on how its data is rounded")
         self.hits = 0
-        #: If it saves nothing for a backward pass only because none was expected, who knows whether one came.
+        #: A replay that expects no backward pass watches the programs, and declines once one has come.
         is_hopeful = settlement.recomputation is not None and call.programs.precision == "float32"
         self._programs = call.programs if is_hopeful else None
         self._bound_program, self._devices = settlement.bound_program, settlement.devices

@@ -84,7 +84,7 @@ def _fail(*, reason: str) -> NoReturn:
     raise FailedGuardError(reason)
 
 
-#: All there is in a branch that could not be traced. Running it fails as a guard does.
+#: The only node of a side that could not be traced. Running it fails as a guard does.
 untraced = Primitive(
     "untraced",
     Family.OTHER,
@@ -105,7 +105,7 @@ carried = Primitive(
 )
 
 
-#: Among a loop's sizes, if it is there: the number of steps after which to give up waiting for the condition.
+#: Give this symbol a value to limit how many steps NumPy takes of a conditional loop.
 PATIENCE = Symbol("patience", extent=1 << 62)
 
 

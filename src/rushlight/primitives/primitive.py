@@ -63,7 +63,7 @@ class Family(enum.Enum):
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Primitive:
-    """One of the few operations that everything else is composed of. It has exactly one result.
+    """One of the few operations that everything else is composed of. Its result is a tensor or a tuple.
 
     Operands are positional and attributes are keywords. Attributes are in normal form (axes counted
     from the front, tuples rather than lists), and operands are already promoted to one dtype.
@@ -102,7 +102,7 @@ class Primitive:
 
 
 def per_operand(*rules: Callable[..., Value] | None) -> Callable[..., list[Value]]:
-    """A gradient rule from one rule for each of the first operands. Only those that are needed run."""
+    """Make a gradient rule from one rule for each of the first operands. Only those that are needed run."""
 
     def gradient(grad: Value, result: Value, *operands: Value, **attributes: Any) -> list[Value]:
         return [
@@ -114,7 +114,7 @@ def per_operand(*rules: Callable[..., Value] | None) -> Callable[..., list[Value
 
 
 def unchanged(grad: Value, *_: Value, **__: Any) -> Value:
-    """The gradient rule of what only copies, broadcasts or casts its operand."""
+    """Pass the gradient on, for a primitive that only copies, broadcasts or casts its operand."""
     return grad
 
 

@@ -136,5 +136,5 @@ quantised_matmul = _quantised(matmul, block_size=NotRequired[int])
 #: The same for `convolution`, with its attributes and without blocks. Padding stands for a real zero.
 quantised_convolution = _quantised(convolution, **convolution.attributes)
 
-#: The product that each of them is of its decoded operands.
+#: For each quantised product, the plain one that it applies to its decoded operands.
 PLAIN_PRODUCTS = {quantised_matmul: matmul, quantised_convolution: convolution}

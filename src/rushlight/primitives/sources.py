@@ -68,8 +68,8 @@ from_sizes = Primitive(
     attributes={"values": Extents, "shape": Integers, "dtype": DType},
 )
 
-#: Binds `symbol` to the operand, an int64 scalar. This is the only way from data to a size: an
-#: operation such as NonZero counts first, and then is told the count.
+#: Binds `symbol` to the operand, an int64 scalar. An operation whose size depends on data, such as NonZero,
+#: counts first, and then is told the count.
 read_size = Primitive(
     "read_size",
     Family.OTHER,
@@ -97,7 +97,7 @@ def _assign(destination: Array, value: Array) -> Array:
     return destination
 
 
-#: Overwrites an input of the graph. These come last, so every other node reads the old values.
+#: Overwrites an input of the graph. In a traced graph these come last, so other nodes read the old values.
 assign = Primitive(
     "assign",
     Family.OTHER,

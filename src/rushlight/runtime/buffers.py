@@ -33,7 +33,7 @@ class _Bytes:
 
 
 class Buffers:
-    """Generated code cannot hold strings, so each array of them stays here, under its buffer's address."""
+    """One call's blocks. Generated code cannot hold strings, so those stay here, by buffer address."""
 
     def __init__(
         self, program: Program, context: Any, given: Sequence[Array], offsets: Sequence[int], size: int

@@ -1,4 +1,4 @@
-"""Calling a program's driver, and what every host does about the status that it returns with."""
+"""Calling a program's driver, and the host's work that is the same for the CPU and the GPU."""
 
 from __future__ import annotations
 

@@ -63,7 +63,7 @@ class _Needs:
         *self.offsets, self.block_bytes = itertools.accumulate(capacities, initial=0)
         #: The context's symbols and capacities.
         self.slots = [*sizes, *[0] * (len(code.context.symbols) - len(sizes)), *capacities]
-        #: This follows what the last call asked for.
+        #: Raised whenever the driver asks for more, so that the next call starts with enough.
         self.arena_bytes = max(size_of(code.arena.expected), 0)
         check_room(sum(count for *_, count in self.outputs) + self.block_bytes + self.arena_bytes)
 

@@ -141,7 +141,7 @@ def result_array(shape: tuple[int, ...], dtype: np.dtype[np.generic], size: int)
 
 
 def check_room(byte_count: int) -> None:
-    """For all of a call's memory at once, since none of it counts as used until the call has begun."""
+    """Check that all of a call's memory fits, since none of it counts as used until the call has begun."""
     check_memory(byte_count, "the program", reused=sum(arena.size for arena in _idle[-1:]))
 
 

@@ -22,7 +22,7 @@ PlacedShapes = tuple[tuple[tuple[Index, ...], str | None], ...]
 class Work(NamedTuple):
     """What one launch has to do, however well it does it."""
 
-    #: Those of matrix products, and the dtype of what they multiply.
+    #: The multiply-adds of matrix products, and the dtype of their operands.
     multiply_adds: Index
     operand_dtype: DType
     #: All other arithmetic. An addition and an exponential count as one each.
@@ -192,7 +192,7 @@ class Preparing(NamedTuple):
 class Program:
     #: Each size is an integer or a lone symbol.
     inputs: tuple[TensorLayout, ...]
-    #: Those on the inputs' sizes.
+    #: The guards on the inputs' sizes. The driver checks the others.
     guards: tuple[Guard, ...]
     #: Work on the weights alone. It runs again whenever they change.
     preparation: tuple[Preparing, ...]

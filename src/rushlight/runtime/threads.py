@@ -144,7 +144,7 @@ class Pool:
 
 
 def pool(threads: int | None = None) -> Pool:
-    """The pool of this many threads. It is started on first use."""
+    """Return the pool of this many threads. It is started on first use."""
     threads = threads or get_num_threads()
     if threads not in _pools:
         with _creating:

@@ -54,7 +54,7 @@ class Timeline:
         stage: steps.Stage,
         sizes: Mapping[Symbol, int],
     ) -> None:
-        """Run the launches of a stage that has paused one at a time, and let it go on at the next call."""
+        """Time a paused stage's launches one by one. The driver's next call goes on after the stage."""
         code, clock, readings = program.code.stages[stage.number], time.perf_counter_ns, []
         status, pause, paused = int(Slot.STATUS), int(Slot.PAUSE), int(Status.PAUSED)
         first, start = code.first_launch + 1, clock()

@@ -9,7 +9,7 @@ from rushlight.core.graph import Graph, Node
 
 
 def extract_weights(graph: Graph) -> tuple[Graph, list[Node]]:
-    """A graph whose weights are ready to use, and for each the old node that computes it."""
+    """Return a graph whose weights are ready to use, and for each weight the old node that computes it."""
     # A product that was left unpacked is one that packing took for static.
     unpacked = (primitives.matmul, primitives.convolution)
     static = static_in_stage(graph, (node for node in graph.nodes if node.primitive in unpacked))

@@ -47,9 +47,8 @@ def hoist_invariants(
 
 def _is_worth_storing(node: Node, follows_work: bool) -> bool:
     """Return False for what costs its reader next to nothing, or would be larger than its sources."""
-    if node.primitive is primitives.copy or node.primitive.family in (Family.CONTRACTION, Family.REDUCTION):
-        return True
-    if node.primitive.family is Family.OTHER:
+    is_costly = node.primitive.family in (Family.CONTRACTION, Family.REDUCTION, Family.OTHER)
+    if is_costly or node.primitive is primitives.copy:
         return True
     is_arithmetic = node.primitive.family is Family.ELEMENTWISE and node.primitive.gradient is not None
     return (

@@ -1,4 +1,4 @@
-"""Move ahead of a partial write what would keep it from being made in place.
+"""Reorder a graph so that its partial writes can be made in place.
 
 A call that fails is to leave its inputs as they were, and a read of the old elements must not see the new.
 These passes only make room: `in_place.py` decides from the launches.
@@ -19,7 +19,7 @@ from rushlight.primitives import Family
 
 
 def with_stage_ends_first(graph: Graph) -> Graph:
-    """Put what ends a stage first, since a stage writes only to its own memory, or if last to an input."""
+    """Move the nodes that end a stage ahead of partial writes, so that those share the last stage."""
     writes = _writes_to_inputs(graph) or {x for x in graph.nodes if x.primitive is primitives.update_slice}
     if not writes:
         return graph

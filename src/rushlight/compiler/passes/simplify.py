@@ -38,7 +38,7 @@ _TRANSPARENT = (primitives.composition, primitives.copy)
 
 
 def share(graph: Graph) -> Graph:
-    """Common subexpression elimination."""
+    """Eliminate common subexpressions."""
     seen: dict[Hashable, Node] = {}
 
     def rule(_: Node, node: Node) -> Node:
@@ -78,7 +78,7 @@ def _simplified(node: Node, *, exact: bool) -> Node:
 
 
 def _folded(node: Node) -> Node:
-    """The node as a constant if it is a small one, and as a fill if its elements are all equal."""
+    """Return the node as a constant if it is a small one, and as a fill if its elements are all equal."""
     if node.symbols or not all(operand.primitive is primitives.constant for operand in node.operands):
         return node
     if node.primitive is primitives.constant:

@@ -20,7 +20,7 @@ from rushlight.runtime import cache, encoding
 
 @functools.cache
 def _versions() -> str:
-    """Of onnx, which supplies some operators, and of ml_dtypes. Importing them to ask would be slow."""
+    """Return the versions of onnx and ml_dtypes, without importing them, which would be slow."""
     found = []
     for package in ("onnx", "ml_dtypes"):
         spec = importlib.util.find_spec(package)
@@ -44,7 +44,7 @@ class ModelCache:
         self._file_key = cache.key_for("model", _versions(), files.name, files.digest)
 
     def key(self, *details: str) -> str:
-        """It covers the external data, once the interface has been read or the model loaded."""
+        """Return a key, which covers the external data once the interface or the model has been read."""
         return cache.key_for(self._file_key, repr(sorted(self._files.external_digests.items())), *details)
 
     def read_interface(self) -> Interface | None:

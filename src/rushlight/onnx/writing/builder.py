@@ -85,7 +85,7 @@ class Builder:
         return result
 
     def __call__(self, operator: str, *inputs: Input, dtype: DType | None = None, **attributes: Any) -> Value:
-        """An operator of one result, which has the dtype of the data unless `dtype` is given."""
+        """Add an operator of one result, which has the dtype of the data unless `dtype` is given."""
         data = next(x for x in inputs[_DATA_POSITIONS.get(operator, 0) :] if isinstance(x, Value))
         dtype = dtypes.bool if operator in _BOOL_RESULTS else dtype
         if find_schema(operator, self.opset) is None:
@@ -109,7 +109,7 @@ class Builder:
         name: str | None = None,
         domain: str = "",
     ) -> list[Value]:
-        """An operator exactly as it is given. A result that cannot be written says why."""
+        """Add an operator exactly as it is given. A result that cannot be written says why."""
         inputs = list(inputs)
         while inputs and inputs[-1] is None:
             inputs.pop()

@@ -141,7 +141,7 @@ class Capture:
 
 
 def named_axes(name: str, rank: int, dynamic_axes: DynamicAxes) -> dict[int, str]:
-    """What `dynamic_axes` says of one input or output: names by axis, or a list of axes."""
+    """Return the axes that `dynamic_axes` names for one input or output, by axis."""
     axes: Any = dynamic_axes.get(name) or {}
     pairs = axes.items() if isinstance(axes, Mapping) else ((axis, f"{name}_size{axis}") for axis in axes)
     return {normalise_axis(axis, rank): str(label) for axis, label in pairs}
@@ -170,7 +170,7 @@ def argument_names(model: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
 
 
 def completed_names(kind: str, given: Sequence[str], own: Sequence[str], taken: Sequence[str]) -> list[str]:
-    """The names that were given, then their own for the remaining tensors."""
+    """Return the given names, and then the remaining tensors' own."""
     if isinstance(given, str) or not all(isinstance(name, str) and name for name in given):
         raise ArgumentError(f"{kind}_names must be a list of names, got {given!r}")
     if len(given) > len(own):

@@ -71,7 +71,7 @@ def _weights(call: Capture) -> list[Value]:
 
 
 def _fixed_sizes(call: Capture) -> dict[Symbol, int]:
-    """The sizes that were declared to vary, and turned out to have one value."""
+    """Return the sizes that were declared to vary, and turned out to have one value."""
     return {
         symbol: size
         for node in call.graph.inputs

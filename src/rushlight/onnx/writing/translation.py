@@ -99,7 +99,7 @@ class _Translation:
         return parts if whole.refusal and node.attributes["name"] != "draw" else whole
 
     def _write_back(self, node: Node, *, is_needed: bool) -> Value | None:
-        """The result of the loaded model's own operator, if that means the same in the file being written."""
+        """Return the result of the loaded model's own operator, if that means the same in the new file."""
         original = self._originals[node]
         # Another domain's operator ties the file to some runtimes, so it is the last resort.
         if original.node.domain and not is_needed:
@@ -138,7 +138,7 @@ class _Translation:
 
 
 def _float_read_for_sign(comparison: Node) -> Node | None:
-    """The float whose bits are compared with 0 as a signed integer, if that is what this `less` does."""
+    """Return the float whose bits this `less` compares with 0 as a signed integer, if it does that."""
     bits, zero = comparison.operands
     is_zero = zero.primitive is primitives.constant and not zero.shape and zero.attributes["value"] == 0
     if is_zero and bits.primitive is primitives.bitcast and bits.dtype.kind == "signed":
