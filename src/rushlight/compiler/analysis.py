@@ -162,10 +162,20 @@ def is_native(node: Node) -> bool:
     return node.primitive.family is not Family.OTHER or node.primitive in (*OWN_KERNELS, primitives.assign)
 
 
+def checked_operands(node: Node) -> tuple[Node, ...]:
+    """Return the operands whose values can make the node fail: indices, a divisor or a condition."""
+    primitive = node.primitive
+    is_division = primitive in (primitives.quotient, primitives.remainder) and node.dtype.is_integer
+    if is_division or primitive is primitives.gather:
+        return node.operands[1:]
+    if primitive is primitives.scatter:
+        return node.operands[2:]
+    return node.operands if primitive is primitives.check else ()
+
+
 def can_fail(node: Node) -> bool:
     """Return whether the node raises an error for some values."""
-    is_division = node.primitive in (primitives.quotient, primitives.remainder) and node.dtype.is_integer
-    return is_division or node.primitive in (primitives.gather, primitives.scatter, primitives.check)
+    return bool(checked_operands(node))
 
 
 def is_view(node: Node) -> bool:

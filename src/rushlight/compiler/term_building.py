@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from rushlight import primitives
 from rushlight.compiler import indexing
+from rushlight.compiler.analysis import can_fail
 from rushlight.compiler.fusion import Fusion, Group
 from rushlight.compiler.indexing import Position
 from rushlight.compiler.passes.layout import Layout
@@ -108,8 +109,7 @@ class TermBuilder:
                     factors = self._operands(product, position)
                     rest = self.term(addend, indexing.broadcast_back(position, addend.shape))
                     return Apply(node.dtype, "multiply_add", (*factors, rest), False, None)
-        divides = node.primitive in (primitives.quotient, primitives.remainder) and node.dtype.is_integer
-        check = _number_in(self.checks, node) if divides or node.primitive is primitives.check else None
+        check = _number_in(self.checks, node) if can_fail(node) else None
         return Apply(node.dtype, node.primitive.name, tuple(self._operands(node, position)), exact, check)
 
     def _concatenate(self, node: Node, position: Position) -> Term:

@@ -7,13 +7,13 @@ such as labels or token ids, is checked at once, and fails on the line where it 
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
 from types import FrameType
 from typing import NamedTuple
 
 import numpy as np
 
 from rushlight import primitives
+from rushlight.compiler.analysis import checked_operands
 from rushlight.core import expressions
 from rushlight.core.graph import Graph, Node
 from rushlight.jit.bytecode import handled_ranges
@@ -35,14 +35,8 @@ class _Check(NamedTuple):
     nodes: list[Node]
 
 
-def _suspects(node: Node) -> Sequence[Node]:
-    """Return the operands whose values can make the node fail."""
-    first = 2 if node.primitive is primitives.scatter else 0 if node.primitive is primitives.check else 1
-    return node.operands[first:]
-
-
 def _plan(trace: FollowingTrace, node: Node) -> _Check | None:
-    found, pending = set[Node](), list(_suspects(node))
+    found, pending = set[Node](), list(checked_operands(node))
     while pending:
         if (each := pending.pop()) not in found:
             found.add(each)
@@ -50,7 +44,7 @@ def _plan(trace: FollowingTrace, node: Node) -> _Check | None:
         if len(found) > _MOST_NODES or each.primitive.family not in _CHEAP:
             return None
     places = trace.placeholders()
-    nodes = Graph([], [], [], []).with_outputs(list(_suspects(node))).nodes
+    nodes = Graph([], [], [], []).with_outputs(list(checked_operands(node))).nodes
     return _Check({x: places[x] for x in nodes if x in places}, [x for x in nodes if x not in places])
 
 
@@ -72,7 +66,7 @@ def check_now(trace: FollowingTrace, node: Node) -> bool:
         values[each] = run_reference(
             each.primitive, [values[x] for x in each.operands], each.attributes, hints, each.origin
         )
-    suspects = tuple(values[operand] for operand in _suspects(node))
+    suspects = tuple(values[operand] for operand in checked_operands(node))
     if node.primitive in (primitives.gather, primitives.scatter):
         shape = [expressions.evaluate(size, hints) for size in node.operands[0].shape]
         try:

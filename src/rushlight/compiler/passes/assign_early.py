@@ -114,11 +114,11 @@ def _first_unguarded(graph: Graph) -> int:
     """Return the place of the first node from which on no guard can fail."""
     guarded = {symbol for guard in graph.guards for symbol in symbols_of(guard.difference)}
 
-    def can_fail(node: Node) -> bool:
+    def has_guard(node: Node) -> bool:
         reads = node.primitive in (primitives.read_size, control.untraced)
-        return reads or any(region.guards or any(map(can_fail, region.nodes)) for region in node.regions)
+        return reads or any(region.guards or any(map(has_guard, region.nodes)) for region in node.regions)
 
-    places = (n for n, x in enumerate(graph.nodes) if can_fail(x) or not guarded.isdisjoint(x.bound_symbols))
+    places = (n for n, x in enumerate(graph.nodes) if has_guard(x) or not guarded.isdisjoint(x.bound_symbols))
     return max(places, default=-1) + 1
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import is_native, is_view
+from rushlight.compiler.analysis import checked_operands, is_native, is_view
 from rushlight.compiler.updates import WRITABLE, has_indices, source_of, viewed_through
 from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
@@ -39,9 +39,11 @@ def with_checks_first(graph: Graph) -> Graph:
     staying = {*graph.nodes[:first], *(x for x in graph.nodes if x.primitive.has_effect and x not in late)}
 
     def rule(original: Node, node: Node) -> Node:
-        if (suspects := _suspects(original)) and late.isdisjoint(suspects):
+        suspects = () if original.primitive is primitives.check else checked_operands(original)
+        if suspects and late.isdisjoint(suspects):
             if (trial := _trial(node)) is not None:
-                key = trial.primitive, _suspects(node), trial.operands[0].shape, node.attributes.get("wrap")
+                shape, wrap = trial.operands[0].shape, node.attributes.get("wrap")
+                key = trial.primitive, checked_operands(node), shape, wrap
                 checks.setdefault(key, _evaluated(trial))
             node = replace(node, attributes={**node.attributes, "is_checked": True})
         if original in staying:
@@ -78,17 +80,9 @@ def _starting_with(graph: Graph, nodes: Iterable[Node]) -> Graph:
     return replace(graph, nodes=sorted(graph.nodes, key=lambda node: node not in early))
 
 
-def _suspects(node: Node) -> tuple[Node, ...]:
-    """Return the node's indices or its integer divisor."""
-    divides = node.primitive in (primitives.quotient, primitives.remainder) and node.dtype.is_integer
-    if divides or node.primitive is primitives.gather:
-        return node.operands[1:]
-    return node.operands[2:] if node.primitive is primitives.scatter else ()
-
-
 def _trial(node: Node) -> Node | None:
-    """Return a node that fails when this one does, and reads only its suspects. None if it cannot fail."""
-    suspects = _suspects(node)
+    """Return a node that fails when this one does, and reads only its checked operands, or else None."""
+    suspects = checked_operands(node)
     if node.primitive.family is Family.ELEMENTWISE:
         if building.scalar_value(suspects[0]):
             return None

@@ -9,7 +9,7 @@ import numpy as np
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import compared_nodes, dynamic_nodes, exact_nodes, is_native
+from rushlight.compiler.analysis import can_fail, compared_nodes, dynamic_nodes, exact_nodes, is_native
 from rushlight.compiler.attention import fits_kernel
 from rushlight.compiler.building import merged_origin, scalar_value
 from rushlight.core.expressions import Index
@@ -95,8 +95,7 @@ def _follow(scores: Node, users: dict[Node, list[Node]], outputs: set[Node]) -> 
 
 def _keeps_rows(user: Node, node: Node, scores: Node) -> bool:
     """Return whether each row of `user` comes from the same row of `node`, by a step that cannot fail."""
-    divides = user.primitive in (primitives.quotient, primitives.remainder) and user.dtype.is_integer
-    if divides or user.primitive in (primitives.check, primitives.copy) or not is_native(user):
+    if can_fail(user) or user.primitive is primitives.copy or not is_native(user):
         return False
     if user.primitive.family is Family.REDUCTION:
         return user.attributes["axes"] == (node.rank - 1,) and node.shape[-1] == scores.shape[-1]
