@@ -14,9 +14,10 @@ from rushlight.compiler.passes.extract_weights import extract_weights
 from rushlight.compiler.passes.hoist_invariants import hoist_invariants
 from rushlight.compiler.stages import StageGraph, split_stages
 from rushlight.core.expressions import Index, Symbol, symbols_of
-from rushlight.core.graph import TUPLE, Graph, Node, TensorLayout
+from rushlight.core.graph import TUPLE, Graph, Node, TensorLayout, with_ancestors
 from rushlight.core.guards import Guard
 from rushlight.primitives import control
+from rushlight.primitives.sources import new_placeholder
 from rushlight.runtime import steps
 from rushlight.runtime.program import HostOperation
 from rushlight.runtime.steps import Step
@@ -215,7 +216,7 @@ class Assembler:
         pairs = list(zip(region.inputs, operands))
         inputs = {inner: known.registers[outer] for inner, outer in pairs if outer in known.registers}
         fixed = {inner: outer for inner, outer in pairs if inner not in inputs}
-        sources = Graph([], [], [], []).with_outputs(list(fixed.values())).nodes
+        sources = with_ancestors(fixed.values())
         weights = [node for node in sources if node.primitive is primitives.placeholder]
         graph = Graph(list(inputs), weights, [*region.nodes, *last], outputs, region.guards, self._hints)
         graph, held_back = _with_failures_deferred(graph.substitute(fixed))
@@ -245,7 +246,7 @@ class Assembler:
             if position >= count
         }
         updates = [
-            building.derive(primitives.assign, [state, value], state.shape)
+            building.assignment(state, value)
             for position, (state, value) in enumerate(zip(body.inputs, body.outputs[:count]))
             if position not in growing and value is not state
         ]
@@ -295,7 +296,7 @@ def _with_failures_deferred(region: Graph) -> tuple[Graph, list[Node]]:
         if not can_fail(node) or building.typical(node.count) > _MOST_DEFERRED_ELEMENTS:
             return node
         *others, last = node.operands
-        stand_in = inputs.setdefault(last, building.placeholder_for(last))
+        stand_in = inputs.setdefault(last, new_placeholder(last.layout))
         return node.with_operands([*others, stand_in])
 
     graph = region.rewrite(rule)

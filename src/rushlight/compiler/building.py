@@ -29,8 +29,9 @@ def merged_origin(nodes: Sequence[Node]) -> str | None:
     return MERGED_WITH.join(dict.fromkeys(node.origin for node in nodes if node.origin)) or None
 
 
-def placeholder_for(node: Node) -> Node:
-    return Node(primitives.placeholder, (), {}, node.shape, node.dtype)
+def assignment(destination: Node, value: Node) -> Node:
+    """Return the node that stores a value into an input of the graph."""
+    return derive(primitives.assign, [destination, value], destination.shape)
 
 
 def constant(value: Array) -> Node:

@@ -9,6 +9,7 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import first_states, is_native, is_view, static_nodes
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family, control
+from rushlight.primitives.sources import new_placeholder
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ def split_stages(graph: Graph) -> list[StageGraph | Node]:
 
 def _stage_graph(graph: Graph, run: dict[Node, None], portable: set[Node], writes: list[Node]) -> StageGraph:
     operands = (operand for node in run for operand in node.operands)
-    inputs = {x: building.placeholder_for(x) for x in operands if x not in run and x not in portable}
+    inputs = {x: new_placeholder(x.layout) for x in operands if x not in run and x not in portable}
     copies = dict(inputs)
     for node in run:
         copies[node] = node.with_operands(copies.get(operand, operand) for operand in node.operands)

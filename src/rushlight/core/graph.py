@@ -132,11 +132,7 @@ class Graph:
     hints: Hints = field(default_factory=dict)
 
     def walk(self) -> Iterator[Node]:
-        """Yield each node, and before it those of its regions."""
-        for node in self.nodes:
-            for region in node.regions:
-                yield from region.walk()
-            yield node
+        return walk(self.nodes)
 
     def users(self) -> dict[Node, list[Node]]:
         """Return each node's readers, once for each read. Being an output does not count."""
@@ -221,6 +217,22 @@ class Graph:
             for region in node.regions:
                 lines += ["  {", *(f"    {line}" for line in str(region).splitlines()), "  }"]
         return "\n".join([*lines, f"return {', '.join(names[output] for output in self.outputs)}", ""])
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Yield each node, and before it those of its regions."""
+    for node in nodes:
+        for region in node.regions:
+            yield from walk(region.nodes)
+        yield node
+
+
+def with_ancestors(roots: Iterable[Node]) -> list[Node]:
+    """Return these nodes and all that they are computed from, each after its operands."""
+    placed, ordered = set[Node](), list[Node]()
+    for root in roots:
+        _place(root, placed, ordered)
+    return ordered
 
 
 def _place(root: Node, placed: set[Node], ordered: list[Node]) -> None:

@@ -170,6 +170,6 @@ def _library_graph(recording: Recording, replaced: Sequence[tuple[str, Tensor, T
             values[node] = value
     nodes = [
         *(node for node in graph.nodes if node.primitive is not primitives.assign),
-        *(building.derive(primitives.assign, [x, values[x]], x.shape) for x in states if x in values),
+        *(building.assignment(x, values[x]) for x in states if x in values),
     ]
     return replace(graph, nodes=nodes).with_outputs(graph.outputs[:result_count])

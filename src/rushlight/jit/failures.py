@@ -15,7 +15,7 @@ import numpy as np
 from rushlight import primitives
 from rushlight.compiler.analysis import checked_operands
 from rushlight.core import expressions
-from rushlight.core.graph import Graph, Node
+from rushlight.core.graph import Node, with_ancestors
 from rushlight.jit.bytecode import handled_ranges
 from rushlight.jit.following import FollowingTrace
 from rushlight.jit.purity import Role, is_entry, role_of
@@ -44,7 +44,7 @@ def _plan(trace: FollowingTrace, node: Node) -> _Check | None:
         if len(found) > _MOST_NODES or each.primitive.family not in _CHEAP:
             return None
     places = trace.placeholders()
-    nodes = Graph([], [], [], []).with_outputs(list(checked_operands(node))).nodes
+    nodes = with_ancestors(checked_operands(node))
     return _Check({x: places[x] for x in nodes if x in places}, [x for x in nodes if x not in places])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from rushlight import primitives
+from rushlight.compiler import building
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.dtypes import Array
 from rushlight.core.graph import Graph, SecretOrigin
@@ -14,7 +15,6 @@ from rushlight.core.precision import Precision
 from rushlight.functions.randomness.generator import is_stream
 from rushlight.jit.following import Memo, Segment
 from rushlight.jit.launching import BoundProgram, SegmentProgram
-from rushlight.jit.recordings import assignments
 from rushlight.jit.watched_weights import Copies, WatchedWeights
 from rushlight.kernels.gpu.target import GPU
 from rushlight.kernels.target import host_target
@@ -75,7 +75,7 @@ class _Specialiser:
         """Return the graph with its fixed numbers written in, and the memories that are its inputs."""
         given, packed = segment.placeholders, set(weights)
         inputs = [number for number in self._memories if number not in packed]
-        stores = assignments((given[number], value) for number, value in segment.writes)
+        stores = [building.assignment(given[number], value) for number, value in segment.writes]
         graph = Graph(
             [*(given[n] for n in inputs), *(segment.numbers[n][0] for n in self.changing)],
             [given[number] for number in weights],

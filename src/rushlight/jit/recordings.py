@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.observation import current_observer
-from rushlight.core.graph import Graph, Node
+from rushlight.core.graph import Graph
 from rushlight.tensors import structures
 from rushlight.tensors.tensor import Tensor, wrap
 from rushlight.tensors.tracing import Trace
-
-
-def assignments(writes: Iterable[tuple[Node, Node]]) -> list[Node]:
-    """Return the nodes that end a graph by storing each of these values in its input."""
-    return [building.derive(primitives.assign, [target, value], target.shape) for target, value in writes]
 
 
 class Recording:
@@ -59,7 +53,9 @@ class Recording:
         places = [*trace.inputs, *state]
         #: The places of the inputs that the program overwrites.
         self.written = [places.index(memory) for memory in writes]
-        stores = assignments(zip(map(inputs.__getitem__, self.written), graph.outputs[len(outputs) :]))
+        stores = map(
+            building.assignment, map(inputs.__getitem__, self.written), graph.outputs[len(outputs) :]
+        )
         self.graph = Graph(
             inputs,
             [nodes[memory] for memory in weights],

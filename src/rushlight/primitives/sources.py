@@ -9,7 +9,7 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.expressions import Symbol
-from rushlight.core.graph import Node
+from rushlight.core.graph import Node, TensorLayout
 from rushlight.core.sizes import Shape
 from rushlight.primitives.primitive import (
     Extent,
@@ -32,6 +32,11 @@ def _supplied(**_: Any) -> NoReturn:
 placeholder = Primitive(
     "placeholder", Family.SOURCE, _supplied, _supplied, attributes={"declared": NotRequired[Node]}
 )
+
+
+def new_placeholder(layout: TensorLayout) -> Node:
+    return Node(placeholder, (), {}, *layout)
+
 
 constant = Primitive(
     "constant",

@@ -17,13 +17,14 @@ from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import RushlightError, TracingError, UnsupportedError
 from rushlight.core.expressions import Index, Symbol
-from rushlight.core.graph import Graph, Node
+from rushlight.core.graph import Graph, Node, walk
 from rushlight.core.guards import Guard, SizeEnvironment
 from rushlight.core.keys import key_for
 from rushlight.core.sizes import Size
 from rushlight.core.stack import users_line
 from rushlight.primitives import Primitive, control
 from rushlight.primitives.evaluation import FailedGuardError, run_reference
+from rushlight.primitives.sources import new_placeholder
 from rushlight.tensors import views
 from rushlight.tensors.autograd.mutation import write
 from rushlight.tensors.autograd.nodes import Missing, next_number
@@ -199,7 +200,7 @@ class Trace:
         self.captures.add(memory, node)
 
     def _placeholder(self, kind: str, number: int, shape: tuple[Index, ...], dtype: DType) -> Node:
-        return Node(primitives.placeholder, (), {}, shape, dtype)
+        return new_placeholder((shape, dtype))
 
     def _separate_aliases(self) -> None:
         """A graph knows each array apart, so one that is written may overlap no other."""
@@ -576,10 +577,7 @@ class Trace:
                 stack.extend(missing)
             elif stack.pop() not in self._examples:
                 check_memory(self.environment.hint(node.count) * node.dtype.itemsize, "a tensor")
-                if (
-                    any(x.primitive is control.loop for x in Graph([], [], [node], []).walk())
-                    and not may_loop()
-                ):
+                if any(x.primitive is control.loop for x in walk([node])) and not may_loop():
                     raise FailedGuardError
                 arrays = [_on_host(self._examples[operand]) for operand in node.operands]
                 self._examples[node] = self._computed(node, arrays)

@@ -85,7 +85,7 @@ def _assigned_early(graph: Graph, destination: Node, static: set[Node]) -> Graph
             newest = original if original in versions and is_native(original) else newest
         else:
             if newest is not None and number >= first_unguarded and last_read[held] < number:
-                nodes.append(_assignment(destination, replaced[newest]))
+                nodes.append(building.assignment(destination, replaced[newest]))
                 held, replaced[newest] = newest, destination
             newest = None
         node = original.with_operands(replaced.get(x, x) for x in original.operands)
@@ -122,16 +122,12 @@ def _first_unguarded(graph: Graph) -> int:
     return max(places, default=-1) + 1
 
 
-def _assignment(destination: Node, value: Node) -> Node:
-    return building.derive(primitives.assign, [destination, value], destination.shape)
-
-
 def _updating(node: Node, place: int, position: int) -> Node:
     """Return the branch or loop, made to store its result at `position` into its operand at `place`."""
     attributes = {**node.attributes, "in_place": (*node.attributes.get("in_place", ()), place)}
     if node.primitive is control.cond:
         attributes["regions"] = tuple(
-            replace(x, nodes=[*x.nodes, _assignment(x.inputs[place - 1], x.outputs[position])])
+            replace(x, nodes=[*x.nodes, building.assignment(x.inputs[place - 1], x.outputs[position])])
             if x.outputs
             else x
             for x in node.regions

@@ -6,6 +6,7 @@ from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import static_in_stage
 from rushlight.core.graph import Graph, Node
+from rushlight.primitives.sources import new_placeholder
 
 
 def extract_weights(graph: Graph) -> tuple[Graph, list[Node]]:
@@ -22,7 +23,7 @@ def extract_weights(graph: Graph) -> tuple[Graph, list[Node]]:
                 is_copy = operand.primitive is primitives.copy
                 order = operand.attributes["order"] if is_copy else tuple(range(operand.rank))
                 source = building.permute(operand.operands[0], order) if is_copy else operand
-                placeholder = placeholders.setdefault(source, building.placeholder_for(source))
+                placeholder = placeholders.setdefault(source, new_placeholder(source.layout))
                 stand_ins[operand] = building.permute(placeholder, building.inverse(order))
 
     def rule(original: Node, node: Node) -> Node:

@@ -9,6 +9,7 @@ from rushlight.compiler import building
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family
+from rushlight.primitives.sources import new_placeholder
 
 
 def hoist_invariants(
@@ -35,7 +36,7 @@ def hoist_invariants(
     # An output is stored row-major, so a copy in another order is stored as its transpose.
     orders = {x: x.attributes["order"] if x.primitive is primitives.copy else range(x.rank) for x in hoisted}
     stored = [building.permute(node, order) for node, order in orders.items()]
-    placeholders = list(map(building.placeholder_for, stored))
+    placeholders = [new_placeholder(node.layout) for node in stored]
     stand_ins = {
         node: building.permute(placeholder, building.inverse(order))
         for (node, order), placeholder in zip(orders.items(), placeholders)

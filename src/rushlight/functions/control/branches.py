@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rushlight import primitives
 from rushlight.core import dtypes
 from rushlight.core.devices import Device
 from rushlight.core.errors import RushlightError
@@ -20,6 +19,7 @@ from rushlight.functions.control import regions
 from rushlight.functions.control.tapes import Edges, Playback, Tape, attach_history, saved_value
 from rushlight.primitives import control
 from rushlight.primitives.evaluation import FailedGuardError
+from rushlight.primitives.sources import new_placeholder
 from rushlight.tensors import structures
 from rushlight.tensors.scopes import AbandonRegion, Scope
 from rushlight.tensors.state import state
@@ -215,7 +215,7 @@ class _Branch:
 
     def _untraced(self, reason: str, captured: Sequence[Node]) -> Graph:
         def make() -> Graph:
-            inputs = [Node(primitives.placeholder, (), {}, node.shape, node.dtype) for node in captured]
+            inputs = [new_placeholder(node.layout) for node in captured]
             failure = Node(control.untraced, (), {"reason": reason}, (), dtypes.bool, self._trace.origin)
             return Graph(inputs, [], [failure], [])
 

@@ -16,6 +16,7 @@ from rushlight.core.expressions import Symbol, symbols_of
 from rushlight.core.graph import TUPLE, Graph, Node
 from rushlight.primitives import Family, Primitive, control
 from rushlight.primitives.evaluation import sizes_bound_by
+from rushlight.primitives.sources import new_placeholder
 from rushlight.tensors.dispatch import read_sizes
 from rushlight.tensors.scopes import AbandonRegion, Scope
 from rushlight.tensors.tensor import Tensor, Traced, literal, wrap
@@ -109,7 +110,7 @@ def closed(
     environment = scope.environment
 
     def make() -> Graph:
-        copies = {x: Node(primitives.placeholder, (), {}, x.shape, x.dtype) for x in inputs}
+        copies = {x: new_placeholder(x.layout) for x in inputs}
         placeholders = [copies[x] for x in inputs]  # The region may compute one of them again.
         for node in nodes:
             copies[node] = node.with_operands(copies[operand] for operand in node.operands)

@@ -106,10 +106,7 @@ class Tape:
         self.nodes, self.captured = contents(
             scope, [*self.saved, *(node for node, _ in self.outputs), *others]
         )
-        if any(
-            node.bound_symbols or node.attributes.get("carries")
-            for node in graph.Graph([], [], self.nodes, []).walk()
-        ):
+        if any(node.bound_symbols or node.attributes.get("carries") for node in graph.walk(self.nodes)):
             raise AbandonRegion  # The backward pass would have to find those sizes again.
 
     def reached(self, outputs: Iterable[int]) -> set[int]:
