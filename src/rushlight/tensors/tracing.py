@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,25 +10,27 @@ from typing import Any, TypeVar
 import numpy as np
 
 from rushlight import primitives
-from rushlight.core import dtypes, expressions, gpu, sizes
-from rushlight.core.capacity import MOST_NODES, check_memory, check_shape
+from rushlight.core import dtypes, sizes
+from rushlight.core.capacity import MOST_NODES, check_shape
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import RushlightError, TracingError, UnsupportedError
 from rushlight.core.expressions import Index, Symbol
-from rushlight.core.graph import Graph, Node, walk
+from rushlight.core.graph import Graph, Node
 from rushlight.core.guards import Guard, SizeEnvironment
 from rushlight.core.keys import key_for
 from rushlight.core.sizes import Size
 from rushlight.core.stack import users_line
 from rushlight.primitives import Primitive, control
-from rushlight.primitives.evaluation import FailedGuardError, run_reference
+from rushlight.primitives.evaluation import FailedGuardError
 from rushlight.primitives.sources import new_placeholder
 from rushlight.tensors import views
 from rushlight.tensors.autograd.mutation import write
 from rushlight.tensors.autograd.nodes import Missing, next_number
 from rushlight.tensors.captures import Captures, Memory, Place
+from rushlight.tensors.examples import Examples
 from rushlight.tensors.observing import TraceObserver
+from rushlight.tensors.other_sizes import candidate_sizes
 from rushlight.tensors.scopes import AbandonRegion, Scope
 from rushlight.tensors.selections import Selections
 from rushlight.tensors.size_tensors import SizeTensors, constant
@@ -40,14 +41,12 @@ _Result = TypeVar("_Result")
 
 # For a size that depends on data in a branch that is not taken. Above 1, at which a trace is no general one.
 _MADE_UP_SIZE = 2
-# A branch that fails is traced again with other values for this many of the latest sizes from data.
-_MOST_VARIED = 4
 # A file's example inputs may be made up, and so never end a loop. After this, its sizes are made up too.
 _MOST_EXAMPLE_STEPS = 5000
 
 
 class Trace:
-    """A graph under construction, for code that cannot run again: an export, a build or a session.
+    """A graph under construction. Sessions and builds use it as it is, and export and `compile` extend it.
 
     A tensor is either pending, and holds a `Traced`, or real. Real tensors and their views keep their
     arrays, and `captures` says what those would hold by now.
@@ -86,8 +85,7 @@ class Trace:
         self.tensors: list[weakref.ref[Tensor]] = []
         self.histories: list[weakref.ref[Any]] = []
         self._nodes: list[Node] = []
-        self._examples: dict[Node, Array] = {}
-        self._endless: set[Node] = set()
+        self._examples = Examples()
         #: By id, attributes and their key, which a backward pass asks for again.
         self._keys: dict[int, tuple[Any, Hashable]] = {}
         self._size_tensors = SizeTensors(self.environment, self._known_value, self._new_symbols)
@@ -415,27 +413,11 @@ class Trace:
         """Yield other values for the sizes, at which to trace a branch. Some break `guards`."""
         if self.has_other_sizes:
             return
-        hints = self.environment.hints
         bounds = {
             x: self.size_bounds[name] for (name, _), x in self._symbols.items() if name in self.size_bounds
         }
-        # Each is halved from its bound: first one at a time, and then all together.
-        candidates = [
-            {symbol: max(bounds[symbol] >> shift, 1) for symbol in chosen}
-            for chosen in (*([symbol] for symbol in bounds), *([list(bounds)] if len(bounds) > 1 else []))
-            for shift in range(max(bounds[symbol] for symbol in chosen).bit_length())
-        ]
-        # Examples often leave a size from data at 0, as when a detector finds nothing.
-        found = [x for node in self._nodes if self.is_for_file for x in node.bound_symbols][-_MOST_VARIED:]
-        candidates += ({x: size} for x in reversed(found) for size in (8, hints[x] + 1, 64))
-        for guard, symbol in itertools.product(guards, (*bounds, *found)):
-            parts = expressions.split_linear(guard.difference, symbol)
-            if parts is not None and (slope := self.environment.hint(parts[0])):
-                root = -self.environment.hint(parts[1]) // slope
-                candidates += ({symbol: size} for size in (root, root + 1, root - 1) if size >= 0)
-        for candidate in candidates:
-            if any(hints[x] != size for x, size in candidate.items()) and self.environment.allows(candidate):
-                yield candidate
+        found = [x for node in self._nodes if self.is_for_file for x in node.bound_symbols]
+        yield from candidate_sizes(self.environment, bounds, found, guards)
 
     def _drop_effects(self, start: int, is_dropped: Callable[[Node], bool]) -> None:
         """Keep some of the nodes from this place on from running. The others go if nothing reads them."""
@@ -445,7 +427,7 @@ class Trace:
         """Record a node whose type is known, and return the one that stands for it in this trace."""
         node = self._append(node)
         if example is not None:
-            self._examples[node] = example
+            self._examples.values[node] = example
         return node
 
     def _node(self, primitive: Primitive, operands: Sequence[Traced], attributes: dict[str, Any]) -> Node:
@@ -568,39 +550,12 @@ class Trace:
 
     def example(self, root: Node, may_loop: Callable[[], bool] = lambda: True) -> Any:
         """Return the node's value for the inputs at hand, by the primitives' NumPy definitions."""
-        self._examples |= self._given()
-        stack = [root]
-        while stack:
-            node = stack[-1]
-            missing = [operand for operand in node.operands if operand not in self._examples]
-            if missing:
-                stack.extend(missing)
-            elif stack.pop() not in self._examples:
-                check_memory(self.environment.hint(node.count) * node.dtype.itemsize, "a tensor")
-                if any(x.primitive is control.loop for x in walk([node])) and not may_loop():
-                    raise FailedGuardError
-                arrays = [_on_host(self._examples[operand]) for operand in node.operands]
-                self._examples[node] = self._computed(node, arrays)
-        return _on_host(self._examples[root])
-
-    def _computed(self, node: Node, arrays: Sequence[Any]) -> Any:
-        if node in self._endless:
-            raise control.EndlessLoopError
-        hints = self.environment.hints
-        if self.is_for_file and node.regions:
-            hints = {**hints, control.PATIENCE: _MOST_EXAMPLE_STEPS}
-        try:
-            return run_reference(node.primitive, arrays, node.attributes, hints, node.origin)
-        except control.EndlessLoopError:
-            self._endless.add(node)
-            raise
+        self._examples.values |= self._given()
+        patience = _MOST_EXAMPLE_STEPS if self.is_for_file else None
+        return self._examples.compute(root, self.environment, may_loop, patience)
 
     def _given(self) -> dict[Any, Array]:
         return {x.placeholder: x.array if x.snapshot is None else x.snapshot for x in self.captures.memories}
-
-
-def _on_host(value: Any) -> Any:
-    return value if isinstance(value, tuple) else gpu.download(value)
 
 
 def resolved(graph: Graph, environment: SizeEnvironment) -> Graph:
