@@ -158,7 +158,10 @@ class RandomSubgraphs(RandomGraph):
         y = self.blend(state, unread)
         need(y.tolerance <= state.tolerance)
         if state.rank and isinstance(state.shape[0], int) and state.shape[0] and self.choice([True, False]):
-            y = self.written(self.choice([y, state]))
+            target = self.choice([y, state])
+            written = self.written(target)
+            # Dead code is dropped with its errors, so `y` must keep a part.
+            y = written if target is y else self.node("Xor" if y.dtype == "bool" else "Add", written, y)
         if y.dtype not in FLOATS:
             return y if y.dtype == "bool" else self.node("Mod", y, self.constant(7, y.dtype))
         if state.tolerance:
