@@ -391,3 +391,21 @@ def test_a_bad_index_or_divisor_among_the_weights_fails_only_when_it_is_reached(
     index.fill_(2)
     divisor.add_(1)
     rl.testing.assert_close(function(X[:1]), (X[2:3] + X[:1], rl.tensor([6, 2])))
+
+
+def test_experts_that_are_skipped_share_one_forward_program():
+    experts = [nn.Linear(5, 5) for _ in range(3)]
+
+    def mixture(cond, flags, x):
+        return sum(cond(flag, expert, rl.zeros_like, (x,)) for flag, expert in zip(flags, experts))
+
+    fast = rl.compile(lambda flags, x: mixture(rl.cond, flags, x))
+    for setting in itertools.product([True, False], repeat=3):
+        rl.testing.assert_close(fast(rl.tensor(setting), X).detach(), mixture(with_if, setting, X).detach())
+    assert fast.stats.compilations == 1
+    fast(rl.tensor([False, True, False]), X).sum().backward()
+    assert [expert.bias.grad is not None and expert.bias.grad[0].item() for expert in experts] == [
+        False,
+        4,
+        False,
+    ]

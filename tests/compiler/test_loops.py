@@ -246,7 +246,8 @@ def test_second_derivatives():
         (h,) = loop(lambda _, h: ((h @ w).tanh() * x,), n, x)
         return rl.autograd.grad(h.sum(), x, create_graph=True)
 
-    check_counts(gradients(function), *leaves(X, W), counts=(2, 4, 1))
+    # One step alone leaves part of the history unreached, which is another program.
+    check_counts(gradients(function), *leaves(X, W), counts=(2, 4, 1, 3), programs=2)
 
 
 def test_a_function_with_its_own_gradient_is_unrolled():
@@ -380,4 +381,27 @@ def test_the_gradient_skips_a_last_state_that_nothing_reads(order, floor):
         return rl.autograd.grad(loss, [x, w])
 
     tracked = (each.clone().requires_grad_() for each in (X, W))
-    check_counts(function, *tracked, counts=(3, 1, 4, 2), programs=1 if order == 1 else None)
+    # One step alone does not reach the weight, which is another program.
+    check_counts(function, *tracked, counts=(3, 1, 4, 2), programs=2 if order == 1 else None)
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_strides_decide_whether_a_write_reaches_its_base(is_transposed):
+    def body(_, a):
+        doubled = a * 2
+        doubled.reshape(-1)[0] = 7
+        a.T.contiguous()[1] += 1
+        return (doubled + a,)
+
+    check_counts(
+        lambda loop, n, x: loop(body, n, x.T if is_transposed else x), X, counts=(2, 3), programs=None
+    )
+
+
+def test_a_weight_that_the_steps_taken_do_not_reach_gets_no_gradient():
+    def function(loop, n, x, w):
+        return loop(lambda _, a, b, c: (b * x, c + 1, c @ w), n, x, x.detach(), x.detach())[:1]
+
+    check_counts(
+        lambda *given: gradients(function)(*given)[1], *leaves(X, W), counts=(1, 2, 3, 5, 2), programs=None
+    )

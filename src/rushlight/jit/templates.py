@@ -18,7 +18,13 @@ from rushlight.jit.places import own_attributes
 from rushlight.jit.settling import Settlement, arranged
 from rushlight.tensors import views
 from rushlight.tensors.autograd import old_values
-from rushlight.tensors.autograd.nodes import Node, OperationNode, OutputNode, WriteNode, edge_of, next_number
+from rushlight.tensors.autograd.forms import KINDS, NodeForm, has_form
+from rushlight.tensors.autograd.nodes import (
+    Node,
+    Saved,
+    edge_of,
+    next_number,
+)
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.versions import Version
 
@@ -39,14 +45,6 @@ class _Made(NamedTuple):
     is_view: bool
     steps: list[views.Step]
     node: int | None
-
-
-class _NodeForm(NamedTuple):
-    kind: type[Node]
-    fields: dict[str, Any]
-    #: Each is None, the number of an older node, or the complement of that of a tensor.
-    edges: list[int | None]
-    saved: list[Any]
 
 
 class Template:
@@ -122,7 +120,7 @@ class Template:
         while stack:
             if (node := stack.pop()) in self._node_numbers:
                 continue
-            if type(node) not in _FOLDED or node.hooks or node.retained:
+            if not has_form(node):
                 raise UnrepeatableError(
                     "leaves a history that has Python in it, such as a hook or a Function"
                 )
@@ -155,31 +153,24 @@ class Template:
         )
         del self._call, self._settlement, self._outside, self._by_array, self._by_node, self._node_numbers
 
-    def _describe_node(self, node: Any) -> _NodeForm:
+    def _describe_node(self, node: Any) -> NodeForm:
         edges: list[int | None] = []
         for edge in node.edges:
             tensor = self._by_node.get(id(edge), edge)
             edges.append(
                 ~self.number_of(tensor) if isinstance(tensor, Tensor) else edge and self._node_numbers[edge]
             )
-        saved = []
-        for each in node.saved:
-            if each and each[3] is not None:
-                if not isinstance(each[0], SavedValue):
-                    raise UnrepeatableError("leaves a history that holds a copy")
-                self._roots.add(each[0].root)
-                if node.keeps_old_values:
-                    self._kept_roots.add(each[0].root)
-                is_stale = each[3].count != each[4]
-                saved.append((each[0].root, each[0].layout, each[1], each[2], is_stale))
-            else:
-                saved.append(each and (sizes.expressions_in(each[0]), *each[1:]))
-        fields = {
-            name: x for name, x in vars(node).items() if name not in ("number", "edges", "saved", "call")
-        }
-        if isinstance(node, WriteNode):
-            fields["_steps"] = tuple(fields["_steps"])
-        return _NodeForm(type(node), sizes.expressions_in(fields), edges, saved)
+
+        def source_of(saved: Saved) -> tuple[Any, ...]:
+            value, dtype, device, version, count = saved
+            if not isinstance(value, SavedValue):
+                raise UnrepeatableError("leaves a history that holds a copy")
+            self._roots.add(value.root)
+            if node.keeps_old_values:
+                self._kept_roots.add(value.root)
+            return value.root, value.layout, dtype, device, version.count != count
+
+        return NodeForm.of(node, edges, source_of)
 
     def make(
         self,
@@ -263,10 +254,12 @@ class _Folded:
             self._ends[number] = weakref.ref(node)
         return ends
 
+    def _with_sizes(self, value: Any) -> Any:
+        environment = self._history.environment
+        return sizes.wrap_all(value, environment) if environment.hints else value
+
     def _node(self, number: int, kind: type[Node]) -> Node:
-        node, environment = _new(kind), self._history.environment
-        fields = self._template._nodes[number].fields
-        vars(node).update(sizes.wrap_all(fields, environment) if environment.hints else fields)
+        node: Node = self._template._nodes[number].new_node(self._with_sizes, kind)
         node.number, node.call = self._history.first + self._template._ranks[number], self._history
         return node
 
@@ -274,22 +267,20 @@ class _Folded:
         self.unfold()  # Its nodes then register themselves.
 
     def unfold(self) -> None:
-        forms, environment = self._template._nodes, self._history.environment
+        forms = self._template._nodes
         ends = {number: node for number, reference in self._ends.items() if (node := reference()) is not None}
         nodes = [ends.get(number) or self._node(number, form.kind) for number, form in enumerate(forms)]
         values = []
+
+        def find(source: tuple[Any, ...]) -> Saved:
+            root, layout, dtype, device, is_stale = source
+            version, count = self._owners.get(root) or (Version(), 0)
+            values.append(SavedValue(self._saved, root, *layout))
+            return values[-1], dtype, device, version, count - is_stale
+
         for node, form in zip(nodes, forms):
             edges = [x if x is None else nodes[x] if x >= 0 else self._edges[~x] for x in form.edges]
-            saved = []
-            for each in form.saved:
-                if each and type(each[0]) is int:
-                    root, layout, dtype, device, is_stale = each
-                    version, count = self._owners.get(root) or (Version(), 0)
-                    values.append(SavedValue(self._saved, root, *layout))
-                    each = values[-1], dtype, device, version, count - is_stale
-                elif each and environment.hints:
-                    each = sizes.wrap_all(each[0], environment), *each[1:]
-                saved.append(each)
+            saved = form.saved_values(self._with_sizes, find)
             vars(node).pop("_folded", None)
             vars(node).pop("_older", None)
             node.__class__ = form.kind
@@ -310,5 +301,5 @@ def _unfolding(name: str) -> Any:
 #: For each kind of node that a template can make, its subclass that unfolds the history when it is read.
 _FOLDED: dict[type[Node], type[Node]] = {
     kind: type(kind.__name__, (kind,), {"edges": _unfolding("edges"), "saved": _unfolding("saved")})
-    for kind in (OperationNode, OutputNode, WriteNode)
+    for kind in KINDS
 }

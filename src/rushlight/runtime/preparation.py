@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from rushlight.core.capacity import check_memory
 from rushlight.core.dtypes import Array
 from rushlight.primitives.evaluation import run_reference
 from rushlight.runtime.memory import aligned_arrays, dense
-from rushlight.runtime.program import Program
+from rushlight.runtime.program import Preparing, Program
 
 
 def _layout(program: Program, number: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
@@ -34,10 +34,6 @@ def run_preparation(
             shape, dtype = _layout(program, number)
             array = array.view(dtype).reshape(shape)
         values[number] = array
-    needed = program.prepared.keys() - values.keys()
-    for step in reversed(program.preparation):
-        if step.output in needed:
-            needed.update(number for number in step.inputs if number not in values)
     made = {
         number: _layout(program, number)
         for number, (_, dtype) in program.prepared.items()
@@ -46,19 +42,34 @@ def run_preparation(
     # A weight that nobody else holds goes once it is packed, so the two forms need not fit side by side.
     source_bytes = sum(array.nbytes for array in values.values())
     homes = dict(zip(made, aligned_arrays(list(made.values()), reused=source_bytes)))
+
+    def compute(step: Preparing, operands: list[Any]) -> Any:
+        if step.output not in homes:
+            return run_reference(step.primitive, operands, step.attributes, {}, step.origin)
+        is_copy = step.primitive is primitives.copy  # It is about to be copied anyway.
+        value = (
+            operands[0]
+            if is_copy
+            else run_reference(step.primitive, operands, step.attributes, {}, step.origin)
+        )
+        check_memory(homes[step.output].nbytes, "a packed weight")
+        np.copyto(homes[step.output], value)
+        return homes[step.output]
+
+    return complete(program, values, compute)
+
+
+def complete(
+    program: Program, values: dict[int, Any], compute: Callable[[Preparing, list[Any]], Any]
+) -> dict[int, Any]:
+    """Compute the prepared values that are missing, and return them all. `values` is used up."""
+    needed = program.prepared.keys() - values.keys()
+    for step in reversed(program.preparation):
+        if step.output in needed:
+            needed.update(number for number in step.inputs if number not in values)
     for step in program.preparation:
-        if step.output not in needed:
-            pass
-        elif step.output in homes and step.primitive is primitives.copy:
-            values[step.output] = values[step.inputs[0]]  # It is about to be copied anyway.
-        else:
-            operands = [values[number] for number in step.inputs]
-            values[step.output] = run_reference(step.primitive, operands, step.attributes, {}, step.origin)
-            del operands
-        if step.output in homes:
-            check_memory(homes[step.output].nbytes, "a packed weight")
-            np.copyto(homes[step.output], values[step.output])
-            values[step.output] = homes[step.output]
+        if step.output in needed:
+            values[step.output] = compute(step, [values[number] for number in step.inputs])
         for number in step.frees:
             values.pop(number, None)
     return {number: values[number] for number in program.prepared}

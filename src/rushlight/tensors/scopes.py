@@ -52,6 +52,8 @@ class Scope:
         self.made: set[Version] = set()
         self.refreshed: set[Version] = set()
         self.writes: dict[Version | Memory, Write] = {}
+        #: Whether it, or a region inside it, has written to memory that it made.
+        self.writes_own_memory = False
         #: The places among the trace's nodes and tensors at which the region's own begin.
         self.first_node = self.first_tensor = 0
         #: For each memory, how many nodes the region had when its first write was complete.
@@ -62,6 +64,7 @@ class Scope:
         return (self.outer is None or self.outer.is_taken()) and self._is_taken()
 
     def before_write(self, home: Version | Memory, target: Tensor) -> None:
+        self.writes_own_memory |= home in self.made
         if home in self.made or home in self.writes:
             return
         is_real = isinstance(home, Memory)
@@ -86,3 +89,4 @@ class Scope:
                 version.updates += 1
         if self.outer is not None:
             self.outer.refreshed |= self.refreshed
+            self.outer.writes_own_memory |= self.writes_own_memory

@@ -98,7 +98,7 @@ class _Branch:
                 structure = structures.flatten(self._functions[number](), tensors)
             outputs = [trace.node_of(tensor) for tensor in tensors]
             tracked = [n for n, tensor in enumerate(tensors) if tensor._requires_grad and state.grad_enabled]
-            tape = Tape(trace, tensors, self._inputs) if tracked else None
+            tape = Tape(trace, tensors, self._inputs) if state.grad_enabled else None
         return _Side(scope, structure, outputs, [tensor._device for tensor in tensors], tracked, tape)
 
     def _side(self, number: int) -> _Side | str:
@@ -154,7 +154,7 @@ class _Branch:
             isinstance(x, type) for x in structures.objects_in(sides[0].structure)
         ):
             raise AbandonRegion
-        if tapes := [side.tape for side in sides if side.tape is not None]:
+        if tracked := sorted({place for side in sides for place in side.tracked}):
             for side in sides:
                 self._prepare_gradient(side)
         writes = {home: write for side in sides for home, write in side.scope.writes.items()}
@@ -190,8 +190,8 @@ class _Branch:
             )
         except (RushlightError, FailedGuardError):
             raise AbandonRegion from None
-        if tapes:
-            self._attach_history(both, {place: made[place] for place in sides[0].tracked}, is_fixed=not binds)
+        if tracked:
+            self._attach_history(both, {place: made[place] for place in tracked}, is_fixed=not binds)
         with trace.uninterrupted():
             for write, value in zip(writes.values(), made[count:]):
                 trace.store(write.whole, value)
@@ -246,7 +246,7 @@ class _Branch:
 
 def _are_alike(first: _Side, second: _Side) -> bool:
     types = [[(node.rank, node.dtype) for node in side.outputs] for side in (first, second)]
-    described = [(side.structure, side.devices, side.tracked) for side in (first, second)]
+    described = [(side.structure, side.devices) for side in (first, second)]
     return types[0] == types[1] and described[0] == described[1]
 
 

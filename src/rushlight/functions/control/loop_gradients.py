@@ -136,11 +136,15 @@ class _BackwardLoop:
         rule, count = self._rule, self._rule.state_count
         stacked = [place for place in grads if place >= count]
         live, reached = {place for place in grads if place < count}, set[int]()
+        #: For each input, the fewest steps after which the results depend on it.
+        distances: dict[int, int] = {}
         while (found := rule.tape.reached([*live, *stacked])) != reached:
+            distances |= dict.fromkeys(found - reached, max(distances.values(), default=0) + 1)
             reached = found
             live |= {number for number in reached if number < count}
         first_exit = count + len(self._scanned)
-        wanted = sorted(n for n in reached if n >= count and self._inputs[n]._requires_grad)
+        tracked = (n for n in reached if n >= count and self._inputs[n]._requires_grad)
+        wanted = sorted(n for n in tracked if distances[n] == 1 or self._steps >= distances[n])
         states, rows, exits = (
             sorted(live),
             [n for n in wanted if n < first_exit],

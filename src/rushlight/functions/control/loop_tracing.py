@@ -26,6 +26,7 @@ from rushlight.primitives import Family, control
 from rushlight.primitives.evaluation import FailedGuardError
 from rushlight.tensors.scopes import AbandonRegion, Scope
 from rushlight.tensors.state import recording, state
+from rushlight.tensors.strides import layout_of
 from rushlight.tensors.tensor import Tensor, Traced, literal, wrap
 from rushlight.tensors.tracing import Trace
 from rushlight.tensors.versions import Version
@@ -148,6 +149,10 @@ class LoopTracer:
             self.inputs = Edges({id(tensor): number for number, tensor in enumerate([*own, *rows])})
             self.tape = Tape(trace, results, self.inputs) if tracked else None
             stacked = [trace.node_of(output) for output in outputs]
+            # A state is carried row-major. Other strides could turn a view that is written into a copy.
+            own_states = (x for n in set(range(count)) - unchanged for x in (loop.states[n], following[n]))
+            if scope.writes_own_memory and not all(layout_of(x).flags.c_contiguous for x in own_states):
+                raise AbandonRegion
         for n in set(range(count)) - unchanged:
             # A state is carried as a value, so a view of what the body writes would miss that write.
             shared = {loop.states[n]._version, following[n]._version} & scope.written_at.keys() - scope.made

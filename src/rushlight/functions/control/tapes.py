@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from rushlight.functions.control.regions import contents
 from rushlight.primitives import Reads
 from rushlight.primitives.adjoints import reshaped
 from rushlight.tensors import views
-from rushlight.tensors.autograd.nodes import Edge, Node, OperationNode, OutputNode, WriteNode, edge_of
+from rushlight.tensors.autograd.forms import NodeForm, SavedForm, has_form
+from rushlight.tensors.autograd.nodes import Edge, Node, OperationNode, OutputNode, Saved, edge_of
 from rushlight.tensors.scopes import AbandonRegion, Scope
 from rushlight.tensors.tensor import Tensor, Traced, literal, wrap
 from rushlight.tensors.tracing import Trace
@@ -29,17 +30,6 @@ from rushlight.tensors.versions import Version
 
 #: The edge of an input whose gradient is wanted, in a backward pass that leaves no history.
 _WANTED = Node(())
-
-
-class _Entry(NamedTuple):
-    """One of autograd's nodes."""
-
-    kind: type[Node]
-    fields: dict[str, Any]
-    #: Each is None, the number of an older entry, or the complement of that of an input.
-    edges: list[int | None]
-    #: As in the node, but with a graph's node for each value and expressions for sizes.
-    saved: list[Any]
 
 
 @dataclass
@@ -93,13 +83,11 @@ class Tape:
                 raise AbandonRegion  # A leaf that is new each time.
             return ~inputs.number_of(edge, shape, dtype, device)
 
-        self._entries = [_entry(trace, node, number_of) for node in sorted(found, key=lambda x: x.number)]
+        self._forms = [_form(trace, node, number_of) for node in sorted(found, key=lambda x: x.number)]
         self._ends = [number_of(end, x._sizes(), x.dtype, x._device) for end, x in zip(ends, outputs)]
         self.outputs = [(trace.node_of(output), output._device) for output in outputs]
         #: The values that the backward pass reads.
-        self.saved = [
-            x[0] for entry in self._entries for x in entry.saved if x and isinstance(x[0], graph.Node)
-        ]
+        self.saved = [x.source[0] for form in self._forms for x in form.saved if type(x) is SavedForm]
 
     def close(self, scope: Scope, others: Sequence[graph.Node] = ()) -> None:
         """Keep the nodes that compute the saved values, the outputs and these others."""
@@ -112,9 +100,9 @@ class Tape:
     def reached(self, outputs: Iterable[int]) -> set[int]:
         """Return the numbers of the inputs that these outputs have gradients for."""
         found = {self._ends[output] for output in outputs}
-        for number in reversed(range(len(self._entries))):
+        for number in reversed(range(len(self._forms))):
             if number in found:
-                found.update(self._entries[number].edges)
+                found.update(self._forms[number].edges)
         return {~number for number in found if number is not None and number < 0}
 
     def needs(
@@ -128,13 +116,8 @@ class Tape:
         return needed
 
 
-def _entry(trace: Trace, node: Any, number_of: Callable[..., int | None]) -> _Entry:
-    if (
-        type(node) not in (OperationNode, OutputNode, WriteNode)
-        or node.hooks
-        or node.retained
-        or node.is_released
-    ):
+def _form(trace: Trace, node: Any, number_of: Callable[..., int | None]) -> NodeForm:
+    if not has_form(node) or node.is_released:
         raise AbandonRegion
     # The other kinds have edges only to nodes inside, but for a write's value.
     types = node.saved if type(node) is OperationNode else [None, getattr(node, "_value", None)]
@@ -142,19 +125,13 @@ def _entry(trace: Trace, node: Any, number_of: Callable[..., int | None]) -> _En
         number_of(edge, *((getattr(kind[0], "shape", kind[0]), kind[1], kind[2]) if kind else (None,) * 3))
         for edge, kind in zip(node.edges, types)
     ]
-    saved = []
-    for each in node.saved:
-        if each and each[3] is not None:
-            if type(each[0]) is not Traced:
-                raise AbandonRegion
-            each = trace.node_of(wrap(each[0], each[2])), *each[1:3]
-        elif each:
-            each = sizes.expressions_in(tuple(each[0])), *each[1:]
-        saved.append(each)
-    fields = {name: x for name, x in vars(node).items() if name not in ("number", "edges", "saved")}
-    if type(node) is WriteNode:
-        fields["_steps"] = tuple(fields["_steps"])
-    return _Entry(type(node), sizes.expressions_in(fields), edges, saved)
+
+    def source_of(saved: Saved) -> tuple[graph.Node, Device]:
+        if type(saved[0]) is not Traced:
+            raise AbandonRegion
+        return trace.node_of(wrap(saved[0], saved[2])), saved[2]
+
+    return NodeForm.of(node, edges, source_of)
 
 
 class Playback:
@@ -179,8 +156,8 @@ class Playback:
         self._compute(tape.saved)
         self._inputs = [_WANTED if (edge := edge_of(views.current(x))) is None else edge for x in inputs]
         self._nodes: list[Node] = []
-        for entry in tape._entries:
-            self._nodes.append(self._node(entry))
+        for form in tape._forms:
+            self._nodes.append(self._node(form))
 
     def _compute(self, wanted: Sequence[graph.Node]) -> None:
         needed = self._tape.needs(wanted, self._values)
@@ -203,16 +180,14 @@ class Playback:
     def _edge(self, number: int | None) -> Edge:
         return None if number is None else self._nodes[number] if number >= 0 else self._inputs[~number]
 
-    def _node(self, entry: _Entry) -> Node:
-        node = object.__new__(entry.kind)
-        vars(node).update(self._wrapped(entry.fields))
-        Node.__init__(node, list(map(self._edge, entry.edges)))
-        node.saved = [
-            (Traced(self._trace, self._values[each[0]]), *each[1:], Version(), 0)
-            if each and isinstance(each[0], graph.Node)
-            else each and (self._wrapped(each[0]), *each[1:])
-            for each in entry.saved
-        ]
+    def _node(self, form: NodeForm) -> Node:
+        def find(source: tuple[graph.Node, Device]) -> Saved:
+            value, device = source
+            return Traced(self._trace, self._values[value]), value.dtype, device, Version(), 0
+
+        node = form.new_node(self._wrapped)
+        Node.__init__(node, list(map(self._edge, form.edges)))
+        node.saved = form.saved_values(self._wrapped, find)
         return node
 
     def values(self, nodes: Sequence[graph.Node], device: Device) -> list[Tensor]:
@@ -236,10 +211,10 @@ class Playback:
 
     def pull_back(self, grads: Mapping[int, Tensor], wanted: Collection[int]) -> dict[int, Tensor]:
         """Return the gradients of the `wanted` inputs, by their numbers, from those of some outputs."""
-        entries, totals = self._tape._entries, dict[int | None, Any]()
+        forms, totals = self._tape._forms, dict[int | None, Any]()
         useful = {~number for number in wanted}
-        for number, entry in enumerate(entries):
-            if not useful.isdisjoint(entry.edges):
+        for number, form in enumerate(forms):
+            if not useful.isdisjoint(form.edges):
                 useful.add(number)
 
         def send(number: int | None, grad: Any) -> None:
@@ -248,9 +223,9 @@ class Playback:
 
         for output, grad in grads.items():
             send(self._tape._ends[output], grad)
-        for number in reversed(range(len(entries))):
+        for number in reversed(range(len(forms))):
             if number in totals:
-                edges = entries[number].edges
+                edges = forms[number].edges
                 gradients = self._nodes[number].backward(totals.pop(number), [x in useful for x in edges])
                 for edge, gradient in zip(edges, gradients):
                     send(edge, gradient)

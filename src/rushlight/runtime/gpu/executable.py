@@ -21,6 +21,7 @@ from rushlight.runtime.cancellation import current_cancellation
 from rushlight.runtime.driver import REMEMBERED_SHAPES, Driver, bind_sizes
 from rushlight.runtime.gpu.function import GpuFunction, LoadedCode, placed
 from rushlight.runtime.gpu.requests import EndLoop, EndStep, Fetch
+from rushlight.runtime.preparation import complete
 from rushlight.runtime.program import Preparing, Program
 
 
@@ -63,16 +64,12 @@ class GpuExecutable:
     @staticmethod
     def pack(program: Program, weights: Iterable[Any], ready: Mapping[int, Any]) -> dict[int, Any]:
         """Do as `run_preparation` does, and move to the GPU what its kernels read."""
-        values, numbers = {**dict(enumerate(weights)), **ready}, list(program.prepared)
+        numbers = list(program.prepared)
         with gpu.errors:
-            for step in program.preparation:
-                if step.output not in ready:
-                    values[step.output] = _prepare(step, [values[number] for number in step.inputs])
-                for number in step.frees:
-                    values.pop(number, None)
+            values = complete(program, {**dict(enumerate(weights)), **ready}, _prepare)
             for number in (numbers[place] for _, places in _stages(program) for place in places):
                 values[number] = placed(values[number])
-        return {number: values[number] for number in numbers}
+        return values
 
     def prepare(self, arrays: Sequence[Any]) -> GpuPrepared:
         functions = {}
