@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rushlight import primitives
 from rushlight.core import forks
 from rushlight.core.dtypes import Array
 from rushlight.kernels.context import ALIGNMENT
@@ -71,6 +72,8 @@ def names_by_content(arrays: Sequence[Array]) -> list[str]:
 
 
 def _describe(step: Preparing) -> bytes:
+    if step.primitive is primitives.constant:  # It may be large, and is quicker to digest than to encode.
+        return names_by_content([step.attributes["value"]])[0].encode()
     try:
         return hashlib.sha256(encoding.dumps((step.primitive, step.attributes))).digest()
     except encoding.NotDataError:
