@@ -344,6 +344,24 @@ def test_a_trip_count_that_data_chooses_is_compiled_once():
     assert fast.stats.compilations == 1
 
 
+def test_a_side_refuses_bad_sizes_though_only_its_shape_is_read():
+    model = parse(
+        """(bool c, float[n] x) => (int64[0] y) {
+            z = If(c) <
+                then_branch = one () => (float r) <int64[2] halves = {2, -1}> {
+                    rows = Reshape(x, halves)
+                    r = ReduceSum<keepdims = 0>(rows)
+                },
+                else_branch = two () => (float r) { r = ReduceSum<keepdims = 0>(x) }
+            >
+            y = Shape(z)
+        }"""
+    )
+    session = check(model, {"c": np.array(True), "x": ramp(4)}, {"c": np.array(False), "x": ramp(5)})
+    with pytest.raises(rl.ShapeError):
+        session.run(None, {"c": np.array(True), "x": ramp(5)})
+
+
 def test_independent_ifs_make_one_program():
     nodes = " ".join(
         f"""i{n} = Constant <value = int64 {{{n}}}> () c{n} = Gather(flags, i{n})

@@ -85,8 +85,9 @@ class Node:
         """Whether the node must run, in its place, even though nothing reads its result."""
         if self.dtype is not TUPLE:
             return self.primitive.has_effect
+        # A region's guards are what refuses sizes that its code is invalid for.
         return bool(self.bound_symbols or self.attributes.get("in_place")) or any(
-            x.has_effect for region in self.regions for x in region.nodes
+            region.guards or any(x.has_effect for x in region.nodes) for region in self.regions
         )
 
     @property
