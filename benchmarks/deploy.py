@@ -14,8 +14,8 @@ import rushlight as rl
 from benchmarks import publishing, workloads
 from benchmarks.workloads import Workload
 from rushlight.cli.printing import format_duration, format_size, progress
+from rushlight.core.allocation import aligned_bytes
 from rushlight.measurement.timing import median_duration, take_turns, wait_until_idle
-from rushlight.runtime.memory import aligned_bytes
 
 WORKLOADS = [
     workloads.minilm(1, 16),

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from rushlight.compiler.analysis import workspace
 from rushlight.compiler.building import typical
 from rushlight.compiler.lowering import Launch
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.expressions import Index, maximum, round_up
 from rushlight.core.graph import Node
-from rushlight.kernels.context import ALIGNMENT
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from rushlight.compiler.buffers import bytes_of
 from rushlight.core import dtypes
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.errors import UnsupportedError
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import TensorLayout
@@ -19,7 +20,7 @@ from rushlight.deploy.tables import NONE, BufferRow, LibraryTables, Port, Symbol
 from rushlight.deploy.tracing import TracedModel
 from rushlight.deploy.weights import WeightsFile
 from rushlight.functions.randomness.generator import default_generator
-from rushlight.kernels.context import ALIGNMENT, Slot
+from rushlight.kernels.context import Slot
 from rushlight.kernels.frame import THREADS
 from rushlight.kernels.target import Target
 from rushlight.runtime import steps

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.dtypes import Array
-from rushlight.kernels.context import ALIGNMENT
 
 MAGIC = "RLWEIGHT"
 VERSION = 1

@@ -40,9 +40,6 @@ class Slot(enum.IntEnum):
 
 HEADER_SLOTS = len(Slot)
 
-#: Of the arena, of everything in it, and of packed weights: one cache line, and the widest vector.
-ALIGNMENT = 64
-
 #: `void run(context)`
 ENTRY_POINT = "run"
 

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from typing import Any, Protocol, runtime_checkable
 
 from rushlight.core import dtypes, expressions
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Atom, Index, Operation, Symbol
-from rushlight.kernels.context import ALIGNMENT, Slot, Status
+from rushlight.kernels.context import Slot, Status
 from rushlight.kernels.language import Kernel, Pointer, Value
 
 #: The number of threads, for use in index expressions. Having an extent keeps it apart from users' symbols.

@@ -8,6 +8,7 @@ import time
 import numpy as np
 
 from rushlight.core import dtypes
+from rushlight.core.allocation import aligned_bytes
 from rushlight.core.dtypes import Array, DType
 from rushlight.kernels import machine_code, probes
 from rushlight.kernels.context import HEADER_SLOTS, Slot
@@ -15,7 +16,6 @@ from rushlight.kernels.language import Module
 from rushlight.kernels.signals import HANDLER_RAISED
 from rushlight.kernels.target import host_target
 from rushlight.runtime.linking import Library
-from rushlight.runtime.memory import aligned_bytes
 from rushlight.runtime.threads import pool
 
 _PARALLEL_FOR = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)

@@ -7,7 +7,8 @@ from typing import Any, Literal, NotRequired
 
 import numpy as np
 
-from rushlight.core import dtypes, gpu
+from rushlight.core import dtypes
+from rushlight.core.allocation import empty_like
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError, ShapeError, index_out_of_range
 from rushlight.core.sizes import Shape, Size, broadcast_shapes
@@ -39,7 +40,8 @@ def _infer_pad(x: Operand, fill: Operand, *, before: Shape, after: Shape) -> Ten
 
 def _pad(x: Array, fill: Array, *, before: tuple[int, ...], after: tuple[int, ...]) -> Array:
     shape = [low + size + high for low, size, high in zip(before, x.shape, after)]
-    result = gpu.library_of(x).full(shape, fill, x.dtype)
+    result = empty_like(x, shape)
+    result[...] = fill
     result[tuple(slice(low, low + size) for low, size in zip(before, x.shape))] = x
     return result
 
@@ -104,7 +106,8 @@ concatenate = Primitive(
 
 
 def _update_slice(x: Array, part: Array, **where: Any) -> Array:
-    result = x.copy()
+    result = empty_like(x, x.shape)
+    result[...] = x
     views.slice.reference(result, shape=part.shape, **where)[...] = part
     return result
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import dtypes, expressions
+from rushlight.core.allocation import Lease
 from rushlight.core.capacity import check_memory
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import TensorLayout
 from rushlight.kernels.context import Slot
-from rushlight.runtime.memory import Lease
 from rushlight.runtime.program import Program
 
 

@@ -21,10 +21,10 @@ import llvmlite
 import numpy as np
 import platformdirs
 
+from rushlight.core.allocation import aligned_bytes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import InputError
 from rushlight.core.files import replacing
-from rushlight.runtime.memory import aligned_bytes
 
 _DEFAULT_MIB = 8192
 # Each kind has a folder and a share of the limit, so that one large model does not push out all code.

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rushlight.core import errors, expressions, loading
+from rushlight.core.allocation import ALIGNMENT, result_array
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
-from rushlight.kernels.context import ALIGNMENT, HEADER_SLOTS, Slot, Status
+from rushlight.kernels.context import HEADER_SLOTS, Slot, Status
 from rushlight.kernels.frame import THREADS
 from rushlight.kernels.signals import HANDLER_RAISED
 from rushlight.runtime.buffers import Buffers
@@ -22,7 +23,6 @@ from rushlight.runtime.memory import (
     check_room,
     dense,
     give_back_arena,
-    result_array,
 )
 from rushlight.runtime.preparation import run_preparation
 from rushlight.runtime.program import Program

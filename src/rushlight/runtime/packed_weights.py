@@ -18,8 +18,8 @@ import numpy as np
 
 from rushlight import primitives
 from rushlight.core import forks
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.dtypes import Array
-from rushlight.kernels.context import ALIGNMENT
 from rushlight.runtime import cache, encoding
 from rushlight.runtime.digests import digest_each
 from rushlight.runtime.executable import executable_for

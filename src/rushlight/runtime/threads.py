@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import forks
+from rushlight.core.allocation import aligned_bytes
 from rushlight.core.errors import InputError
 from rushlight.kernels import machine_code
 from rushlight.kernels.pool import pool_module
@@ -21,7 +22,6 @@ from rushlight.kernels.target import host_target
 from rushlight.runtime import cache
 from rushlight.runtime.cores import paid_cores
 from rushlight.runtime.linking import Library
-from rushlight.runtime.memory import aligned_bytes
 
 MOST_THREADS = 1024
 

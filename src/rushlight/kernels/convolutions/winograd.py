@@ -18,9 +18,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.dtypes import DType, float32, int64
 from rushlight.core.expressions import Index, ceil_divide, maximum, minimum
-from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.convolutions.screening import Screen
 from rushlight.kernels.convolutions.tiles import Tile, TiledAxis, Tiles
 from rushlight.kernels.convolutions.toom_cook import Transform, point_count

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from rushlight.core import dtypes
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.expressions import (
     Index,
     Symbol,
@@ -23,7 +24,6 @@ from rushlight.core.expressions import (
     split_linear,
     substitute,
 )
-from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value

@@ -11,7 +11,7 @@ import functools
 from dataclasses import dataclass
 
 from rushlight.core import dtypes
-from rushlight.kernels.context import ALIGNMENT
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Kernel, Value
 from rushlight.kernels.products.engine import TileEngine, Turns

@@ -10,9 +10,9 @@ import itertools
 from collections.abc import Iterator
 
 from rushlight.core import dtypes
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.dtypes import DType, int64
 from rushlight.core.expressions import Index, Symbol, minimum, round_up
-from rushlight.kernels.context import ALIGNMENT
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Kernel, Pointer, Value

@@ -1,0 +1,107 @@
+"""Aligned memory, and the recycling of that of large results."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from rushlight.core import gpu
+from rushlight.core.capacity import check_memory
+from rushlight.core.dtypes import Array
+from rushlight.core.errors import OutOfMemoryError
+
+#: Of the arena, of everything in it, and of packed weights: one cache line, and the widest vector.
+ALIGNMENT = 64
+
+
+def aligned_bytes(count: int, *, reused: int = 0) -> Array:
+    """`reused` bytes that the process holds may be freed while these are filled."""
+    check_memory(count, "the program", reused=reused)
+    try:
+        raw = np.empty(count + ALIGNMENT, np.uint8)
+    except MemoryError as error:
+        raise OutOfMemoryError(f"the system refuses the program {count:,} bytes of memory") from error
+    start = -raw.ctypes.data % ALIGNMENT
+    return raw[start : start + count]
+
+
+class Arena:
+    """A block of working memory. All programs share the idle ones, which are warm."""
+
+    __slots__ = ("_memory", "address", "size")
+
+    def __init__(self, size: int) -> None:
+        self._memory = aligned_bytes(size)
+        self.address = self._memory.ctypes.data
+        self.size = size
+
+
+# From this size up, the C library tends to give freed memory back to the system, and each page of the
+# next result then costs a fault. So such results reuse each other's memory, up to a limit.
+_LEAST_RECYCLED_BYTES = 1 << 17
+_MOST_SPARE_BYTES = 128 << 20
+
+
+class _Spares:
+    """Idle blocks by size. A race between threads can only miscount them, until they are next dropped."""
+
+    def __init__(self) -> None:
+        self._blocks: defaultdict[int, list[Arena]] = defaultdict(list)
+        self._bytes = 0
+
+    def take(self, size: int) -> Arena:
+        step = 1 << (size.bit_length() - 4)  # Sizes within an eighth of each other share blocks.
+        size = -(-size // step) * step
+        try:
+            block = self._blocks[size].pop()
+        except IndexError:
+            return Arena(size)
+        self._bytes -= size
+        return block
+
+    def keep(self, block: Arena) -> None:
+        if self._bytes + block.size > _MOST_SPARE_BYTES:
+            self._blocks, self._bytes = defaultdict(list), 0
+        if block.size <= _MOST_SPARE_BYTES:
+            self._blocks[block.size].append(block)
+            self._bytes += block.size
+
+
+_spares = _Spares()
+
+
+class Lease:
+    """Memory that is recycled when this object goes. As an array's base, it goes with the last view."""
+
+    __slots__ = ("__array_interface__", "_block", "_spares", "address")
+
+    def __init__(self, size: int) -> None:
+        self._block = _spares.take(max(size, ALIGNMENT))
+        self._spares, self.address = _spares, self._block.address
+        self.__array_interface__ = {
+            "data": (self.address, False),
+            "shape": (size,),
+            "typestr": "|u1",
+            "version": 3,
+        }
+
+    def __del__(self) -> None:
+        if hasattr(self, "_spares"):  # Not if there was no memory to be had.
+            self._spares.keep(self._block)
+
+
+def result_array(shape: tuple[int, ...], dtype: np.dtype[np.generic], size: int) -> Array:
+    """An empty array of `size` bytes."""
+    if size < _LEAST_RECYCLED_BYTES:
+        return np.empty(shape, dtype)
+    return np.asarray(Lease(size)).view(dtype).reshape(shape)
+
+
+def empty_like(array: Array, shape: Sequence[int]) -> Array:
+    """Return an empty row-major array of this shape, with the dtype and on the device of `array`."""
+    if not isinstance(array, np.ndarray) or array.dtype.kind in "OT":  # Strings are not plain bytes.
+        return gpu.library_of(array).empty(tuple(shape), array.dtype)  # type: ignore[no-any-return]
+    return result_array(tuple(shape), array.dtype, math.prod(shape) * array.itemsize)
