@@ -103,5 +103,5 @@ def result_array(shape: tuple[int, ...], dtype: np.dtype[np.generic], size: int)
 def empty_like(array: Array, shape: Sequence[int]) -> Array:
     """Return an empty row-major array of this shape, with the dtype and on the device of `array`."""
     if not isinstance(array, np.ndarray) or array.dtype.kind in "OT":  # Strings are not plain bytes.
-        return gpu.library_of(array).empty(tuple(shape), array.dtype)  # type: ignore[no-any-return]
+        return gpu.library_of(array).empty(tuple(shape), array.dtype)
     return result_array(tuple(shape), array.dtype, math.prod(shape) * array.itemsize)
