@@ -249,7 +249,9 @@ def test_dlpack(cupy):
     ours = rl.from_dlpack(theirs)
     ours[2, 0] = 7
     assert ours.is_cuda and x[0, 2] == 7 and theirs.get()[2, 0] == 7
+    used = cupy.get_default_memory_pool().used_bytes()
     narrow = rl.from_dlpack(x.bfloat16())
+    assert cupy.get_default_memory_pool().used_bytes() > used  # The capsule keeps the temporary alive.
     assert (narrow.dtype, narrow.tolist()) == (rl.bfloat16, x.tolist())
     assert np.from_dlpack(x, device="cpu").tolist() == x.tolist()
 

@@ -72,6 +72,10 @@ def _operator(name, reflected=False):
     return method
 
 
+class _Exported(np.ndarray):
+    """What a DLPack capsule holds. Its `owner` keeps the allocation, which a plain view would not."""
+
+
 class ndarray:
     __slots__ = ("__weakref__", "_host", "data")
     __array_priority__ = 100
@@ -161,7 +165,9 @@ class ndarray:
             raise NotImplementedError("the stand-in exchanges only NumPy's dtypes")
         if copy or dl_device not in (None, (2, 0)):
             raise BufferError("copy=True only supported for copy to CPU.")
-        capsule = contents(self).__dlpack__(max_version=max_version)
+        exported = contents(self).view(_Exported)
+        exported.owner = self
+        capsule = exported.__dlpack__(max_version=max_version)
         device_kind(capsule).value = 2
         return capsule
 
