@@ -16,7 +16,7 @@ from rushlight.compiler.attention import ATTENTION, extras_of, shape_of_scores
 from rushlight.compiler.building import typical
 from rushlight.compiler.gpu.library import library_product
 from rushlight.compiler.indexing import memory_behind, reshape_groups
-from rushlight.compiler.packed import PRODUCTS
+from rushlight.compiler.packed import PRODUCTS, round_blocks
 from rushlight.compiler.passes.layout import Layout
 from rushlight.core.expressions import Index, product
 from rushlight.core.graph import Graph, Node
@@ -113,7 +113,7 @@ class _Gatherer:
         elif node.primitive in PRODUCTS or node.primitive.family is Family.REDUCTION:
             group = Group("product" if node.primitive in PRODUCTS else "rows", node, [node])
             self.group_of[node], self.alignments[node] = group, Alignment(group, ())
-        elif node.primitive in (*OWN_KERNELS, *ATTENTION, library_product):
+        elif node.primitive in (*OWN_KERNELS, *ATTENTION, round_blocks, library_product):
             self.group_of[node] = Group(node.primitive.name, node, [node])
 
     def _sibling_group(self, node: Node) -> Group | None:

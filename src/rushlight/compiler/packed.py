@@ -9,6 +9,8 @@ from rushlight.compiler.analysis import compiled_primitive, only_compiled
 from rushlight.compiler.indexing import Position, unflatten, variable
 from rushlight.core.expressions import Symbol, product
 from rushlight.core.graph import Node
+from rushlight.kernels.blocks.engine import BlockEngine
+from rushlight.kernels.blocks.rounding import Rounding
 from rushlight.kernels.convolutions.screening import Screen, filter_profile
 from rushlight.kernels.convolutions.tiles import TiledAxis
 from rushlight.kernels.convolutions.toom_cook import Transform
@@ -42,8 +44,14 @@ profile_filters = Primitive(
     "profile_filters", Family.OTHER, only_compiled, filter_profile, attributes={"screen": Screen}
 )
 
+#: The row-major records of (*rows, depth), rounded to int8 in groups.
+round_blocks = compiled_primitive("round_blocks", Family.CONTRACTION, rounding=Rounding)
+
+#: Such records times the panels of a `block_matmul`.
+block_product = compiled_primitive("block_product", Family.CONTRACTION, engine=BlockEngine)
+
 #: These read their operands straight from memory, and take an epilogue.
-PRODUCTS = (packed_product, tiled_convolution)
+PRODUCTS = (packed_product, tiled_convolution, block_product)
 
 #: `matmul` by a static matrix and `convolution` by static filters, in one group, with narrow operands.
 #: The attribute `storage` says how the weights are kept, and `dot` what multiplies them.

@@ -2,6 +2,7 @@
 
 from rushlight.primitives.adjoints import transposed_convolution
 from rushlight.primitives.attending import attention, attention_gradient
+from rushlight.primitives.blocks import block_matmul
 from rushlight.primitives.contractions import convolution, matmul
 from rushlight.primitives.elementwise import (
     absolute,
@@ -96,6 +97,7 @@ __all__ = [
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
+    "block_matmul",
     "cast",
     "ceil",
     "check",

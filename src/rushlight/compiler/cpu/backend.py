@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from rushlight import primitives
 from rushlight.compiler.attention import ATTENTION, fits_kernel
 from rushlight.compiler.backends import Backend, CodeWriter, LoweredStage, WrittenStage
 from rushlight.compiler.cpu.driver import CpuDriverWriter
@@ -18,6 +19,7 @@ from rushlight.compiler.passes.lower_precision import lower_precision
 from rushlight.compiler.passes.pack import pack
 from rushlight.compiler.passes.raise_attention import raise_attention
 from rushlight.compiler.passes.raise_quantised import raise_quantised
+from rushlight.compiler.passes.round_activations import fits_block_kernel, round_activations
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.widen import widen
 from rushlight.compiler.term_building import StageFacts
@@ -36,6 +38,8 @@ class CpuBackend(Backend):
         self._precision = precision
 
     def has_kernel(self, fused: Node) -> bool:
+        if fused.primitive is primitives.block_matmul:
+            return fits_block_kernel(fused)
         return fused.primitive not in ATTENTION or fits_kernel(fused)
 
     def passes(self) -> Mapping[str, Pass]:
@@ -45,6 +49,7 @@ class CpuBackend(Backend):
             "raise_quantised": raise_quantised,
             "keep_narrow": partial(keep_narrow, target=self.target),
             "lower_precision": partial(lower_precision, target=self.target, precision=self._precision),
+            "round_activations": partial(round_activations, target=self.target),
             "raise_attention": raise_attention,
         }
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.lowering.attention import lower_attention, lower_attention_gradient
+from rushlight.compiler.lowering.blocks import lower_rounding
 from rushlight.compiler.lowering.elementwise import (
     lower_loop,
     lower_nonzero,
@@ -45,6 +46,7 @@ _LOWERINGS = {
     "loop": lower_loop,
     "rows": lower_rows,
     "product": lower_product,
+    "round_blocks": lower_rounding,
     "attention": lower_attention,
     "attention_gradient": lower_attention_gradient,
     "scan": lower_scan,

@@ -12,8 +12,14 @@ from dataclasses import dataclass, field
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import is_view, sole_user
-from rushlight.compiler.indexing import Order, address_of, reshape_groups, significant, variable
-from rushlight.compiler.packed import packed_product, prefer_order, product_loops, tiled_convolution
+from rushlight.compiler.indexing import Order, address_of, flatten, reshape_groups, significant, variable
+from rushlight.compiler.packed import (
+    block_product,
+    packed_product,
+    prefer_order,
+    product_loops,
+    tiled_convolution,
+)
 from rushlight.core.expressions import Index, Symbol, product, split_linear, symbols_of
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family
@@ -83,6 +89,8 @@ class _Chooser:
             return self._preferring(node.operands[0], node.attributes["order"])
         if node.primitive is packed_product:
             node = self._with_readable_rows(node)
+        if node.primitive is block_product:
+            node = node.with_operands([node.operands[0], self._dense(node.operands[1])])
         if node.primitive is tiled_convolution:
             # Bounding the views above its `prefer_order` may have made a copy in another order.
             padded, *weights = node.operands
@@ -115,6 +123,13 @@ class _Chooser:
         address = address_of(node, [index for _, index in variables], self._orders)
         is_contiguous = row_stride(address.offset, address.margins, variables[order[-1]][0]) == 1
         return node if is_contiguous else self.copy(node, order)
+
+    def _dense(self, node: Node) -> Node:
+        """Return the node if it is one row-major run of memory, and else a copy."""
+        position = [variable(f"axis{axis}", size)[1] for axis, size in enumerate(node.shape)]
+        address, start = (address_of(node, at, self._orders) for at in (position, [0] * node.rank))
+        is_dense = not address.margins and address.offset - start.offset == flatten(position, node.shape)
+        return node if is_dense else self.copy(node)
 
     def _with_readable_rows(self, node: Node) -> Node:
         """The product over a left side that the microkernel can read, at the least cost in copies."""

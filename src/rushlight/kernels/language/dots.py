@@ -30,20 +30,40 @@ class Dot:
 
     def add_to(self, total: Value, left: Value, right: Value) -> Value:
         """`left` and `right` are int32 vectors that hold the elements. No integer sum saturates."""
-        k, bits = total.kernel, total.lanes * 32
-        name = _INTRINSICS.get((self, k.target.triple.replace("arm64", "aarch64").partition("-")[0], bits))
+        k, name = total.kernel, self._intrinsic(total)
         if name is None:
             return self.written_out(total, left, right)
-        element = "bfloat" if self.left is bfloat16 else type_text(self.left)
-        vector = f"<{total.lanes * self.group} x {element}>"
-        operands = [f"{vector} {k.assign(f'bitcast {words} to {vector}')}" for words in (left, right)]
         if self == SMALL_BYTES:
-            pairs = k.call_named(name, type_text(int16, 2 * total.lanes), *operands)
-            ones = k.constant(0x10001, int32, total.lanes)
-            return WORDS.add_to(total, reinterpreted(Value(k, pairs, int16, 2 * total.lanes), int32), ones)
+            return self.add_pairs(total, self.pairs(left, right))
+        operands = self._operands(left, right)
         if self != WORDS:
             return Value(k, k.call_named(name, total.type, total, *operands), total.dtype, total.lanes)
         return total + Value(k, k.call_named(name, total.type, *operands), int32, total.lanes)
+
+    def _intrinsic(self, words: Value) -> str | None:
+        architecture = words.kernel.target.triple.replace("arm64", "aarch64").partition("-")[0]
+        return _INTRINSICS.get((self, architecture, words.lanes * 32))
+
+    def _operands(self, *words: Value) -> list[str]:
+        element = "bfloat" if self.left is bfloat16 else type_text(self.left)
+        vector = f"<{words[0].lanes * self.group} x {element}>"
+        return [f"{vector} {x.kernel.assign(f'bitcast {x} to {vector}')}" for x in words]
+
+    def pairs(self, left: Value, right: Value) -> Value:
+        """Return the int16 sums of adjacent products: the first half of SMALL_BYTES."""
+        k, lanes, name = left.kernel, 2 * left.lanes, self._intrinsic(left)
+        if name is None:
+            unsigned, signed = reinterpreted(left, int16), reinterpreted(right, int16)
+            return (unsigned & 255) * (signed << 8 >> 8) + (unsigned >> 8 & 255) * (signed >> 8)
+        return Value(
+            k, k.call_named(name, type_text(int16, lanes), *self._operands(left, right)), int16, lanes
+        )
+
+    @staticmethod
+    def add_pairs(total: Value, pairs: Value) -> Value:
+        """Add what `pairs` gave, or a sum of such, to int32 lanes."""
+        ones = total.kernel.constant(0x10001, int32, total.lanes)
+        return WORDS.add_to(total, reinterpreted(pairs, int32), ones)
 
     def written_out(self, total: Value, left: Value, right: Value) -> Value:
         """The same in plain arithmetic."""

@@ -1,0 +1,155 @@
+"""The arithmetic of a block product: decoding a span of a panel, and adding one group to a tile of sums.
+
+A group's integer sums are exact, and the groups are added in order. So a row's results have the same bits
+however many rows are multiplied beside it.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rushlight.core.dtypes import float16, float32, int16, int32, uint16, uint32
+from rushlight.kernels.arithmetic import conversions
+from rushlight.kernels.blocks.rounding import Rounding
+from rushlight.kernels.language import Pointer, Value
+from rushlight.kernels.language.dots import SIGNED_BYTES, SMALL_BYTES, WORDS, Dot, integer_dot
+from rushlight.kernels.target import Target
+from rushlight.primitives.blocks import ACTIVATION_LEVELS, CHUNK, PANEL_ROWS, BlockFormat
+
+_EACH_BYTE, _EVEN_BYTES = 0x01010101, 0x00FF00FF
+
+
+@dataclass(frozen=True)
+class GroupWeights:
+    """One group of the depth, for one vector of columns. Each function writes code when it is called."""
+
+    #: The operand of the dot instruction for each word of the activations' codes.
+    codes: Callable[[int], Value]
+    #: The scale (0) and the offset (1).
+    factor: Callable[[int], Value]
+
+
+@dataclass(frozen=True)
+class BlockEngine:
+    format: BlockFormat
+    dot: Dot
+    #: The tile is `rows` by `vectors` of `lanes`.
+    rows: int
+    vectors: int
+    lanes: int
+
+    @staticmethod
+    def choose(target: Target, format: BlockFormat) -> BlockEngine:
+        dot = integer_dot(target, has_small_weights=format.bits < 8)
+        if dot == SIGNED_BYTES and format.bits == 8 and format.has_offsets:
+            dot = WORDS  # A record has no room for the sum that would make such codes signed.
+        rows, vectors = next(tile for tile in target.tiles if tile[1].bit_count() == 1)
+        return BlockEngine(format, dot, rows, vectors, target.lanes(int32))
+
+    @property
+    def name(self) -> str:
+        return f"{self.format}_{self.dot}"
+
+    @property
+    def width(self) -> int:
+        return self.vectors * self.lanes
+
+    @property
+    def _is_recentred(self) -> bool:
+        """Whether codes lose 128 to become signed bytes."""
+        return self.dot == SIGNED_BYTES and self.format.bits == 8
+
+    @property
+    def rounding(self) -> Rounding:
+        factor = 1 if self.format.has_offsets else 128 * self._is_recentred - self.format.zero
+        return Rounding(self.format.rounding_group, self.dot == WORDS, factor)
+
+    @property
+    def groups_in_span(self) -> int:
+        return self.format.span // self.rounding.group
+
+    def read_span(self, words: Pointer) -> Iterator[GroupWeights]:
+        """Decode a stored span. `words` points at the first word of a vector's first column."""
+        format, rounding = self.format, self.rounding
+
+        @functools.cache
+        def word(number: int) -> Value:
+            return (words.to(uint32) + number * PANEL_ROWS).load(self.lanes)
+
+        @functools.cache
+        def stored_float(number: int) -> Value:
+            if format.scale is float32:
+                return word(number).bits_as(float32)
+            return conversions.from_memory(
+                words.kernel, (word(number // 2) >> number % 2 * 16).to(uint16), float16
+            )
+
+        def factor(group: int, kind: int) -> Value:
+            own, bits = group * rounding.group // format.group, format.multiplier_bits
+            if not bits:
+                return stored_float(kind * format.scale_count + own)
+            number, low = divmod((kind * self.groups_in_span + own) * bits, 32)
+            raised = word(format.first_multiplier_word + number) << (32 - bits - low)
+            multiplier = (raised.to(int32) if bits == 8 else raised) >> (32 - bits)
+            return stored_float(kind) * multiplier.to(int32).to(float32)
+
+        @functools.cache
+        def quad(number: int) -> Value:
+            chunk, place = divmod(number, CHUNK // 4)
+            planes, below = [], 0
+            for bits in format.planes:
+                stored = word(format.first_code_word + chunk * format.bits + below + place % bits)
+                shift = place // bits * bits - below
+                moved = stored >> shift if shift > 0 else stored << -shift
+                planes.append(moved & (((1 << bits) - 1) << below) * _EACH_BYTE)
+                below += bits
+            codes = functools.reduce(operator.or_, planes)
+            return codes ^ 0x80 * _EACH_BYTE if self._is_recentred else codes
+
+        def codes(group: int, step: int) -> Value:
+            number = group * rounding.code_words + step
+            found = (quad(number // 2) >> number % 2 * 8) & _EVEN_BYTES if rounding.is_wide else quad(number)
+            return found.to(int32)
+
+        for group in range(self.groups_in_span):
+            yield GroupWeights(functools.partial(codes, group), functools.partial(factor, group))
+
+    def add_group(
+        self, records: Sequence[Pointer], columns: Sequence[GroupWeights], sums: Sequence[Pointer]
+    ) -> None:
+        """Add one group's products to a tile. Each row has its record, and its place for a run of sums."""
+        k, integers = records[0].kernel, self._integer_sums(records, columns)
+        for record, own, start in zip(records, integers, sums):
+            step, total = (record.to(float32)[self.rounding.code_words + n] for n in range(2))
+            for vector, weights in enumerate(columns):
+                place = start + vector * self.lanes
+                product, before = own[vector].to(float32), place.load(self.lanes)
+                if self.format.has_offsets:
+                    product, before = product * step, k.multiply_add(total, weights.factor(1), before)
+                else:
+                    product = k.multiply_add(product, step, total)
+                place.store(k.multiply_add(product, weights.factor(0), before))
+
+    def _integer_sums(self, records: Sequence[Pointer], columns: Sequence[GroupWeights]) -> list[list[Value]]:
+        k, steps = records[0].kernel, self.rounding.code_words
+        sums = [[k.constant(0, int32, self.lanes) for _ in columns] for _ in records]
+        # Before VNNI, x86 multiplies bytes into 16 bits. Small codes can be summed there for some steps.
+        is_short = self.dot == SMALL_BYTES
+        run = (2**15 - 1) // (2 * ACTIVATION_LEVELS * ((1 << self.format.bits) - 1)) if is_short else steps
+        for first in range(0, steps, run):
+            short = [[k.constant(0, int16, 2 * self.lanes) for _ in columns] for _ in records]
+            for step in range(first, min(first + run, steps)):
+                codes = [weights.codes(step) for weights in columns]
+                for row, record in enumerate(records):
+                    element = record[step].broadcast(self.lanes)
+                    for vector, code in enumerate(codes):
+                        if is_short:
+                            short[row][vector] += self.dot.pairs(code, element)
+                        else:
+                            sums[row][vector] = self.dot.add_to(sums[row][vector], code, element)
+            if is_short:
+                sums = [list(map(self.dot.add_pairs, *both)) for both in zip(sums, short)]
+        return sums

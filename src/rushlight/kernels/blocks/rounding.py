@@ -1,0 +1,84 @@
+"""The kernel that rounds activations to int8, a group at a time.
+
+Each group becomes a record of 32-bit words: its codes as the dot instruction takes them, its step, and its
+sum times a factor. That sum is how a weight's zero point or offset enters the product.
+"""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+
+from rushlight.core.dtypes import float32, int8, int16, int32
+from rushlight.core.expressions import Index, Symbol, minimum
+from rushlight.kernels.evaluator import Evaluator
+from rushlight.kernels.frame import Frame, tasks_wanted
+from rushlight.kernels.language import Pointer, Value
+from rushlight.kernels.terms import Term, extent_of
+from rushlight.primitives.blocks import ACTIVATION_LEVELS, LEAST_STEP
+
+_LEAST_ELEMENTS = 1 << 13
+# Adding this leaves a small float's nearest integer in its low bits.
+_ROUNDER = 1.5 * 2**23
+
+
+@dataclass(frozen=True)
+class Rounding:
+    group: int
+    #: Whether codes take 16 bits. Each quad is then two words: its even codes, and its odd ones.
+    is_wide: bool
+    factor: int
+
+    @property
+    def code_words(self) -> int:
+        return self.group // (2 if self.is_wide else 4)
+
+    @property
+    def record_words(self) -> int:
+        return self.code_words + 2
+
+
+@dataclass(frozen=True)
+class RoundingNest:
+    rounding: Rounding
+    row: Symbol
+    step: Symbol
+    element: Term
+    records: int
+
+    def _tasks(self) -> Index:
+        rows = extent_of(self.row)
+        return minimum(rows, tasks_wanted(rows * extent_of(self.step), _LEAST_ELEMENTS))
+
+    def task_count(self, frame: Frame) -> Value:
+        return frame.index(self._tasks())
+
+    def emit_task(self, frame: Frame, task: Value) -> None:
+        evaluator, group, words = Evaluator(frame), self.rounding.group, self.rounding.record_words
+        rows = frame.share(frame.index(extent_of(self.row)), task, frame.index(self._tasks()))
+        row_words = frame.index(extent_of(self.step) // group * words)
+        evaluator.hoist([self.element])
+        with frame.loop(self.row, *rows) as row:
+            evaluator.hoist([self.element])
+            records = frame.buffer(self.records, int32) + row * row_words
+            for number in evaluator.vector_blocks(self.step, group):
+                self._write(evaluator.value(self.element).broadcast(group), records + number * words)
+
+    def _write(self, values: Value, record: Pointer) -> None:
+        k, rounding = values.kernel, self.rounding
+        largest = abs(values).bits_as(int32)  # As integers, magnitudes are in order, with NaN last.
+        while largest.lanes > 1:
+            largest = k.maximum(*largest.halves())
+        step = k.maximum(LEAST_STEP, largest.bits_as(float32) * (1 / ACTIVATION_LEVELS))
+        raised = (values * (1.0 / step) + _ROUNDER).bits_as(int32)
+        codes = total = (raised << 24) >> 24
+        while total.lanes > 1:
+            total = operator.add(*total.halves())
+        if rounding.is_wide:
+            order = [first + place for first in range(0, rounding.group, 4) for place in (0, 2, 1, 3)]
+            record.to(int16).store(codes.to(int16).shuffle(order))
+        else:
+            record.to(int8).store(codes.to(int8))
+        step += step * 0.0  # An infinity becomes NaN.
+        floats = record.to(float32) + rounding.code_words
+        floats[0], floats[1] = step, (total * rounding.factor).to(float32) * step
