@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Template, nodes, pass_context
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context, LoopContext
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
@@ -52,7 +53,7 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
         self.filters = {name: _bounded(name, run) for name, run in {**self.filters, **filters, **own}.items()}
         self.globals["namespace"] = _Namespace
         del self.globals["lipsum"]
-        self.concat = _joined  # type: ignore[assignment]
+        self.concat = _joined  # type: ignore[method-assign]
 
     def compile_bounded(self, source: str) -> Template:
         _require(len(source), _MOST_SOURCE)
@@ -65,7 +66,7 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
         finally:
             _budget.reset(token)
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # The sandbox wraps `str.format`.
         if isinstance(subject := getattr(method, "__self__", None), str | bytes | int):
             subject, *rest = _estimated(method.__name__, (subject, *arguments), keywords)
@@ -160,7 +161,7 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield (value := pending.pop())
         if isinstance(value, dict):
             pending += (*value, *value.values())
-        elif isinstance(value, list | tuple | set | MappingView):
+        elif isinstance(value, list | tuple | set | ItemsView | KeysView | ValuesView):
             pending += value
 
 

@@ -97,7 +97,7 @@ class Tokenizer:
         """Return the UTF-8 that a token adds to a text. It may begin or end inside a character."""
         alone = self.decode([token])
         if "\ufffd" in alone:
-            name = self._backend.id_to_token(token)
+            name = self._backend.id_to_token(token) or ""
             if match := _BYTE_TOKEN.fullmatch(name):
                 return bytes.fromhex(match[1])
             if all(character in _BYTE_OF_CHARACTER for character in name):

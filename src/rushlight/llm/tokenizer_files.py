@@ -43,9 +43,10 @@ def _read(folder: Path) -> Tokenizer | None:
         return None
     names = _special_names(backend, settings)
     _add_tokens(backend, folder, settings, names)
+    ids = {key: token for key, text in names.items() if (token := backend.token_to_id(text)) is not None}
     if not is_whole and settings.get("add_bos_token"):
-        add_start_token(backend, backend.token_to_id(names["bos_token"]))
-    end_ids = [backend.token_to_id(names["eos_token"])] if "eos_token" in names else []
+        add_start_token(backend, ids["bos_token"])
+    end_ids = [ids["eos_token"]] if "eos_token" in ids else []
     return Tokenizer(backend, end_ids=end_ids, templates=_read_templates(folder, settings), names=names)
 
 
