@@ -22,6 +22,7 @@ PAGES = {
     "training": ("optim", "optim.lr_scheduler", "utils", "utils.data", "utils.dlpack"),
     "distributed": ("distributed", "nn.parallel", "utils.data.distributed"),
     "onnx": ("onnx", "onnx.backend"),
+    "llm": ("llm",),
     "deploy": ("deploy",),
     "testing": ("testing", "testing.strategies"),
 }

@@ -37,6 +37,7 @@ _SUBPACKAGES = (
     "deploy",
     "distributed",
     "linalg",
+    "llm",
     "nn",
     "onnx",
     "optim",

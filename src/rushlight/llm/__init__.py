@@ -1,1 +1,6 @@
 """Language models: open one with `load`, then `generate` or `chat`. See docs/language-models.md."""
+
+from rushlight.llm.loading import load
+from rushlight.llm.model import LanguageModel
+
+__all__ = ["LanguageModel", "load"]

@@ -144,7 +144,9 @@ def _family_and_settings(config: Mapping[str, Any]) -> tuple[Family, Settings]:
         if config.get(key):
             raise UnsupportedError(f"the setting {key} is not supported. {advice}")
     if config.get("is_causal") is False:
-        raise UnsupportedError("the setting is_causal must be true: the decoder attends only to earlier tokens")
+        raise UnsupportedError(
+            "the setting is_causal must be true: the decoder attends only to earlier tokens"
+        )
     family = FAMILIES[name]
     names = {key: family.setting_names.get(key, key) for key in family.defaults}
     values = {key: config.get(names[key], default) for key, default in family.defaults.items()}
@@ -172,7 +174,10 @@ def _layer_types(family: Family, settings: Settings, turns: list[bool]) -> list[
         return [_FULL] * count
     if "no_rope_layer_interval" in family.defaults:
         return [_FULL if does_turn else _SLIDING for does_turn in turns]
-    first, pattern = settings.size("max_window_layers", 0, 0), settings.size("sliding_window_pattern", count + 1)
+    first, pattern = (
+        settings.size("max_window_layers", 0, 0),
+        settings.size("sliding_window_pattern", count + 1),
+    )
     return [_SLIDING if number >= first and (number + 1) % pattern else _FULL for number in range(count)]
 
 
@@ -197,7 +202,9 @@ def _rope_parameters(family: Family, settings: Settings, kind: str) -> Settings:
         if table.values.get("rope_type", table.values.get("type")) in ("su", "yarn"):  # Its earlier names.
             table.values["rope_type"] = "longrope"
     elif table.number("partial_rotary_factor") != 1:
-        raise UnsupportedError("the setting partial_rotary_factor is supported only for the model_type 'phi3'")
+        raise UnsupportedError(
+            "the setting partial_rotary_factor is supported only for the model_type 'phi3'"
+        )
     return table
 
 

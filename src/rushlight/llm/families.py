@@ -36,7 +36,13 @@ class Family:
 
 
 def _sizes(
-    vocabulary: int, width: int, inner: int | None, layers: int, heads: int, key_heads: int | None, context: int
+    vocabulary: int,
+    width: int,
+    inner: int | None,
+    layers: int,
+    heads: int,
+    key_heads: int | None,
+    context: int,
 ) -> dict[str, Any]:
     return {
         "vocab_size": vocabulary,

@@ -68,7 +68,7 @@ class Rotary:
 
 
 def rotate(x: Tensor, rotation: Tensor) -> Tensor:
-    """Turn the heads of `x`, [batch, length, heads, width]. Features beyond the frequencies stay as they are."""
+    """Turn the heads of `x`, [batch, length, heads, width]. Features with no frequency stay as they are."""
     turned_width = 2 * rotation.shape[-1]
     halves = x[..., :turned_width].unflatten(-1, (2, -1))
     turned = (halves * rotation[:, :, :1] + halves.flip(-2) * rotation[:, :, 1:]).flatten(-2)

@@ -18,7 +18,9 @@ def _is_positive(value: Any) -> bool:
 class Settings:
     """A table of settings. A null counts as absent, and an absent setting without a default is an error."""
 
-    def __init__(self, values: Mapping[str, Any], prefix: str = "", names: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, values: Mapping[str, Any], prefix: str = "", names: Mapping[str, str] | None = None
+    ) -> None:
         self.values = {key: value for key, value in values.items() if value is not None}
         self._prefix, self._names = prefix, names or {}
 

@@ -11,15 +11,20 @@ Two things go beyond them, for files that store them so:
 
 - A layer's experts may come stacked on a leading axis, as `model.layers.N.mlp.experts.gate_proj.weight`,
   `up_proj.weight` and `down_proj.weight`. Their router is `model.layers.N.mlp.gate.weight`.
-- `rope_scaling` or `rope_parameters` may have `frequency_factors`, a list that divides the frequencies, beside
-  any `rope_type`. The two tables of "longrope" are its usual `short_factor` and `long_factor`.
+- `rope_scaling` or `rope_parameters` may have `frequency_factors`, a list that divides the frequencies,
+  beside any `rope_type`. The two tables of "longrope" are its usual `short_factor` and `long_factor`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rushlight.functions.linear_algebra.blocks import BlockMatrix
+    from rushlight.llm.tokenizer import Tokenizer
+    from rushlight.tensors.tensor import Tensor
 
 
 @dataclass
@@ -30,6 +35,6 @@ class Source:
     config: dict[str, Any]
     #: As generation_config.json, with every end token in `eos_token_id`.
     generation: dict[str, Any]
-    #: Each tensor or `BlockMatrix` is read when its function is called.
-    weights: Mapping[str, Callable[[], Any]]
-    tokenizer: Any
+    #: Each is read when its function is called.
+    weights: Mapping[str, Callable[[], Tensor | BlockMatrix]]
+    tokenizer: Tokenizer | None

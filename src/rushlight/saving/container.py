@@ -107,7 +107,7 @@ def _read_into(file: Any, buffer: memoryview) -> int:
     return filled
 
 
-class _Entry(NamedTuple):
+class Entry(NamedTuple):
     start: int
     end: int
     name: str
@@ -115,15 +115,15 @@ class _Entry(NamedTuple):
     shape: tuple[int, ...]
 
 
-def read(file: Any, verify: bool) -> tuple[dict[str, Array], dict[str, str]]:
-    """The arrays and the metadata. Reading starts where the file stands, and stops after the last array."""
+def read_contents(file: Any) -> tuple[list[Entry], dict[str, str]]:
+    """Return the entries in the header's order, and the metadata. The file then stands at the first array."""
     header = _read_header(file)
     metadata = header.pop(METADATA, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
         raise _damaged("its metadata is not a table of strings")
-    entries = sorted((_entry(*item) for item in header.items()), key=lambda entry: entry[:2])
+    entries = [_entry(*item) for item in header.items()]
     total = 0
-    for entry in entries:
+    for entry in sorted(entries, key=_place):
         if entry.start != total:
             raise _damaged(f"the data of {entry.name!r} starts at byte {entry.start}, not at {total}")
         total = entry.end
@@ -133,13 +133,24 @@ def read(file: Any, verify: bool) -> tuple[dict[str, Array], dict[str, str]]:
         file.seek(position)
         if available < total:
             raise truncated("tensor data", available, total)
+    return entries, metadata
+
+
+def _place(entry: Entry) -> tuple[int, int]:
+    return entry.start, entry.end
+
+
+def read(file: Any, verify: bool) -> tuple[dict[str, Array], dict[str, str]]:
+    """The arrays and the metadata. Reading starts where the file stands, and stops after the last array."""
+    entries, metadata = read_contents(file)
+    total = max((entry.end for entry in entries), default=0)
     verify = verify and CHECKSUMS in metadata
     arrays, sums = {}, {}
-    for entry in entries:
+    for entry in sorted(entries, key=_place):
         arrays[entry.name], sums[entry.name] = _read_array(file, entry, total, verify)
     if verify:
         checksums.check(metadata, sums)
-    return {name: arrays[name] for name in header}, metadata
+    return {entry.name: arrays[entry.name] for entry in entries}, metadata
 
 
 def _read_header(file: Any) -> dict[str, Any]:
@@ -164,7 +175,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def _entry(name: str, description: Any) -> _Entry:
+def _entry(name: str, description: Any) -> Entry:
     match description:
         case {"dtype": str(code), "shape": list(shape), "data_offsets": [start, end]} if all(
             type(number) is int and 0 <= number < 2**63 for number in (*shape, start, end)
@@ -176,11 +187,11 @@ def _entry(name: str, description: Any) -> _Entry:
                 raise _damaged(f"the shape of {name!r} is larger than any tensor can be")
             if math.prod(shape) * dtype.bits != (end - start) * 8:
                 raise _damaged(f"{name!r} has {end - start} bytes, which is not {code} of shape {shape}")
-            return _Entry(start, end, name, code, tuple(shape))
+            return Entry(start, end, name, code, tuple(shape))
     raise _damaged(f"the entry {name!r} does not give a dtype, a shape and two offsets")
 
 
-def _read_array(file: Any, entry: _Entry, total: int, verify: bool) -> tuple[Array, int]:
+def _read_array(file: Any, entry: Entry, total: int, verify: bool) -> tuple[Array, int]:
     """Return the array and, with `verify`, its checksum."""
     data: Array = np.empty(entry.end - entry.start, np.uint8)
     position, checksum = entry.start, checksums.start(entry.code, entry.shape)
@@ -190,12 +201,17 @@ def _read_array(file: Any, entry: _Entry, total: int, verify: bool) -> tuple[Arr
             raise truncated("tensor data", position, total)
         if verify:
             checksum = zlib.crc32(piece, checksum)
+    return decoded(data, entry), checksum
+
+
+def decoded(data: Array, entry: Entry) -> Array:
+    """Return the array that an entry's bytes stand for, in the same memory if its dtype allows."""
     dtype = _READABLE[entry.code]
     if dtype is dtypes.bool:
         data = data != 0
     elif dtype.bits == 4:
         data = np.stack((data & 15, data >> 4), axis=-1).reshape(-1)
-    return data.view(dtype.numpy).reshape(entry.shape), checksum
+    return data.view(dtype.numpy).reshape(entry.shape)
 
 
 def _damaged(fault: str) -> CheckpointError:

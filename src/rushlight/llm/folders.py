@@ -1,0 +1,84 @@
+"""Reading a Hugging Face folder: config.json, safetensors files, and the tokenizer. Nothing in it is run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from rushlight.core.errors import ModelError
+from rushlight.llm.sources import Source
+from rushlight.saving.mapping import mapped_tensors
+from rushlight.tensors.tensor import Tensor
+
+CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+_TOKEN_SETTINGS = ("bos_token_id", "eos_token_id", "pad_token_id")
+
+
+def read_folder(folder: Path) -> Source:
+    """Return the model in a folder. Its weights are mapped, and so are read from the disk only when used."""
+    from rushlight.llm.tokenizer import Tokenizer  # `load` first checks that its library is installed.
+
+    config = read_json(folder / CONFIG)
+    weights = _weights(folder)
+    tokenizer = Tokenizer.from_folder(folder)
+    return Source(config, _generation(folder, config), weights, tokenizer)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Return the table in a JSON file."""
+    try:
+        table = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise ModelError(f"{str(path)!r} is missing, or is a link to nothing") from None
+    except (ValueError, RecursionError) as error:
+        raise ModelError(f"{str(path)!r} is not valid JSON: {error}") from None
+    if not isinstance(table, dict):
+        raise ModelError(f"{str(path)!r} must hold a JSON object, not a {type(table).__name__}")
+    return table
+
+
+def shard_names(index: Path) -> dict[str, str]:
+    """Return the name of each tensor's file."""
+    files = read_json(index).get("weight_map")
+    if not isinstance(files, dict) or not all(isinstance(name, str) for name in files.values()):
+        raise ModelError(f"{str(index)!r} must have a weight_map from tensors to the names of files")
+    for name in set(files.values()):
+        if PurePosixPath(name).name != name or Path(name).name != name or not name.endswith(".safetensors"):
+            raise ModelError(f"{str(index)!r} names {name!r}, which is not a safetensors file beside it")
+    return files
+
+
+def _weights(folder: Path) -> dict[str, Callable[[], Tensor]]:
+    if (folder / WEIGHTS).exists():
+        return mapped_tensors(folder / WEIGHTS)
+    files = shard_names(folder / INDEX)
+    weights: dict[str, Callable[[], Tensor]] = {}
+    for file in sorted(set(files.values())):
+        if not (folder / file).is_file():
+            raise ModelError(f"the folder {str(folder)!r} lacks {file}, which {INDEX} names")
+        shard = mapped_tensors(folder / file)
+        if repeated := shard.keys() & weights.keys():
+            raise ModelError(f"the tensor {min(repeated)!r} is in {file} and in another shard too")
+        weights |= shard
+    if absent := files.keys() - weights.keys():
+        raise ModelError(f"{files[min(absent)]} lacks the tensor {min(absent)!r}, which {INDEX} puts there")
+    return weights
+
+
+def _generation(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings for generation, with the end tokens of all the files that name any."""
+    path, inner = folder / "generation_config.json", config.get("text_config")
+    tables = [inner if isinstance(inner, dict) else {}, config, read_json(path) if path.exists() else {}]
+    tokens = {key: table[key] for table in tables for key in _TOKEN_SETTINGS if table.get(key) is not None}
+    ends: list[int] = []
+    for table in reversed(tables):
+        found = table.get("eos_token_id")
+        ids = found if isinstance(found, list) else [] if found is None else [found]
+        if not all(type(each) is int for each in ids):
+            raise ModelError(
+                f"the setting eos_token_id must be a token's id or a list of them, got {found!r}"
+            )
+        ends += ids
+    return {**tables[-1], **tokens, "eos_token_id": list(dict.fromkeys(ends))}

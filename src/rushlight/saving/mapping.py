@@ -1,0 +1,50 @@
+"""Mapping a safetensors file into memory, so that its tensors cost nothing until they are read."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import os
+import weakref
+from collections.abc import Callable
+
+import numpy as np
+
+from rushlight.core.devices import CPU
+from rushlight.core.dtypes import Array
+from rushlight.core.errors import CheckpointError
+from rushlight.saving import container
+from rushlight.tensors.tensor import Tensor, wrap
+
+
+def mapped_tensors(path: str | os.PathLike[str]) -> dict[str, Callable[[], Tensor]]:
+    """Return a function for each tensor in the file, which gives it. Writes to a tensor never reach the file.
+
+    A tensor's pages leave the process when it dies, so converting them all takes the room of one.
+    """
+    try:
+        with open(path, "rb") as file:
+            entries = container.read_contents(file)[0]
+            first, memory = file.tell(), mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    except CheckpointError as error:
+        error.locate(repr(str(path)))
+        raise
+    alive = weakref.WeakValueDictionary[str, Array]()
+
+    def read(entry: container.Entry) -> Tensor:
+        if (data := alive.get(entry.name)) is None:
+            data = alive[entry.name] = np.frombuffer(
+                memory, np.uint8, entry.end - entry.start, first + entry.start
+            )
+            weakref.finalize(data, _release, memory, first + entry.start, first + entry.end).atexit = False
+        array = container.decoded(data, entry)
+        return wrap(array if array.flags.aligned else array.copy(), CPU)
+
+    return {entry.name: functools.partial(read, entry) for entry in entries}
+
+
+def _release(memory: mmap.mmap, start: int, end: int) -> None:
+    """Give up the pages that lie wholly between these bytes, where the system allows it."""
+    start, end = start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE
+    if start < end and hasattr(mmap, "MADV_DONTNEED"):
+        memory.madvise(mmap.MADV_DONTNEED, start, end - start)
