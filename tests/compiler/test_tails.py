@@ -192,7 +192,7 @@ def dilated_and_transposed(fixed):
 
 @case(reaches=["AttentionNest"])
 def attention(fixed):
-    """Up to three queries go one by one, and more in blocks."""
+    """Up to eight queries go in tiles, and more in blocks."""
 
     def function(queries, keys, mask):
         attend = F.scaled_dot_product_attention

@@ -32,8 +32,10 @@ _BLOCK = Symbol("block", extent=1 << 62)
 
 
 class Evaluator:
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: Frame, *, keeps_nan_bits: bool = True) -> None:
+        """A kernel that only does arithmetic on what it loads need not keep the bits of a NaN."""
         self.frame = frame
+        self._keeps_nan_bits = keeps_nan_bits
         self.k = frame.k
         #: The lanes that are in use, if not all are.
         self.mask: Value | None = None
@@ -130,7 +132,7 @@ class Evaluator:
             case IndexValue(_, index):
                 return self._index(index)
             case Load():
-                return operations.from_memory(self.k, self._load(term), term.dtype)
+                return operations.from_memory(self.k, self._load(term), term.dtype, self._keeps_nan_bits)
             case Apply():
                 return self._apply(term)
             case Choice():

@@ -47,6 +47,14 @@ class Multiplying(Protocol):
         """How many its method needs, not counting those that fill a tile, and their operands' dtype."""
 
 
+@runtime_checkable
+class Starting(Protocol):
+    """A nest whose tasks share some state."""
+
+    def emit_start(self, frame: Frame) -> None:
+        """Write what the calling thread does before any task starts."""
+
+
 class Frame:
     """Evaluates index expressions. What it has computed is remembered until its scope ends."""
 
@@ -61,11 +69,14 @@ class Frame:
             self.known[symbol] = self.context[slot]
         self._buffers: list[Pointer] = []
 
-    def enter_task(self, buffer_count: int, worker: Value) -> None:
+    def find_buffers(self, buffer_count: int) -> None:
         slots = self.context.pointer_at(Slot.ARGUMENTS, dtypes.int32)
         self._buffers = [
             self.context.pointer_at(slots[number].to(dtypes.int64)) for number in range(buffer_count)
         ]
+
+    def enter_task(self, buffer_count: int, worker: Value) -> None:
+        self.find_buffers(buffer_count)
         self.worker = worker
         self._scratch = self.context.pointer_at(Slot.SCRATCH) + worker * self.context[Slot.SCRATCH_STRIDE]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol
 from rushlight.kernels.context import Slot, Status
-from rushlight.kernels.frame import Frame, Nest
+from rushlight.kernels.frame import Frame, Nest, Starting
 from rushlight.kernels.language import POINTER, Module
 
 #: `void launch(context, int64 stop)` runs the launches from the context's LAUNCH up to `stop`.
@@ -40,7 +40,12 @@ class KernelWriter:
 
     def _write_kernel(self, name: str, nest: Nest, buffer_count: int, symbols: Mapping[Symbol, int]) -> Index:
         with self.module.function(f"{name}_tasks", [POINTER], dtypes.int64) as (k, (context,)):
-            k.finish(nest.task_count(Frame(k, context, symbols)))
+            frame = Frame(k, context, symbols)
+            if isinstance(nest, Starting):
+                frame.find_buffers(buffer_count)
+                with frame.scope():
+                    nest.emit_start(frame)
+            k.finish(nest.task_count(frame))
         parameters = [POINTER, dtypes.int64, dtypes.int64]
         with self.module.function(name, parameters) as (k, (context, task, worker)):
             frame = Frame(k, context, symbols)

@@ -19,8 +19,10 @@ from rushlight.primitives.sources import composition
 from rushlight.primitives.views import reshape
 
 #: A row of nothing but minus infinity gives NaN in a "plain" softmax, and zeros in a "masked" one.
-#: A "cleared" one is plain, with zeros in place of every NaN.
-SoftmaxKind: TypeAlias = Literal["plain", "masked", "cleared"]
+#: A "cleared" one is plain, with zeros in place of every NaN. A "sparse" one is masked, and a kernel need not
+#: read the keys and values that it hides, so a NaN or an infinity among those may not reach the result.
+SoftmaxKind: TypeAlias = Literal["plain", "masked", "cleared", "sparse"]
+ZERO_IF_HIDDEN: tuple[SoftmaxKind, ...] = ("masked", "sparse")
 
 
 def _batch(query: Operand, key: Operand, value: Operand, *extras: Operand) -> Shape:
@@ -51,15 +53,15 @@ def _infer_attention(query: Operand, key: Operand, value: Operand, *extras: Oper
 def _softmax(logits: Value, kind: SoftmaxKind) -> Value:
     axes = (len(logits.shape) - 1,)
     peak = reduce_max(logits, axes=axes)
-    if kind == "masked":
+    if kind in ZERO_IF_HIDDEN:
         peak = maximum(peak, logits._scalar(float(np.finfo(logits.dtype.numpy).min)))
     powers = exp(subtract(logits, peak))
     total = reduce_sum(powers, axes=axes)
-    if kind == "masked":
+    if kind in ZERO_IF_HIDDEN:
         total = maximum(total, logits._scalar(1))  # Any row that sees a key has a power of 1.
     weights = multiply(powers, divide(logits._scalar(1), total))
     # The exporter writes one operator for this.
-    name = "masked_softmax" if kind == "masked" else "softmax"
+    name = "masked_softmax" if kind in ZERO_IF_HIDDEN else "softmax"
     weights = composition(weights, logits, name=name, attributes={"given": (True,), "axes": axes})
     return (
         where(invert(equal(weights, weights)), logits._scalar(0), weights) if kind == "cleared" else weights

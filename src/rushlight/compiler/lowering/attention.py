@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 
 from rushlight import primitives
 from rushlight.compiler import indexing
+from rushlight.compiler.analysis import workspace
 from rushlight.compiler.attention import extras_of, shape_of_scores
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.indexing import unflatten
@@ -24,6 +26,9 @@ from rushlight.kernels.terms import Apply, Product, Reduce, Store, Term, extent_
 from rushlight.primitives import Family
 from rushlight.primitives.formulas import Formula, FormulaStep
 
+# The most query heads that read their keys together. More would save nothing, and leave fewer tasks.
+_MOST_SHARING = 128
+
 
 def _at(symbol: Symbol) -> Index:
     return 0 if symbol.extent == 1 else symbol.expression
@@ -32,32 +37,41 @@ def _at(symbol: Symbol) -> Index:
 class _Lowering:
     """The loop variables and the terms that both kernels start from."""
 
-    def __init__(self, group: Group, facts: StageFacts) -> None:
+    def __init__(self, group: Group, facts: StageFacts, sharing: int = 1) -> None:
+        """`sharing` consecutive heads become one, with all their queries."""
         self.node, self.builder = group.anchor, TermBuilder(facts, group)
         node, (*batch_shape, query_count, key_count) = self.node, shape_of_scores(self.node)
         queries, keys, values = node.operands[:3]
-        sizes = product(batch_shape), query_count, key_count, keys.shape[-1], values.shape[-1]
+        sizes = (
+            product(batch_shape) // sharing,
+            query_count * sharing,
+            key_count,
+            keys.shape[-1],
+            values.shape[-1],
+        )
         batch, query, key, feature, channel = map(
             Symbol, ("batch", "query", "key", "feature", "channel"), sizes
         )
-        self._batch_at = unflatten(_at(batch), batch_shape)
+        self._batch_at = unflatten(_at(batch) * sharing + _at(query) % sharing, batch_shape)
+        #: A query's place in its sequence.
+        self.position = _at(query) // sharing
         matrices = (
-            self.read(queries, query, feature),
-            self.read(keys, key, feature),
-            self.read(values, key, channel),
+            self.read(queries, self.position, _at(feature)),
+            self.read(keys, _at(key), _at(feature)),
+            self.read(values, _at(key), _at(channel)),
         )
         scores = Product(node.dtype, (query.expression, key.expression))
-        self.extras = [self.read(extra, query, key) for extra in extras_of(node)]
+        self.extras = [self.read(extra, self.position, _at(key)) for extra in extras_of(node)]
         result, kind = (
             _term(node.attributes["formula"], [scores, *self.extras], key),
             node.attributes["softmax"],
         )
         softmax = kind and softmax_of(result, key, kind)
         weights = softmax.weights if softmax else result
-        self.head = Head(batch, query, key, feature, channel, *matrices, scores, weights, softmax)
+        self.head = Head(batch, query, key, feature, channel, *matrices, scores, weights, softmax, sharing)
 
-    def read(self, operand: Node, row: Symbol, column: Symbol) -> Term:
-        position = (*self._batch_at, _at(row), _at(column))
+    def read(self, operand: Node, row: Index, column: Index) -> Term:
+        position = (*self._batch_at, row, column)
         return self.builder.term(operand, indexing.broadcast_back(position, operand.shape))
 
     def store(self, row: Symbol, column: Symbol, *position: Index) -> Store:
@@ -98,17 +112,37 @@ def _term(formula: Formula, inputs: list[Term], key: Symbol) -> Term:
     return formula.evaluate(inputs, compute)
 
 
-def lower_attention(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+def _with_shared_keys(group: Group, facts: StageFacts) -> _Lowering:
+    """Join as many consecutive heads as have the same keys and values, however the graph repeats those."""
     lowering = _Lowering(group, facts)
-    head = lowering.head
-    store = lowering.store(head.query, head.channel, _at(head.query), _at(head.channel))
-    return AttentionNest(attention_engine(target, group.anchor.dtype), head, store), lowering.builder
+    fixed = list(itertools.takewhile(lambda size: isinstance(size, int), reversed(group.anchor.shape[:-2])))
+    heads = product(fixed)
+    assert isinstance(heads, int)
+    for factor in range(2, _MOST_SHARING + 1):
+        # A group that divides a larger one shares its keys too, so the prime factors can be tried in turn.
+        is_prime = all(factor % smaller for smaller in range(2, factor))
+        while is_prime and (sharing := lowering.head.group * factor) <= min(heads, _MOST_SHARING):
+            joined = _Lowering(group, facts, sharing) if heads % sharing == 0 else None
+            if joined is None or joined.head.query in joined.head.keys.symbols | joined.head.values.symbols:
+                break
+            lowering = joined
+    return lowering
+
+
+def lower_attention(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    lowering = _with_shared_keys(group, facts)
+    head, builder = lowering.head, lowering.builder
+    store = lowering.store(head.query, head.channel, lowering.position, _at(head.channel))
+    nest = AttentionNest(attention_engine(target, group.anchor.dtype), head, store, len(builder.buffers))
+    if nest.workspace_bytes != 0:
+        builder.buffer(Node(workspace, (), {}, (nest.workspace_bytes,), dtypes.uint8))
+    return nest, builder
 
 
 def lower_attention_gradient(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
     node, lowering = group.anchor, _Lowering(group, facts)
     head = lowering.head
-    of_results = lowering.read(node.operands[-1], head.query, head.channel)
+    of_results = lowering.read(node.operands[-1], _at(head.query), _at(head.channel))
     of_logits = Product(node.dtype, (head.key.expression, head.query.expression))
     of_scores = _term(node.attributes["pullback"], [of_logits, head.scores, *lowering.extras], head.key)
     stores = []

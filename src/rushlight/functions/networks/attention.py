@@ -20,6 +20,7 @@ from rushlight.functions.networks.dropouts import check_probability, draw, drop
 from rushlight.functions.reducing.probabilities import masked_softmax
 from rushlight.functions.shaping.shapes import expand, reshape, transpose, unsqueeze
 from rushlight.primitives.adjoints import cropped
+from rushlight.primitives.attending import SoftmaxKind
 from rushlight.primitives.formulas import Formula
 from rushlight.primitives.primitive import Value, common_dtype
 from rushlight.tensors.autograd.old_values import keeps_old_values
@@ -104,17 +105,24 @@ def attention_weights(
 
 @composition
 def _blockwise(
-    query: Tensor, key: Tensor, value: Tensor, *extras: Tensor, formulas: tuple[Formula, Formula]
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *extras: Tensor,
+    formulas: tuple[Formula, Formula],
+    softmax: SoftmaxKind,
 ) -> Tensor:
     _fix_widths(query, key, value)
-    return primitives.attention(query, key, value, *extras, formula=formulas[0], softmax="masked")
+    return primitives.attention(query, key, value, *extras, formula=formulas[0], softmax=softmax)
 
 
 @_blockwise.gradient_from_inputs
-def _(grad: Tensor, *inputs: Tensor, formulas: tuple[Formula, Formula]) -> list[Tensor | None]:
+def _(
+    grad: Tensor, *inputs: Tensor, formulas: tuple[Formula, Formula], softmax: SoftmaxKind
+) -> list[Tensor | None]:
     _fix_widths(*inputs[:3])
     joined = primitives.attention_gradient(
-        *inputs, grad, formula=formulas[0], softmax="masked", pullback=formulas[1]
+        *inputs, grad, formula=formulas[0], softmax=softmax, pullback=formulas[1]
     )
     batch, gradients = joined.shape[:-1], list[Tensor | None]()
     start: Size = 0
@@ -144,11 +152,16 @@ def attend(
     scale: float,
     softcap: float = 0.0,
     sink: Tensor | None = None,
+    *,
+    reads_hidden: bool = False,
 ) -> Tensor:
     """Compute attention in float32 or float64. A query that sees no key gives zeros.
 
     Each mask is true where a query may see a key, or is added to the logits. A positive `softcap` bounds the
     scaled scores by a tanh. A `sink` is the logit of a further key that has no value.
+
+    Keys and values that the masks hide may go unread, so they must be finite. With `reads_hidden`, a NaN or
+    an infinity among them reaches the result as it does when attention is spelled out.
     """
     query, key, value = map(widen, (query, key, value))
     if sink is None and _is_learned(masks):
@@ -157,7 +170,8 @@ def attend(
     extras = _extras(query, masks, scale, softcap)
     kinds = query.dtype, softcap > 0, tuple(mask.dtype for mask in extras[4:])
     if sink is None:
-        return _blockwise(query, key, value, *extras, formulas=_formulas(*kinds))
+        softmax: SoftmaxKind = "masked" if reads_hidden else "sparse"
+        return _blockwise(query, key, value, *extras, formulas=_formulas(*kinds), softmax=softmax)
     return _beside_sink(query, key, value, *extras, cast(sink, query.dtype), formula=_sink_formula(*kinds))
 
 
@@ -197,7 +211,8 @@ def _attention(
         key, value = _with_heads(key, query.shape[-3]), _with_heads(value, query.shape[-3])
     # With no trace, NumPy computes it, and autograd may as well keep the weights that it stores.
     if not needs_weights and state.trace is not None:
-        return cast(attend(query, key, value, _masks(query, key, mask, is_causal), scale), query.dtype)
+        masks = _masks(query, key, mask, is_causal)
+        return cast(attend(query, key, value, masks, scale, reads_hidden=True), query.dtype)
     weights = attention_weights(query, key, mask, is_causal, scale)
     if draws is not None:
         weights = drop(weights, draws, p=dropout)

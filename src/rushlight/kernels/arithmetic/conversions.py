@@ -25,14 +25,16 @@ def memory_dtype(dtype: DType) -> DType:
     return uint16 if dtype in _FRACTION_BITS else dtype
 
 
-def from_memory(k: Kernel, value: Value, dtype: DType) -> Value:
+def from_memory(k: Kernel, value: Value, dtype: DType, keeps_nan_bits: bool = True) -> Value:
     """The register value for what was loaded. `to_memory` gives the same bits back, even for a NaN."""
     if dtype not in _FRACTION_BITS:
         return value
     if dtype is bfloat16:
         return (value.to(int32) << 16).bits_as(float32)
-    moved = value.to(dtypes.int16).to(int32) << 13
     wide = _widen_float16(k, value)
+    if not keeps_nan_bits:
+        return wide
+    moved = value.to(dtypes.int16).to(int32) << 13
     # The instruction would make a signalling NaN quiet, which a copy or a bitcast must not.
     return k.select((moved & 0x0F800000).equals(0x0F800000), (moved | _INFINITY).bits_as(float32), wide)
 

@@ -77,7 +77,6 @@ class _Sums:
             self._writer.engine.lanes,
         )
         padded = writer.padded(self._column)
-        assert isinstance(padded, int)
         with k.loop(width) as query, k.loop(padded, step=lanes) as column:
             place = self._panels + ((column // width * width + query) * width + column % width)
             place.store((rows + (query * padded + column)).load(lanes))
@@ -115,7 +114,8 @@ class _Sums:
 
 class _GradientWriter(BlockWriter):
     def __init__(self, frame: Frame, nest: GradientNest) -> None:
-        super().__init__(frame, nest.engine, nest.head)
+        super().__init__(frame, nest.engine, nest.head, extent_of(nest.head.key))
+        self.copy_keys(self.k.index(0), self.key_count)
         head, count = nest.head, extent_of(nest.head.key) * nest.engine.width
         self.nest = nest
         self.keys_by_column, self.values_by_key = self.by_column(self.keys), self.by_key(self.values)
@@ -124,7 +124,7 @@ class _GradientWriter(BlockWriter):
         self.weights = frame.scratch(nest.engine.dtype, count) if self.keeps_scores else self.scores
         #: Of the weights, and then of the scores.
         self.gradients = frame.scratch(nest.engine.dtype, count)
-        self.given = frame.scratch(nest.engine.dtype, self.values.stride * nest.engine.width)
+        self.given = frame.scratch(nest.engine.dtype, self.padded(head.channel) * nest.engine.width)
         self.of_keys = _Sums(self, head.feature, self.gradients)
         self.of_values = _Sums(self, head.channel, self.weights)
 
@@ -135,29 +135,38 @@ class _GradientWriter(BlockWriter):
         self.of_values.pack(self.rows)
         largest_query = self.load_block(head.queries, head.feature, first, self.panel)
         self.of_keys.pack(self.rows)
-        self.transpose_biases(softmax, first)
+        self.transpose_biases(first, self.key_count)
         here = k.minimum(self.query_count - first, self.engine.width)
         with self.across_queries(first):
             key_count, factor = self._weigh(softmax, largest_query, largest_given)
             mean = self._differentiate_weights(key_count, factor)
             with self.chunks(key_count) as (start, stop):
                 self._differentiate_scores(start, stop, mean)
-                self.mix(self.keys, self.keys_by_column, self.gradients, start, stop)
+                self.mix(
+                    self.keys, self.keys_by_column, self.gradients, self.panel, start, stop, resume=start
+                )
                 self.of_keys.add(start, stop, here)
                 self.of_values.add(start, stop, here)
-        self.store_block(self.nest.to_queries, head.feature, first)
+        self.store_block(self.nest.to_queries, head.feature, first, self.panel)
 
     def _weigh(self, softmax: Softmax, largest_query: Value, largest_given: Value) -> tuple[Value, Value]:
         """Store the powers. Return how many keys count, and the factor that makes a power a weight."""
         frame, k, width = self.frame, self.k, self.engine.width
-        count, factor = k.variable(self.keys_in_sight(softmax, largest_query)), k.variable(self.zeros())
+        _, in_sight = self.keys_in_sight(self.key_count, largest_query)
+        count, factor = k.variable(in_sight), k.variable(self.zeros())
         # A weight of 0 hides neither a gradient that is not finite, nor a NaN in its own row.
         bound = (
-            largest_given * self.values.largest * frame.index(2 * extent_of(self.head.channel)).to(float32)
+            largest_given
+            * self.values.largest.value
+            * frame.index(2 * extent_of(self.head.channel)).to(float32)
         )
         count.value = k.select(bound < math.inf, count.value, self.key_count)
         with k.forever(), frame.scope():
-            frame.known[softmax.peak] = self.store_logits(softmax, count.value, self.weights)
+            peak = k.variable(k.constant(-math.inf, self.engine.dtype, width))
+            with self.chunks(count.value) as (start, stop), k.when(start < stop):
+                self.score(self.panel, start, stop)
+                self.store_logits(start, stop, self.weights, peak)
+            frame.known[softmax.peak] = peak.value
             self.evaluator.value(softmax.shift)
             total = k.variable(self.zeros())
             with self.chunks(count.value) as (start, stop):

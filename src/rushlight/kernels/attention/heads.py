@@ -1,22 +1,21 @@
-"""One head of attention as terms, and the way to compute it for a few queries, as in decoding."""
+"""One head of attention as terms, and how its operands and results go to and from dense memory."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from rushlight.core.expressions import Index, Symbol, round_up
+from rushlight.core.expressions import Index, Symbol
 from rushlight.kernels.attention.softmax import Softmax
 from rushlight.kernels.evaluator import Evaluator
-from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.loops.rows import Sweeps
 from rushlight.kernels.terms import Product, Store, Term, extent_of
 
 
 @dataclass(frozen=True)
 class Head:
+    """One set of keys and values, with all the queries that attend to it."""
+
     batch: Symbol
     query: Symbol
     key: Symbol
@@ -32,59 +31,54 @@ class Head:
     weights: Term
     #: Their parts, if they are a softmax.
     softmax: Softmax | None
+    #: The query heads that share these keys. `query` runs through them at each position of the sequence.
+    group: int
 
     @property
     def score_count(self) -> Index:
         return extent_of(self.batch) * extent_of(self.query) * extent_of(self.key)
 
-    def emit_query_by_query(self, frame: Frame, store: Store) -> None:
-        """The lanes run along the features, and keys and values are read where they lie."""
-        k, dtype, evaluator = frame.k, self.scores.dtype, Evaluator(frame)
-        lanes = k.target.lanes(dtype)
-        query, weights, mixed = (
-            frame.scratch(dtype, round_up(extent_of(each), lanes))
-            for each in (self.feature, self.key, self.channel)
-        )
-        zero = k.constant(0, dtype, lanes)
+    @property
+    def length(self) -> Index:
+        """The queries of each query head."""
+        return extent_of(self.query) // self.group
 
-        def vectors(term: Term, variable: Symbol) -> Iterator[tuple[Value, Value]]:
+
+def width_of(column: Symbol) -> int:
+    """Return the number of features or channels, which is fixed."""
+    width = extent_of(column)
+    assert isinstance(width, int)
+    return width
+
+
+def copy_rows(
+    evaluator: Evaluator,
+    term: Term,
+    row: Symbol,
+    first: Value | int,
+    count: Value | int,
+    column: Symbol,
+    destination: Pointer,
+    stride: Index,
+    observe: Callable[[Value], None] = lambda vector: None,
+) -> None:
+    """Copy rows of a term to dense memory, each padded with zeros to whole vectors, which `observe` sees.
+
+    Rows past the end repeat the last one: stale memory could hold slow subnormal numbers.
+    """
+    frame, k = evaluator.frame, evaluator.k
+    lanes = k.target.lanes(destination.dtype)
+    with k.when(k.index(count) > 0), frame.scope():
+        evaluator.hoist([term])
+        last, step = frame.index(extent_of(row) - 1), frame.index(stride)
+        with k.loop(count) as number, frame.scope({row: k.minimum(number + first, last)}):
             evaluator.hoist([term])
-            for block in evaluator.vector_blocks(variable, lanes):
-                value = evaluator.value(term).broadcast(lanes)
-                yield (
-                    block * lanes,
-                    value if evaluator.mask is None else k.select(evaluator.mask, value, zero),
-                )
-
-        def read() -> None:
-            frame.known[self.scores] = (weights + evaluator.block * lanes).load(lanes, evaluator.mask)
-
-        def write() -> None:
-            (weights + evaluator.block * lanes).store(evaluator.value(self.weights).broadcast(lanes))
-
-        with frame.loop(self.query):
-            for position, value in vectors(self.queries, self.feature):
-                (query + position).store(value)
-            with k.when(frame.index(extent_of(self.key)) > 0), frame.scope():
-                evaluator.hoist([self.keys])
-                with frame.loop(self.key) as key:
-                    sums = k.variable(zero)
-                    for position, value in vectors(self.keys, self.feature):
-                        sums.value = k.multiply_add(value, (query + position).load(lanes), sums.value)
-                    total = sums.value
-                    while total.lanes > 1:
-                        total = operator.add(*total.halves())
-                    weights[key] = total
-                Sweeps(frame, [self.key], [self.weights], lanes, along=True).emit(
-                    evaluator, [(self.weights, write)], read
-                )
-            with k.loop(frame.index(extent_of(self.channel)), step=lanes) as position:
-                (mixed + position).store(zero)
-            with frame.loop(self.key) as key:
-                weight = weights[key]
-                for position, value in vectors(self.values, self.channel):
-                    (mixed + position).store(k.multiply_add(weight, value, (mixed + position).load(lanes)))
-            store_row(evaluator, store, self.channel, mixed)
+            start = destination + number * step
+            for block in evaluator.vector_blocks(column, lanes):
+                vector = evaluator.value(term).broadcast(lanes).to(destination.dtype)
+                vector = vector if evaluator.mask is None else k.select(evaluator.mask, vector, 0)
+                (start + block * lanes).store(vector)
+                observe(vector)
 
 
 def store_row(evaluator: Evaluator, store: Store, column: Symbol, row: Pointer) -> None:

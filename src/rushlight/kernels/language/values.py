@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -237,6 +238,10 @@ class Value:
     def halves(self) -> tuple[Value, Value]:
         half = self.lanes // 2
         return self.shuffle(list(range(half))), self.shuffle(list(range(half, self.lanes)))
+
+    def folded(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine all the lanes into a scalar, by halves."""
+        return self if self.lanes == 1 else combine(*self.halves()).folded(combine)
 
     def packed_bits(self) -> Value:
         """Return an int64 with a bit for each lane of a bool vector, the first lane's lowest."""
