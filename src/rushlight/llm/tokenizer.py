@@ -27,7 +27,7 @@ class Tokenizer:
     """Converts between text and token ids.
 
     `templates` holds the chat templates by name, and `names` variables for them, such as `bos_token`.
-    With `starts_chats`, a conversation gets the start token even if its template writes none.
+    A conversation begins with the token `chat_start`, if one is given, even where its template writes none.
     """
 
     def __init__(
@@ -37,14 +37,14 @@ class Tokenizer:
         end_ids: Iterable[int] = (),
         templates: Mapping[str, str] | None = None,
         names: Mapping[str, Any] | None = None,
-        starts_chats: bool = False,
+        chat_start: int | None = None,
     ) -> None:
         backend.no_truncation()
         backend.no_padding()
         self._backend = backend
         self._templates = dict(templates or {})
         self._names = dict(names or {})
-        self._starts_chats = starts_chats
+        self._chat_start = [] if chat_start is None else [chat_start]
         self.end_ids = tuple(sorted(set(end_ids)))
         #: The tokens that are no part of a text, by id.
         self.special_tokens: dict[int, str] = {
@@ -88,10 +88,8 @@ class Tokenizer:
 
     def encode_chat(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> list[int]:
         """Return the ids of `render_chat`'s text."""
-        text = self.render_chat(messages, **variables)
-        if self._starts_chats:
-            return self.encode(text)
-        return self._encoding(text, add_special_tokens=False).ids
+        ids = self._encoding(self.render_chat(messages, **variables), add_special_tokens=False).ids
+        return ids if ids[:1] == self._chat_start else self._chat_start + ids
 
     def bytes_of(self, token: int, *, is_first: bool = False) -> bytes:
         """Return the UTF-8 that a token adds to a text. It may begin or end inside a character."""

@@ -11,7 +11,7 @@ import tokenizers
 
 from rushlight.core.errors import ModelError, RushlightError
 from rushlight.llm.tokenizer import Tokenizer
-from rushlight.llm.vocabularies import SPLITTINGS, add_start_token, byte_level_tokenizer
+from rushlight.llm.vocabularies import SPLITTINGS, add_around, byte_level_tokenizer
 
 # The classes whose vocab.json and merges.txt say all, with their way of splitting a text into words.
 _SPLITTING_OF_CLASS = {"GPT2Tokenizer": "gpt-2", "Qwen2Tokenizer": "qwen2"}
@@ -45,7 +45,7 @@ def _read(folder: Path) -> Tokenizer | None:
     _add_tokens(backend, folder, settings, names)
     ids = {key: token for key, text in names.items() if (token := backend.token_to_id(text)) is not None}
     if not is_whole and settings.get("add_bos_token"):
-        add_start_token(backend, ids["bos_token"])
+        add_around(backend, ids["bos_token"], None)
     end_ids = [ids["eos_token"]] if "eos_token" in ids else []
     return Tokenizer(backend, end_ids=end_ids, templates=_read_templates(folder, settings), names=names)
 

@@ -18,21 +18,41 @@ class Splitting:
     is_composed: bool = False  # Unicode's NFC.
 
 
-def _words_with_digits(count: str) -> str:
-    return (
-        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}"
-        + count
-        + r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-    )
+_SPACE = "▁"
+#: No real piece comes near this length. The limit keeps a damaged file from taking quadratic time.
+_LONGEST_PIECE = 256
+
+_ENDINGS = "'s|'t|'re|'ve|'m|'ll|'d"
+_LEAD = r"[^\r\n\p{L}\p{N}]?"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_BLANKS = r"\s+(?!\S)|\s+"
+_GPT2 = rf"{_ENDINGS}| ?\p{{L}}+| ?\p{{N}}+| ?[^\s\p{{L}}\p{{N}}]+|{_BLANKS}"
 
 
-_GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+def _whole_words(digits: int) -> tuple[str]:
+    """Return the pattern that began with GPT-4, for numbers of up to this many digits."""
+    words = rf"(?i:{_ENDINGS})|{_LEAD}\p{{L}}+"
+    return (rf"{words}|\p{{N}}{{1,{digits}}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|{_BLANKS}",)
 
-#: By llama.cpp's names.
-SPLITTINGS = {
-    "gpt-2": Splitting((_GPT2_WORDS,)),
-    "qwen2": Splitting((_words_with_digits(""),), is_composed=True),
+
+def _cased_words(digits: int, ending: str = "") -> tuple[str]:
+    """Return the pattern that began with GPT-4o, which also cuts a word before a capital."""
+    words = f"{_LEAD}{_UPPER}*{_LOWER}+{ending}|{_LEAD}{_UPPER}+{_LOWER}*{ending}"
+    return (rf"{words}|\p{{N}}{{1,{digits}}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|\s*[\r\n]+|{_BLANKS}",)
+
+
+_SPLITTINGS = {
+    "default": Splitting((r"[\p{P}$+<=>^~|]+", _GPT2, r"\p{N}+", "[0-9]{3}")),
+    "gpt-2 phi-2": Splitting((_GPT2,)),
+    "smollm starcoder refact": Splitting((r"\p{N}", _GPT2)),
+    "llama-bpe llama3 llama-v3 falcon3": Splitting(_whole_words(3), takes_whole_words=True),
+    "dbrx smaug-bpe": Splitting(_whole_words(3)),  # Also Phi-4 and SmolLM 3.
+    "qwen2 deepseek-r1-qwen megrez": Splitting(_whole_words(1), is_composed=True),
+    "tekken pixtral": Splitting(_cased_words(1), takes_whole_words=True),
+    "gpt-4o": Splitting(_cased_words(3, f"(?i:{_ENDINGS})?")),  # Also Phi-4 mini.
 }
+#: By llama.cpp's names.
+SPLITTINGS = {name: splitting for names, splitting in _SPLITTINGS.items() for name in names.split()}
 
 
 def byte_level_tokenizer(
@@ -55,7 +75,34 @@ def byte_level_tokenizer(
     return tokenizer
 
 
-def add_start_token(tokenizer: Tokenizer, token: int) -> None:
-    """Make the tokenizer put this token before each text."""
-    start = {"id": "start", "ids": [token], "tokens": [tokenizer.id_to_token(token)]}
-    tokenizer.post_processor = processors.TemplateProcessing(single="start $A", special_tokens=[start])
+def sentencepiece_tokenizer(
+    ids: dict[str, int], scores: list[float], unknown: str | None, *, adds_space: bool
+) -> Tokenizer:
+    """Build a SentencePiece BPE tokenizer, as Llama 2's, which spells an unknown character in bytes.
+
+    SentencePiece joins the two neighbours that make the piece with the best score. So every way to cut a
+    piece in two is a merge. Among equal scores it works from the left, and taking the longest first comes to
+    the same.
+    """
+    pieces = sorted(ids, key=lambda piece: (-scores[ids[piece]], -len(piece)))
+    merges = [
+        (left, piece[cut:])
+        for piece in pieces
+        for cut in range(min(len(piece) - 1, _LONGEST_PIECE), 0, -1)
+        if (left := piece[:cut]) in ids and piece[cut:] in ids
+    ]
+    tokenizer = Tokenizer(models.BPE(ids, merges, unk_token=unknown, byte_fallback=True))
+    prefix = [normalizers.Prepend(_SPACE)] if adds_space else []
+    tokenizer.normalizer = normalizers.Sequence([*prefix, normalizers.Replace(" ", _SPACE)])
+    steps = [decoders.Replace(_SPACE, " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", left=int(adds_space))])
+    return tokenizer
+
+
+def add_around(tokenizer: Tokenizer, start: int | None, end: int | None) -> None:
+    """Make the tokenizer put these tokens before and after each text."""
+    given = {name: token for name, token in {"start": start, "end": end}.items() if token is not None}
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=[name for name in ("start", "$A", "end") if name in given or name == "$A"],
+        special_tokens=[{"id": name, "ids": [token], "tokens": [name]} for name, token in given.items()],
+    )

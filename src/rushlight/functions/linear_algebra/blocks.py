@@ -82,7 +82,7 @@ def pack_blocks(
     """
     if quads.dtype is not int32 or quads.ndim != 2:
         raise DTypeError(f"quads must be a matrix of int32, got shape {quads.shape} of {quads.dtype.name}")
-    rows, depth = int(quads.shape[0]), int(quads.shape[1]) * 4
+    rows, depth = int(quads.shape[0]), quads.shape[1] * 4  # Under a trace, one program serves every depth.
     spans, groups = -(-depth // format.span), format.span // format.group
 
     def by_span(count: int, *parts: Tensor | None) -> Tensor:
@@ -104,7 +104,7 @@ def pack_blocks(
     panels = -(-rows // PANEL_ROWS)
     words = _padded(cat(parts, 2), 0, panels * PANEL_ROWS)
     words = words.reshape((panels, PANEL_ROWS, spans * format.span_words)).transpose(1, 2)
-    return BlockMatrix(words.contiguous(), format, rows, depth)
+    return BlockMatrix(words.contiguous(), format, rows, depth)  # type: ignore[arg-type]
 
 
 @acceleration.fused

@@ -2,6 +2,7 @@
 
 A decoder takes the bytes of the blocks as int64 of shape (blocks, bytes), and gives float32 of shape
 (blocks, elements). Most formats have a scale for the block, and a small integer one for each group in it.
+Those that `ggml_blocks.py` describes are taken from there.
 """
 
 from __future__ import annotations
@@ -17,13 +18,13 @@ from rushlight import functions, primitives
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError, UnsupportedError
+from rushlight.functions.linear_algebra.ggml_blocks import LAYOUTS, Layout
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import operator
 from rushlight.tensors.dispatch import apply
 from rushlight.tensors.tensor import Tensor, literal
 
-_NONLINEAR = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
 # Twice the values of float4_e2m1fn. The scales that go with them are halved.
 _DOUBLED_FLOAT4 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 _HALVED_E8M0 = tuple(2.0 ** (code - 128) for code in range(256))
@@ -80,47 +81,9 @@ def _nibbles(octets: Tensor) -> Tensor:
     return _fields(octets, 4, lanes=16)
 
 
-def _five_bits(octets: Tensor) -> Tensor:
-    return _nibbles(octets[:, 4:]) | _fields(octets[:, :4], 1) << 4
-
-
-def _q2_k(b: Tensor) -> Tensor:
-    scales, minima = _half(b, 80) * (b[:, :16] & 15), _half(b, 82) * (b[:, :16] >> 4)
-    return _scaled(scales, _fields(b[:, 16:80], 2, lanes=32), -minima)
-
-
-def _q3_k(b: Tensor) -> Tensor:
-    scales = _fields(b[:, 96:104], 4, lanes=8) | _fields(b[:, 104:108], 2, lanes=4) << 4
-    codes = _fields(b[:, 32:96], 2, lanes=32) | _fields(b[:, :32], 1, lanes=32) << 2
-    return _scaled(_half(b, 108) * (scales - 32), codes - 4)
-
-
-def _with_six_bit_groups(b: Tensor, codes: Tensor) -> Tensor:
-    """Eight scales and eight minima share 12 bytes. The last four of each use the others' spare top bits."""
-    scales, minima = (
-        functions.cat([first & 63, low | first >> 6 << 4], 1)
-        for first, low in ((b[:, 4:8], b[:, 12:16] & 15), (b[:, 8:12], b[:, 12:16] >> 4))
-    )
-    return _scaled(_half(b) * scales, codes, -(_half(b, 2) * minima))
-
-
-def _q5_k(b: Tensor) -> Tensor:
-    return _with_six_bit_groups(b, _fields(b[:, 48:], 4, lanes=32) | _fields(b[:, 16:48], 1, lanes=32) << 4)
-
-
-def _q6_k(b: Tensor) -> Tensor:
-    codes = _fields(b[:, :128], 4, lanes=64) | _fields(b[:, 128:192], 2, lanes=32) << 4
-    return _scaled(_half(b, 208) * _signed(b[:, 192:208]), codes - 32)
-
-
 def _q8_k(b: Tensor) -> Tensor:
     scale = apply(primitives.bitcast, _words(b[:, :4], 4).to(dtypes.uint32), dtype=dtypes.float32)
     return scale * _signed(b[:, 4:260])
-
-
-def _iq4_xs(b: Tensor) -> Tensor:
-    scales = _fields(b[:, 4:8], 4) | _fields(b[:, 2:4], 2) << 4
-    return _scaled(_half(b) * (scales - 32), _look_up(_NONLINEAR, _nibbles(b[:, 8:])))
 
 
 def _tq1_0(b: Tensor) -> Tensor:
@@ -206,21 +169,19 @@ def _iq1_m(b: Tensor) -> Tensor:
     return _ternary(b[:, :32] | (high & 7) << 8, scale, _fields(words, 3, count=4), high >> 3)
 
 
+def _decoded(layout: Layout, b: Tensor) -> Tensor:
+    return layout.values(_words(b, 2).to(dtypes.uint16))
+
+
 # The elements and the bytes of a block, and its decoder.
 _FORMATS: dict[str, tuple[int, int, Callable[[Tensor], Tensor]]] = {
+    **{
+        f"gguf:{name.lower()}": (x.weights, x.size, functools.partial(_decoded, x))
+        for name, x in LAYOUTS.items()
+    },
     "gguf:q1_0": (128, 18, lambda b: _half(b) * (2 * _fields(b[:, 2:], 1) - 1)),
     "gguf:q2_0": (64, 18, lambda b: _half(b) * (_fields(b[:, 2:], 2) - 1)),
-    "gguf:q4_0": (32, 18, lambda b: _half(b) * (_nibbles(b[:, 2:]) - 8)),
-    "gguf:q4_1": (32, 20, lambda b: _half(b) * _nibbles(b[:, 4:]) + _half(b, 2)),
-    "gguf:q5_0": (32, 22, lambda b: _half(b) * (_five_bits(b[:, 2:]) - 16)),
-    "gguf:q5_1": (32, 24, lambda b: _half(b) * _five_bits(b[:, 4:]) + _half(b, 2)),
-    "gguf:q8_0": (32, 34, lambda b: _half(b) * _signed(b[:, 2:])),
     "gguf:q8_1": (32, 36, lambda b: _half(b) * _signed(b[:, 4:])),
-    "gguf:q2_k": (256, 84, _q2_k),
-    "gguf:q3_k": (256, 110, _q3_k),
-    "gguf:q4_k": (256, 144, lambda b: _with_six_bit_groups(b, _fields(b[:, 16:], 4, lanes=32))),
-    "gguf:q5_k": (256, 176, _q5_k),
-    "gguf:q6_k": (256, 210, _q6_k),
     "gguf:q8_k": (256, 292, _q8_k),
     "gguf:iq1_s": (256, 50, _iq1_s),
     "gguf:iq1_m": (256, 56, _iq1_m),
@@ -229,8 +190,6 @@ _FORMATS: dict[str, tuple[int, int, Callable[[Tensor], Tensor]]] = {
     "gguf:iq2_s": (256, 82, _iq2_s),
     "gguf:iq3_xxs": (256, 98, lambda b: _with_sign_words("iq3xxs", b, b[:, 2:66], _words(b[:, 66:], 4), 0.5)),
     "gguf:iq3_s": (256, 110, _iq3_s),
-    "gguf:iq4_nl": (32, 18, lambda b: _half(b) * _look_up(_NONLINEAR, _nibbles(b[:, 2:]))),
-    "gguf:iq4_xs": (256, 136, _iq4_xs),
     "gguf:tq1_0": (256, 54, _tq1_0),
     "gguf:tq2_0": (256, 66, lambda b: _half(b, 64) * (_fields(b[:, :64], 2, lanes=32) - 1)),
     "gguf:mxfp4": (
