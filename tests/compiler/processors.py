@@ -3,7 +3,7 @@
 from dataclasses import fields
 
 from rushlight.jit import programs
-from rushlight.kernels.language import dots
+from rushlight.kernels.language import Value, dots
 from rushlight.kernels.target import TARGETS, Target, host_target
 
 #: Each imitation's target and extensions.
@@ -32,3 +32,4 @@ def imitate(name, monkeypatch):
     )
     monkeypatch.setattr(programs, "host_target", lambda: target)
     monkeypatch.setattr(dots, "_INTRINSICS", {})
+    monkeypatch.setattr(Value, "pinned", lambda value: value)  # This machine may have no such register.

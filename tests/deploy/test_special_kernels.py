@@ -7,6 +7,9 @@ from onnx import helper, numpy_helper
 import rushlight as rl
 import rushlight.nn.functional as F
 from rushlight.compiler.observation import Observer, observing
+from rushlight.functions.linear_algebra.blocks import block_linear
+from rushlight.primitives.blocks import BlockFormat
+from tests.compiler.block_matrices import assert_product, random_matrix, whole_steps
 from tests.deploy.libraries import Library, RunError, command, emulator
 
 EXTENDED = "aarch64+dotprod+bf16"
@@ -76,6 +79,19 @@ def test_products_of_bytes_are_exact(target, tmp_path):
         np.testing.assert_array_equal(products, (x[:rows].astype(int) - 101) @ (w.astype(int) - w_zero))
     centred = filters.astype(int) - filter_zero.reshape(-1, 1, 1, 1)
     np.testing.assert_array_equal(sums, convolved(images.astype(int) + 7, centred))
+
+
+@pytest.mark.parametrize("target", [EXTENDED, "wasm32"])
+def test_block_products(target, tmp_path):
+    formats = BlockFormat(5, 32, has_offsets=True), BlockFormat(8, 32, zero=128)
+    matrices, values = zip(*(random_matrix(format, 37, 192) for format in formats))
+    x = whole_steps(15, 192)
+    options = {"dynamic_shapes": [["rows", None]], "max_sizes": {"rows": 15}, "target": target}
+    library, _ = built(lambda x: tuple(block_linear(x, each) for each in matrices), tmp_path, (x,), **options)
+    assert target == "wasm32" or arm_instructions(library) == {"sdot"}
+    for rows in (1, 3, 15):
+        for result, weights in zip(library(x[:rows], outputs=2), values):
+            assert_product(result, x[:rows], weights)
 
 
 @pytest.mark.parametrize(

@@ -5,14 +5,15 @@ then the codes. Sixteen rows lie side by side as a panel, so one vector load tak
 rows. That layout suits every target, and kernels read it where it lies.
 
 Codes go in chunks of 32, and four adjacent ones are a quad: a byte of a word each, as dot instructions want.
-Narrower codes share those bytes. A plane of `p` bits has `p` words, and quad `q` is in word `q % p`, from bit
-`q // p * p` of each byte. A shift and a mask then give a quad.
+Narrower codes share those bytes. A word takes as many whole quads as fit, each of which is then a shift and a
+mask away. Its last bits join those of the next words to make further quads.
 """
 
 from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,9 +48,44 @@ ACTIVATION_LEVELS = 127
 #: The least step between an activation's codes. Its reciprocal is finite.
 LEAST_STEP = float(np.finfo(np.float32).tiny)
 
-_PLANES = {2: (2,), 3: (2, 1), 4: (4,), 5: (4, 1), 6: (4, 2), 8: (8,)}
+#: One in each byte of a word.
+EACH_BYTE = 0x01010101
+
+_BITS = (2, 3, 4, 5, 6, 8)
 _GROUPS = (16, 32, 64, 128, 256)
 _MULTIPLIED_SPAN = 256
+
+
+class Piece(NamedTuple):
+    """Some bits of each code in a quad."""
+
+    word: int
+    #: Their lowest bit in a byte of that word, and in the code.
+    stored: int
+    place: int
+    width: int
+
+    @property
+    def mask(self) -> int:
+        """Their bits in a quad, as an int32."""
+        return int(np.uint32((((1 << self.width) - 1) << self.place) * EACH_BYTE).view(np.int32))
+
+
+@functools.cache
+def pieces_of_quads(bits: int) -> list[list[Piece]]:
+    """Return where each of a chunk's eight quads is, among its `bits` words."""
+    quads: list[list[Piece]] = []
+    spare: list[Piece] = []
+    for word in range(bits):
+        quads += [[Piece(word, low, 0, bits)] for low in range(0, 9 - bits, bits)]
+        low = 8 // bits * bits
+        while low < 8:
+            place = sum(piece.width for piece in spare)
+            spare.append(Piece(word, low, place, min(8 - low, bits - place)))
+            low += spare[-1].width
+            if place + spare[-1].width == bits:
+                quads, spare = [*quads, spare], []
+    return quads
 
 
 @dataclass(frozen=True)
@@ -69,7 +105,7 @@ class BlockFormat:
 
     def __post_init__(self) -> None:
         if (
-            self.bits not in _PLANES
+            self.bits not in _BITS
             or self.group not in _GROUPS
             or self.scale not in (float16, float32)
             or self.multiplier_bits not in ((0, 4, 8) if self.group <= CHUNK else (0,))
@@ -80,11 +116,6 @@ class BlockFormat:
     def __repr__(self) -> str:
         kind = "offsets" if self.has_offsets else f"zero_{self.zero}"
         return f"{self.bits}_bit_by_{self.group}_{kind}_{self.scale.name}_{self.multiplier_bits}"
-
-    @property
-    def planes(self) -> tuple[int, ...]:
-        """The widths into which a code is cut, its lowest bits first."""
-        return _PLANES[self.bits]
 
     @property
     def rounding_group(self) -> int:
@@ -148,15 +179,18 @@ def _fields(words: Value, bits: int, *, is_signed: bool = False) -> Value:
 def _codes(spans: Value, format: BlockFormat) -> Value:
     count = format.span // CHUNK
     chunks = _regrouped(_part(spans, format.first_code_word, count * format.bits), 1, count, format.bits)
-    planes, below = [], 0
-    for bits in format.planes:
-        shifts = _numbers(spans, [8 * byte + low for low in range(0, 8, bits) for byte in range(4)])
-        words = _regrouped(_part(chunks, below, bits), 1, 1, bits, 1)
-        shifted = shift_right(words, reshape(shifts, shape=(8 // bits, 1, 4)))
-        plane = shift_left(bitwise_and(shifted, spans._scalar((1 << bits) - 1)), spans._scalar(below))
-        planes.append(_regrouped(plane, 4, format.span // format.group, format.group))
-        below += bits
-    return functools.reduce(bitwise_or, planes)
+
+    def bits_of(piece: Piece) -> Value:
+        moved = shift_left(
+            shift_right(_part(chunks, piece.word, 1), spans._scalar(piece.stored)), spans._scalar(piece.place)
+        )
+        return bitwise_and(moved, spans._scalar(piece.mask))
+
+    quads = chunks
+    if format.bits < 8:
+        joined = (functools.reduce(bitwise_or, map(bits_of, own)) for own in pieces_of_quads(format.bits))
+        quads = concatenate(*joined, axis=len(spans.shape))
+    return _regrouped(_fields(quads, 8), 2, format.span // format.group, format.group)
 
 
 def _scales_and_offsets(spans: Value, format: BlockFormat) -> list[Value]:

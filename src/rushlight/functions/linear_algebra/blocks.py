@@ -14,13 +14,18 @@ from rushlight.functions.creation.factories import positions
 from rushlight.functions.elementwise.comparison import clamp, where
 from rushlight.functions.linear_algebra.products import matmul
 from rushlight.functions.shaping.joining import cat
-from rushlight.primitives.blocks import CHUNK, PANEL_ROWS, BlockFormat, decoded_panels, decoded_rows
+from rushlight.primitives.blocks import (
+    CHUNK,
+    PANEL_ROWS,
+    BlockFormat,
+    decoded_panels,
+    decoded_rows,
+    pieces_of_quads,
+)
 from rushlight.tensors import acceleration
 from rushlight.tensors.dispatch import apply, composition
 from rushlight.tensors.promotion import cast
 from rushlight.tensors.tensor import Tensor
-
-_EACH_BYTE = 0x01010101
 
 
 class BlockMatrix(NamedTuple):
@@ -59,13 +64,13 @@ def _code_words(quads: Tensor, format: BlockFormat) -> Tensor:
     """Turn (..., 8) quads into (..., bits) words."""
     if format.bits == 8:
         return quads
-    planes, below = [], 0
-    for bits in format.planes:
-        plane = quads if bits == format.bits else (quads >> below) & ((1 << bits) - 1) * _EACH_BYTE
-        parts = (plane.narrow(-1, low, bits) << low for low in range(bits, 8, bits))
-        planes.append(functools.reduce(Tensor.__or__, parts, plane.narrow(-1, 0, bits)))
-        below += bits
-    return cat(planes, -1)
+    words: list[list[Tensor]] = [[] for _ in range(format.bits)]
+    for number, pieces in enumerate(pieces_of_quads(format.bits)):
+        quad = quads.narrow(-1, number, 1)
+        for piece in pieces:
+            own = quad if len(pieces) == 1 else (quad & piece.mask) >> piece.place
+            words[piece.word].append(own << piece.stored if piece.stored else own)
+    return cat([functools.reduce(Tensor.__or__, parts) for parts in words], -1)
 
 
 def pack_blocks(

@@ -17,9 +17,16 @@ from rushlight.kernels.blocks.rounding import Rounding
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.language.dots import SIGNED_BYTES, SMALL_BYTES, WORDS, Dot, integer_dot
 from rushlight.kernels.target import Target
-from rushlight.primitives.blocks import ACTIVATION_LEVELS, CHUNK, PANEL_ROWS, BlockFormat
+from rushlight.primitives.blocks import (
+    ACTIVATION_LEVELS,
+    CHUNK,
+    EACH_BYTE,
+    PANEL_ROWS,
+    BlockFormat,
+    pieces_of_quads,
+)
 
-_EACH_BYTE, _EVEN_BYTES = 0x01010101, 0x00FF00FF
+_EVEN_BYTES = 0x00FF00FF
 
 
 @dataclass(frozen=True)
@@ -47,11 +54,13 @@ class BlockEngine:
         if dot == SIGNED_BYTES and format.bits == 8 and format.has_offsets:
             dot = WORDS  # A record has no room for the sum that would make such codes signed.
         rows, vectors = next(tile for tile in target.tiles if tile[1].bit_count() == 1)
+        if dot in (WORDS, SMALL_BYTES):
+            rows = min(rows, 4)  # These need registers for their products, and gain nothing from more rows.
         return BlockEngine(format, dot, rows, vectors, target.lanes(int32))
 
     @property
     def name(self) -> str:
-        return f"{self.format}_{self.dot}"
+        return f"{self.format}_{self.dot}_{self.rows}"
 
     @property
     def width(self) -> int:
@@ -71,6 +80,11 @@ class BlockEngine:
     def groups_in_span(self) -> int:
         return self.format.span // self.rounding.group
 
+    @property
+    def stored_rows(self) -> tuple[int, ...]:
+        """The rows of the tiles that multiply panels as they are stored. A long span takes too much code."""
+        return (1, 2, 4) if self.format.span <= 2 * CHUNK else (1, 2)
+
     def read_span(self, words: Pointer) -> Iterator[GroupWeights]:
         """Decode a stored span. `words` points at the first word of a vector's first column."""
         format, rounding = self.format, self.rounding
@@ -83,9 +97,8 @@ class BlockEngine:
         def stored_float(number: int) -> Value:
             if format.scale is float32:
                 return word(number).bits_as(float32)
-            return conversions.from_memory(
-                words.kernel, (word(number // 2) >> number % 2 * 16).to(uint16), float16
-            )
+            half = (word(number // 2) >> number % 2 * 16).to(uint16)
+            return conversions.from_memory(words.kernel, half, float16, keeps_nan_bits=False)
 
         def factor(group: int, kind: int) -> Value:
             own, bits = group * rounding.group // format.group, format.multiplier_bits
@@ -99,15 +112,15 @@ class BlockEngine:
         @functools.cache
         def quad(number: int) -> Value:
             chunk, place = divmod(number, CHUNK // 4)
-            planes, below = [], 0
-            for bits in format.planes:
-                stored = word(format.first_code_word + chunk * format.bits + below + place % bits)
-                shift = place // bits * bits - below
-                moved = stored >> shift if shift > 0 else stored << -shift
-                planes.append(moved & (((1 << bits) - 1) << below) * _EACH_BYTE)
-                below += bits
-            codes = functools.reduce(operator.or_, planes)
-            return codes ^ 0x80 * _EACH_BYTE if self._is_recentred else codes
+            parts = []
+            for piece in pieces_of_quads(format.bits)[place]:
+                stored, shift = (
+                    word(format.first_code_word + chunk * format.bits + piece.word),
+                    piece.stored - piece.place,
+                )
+                parts.append((stored >> shift) & piece.mask)
+            codes = functools.reduce(operator.or_, parts)
+            return codes ^ 0x80 * EACH_BYTE if self._is_recentred else codes
 
         def codes(group: int, step: int) -> Value:
             number = group * rounding.code_words + step
@@ -135,21 +148,26 @@ class BlockEngine:
 
     def _integer_sums(self, records: Sequence[Pointer], columns: Sequence[GroupWeights]) -> list[list[Value]]:
         k, steps = records[0].kernel, self.rounding.code_words
-        sums = [[k.constant(0, int32, self.lanes) for _ in columns] for _ in records]
+        zero = k.constant(0, int32, self.lanes)
+        sums = [[zero for _ in columns] for _ in records]
         # Before VNNI, x86 multiplies bytes into 16 bits. Small codes can be summed there for some steps.
         is_short = self.dot == SMALL_BYTES
         run = (2**15 - 1) // (2 * ACTIVATION_LEVELS * ((1 << self.format.bits) - 1)) if is_short else steps
         for first in range(0, steps, run):
-            short = [[k.constant(0, int16, 2 * self.lanes) for _ in columns] for _ in records]
+            parts = [
+                [k.constant(0, int16, 2 * self.lanes) if is_short else zero for _ in columns] for _ in records
+            ]
             for step in range(first, min(first + run, steps)):
                 codes = [weights.codes(step) for weights in columns]
-                for row, record in enumerate(records):
+                for record, own in zip(records, parts):
                     element = record[step].broadcast(self.lanes)
                     for vector, code in enumerate(codes):
-                        if is_short:
-                            short[row][vector] += self.dot.pairs(code, element)
-                        else:
-                            sums[row][vector] = self.dot.add_to(sums[row][vector], code, element)
-            if is_short:
-                sums = [list(map(self.dot.add_pairs, *both)) for both in zip(sums, short)]
+                        total = own[vector]
+                        total = (
+                            total + self.dot.pairs(code, element)
+                            if is_short
+                            else self.dot.add_to(total, code, element)
+                        )
+                        own[vector] = total.pinned()
+            sums = [list(map(self.dot.add_pairs, *both)) for both in zip(sums, parts)] if is_short else parts
         return sums

@@ -1,15 +1,16 @@
 """The functions that multiply by a strip of panels. All products of one format share them.
 
-One row is bound by memory, and multiplies each word as it is loaded. For more rows, a slice of the strip is
+A few rows are bound by memory, and multiply each word as it is loaded. For more rows, a slice of the strip is
 first unpacked into the first-level cache.
 """
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.dtypes import float32, int32, int64
@@ -17,9 +18,12 @@ from rushlight.kernels.blocks.engine import BlockEngine, GroupWeights
 from rushlight.kernels.language import POINTER, Kernel, Pointer, Value
 from rushlight.primitives.blocks import PANEL_ROWS
 
-#: The panels that one row reads at once, and how many bytes ahead of itself it fetches each.
+#: The panels that a few rows read at once, and how many bytes ahead each is fetched.
 STREAMS = 2
-_BYTES_AHEAD = 1024
+_BYTES_AHEAD = 2048
+_LINE_WORDS = ALIGNMENT // int32.itemsize
+#: The columns that take a slice of many rows in turn. Every tile's width divides it.
+STRIP = 64
 
 
 def _shared(define: Callable[..., None]) -> Callable[..., None]:
@@ -42,40 +46,49 @@ def _span_words(engine: BlockEngine) -> int:
     return engine.format.span_words * PANEL_ROWS
 
 
-def _fetch(start: Pointer, words: int, level: int) -> None:
-    for line in range(0, words, ALIGNMENT // int32.itemsize):
-        (start + line).prefetch(level)
-
-
 @_shared
-def multiply_one_row(
+def multiply_stored(
     k: Kernel,
     engine: BlockEngine,
     records: Pointer,
     panels: Pointer,
     sums: Pointer,
+    sums_stride: Value,
     count: Value,
     spans: Value,
+    rows: Value,
 ) -> None:
-    """Each stream has its own run of the panels. One that has none left repeats the last."""
-    lanes, record_words, span_words = engine.lanes, engine.rounding.record_words, _span_words(engine)
-    turns = (count + (STREAMS - 1)) // STREAMS
+    """Multiply up to a tile of rows by `count` panels, and store the sums.
+
+    Each stream has its own run of the panels. One that has none left repeats the last, and so does a row.
+    """
+    lanes, span_words, groups = engine.lanes, _span_words(engine), engine.groups_in_span
+    record_words, columns = engine.rounding.record_words, range(0, PANEL_ROWS, lanes)
+    starts = [
+        records + k.minimum(row, rows - 1) * spans * (groups * record_words) for row in range(engine.rows)
+    ]
+    turns, size = (count + (STREAMS - 1)) // STREAMS, engine.rows * PANEL_ROWS
+    totals = k.local_array(float32, STREAMS * size)
+    # A span's lines are fetched a few at a time, between its groups.
+    lines = np.array_split(range(0, span_words, _LINE_WORDS), groups)
+
+    def add_span(span: Value, words: Pointer, own: Pointer) -> None:
+        places = [own + row * PANEL_ROWS for row in range(engine.rows)]
+        for group, weights in enumerate(zip(*(engine.read_span(words + column) for column in columns))):
+            for line in lines[group]:
+                (words + (_BYTES_AHEAD // int32.itemsize + int(line))).prefetch()
+            first = (span * groups + group) * record_words
+            engine.add_group([start + first for start in starts], weights, places)
+
     with k.loop(turns) as turn:
-        numbers = [k.minimum(turn + turns * stream, count - 1) for stream in range(STREAMS)]
-        starts = [panels + number * spans * span_words for number in numbers]
-        columns = range(0, PANEL_ROWS, lanes)
-        totals = [k.local_array(float32, PANEL_ROWS) for _ in starts]  # LLVM keeps these in registers.
-        for own, column in itertools.product(totals, columns):
-            (own + column).store(k.constant(0, float32, lanes))
-        with k.loop(spans) as span:
-            first_record = records + span * (engine.groups_in_span * record_words)
-            for start, own in zip(starts, totals):
-                here = start + span * span_words
-                _fetch(here + _BYTES_AHEAD // int32.itemsize, span_words, level=1)
-                for group, weights in enumerate(zip(*(engine.read_span(here + x) for x in columns))):
-                    engine.add_group([first_record + group * record_words], weights, [own])
-        for (number, own), column in itertools.product(zip(numbers, totals), columns):
-            (sums + (number * PANEL_ROWS + column)).store((own + column).load(lanes))
+        with k.loop(STREAMS * size, step=lanes) as place:
+            (totals + place).store(k.constant(0, float32, lanes))
+        with k.loop(spans) as span, k.loop(STREAMS) as stream:
+            panel = k.minimum(turn + turns * stream, count - 1)
+            add_span(span, panels + (panel * spans + span) * span_words, totals + stream * size)
+        with k.loop(STREAMS) as stream, k.loop(rows) as row:
+            own = sums + (row * sums_stride + k.minimum(turn + turns * stream, count - 1) * PANEL_ROWS)
+            own.store((totals + (stream * size + row * PANEL_ROWS)).load(PANEL_ROWS))
 
 
 def unpacked_words(engine: BlockEngine) -> int:
@@ -117,26 +130,30 @@ def multiply_rows(
     row_words: Value,
     groups: Value,
 ) -> None:
-    """Add a slice's products to `sums`, whose rows are one tile wide. Meanwhile, fetch the words `ahead`."""
+    """Add a slice's products to `sums`, whose rows are a strip wide. Meanwhile, fetch the words `ahead`.
+
+    The last row is repeated to fill a tile or half of one, so `sums` must have whole tiles.
+    """
     tiles = (rows + (engine.rows - 1)) // engine.rows
     advance, fetched = ahead_words // (tiles * groups) + 1, k.variable(0)
 
+    # Two tiles are enough to fetch as many words as they multiply.
+    share = _span_words(engine) * engine.width // (2 * PANEL_ROWS * engine.groups_in_span)
+
     def multiply_tile(starts: Sequence[Pointer], own: Pointer) -> None:
         with k.loop(groups) as group:
-            # A small tile is most of its product, so it has all of a group's words to fetch.
-            share = _span_words(engine) * engine.width // (PANEL_ROWS * engine.groups_in_span)
-            _fetch(ahead + fetched.value, share if 2 * len(starts) <= engine.rows else share // 2, level=2)
+            for line in range(0, share, _LINE_WORDS):
+                (ahead + (fetched.value + line)).prefetch(level=2)
             fetched.value += advance
             start = unpacked + group * unpacked_words(engine)
             weights = [
                 _read_unpacked(engine, start + vector * engine.lanes) for vector in range(engine.vectors)
             ]
             found = [row + group * engine.rounding.record_words for row in starts]
-            engine.add_group(found, weights, [own + row * engine.width for row in range(len(starts))])
+            engine.add_group(found, weights, [own + row * STRIP for row in range(len(starts))])
 
     with k.loop(rows, step=engine.rows) as first:
-        here = k.minimum(rows - first, engine.rows)
-        for count in range(engine.rows, 0, -1):
-            with k.when(here.equals(count)):
-                starts = [records + (first + row) * row_words for row in range(count)]
-                multiply_tile(starts, sums + first * engine.width)
+        for is_whole in k.branches(rows - first > engine.rows // 2):
+            count = engine.rows if is_whole else engine.rows // 2
+            starts = [records + k.minimum(first + row, rows - 1) * row_words for row in range(count)]
+            multiply_tile(starts, sums + first * STRIP)

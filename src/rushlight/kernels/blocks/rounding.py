@@ -66,14 +66,12 @@ class RoundingNest:
 
     def _write(self, values: Value, record: Pointer) -> None:
         k, rounding = values.kernel, self.rounding
-        largest = abs(values).bits_as(int32)  # As integers, magnitudes are in order, with NaN last.
-        while largest.lanes > 1:
-            largest = k.maximum(*largest.halves())
+        # As integers, magnitudes are in order, with NaN last.
+        largest = abs(values).bits_as(int32).folded(k.maximum)
         step = k.maximum(LEAST_STEP, largest.bits_as(float32) * (1 / ACTIVATION_LEVELS))
         raised = (values * (1.0 / step) + _ROUNDER).bits_as(int32)
-        codes = total = (raised << 24) >> 24
-        while total.lanes > 1:
-            total = operator.add(*total.halves())
+        codes = (raised << 24) >> 24
+        total = codes.folded(operator.add)
         if rounding.is_wide:
             order = [first + place for first in range(0, rounding.group, 4) for place in (0, 2, 1, 3)]
             record.to(int16).store(codes.to(int16).shuffle(order))

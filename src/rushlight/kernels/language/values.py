@@ -111,6 +111,18 @@ class Value:
         """LLVM 22 takes a lane known to be 0 / 0 for 0, and drops the mask that would clear its NaN."""
         return self if self.lanes == 1 else self.kernel.intrinsic("arithmetic.fence", self)
 
+    def pinned(self) -> Value:
+        """Have this vector in a register here, before any later load.
+
+        LLVM reorders a long run of integer sums as it likes, and then spills them.
+        """
+        target = self.kernel.target
+        if target.is_wasm or self.lanes * self.dtype.itemsize != target.vector_bytes:
+            return self
+        return self._result(
+            f'call {self.type} asm sideeffect "", "={"v" if target.is_x86 else "w"},0"({self})'
+        )
+
     def __floordiv__(self, other: Operand) -> Value:
         return self._binary("sdiv" if self.dtype.is_signed else "udiv", other)
 
