@@ -109,7 +109,7 @@ def pack_blocks(
     panels = -(-rows // PANEL_ROWS)
     words = _padded(cat(parts, 2), 0, panels * PANEL_ROWS)
     words = words.reshape((panels, PANEL_ROWS, spans * format.span_words)).transpose(1, 2)
-    return BlockMatrix(words.contiguous(), format, rows, depth)  # type: ignore[arg-type]
+    return BlockMatrix(words.contiguous(), format, rows, depth)
 
 
 @acceleration.fused
