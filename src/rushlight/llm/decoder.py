@@ -136,7 +136,7 @@ class Mixture(Module):
         shares, choices = self.gate(x).softmax(-1).topk(self.chosen)
         if self.is_normalised:
             shares = shares / shares.sum(-1, keepdim=True)
-        return mix_experts(x, choices, shares, self.experts, self.count)
+        return mix_experts(x, choices, shares, self.experts, self.count, list(self.experts.parameters()))
 
 
 class Layer(Module):

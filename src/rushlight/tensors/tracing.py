@@ -75,6 +75,8 @@ class Trace:
         self.inputs: list[Memory] = []
         #: The symbols that depend on data.
         self.found_sizes: list[Symbol] = []
+        #: Those of them that `read_assured_sizes` made, whose guards cannot fail.
+        self.assured_sizes: set[Symbol] = set()
         self._symbols: dict[tuple[str, int], Symbol] = {}
         self._begin_graph()
 
@@ -488,10 +490,20 @@ class Trace:
         elements = self._size_tensors.elements(self.values_of([tensor])[0].node)
         return [sizes.wrap(sizes.expression_of(size), self.environment) for size in elements.flat]
 
-    def _new_symbols(self, node: Node) -> Array:
+    def read_assured_sizes(self, tensor: Tensor, hints: Sequence[int]) -> list[Size]:
+        """Read a vector of sizes inside a region, with no need to compute them now.
+
+        The caller assures that they are never negative, and that code traced at the `hints` serves them all.
+        """
+        first = len(self.found_sizes)
+        elements = self._new_symbols(self.node_of(tensor), np.array(hints))
+        self.assured_sizes.update(self.found_sizes[first:])
+        return list(elements)
+
+    def _new_symbols(self, node: Node, example: Array | None = None) -> Array:
         """Return a symbol for each element, bound when the program has computed it."""
         shape = tuple(map(self.environment.specialise, node.shape))
-        example = self.example_if_reached(node)
+        example = self.example_if_reached(node) if example is None else example
         example = np.full(shape, _MADE_UP_SIZE) if example is None else example
         result, ones = np.empty(shape, object), (1,) * len(shape)
         whole = self._apply(primitives.cast, Traced(self, node), dtype=dtypes.int64)

@@ -24,6 +24,7 @@ from rushlight.compiler.narrow_products import (
     integer_product,
     summed_axes,
 )
+from rushlight.compiler.stacks import picked_from_stack
 from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
 from rushlight.kernels.language.dots import SMALL_PAIR, WORDS, integer_dot
@@ -43,7 +44,11 @@ def keep_narrow(graph: Graph, target: Target) -> Graph:
             )
             return (is_by_weights and _quantised(node, spelled, target)) or spelled
         is_float_matmul = node.primitive is primitives.matmul and node.dtype is dtypes.float32
-        if is_float_matmul and can_be_narrow(original, static) and (half := _half_floats(node.operands[1])):
+        is_by_weights = is_float_matmul and (
+            can_be_narrow(original, static)
+            or (has_one_weight(original) and picked_from_stack(original.operands[1], static) is not None)
+        )
+        if is_by_weights and (half := _half_floats(node.operands[1])):
             return half_product(node, node.operands[0], half, None)
         return node
 

@@ -20,6 +20,7 @@ from rushlight.compiler.packed import (
     profile_filters,
     tiled_convolution,
 )
+from rushlight.compiler.stacks import picked_from_stack
 from rushlight.compiler.tiling import depthwise_tiles, winograd_tiles
 from rushlight.core.expressions import Index, ceil_divide, product
 from rushlight.core.graph import Graph, Hints, Node
@@ -38,6 +39,13 @@ def pack(graph: Graph, target: Target) -> Graph:
     static, exact = static_in_stage(graph), exact_nodes(graph) | compared_nodes(graph)
 
     def rule(original: Node, node: Node) -> Node:
+        is_matmul = node.primitive in (primitives.matmul, narrow_matmul)
+        if (
+            is_matmul
+            and node.operands[1].rank == 2
+            and (picked := picked_from_stack(node.operands[1], static))
+        ):
+            return _by_picked_matrix(_matmul(node, target, graph.hints), *picked)
         if node.primitive is primitives.matmul and original not in static:
             # Packing what changes with each call takes longer than multiplying it by one vector.
             is_by_vector = (
@@ -88,6 +96,12 @@ def _product(
     return Node(
         packed_product, (left, _panels(right, engine)), attributes, tuple(shape), node.dtype, node.origin
     )
+
+
+def _by_picked_matrix(packed: Node, stack: Node, index: Index) -> Node:
+    """Pack a whole stack of weights ahead, and have the product read one matrix's panels in place."""
+    (left, own), panels = packed.operands, _panels(stack, packed.attributes["schedule"].engine)
+    return packed.with_operands([left, building.reshape(building.narrow(panels, 0, index, 1), own.shape)])
 
 
 def sum_of_products(node: Node) -> Node:

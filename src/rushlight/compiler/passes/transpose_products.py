@@ -5,6 +5,7 @@ from __future__ import annotations
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import is_view, sole_user, static_nodes
+from rushlight.compiler.stacks import picked_from_stack
 from rushlight.core.graph import Graph, Node
 
 
@@ -24,7 +25,8 @@ def transpose_products(graph: Graph) -> Graph:
         if product.primitive is not primitives.matmul or not sole_user(product, users, outputs):
             return node
         # Weights belong on the right, where they are packed once, and windows on the left, unpacked.
-        if product.operands[1] in static or _has_windows(product.operands[0]):
+        right = product.operands[1]
+        if right in static or picked_from_stack(right, static) or _has_windows(product.operands[0]):
             return node
         left, right = (building.permute(x, _last_two_swapped(x.rank)) for x in node.operands[0].operands)
         return Node(primitives.matmul, (right, left), {}, node.shape, node.dtype, product.origin)

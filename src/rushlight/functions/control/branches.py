@@ -182,7 +182,7 @@ class _Branch:
         }
         devices = [*sides[0].devices, *(write.whole._device for write in writes.values())]
         # Examples show the guards of the side that is taken to hold. Made-up sizes do not.
-        is_uncertain = not trace.has_examples and regions.may_fail_guards(attributes["regions"])
+        is_uncertain = not trace.has_examples and regions.may_fail_guards(trace, attributes["regions"])
         operands = [self._condition, *captured]
         try:
             made = regions.record_tuple(

@@ -256,7 +256,7 @@ class LoopTracer:
             [*starts, *captured],
             attributes,
             devices,
-            is_uncertain=regions.may_fail_guards([body], inner),
+            is_uncertain=regions.may_fail_guards(trace, [body], inner),
         )
 
         own, first_kept = 1 + len(loop.states), len(starts) + len(attempt.stacked)

@@ -148,12 +148,13 @@ def record_tuple(
     return [wrap(Traced(trace, pick), device) for pick, device in zip(trace.picks(node), devices)]
 
 
-def may_fail_guards(regions: Sequence[Graph], carried: Iterable[Symbol] = ()) -> bool:
+def may_fail_guards(trace: Trace, regions: Sequence[Graph], carried: Iterable[Symbol] = ()) -> bool:
     """Return whether other data, or a later step, could break a guard that held while these were traced."""
     nodes = [node for region in regions for node in region.walk()]
-    if any(node.primitive in (primitives.read_size, control.untraced) for node in nodes):
+    read = {node.attributes["symbol"] for node in nodes if node.primitive is primitives.read_size}
+    if not read <= trace.assured_sizes or any(node.primitive is control.untraced for node in nodes):
         return True
-    inner = set(carried).union(*(node.bound_symbols for node in nodes))
+    inner = set(carried).union(*(node.bound_symbols for node in nodes)) - read
     inner.update(symbol for node in nodes for symbol, _, _ in node.attributes.get("carries", ()))
     every = (*regions, *(region for node in nodes for region in node.regions))
     return any(not inner.isdisjoint(symbols_of(guard.difference)) for x in every for guard in x.guards)
