@@ -31,7 +31,7 @@ NOT_OPERATIONS = {
     "backends": "cuda cudnn mps",
     "cuda": "OutOfMemoryError device_count empty_cache is_available manual_seed manual_seed_all synchronize",
     "deploy": "build",
-    "llm": "LanguageModel load",
+    "llm": "Generation LanguageModel Token load",
     "Tensor": """
         backward data data_ptr detach detach_ device dim element_size grad grad_fn is_contiguous is_leaf item
         itemsize name nbytes ndim ndimension nelement numpy persistable place register_hook

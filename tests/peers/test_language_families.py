@@ -127,10 +127,10 @@ def through_cache(network, lengths):
 @pytest.mark.parametrize("case", CASES)
 def test_logits_in_both_spellings_and_through_the_cache(case, tmp_path):
     expected = logits_of(save_random(tmp_path, config_of(case)))
-    assert_close(rl.llm.load(tmp_path)(rl.tensor(IDS)), expected)
+    assert_close(rl.llm.load(tmp_path).network(rl.tensor(IDS)), expected)
     (tmp_path / "config.json").write_text(json.dumps(config_of(case)))
     model = rl.llm.load(tmp_path)
-    assert_close(model(rl.tensor(IDS)), expected)
+    assert_close(model.network(rl.tensor(IDS)), expected)
     if case not in ("dynamic", "longrope", "partial"):  # Their keys depend on the whole length.
         assert_close(through_cache(model.network, [9, 1, 1, 12, 1]), expected)
 

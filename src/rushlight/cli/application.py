@@ -10,6 +10,7 @@ import typer
 from rushlight.cli.bench import bench
 from rushlight.cli.build import build
 from rushlight.cli.inspect import inspect
+from rushlight.cli.language import chat, generate
 from rushlight.cli.printing import print_error
 from rushlight.cli.run import run
 from rushlight.core.errors import RushlightError
@@ -21,7 +22,7 @@ application = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, bench, inspect, build):
+for command in (run, bench, inspect, build, chat, generate):
     application.command()(command)
 
 
@@ -39,7 +40,7 @@ def _overview(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Compile ONNX models to machine code, and run, time, inspect or ship them."""
+    """Compile ONNX models to machine code, and run, time, inspect or ship them. Run language models."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

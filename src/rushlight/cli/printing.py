@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -18,6 +19,15 @@ def printable(text: str) -> str:
 
 def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
+
+
+def printable_prose(text: str) -> str:
+    """Spell out only what a terminal would obey, and leave the spaces and joiners that scripts need."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: printable(match[0]), text)
+
+
+def print_warning(message: str) -> None:
+    print(f"Warning: {printable_lines(message)}", file=sys.stderr)
 
 
 def print_error(message: str) -> None:

@@ -38,18 +38,24 @@ def compile_graph(
     strict: bool = False,
     precision: Precision = "float32",
     limits: Mapping[Symbol, Index] | None = None,
+    is_idempotent: bool = False,
 ) -> Program:
     """Compile a graph for a target.
 
     `limits` is for a program that runs without Python, and bounds the sizes that depend on data. Its driver
     checks those bounds, and the guards on the inputs' sizes too.
+
+    A graph `is_idempotent` if its writes to inputs do not change what a second run computes. It may then
+    make them before its last guard, which spares a copy of each such input.
     """
     backend = (GpuBackend if target == GPU else CpuBackend)(target, precision)
     with cache.read_only(when=any(isinstance(node.origin, SecretOrigin) for node in graph.walk())):
-        return _compile(graph, backend, strict, limits)
+        return _compile(graph, backend, strict, limits, is_idempotent)
 
 
-def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbol, Index] | None) -> Program:
+def _compile(
+    graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbol, Index] | None, is_idempotent: bool
+) -> Program:
     passes: dict[str, Pass] = {
         "decompose": partial(decompose, has_kernel=backend.has_kernel),
         "simplify": simplify,
@@ -60,7 +66,7 @@ def _compile(graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbo
         "with_own_outputs": with_own_outputs,
         "with_stage_ends_first": with_stage_ends_first,
         "with_assignments_last": with_assignments_last,
-        "assign_early": assign_early,
+        "assign_early": partial(assign_early, is_idempotent=is_idempotent),
         "with_own_states": with_own_states,
     }
 

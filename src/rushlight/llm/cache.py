@@ -14,13 +14,17 @@ from rushlight.tensors.tensor import Tensor
 class Cache:
     """The keys and values of some rows, and the places of the tokens that a step adds to them."""
 
-    def __init__(self, tensors: Sequence[Tensor], positions: Tensor, total: int) -> None:
+    def __init__(
+        self, tensors: Sequence[Tensor], positions: Tensor, total: int, lengths: Tensor | None = None
+    ) -> None:
         """`tensors` are each layer's keys and then its values, all [batch, heads, capacity, width]."""
         self._tensors = tensors
         #: int64 [batch, length]: where each new token stands. Key j of a row is at position j.
         self.positions = positions
         #: The length of the longest row, with its new tokens. A shorter row has finite values past its end.
         self.total = total
+        #: How long a sequence each token counts as part of: its whole prompt, or else all up to itself.
+        self.lengths = positions[:, -1:] + 1 if lengths is None else lengths
 
     def extend(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         """Write [batch, heads, length, width] in place, and return views [batch, heads, total, width]."""
@@ -38,7 +42,11 @@ _LARGEST_FLOAT16 = 65504.0
 
 
 class Network(Protocol):
-    """What generation needs of an `nn.Module`."""
+    """What generation needs of an `nn.Module`.
+
+    One whose keys depend on `Cache.lengths` also has a method `regime(length)`. Its results are equal for
+    lengths that give the same keys.
+    """
 
     context: int
     vocabulary: int

@@ -220,7 +220,12 @@ class Decoder(Module):
 
     def advance(self, ids: Tensor, cache: Cache, kept: Size) -> Tensor:
         """Add `ids` to the cache, and return the logits of the last `kept` positions."""
-        return self._logits(ids, cache.positions, cache.positions[:, -1:] + 1, cache, kept)
+        return self._logits(ids, cache.positions, cache.lengths, cache, kept)
+
+    def regime(self, length: int) -> list[int]:
+        """Return what is equal for two lengths of a sequence only if its keys turn alike at both."""
+        excesses = ((rotary, max(length - rotary.short_context, 0)) for rotary in self.rotaries)
+        return [min(n, 1) if x.long_frequencies else n for x, n in excesses if x.short_context]
 
     def _logits(
         self, ids: Tensor, positions: Tensor, lengths: Tensor, cache: Cache | None, kept: Size | None

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 Values = tuple[Any, ...]
 
 
-def call_with_hooks(module: Module, args: Values, kwargs: dict[str, Any]) -> Any:
+def call_with_hooks(
+    module: Module, args: Values, kwargs: dict[str, Any], forward: Callable[..., Any] | None = None
+) -> Any:
+    """Call the module's `forward`, or the one that is given, between the module's hooks."""
+
     def run_after(hook: Hook, output: Any) -> Any:
         result = hook.function(module, args, *([kwargs] if hook.with_kwargs else []), output)
         return output if result is None else result
@@ -29,7 +33,7 @@ def call_with_hooks(module: Module, args: Values, kwargs: dict[str, Any]) -> Any
             args, kwargs = _run_before(hook, module, args, kwargs)
         backward = _BackwardHooks(module)
         args = backward.watch_inputs(args)
-        output = module.forward(*args, **kwargs)
+        output = (forward or module.forward)(*args, **kwargs)
         after = module._hooks.of("after_forward")
         for hook in after:
             output = run_after(hook, output)

@@ -76,17 +76,18 @@ class Executable:
         self.bind = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(bind_sizes, program))
         self._driver = Driver(program.code)
         self._needs = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(_Needs, program))
-        first_address = program.code.context.first_address
-        self._first_weight = first_address + len(program.inputs)
-        self._first_output = first_address + program.buffers.first_output
+        self._first_output = program.code.context.first_address + program.buffers.first_output
         self._has_buffers = bool(program.buffers.blocks or program.operations)
 
     pack = staticmethod(run_preparation)
 
     def prepare(self, arrays: Sequence[Array]) -> Prepared:
-        """Bind the weights that `pack` has made, or their flat bytes. It copies nothing."""
+        """Bind the weights that `pack` has made, or their flat bytes. It copies nothing.
+
+        Before them may come the program's last inputs, if those are dense. `run` then takes only the others.
+        """
         context = self._driver.context_type()
-        context[self._first_weight : self._first_output] = list(map(address_of, arrays))
+        context[self._first_output - len(arrays) : self._first_output] = list(map(address_of, arrays))
         return Prepared(arrays, bytes(context))
 
     def run(
@@ -98,7 +99,8 @@ class Executable:
         inputs = [dense(array) for array in inputs]
         outputs = [result_array(*layout) for layout in needs.outputs]
         context = driver.context_type.from_buffer_copy(prepared.context)
-        context[HEADER_SLOTS : self._first_weight] = [*needs.slots, *map(address_of, inputs)]
+        first_prepared = self._first_output - len(prepared.arrays)
+        context[HEADER_SLOTS:first_prepared] = [*needs.slots, *map(address_of, inputs)]
         context[self._first_output : self._first_output + len(outputs)] = [*map(address_of, outputs)]
         buffers = None
         if self._has_buffers:

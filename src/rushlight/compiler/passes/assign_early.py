@@ -2,7 +2,7 @@
 
 Until this pass every assignment is last. Afterwards one may end any stage, or lie in a region, and the nodes
 after it read the input in place of the value. A run that fails a guard is repeated by another program, so
-nothing is assigned while a guard is still to come.
+nothing is assigned while a guard is still to come, unless the caller says that the writes can be repeated.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ _UPDATES = (primitives.scatter, primitives.update_slice)
 _MOVES = (primitives.reshape, primitives.permute, primitives.copy, primitives.composition)
 
 
-def assign_early(graph: Graph) -> Graph:
+def assign_early(graph: Graph, *, is_idempotent: bool = False) -> Graph:
     assignments = [x for x in graph.nodes if x.primitive is primitives.assign and is_native(x)]
     large = [x.operands[0] for x in assignments if is_worth_updating_in_place(x)]
     if not large or all(map(is_native, graph.nodes)):
         return graph
     static = static_nodes(graph)
     for destination in large:
-        graph = _assigned_early(graph, destination, static)
+        graph = _assigned_early(graph, destination, static, is_idempotent)
     return graph
 
 
@@ -60,7 +60,7 @@ def _lineage(node: Node) -> list[Node]:
     return forms[::-1]
 
 
-def _assigned_early(graph: Graph, destination: Node, static: set[Node]) -> Graph:
+def _assigned_early(graph: Graph, destination: Node, static: set[Node], is_idempotent: bool) -> Graph:
     (last,) = [x for x in graph.nodes if x.primitive is primitives.assign and x.operands[0] is destination]
     forms = _lineage(last.operands[1])
     if forms[0] is not destination:
@@ -74,7 +74,7 @@ def _assigned_early(graph: Graph, destination: Node, static: set[Node]) -> Graph
     }
     last_read = {x: number for number, node in enumerate(graph.nodes) for x in node.operands[node is last :]}
     last_read |= dict.fromkeys(graph.outputs, len(graph.nodes))
-    first_unguarded = _first_unguarded(graph)
+    first_unguarded = 0 if is_idempotent else _first_unguarded(graph)
 
     #: The version that the input's memory holds, and the newest one that the present stage computes.
     held, newest = destination, None

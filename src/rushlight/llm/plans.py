@@ -1,0 +1,152 @@
+"""Running the step as one native call.
+
+Batch, length and capacity are symbolic and the settings are inputs, so one program reads prompts, decodes and
+checks drafts. The disk cache holds it without its weights, under the network's structure.
+"""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import rushlight as rl
+from rushlight.compiler.explanation import explain
+from rushlight.compiler.observation import current_observer
+from rushlight.core import loading
+from rushlight.core.devices import CPU
+from rushlight.core.dtypes import Array, get_default_dtype
+from rushlight.core.errors import DeviceError, UnsupportedError
+from rushlight.core.expressions import Symbol
+from rushlight.kernels.target import host_target
+from rushlight.llm.snapshots import Snapshot
+from rushlight.llm.storage import Storage
+from rushlight.runtime import cache, threads
+from rushlight.runtime.driver import bind_sizes
+from rushlight.runtime.executable import Executable, Prepared
+from rushlight.runtime.families import DECLINED, ProgramFamily
+from rushlight.runtime.packed_weights import PackedWeight, WeightStore
+from rushlight.runtime.program import Program
+from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.tensor import wrap
+
+
+class StepPlan(NamedTuple):
+    """A step's program, as plain data."""
+
+    program: Program
+    #: Each of its weights: a number among the snapshot's tensors, or an array that the trace made.
+    weights: tuple[int | Array, ...]
+    hints: dict[Symbol, int]
+
+
+class _LoadedStep:
+    def __init__(self, plan: StepPlan, slot: int | None) -> None:
+        #: The slot is where the disk cache has it, if it does.
+        self.plan, self.slot, self.executable = plan, slot, Executable(plan.program)
+
+    def run(self, bound: BoundStep, inputs: list[Array]) -> Any:
+        key = self, inputs[0].shape, inputs[2].shape
+        prepared, sizes = bound.known.get(key) or bound.known.setdefault(key, self._bind(bound, inputs))
+        if prepared is None:
+            return DECLINED
+        start = time.perf_counter()
+        outputs = self.executable.run(prepared, sizes, inputs, threads.pool())
+        bound.seconds = time.perf_counter() - start
+        return outputs or DECLINED
+
+    def _bind(self, bound: BoundStep, inputs: list[Array]) -> tuple[Prepared | None, Any]:
+        sizes = self.executable.bind(tuple(array.shape for array in (*inputs, *bound.arrays)))
+        if sizes is None:
+            return None, None
+        return self.executable.prepare([*bound.arrays, *(x.array for x in bound.stepper.packed(self))]), sizes
+
+
+class Stepper:
+    """The step for one state of a network's weights. Many threads may use it at once."""
+
+    def __init__(self, snapshot: Snapshot, earlier: Stepper | None) -> None:
+        """It takes over the programs of an `earlier` one whose network differed only in its values."""
+        if devices := {str(tensor.device) for tensor in snapshot.tensors} - {"cpu"}:
+            raise DeviceError(f"generation runs on the CPU, but the model has weights on {min(devices)}")
+        self.snapshot = snapshot
+        self.plans: ProgramFamily[_LoadedStep] = ProgramFamily()
+        #: The step under `compile`, for a network whose Python cannot be skipped.
+        self.compiled: Callable[..., Any] | None = None
+        if earlier is not None and earlier.snapshot.matches(snapshot, in_values=False):
+            self.plans, self.compiled = earlier.plans, earlier.compiled
+        #: The cache of the last generation, until another takes it.
+        self.idle: list[Storage] = []
+        self._arrays = [tensor._data for tensor in snapshot.tensors]
+        self._store, self._packed = WeightStore(), dict[_LoadedStep, list[PackedWeight]]()
+
+    def packed(self, loaded: _LoadedStep) -> list[PackedWeight]:
+        with self._store.lock:
+            if loaded not in self._packed:
+                current_observer().step("Packing the weights")
+                sources = [self._arrays[x] if isinstance(x, int) else x for x in loaded.plan.weights]
+                names = [str(id(array)) for array in sources]
+                self._packed[loaded] = self._store.pack(loaded.plan.program, sources, names)
+            return self._packed[loaded]
+
+    def explain(self) -> list[str]:
+        return [explain(loaded.plan.program, loaded.plan.hints) for loaded in self.plans]
+
+    def candidates(self, model: Any, inputs: list[Array]) -> Iterator[_LoadedStep]:
+        """Yield the plans that the disk cache has for inputs of these shapes, and then compile others."""
+        snapshot, shapes, key = self.snapshot, tuple(array.shape for array in inputs), None
+        if snapshot.is_portable and not current_observer().wants_artifacts:
+            key = cache.key_for(
+                "step", repr(host_target()), get_default_dtype().name, repr(snapshot.structure)
+            )
+            held = {loaded.slot for loaded in self.plans}
+            for plan, _, slot in self.plans.fetch(key, held, lambda x: bool(bind_sizes(x.program, shapes))):
+                yield _LoadedStep(plan, slot)
+        with loading.one_at_a_time:
+            from rushlight.llm.planning import plan_step
+
+        for is_general in (False,) if self.plans[None] else (True, False):
+            if not snapshot.matches(Snapshot(model), in_values=True):
+                raise UnsupportedError("the model was changed during this generation: start another")
+            if (plan := plan_step(model, snapshot, inputs, is_general=is_general)) is None:
+                return
+            yield _LoadedStep(plan, self.plans.store(key, plan, []) if key else None)
+
+
+class BoundStep:
+    """A step with its settings and some rows of a cache, whose addresses are looked up only once."""
+
+    def __init__(self, model: Any, stepper: Stepper, arrays: Sequence[Array]) -> None:
+        self._model, self.stepper, self.arrays = model, stepper, arrays
+        #: For each plan and shapes of the other inputs: its context, and the sizes if the plan takes them.
+        self.known: dict[Any, tuple[Any, Any]] = {}
+        #: How long the last step ran.
+        self.seconds = 0.0
+
+    def __call__(self, inputs: list[Array]) -> list[Array]:
+        """Return the tokens and the logits, given the first three of `step`'s tensors."""
+        stepper = self.stepper
+        if stepper.compiled is None and not stepper.snapshot.has_users_code:
+            outputs = stepper.plans.run(
+                None, (self, inputs), lambda: stepper.candidates(self._model, [*inputs, *self.arrays])
+            )
+            if outputs is not DECLINED:
+                return outputs
+        return self._run_python(inputs)
+
+    @functools.cached_property
+    def _tensors(self) -> list[Any]:
+        return [wrap(array, CPU) for array in self.arrays]
+
+    def _run_python(self, inputs: list[Array]) -> list[Array]:
+        if self.stepper.compiled is None:
+            with loading.one_at_a_time:
+                from rushlight.llm.steps import step
+
+            self.stepper.compiled = rl.compile(step)
+        start = time.perf_counter()
+        with no_grad():
+            outputs = self.stepper.compiled(self._model, [*(wrap(x, CPU) for x in inputs), *self._tensors])
+        self.seconds = time.perf_counter() - start
+        return [tensor._data for tensor in outputs]
