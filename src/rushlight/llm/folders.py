@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
@@ -21,7 +22,7 @@ def read_folder(folder: Path) -> Source:
     from rushlight.llm.tokenizer import Tokenizer  # `load` first checks that its library is installed.
 
     config = read_json(folder / CONFIG)
-    weights = _weights(folder)
+    weights = _with_experts_apart(_weights(folder))
     tokenizer = Tokenizer.from_folder(folder)
     return Source(config, _generation(folder, config), weights, tokenizer)
 
@@ -64,6 +65,24 @@ def _weights(folder: Path) -> dict[str, Callable[[], Tensor]]:
         weights |= shard
     if absent := files.keys() - weights.keys():
         raise ModelError(f"{files[min(absent)]} lacks the tensor {min(absent)!r}, which {INDEX} puts there")
+    return weights
+
+
+def _with_experts_apart(weights: dict[str, Callable[[], Tensor]]) -> dict[str, Callable[[], Tensor]]:
+    """Split and rename the stacks of experts that transformers 5 keeps, and on request saves."""
+
+    def half(read: Callable[[], Tensor], which: int) -> Tensor:
+        joined = read()
+        return joined.tensor_split(2, dim=1)[which] if joined.ndim == 3 else joined
+
+    for name in list(weights):
+        path, _, last = name.rpartition(".")
+        if path.endswith(".experts") and last == "gate_up_proj":
+            read = weights.pop(name)
+            weights[f"{path}.gate_proj.weight"] = functools.partial(half, read, 0)
+            weights[f"{path}.up_proj.weight"] = functools.partial(half, read, 1)
+        elif path.endswith(".experts") and last == "down_proj":
+            weights[f"{name}.weight"] = weights.pop(name)
     return weights
 
 
