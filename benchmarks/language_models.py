@@ -1,7 +1,7 @@
 """Language models beside llama.cpp on the same GGUF files: prompts, decoding, memory and the first token.
 
-Each run is a fresh process that imports only its own runtime. llama.cpp runs with flash attention and without,
-and each of its figures is the better of the two.
+Each run is a fresh process that imports only its own runtime. llama.cpp runs with and without flash
+attention, and each of its figures is the better of the two.
 """
 
 import argparse

@@ -44,14 +44,14 @@ def run_preparation(
     homes = dict(zip(made, aligned_arrays(list(made.values()), reused=source_bytes)))
 
     def compute(step: Preparing, operands: list[Any]) -> Any:
-        if step.output not in homes:
-            return run_reference(step.primitive, operands, step.attributes, {}, step.origin)
-        is_copy = step.primitive is primitives.copy  # It is about to be copied anyway.
+        is_copied_anyway = step.output in homes and step.primitive is primitives.copy
         value = (
             operands[0]
-            if is_copy
+            if is_copied_anyway
             else run_reference(step.primitive, operands, step.attributes, {}, step.origin)
         )
+        if step.output not in homes:
+            return value
         check_memory(homes[step.output].nbytes, "a packed weight")
         np.copyto(homes[step.output], value)
         return homes[step.output]

@@ -97,9 +97,9 @@ def contents(scope: Scope, outputs: Iterable[Node]) -> tuple[list[Node], list[No
                 inside.append(node)
                 wanted |= dict.fromkeys(node.operands)
     # A constant costs less to repeat than to pass.
-    sources = [
+    sources = dict.fromkeys(
         x for x in wanted if x.primitive.family is Family.SOURCE and x.primitive is not primitives.placeholder
-    ]
+    )
     return [*sources, *reversed(inside)], [node for node in wanted if node not in sources]
 
 
