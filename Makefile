@@ -11,13 +11,14 @@ FLOORS := $(VENV)/floors
 BENCHMARKS := inference held_out matmuls precision accuracy scaling startup compile_time deploy training recording control_flow eager_overhead
 BENCH_TARGETS := $(BENCHMARKS:%=bench-%)
 
-.PHONY: help demo test test-floors test-peers test-gpu has-gpu fuzz fuzz-python lint docs bench $(BENCH_TARGETS) $(FUZZ_TARGETS)
+.PHONY: help demo test test-sweeps test-floors test-peers test-gpu has-gpu fuzz fuzz-python lint docs bench $(BENCH_TARGETS) $(FUZZ_TARGETS)
 # Two installs into one environment would collide, and two benchmarks would share the cores.
 .NOTPARALLEL:
 
 help:
 	@echo "make demo        search sentences by meaning with a compiled MiniLM (downloads 90 MB)"
 	@echo "make test        the tests that need no PyTorch and no model"
+	@echo "make test-sweeps more seeds of the random programs among them"
 	@echo "make test-floors a few of them on the oldest packages that pyproject.toml allows (needs Python 3.11)"
 	@echo "make test-peers  the tests on real models and beside PyTorch"
 	@echo "make test-gpu    the tests on an NVIDIA GPU, and then speed beside PyTorch"
@@ -31,8 +32,13 @@ demo: $(VENV)/installed-demo
 	$(BIN)/python examples/semantic_search.py
 
 # A GPU is hidden, so that this checks the same on every machine.
+PYTEST := CUDA_VISIBLE_DEVICES= RUSHLIGHT_NUM_THREADS=2 $(BIN)/python -m pytest -n auto --maxprocesses 4
+
 test: $(VENV)/installed-test
-	CUDA_VISIBLE_DEVICES= RUSHLIGHT_NUM_THREADS=2 $(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(PYTEST) -m "not sweep"
+
+test-sweeps: $(VENV)/installed-test
+	$(PYTEST) -m sweep
 
 # The tests that lean most on other packages.
 test-floors: $(FLOORS)/installed

@@ -25,6 +25,7 @@ def test_on_the_host(seed):
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED + 300_000, FIRST_SEED + 300_000 + SEEDS // 2))
+@pytest.mark.sweep
 def test_backward_passes(seed):
     check(seed, with_gradients)
 
@@ -34,6 +35,7 @@ def test_writes_to_an_input(seed):
     check(seed, with_writes)
 
 
+@pytest.mark.sweep
 def test_branches_and_loops_agree_and_are_compiled_as_regions():
     """`make fuzz-programs` runs many more."""
     seeds = [seed for seed in range(16) if seed % 4]
@@ -43,6 +45,7 @@ def test_branches_and_loops_agree_and_are_compiled_as_regions():
 
 @pytest.mark.skipif("x86-64-v3" not in runnable_targets(), reason="this processor has no AVX2")
 @pytest.mark.parametrize("seed", range(FIRST_SEED + 100_000, FIRST_SEED + 100_000 + SEEDS))
+@pytest.mark.sweep
 def test_forced_to_avx2(seed, monkeypatch):
     monkeypatch.setenv("RUSHLIGHT_TARGET", "avx2")
     check(seed)
@@ -50,6 +53,7 @@ def test_forced_to_avx2(seed, monkeypatch):
 
 @pytest.mark.parametrize("name", ["x86-64-v4", "aarch64"])
 @pytest.mark.parametrize("seed", range(FIRST_SEED + 200_000, FIRST_SEED + 200_000 + SEEDS // 3))
+@pytest.mark.sweep
 def test_with_the_vector_width_and_tiles_of_another_processor(seed, name, monkeypatch):
     imitate(name, monkeypatch)
     check(seed)

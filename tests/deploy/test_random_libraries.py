@@ -51,6 +51,7 @@ def test_a_library_agrees_with_the_reference_device(seed, target, tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED | 1, FIRST_SEED + 2 * SEEDS, 2))
+@pytest.mark.sweep
 def test_a_library_holds_its_branches_and_loops(seed, tmp_path):
     with census() as features:
         check_library(seed, "wasm32" if seed % 8 == 7 else "host", tmp_path)

@@ -42,6 +42,7 @@ def test_random_programs(seed):
     ],
     ids=["programs", "graphs"],
 )
+@pytest.mark.sweep
 def test_random_branches_and_loops(check_case, seeds):
     assert count_features(check_case, seeds).keys() >= {"branch", "loop"}
 

@@ -31,7 +31,9 @@ def is_skipped(fast):
     return fast.explain().startswith("The Python is skipped")
 
 
-@pytest.mark.parametrize("first", range(0, 120, 10))
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(first, marks=pytest.mark.sweep) for first in range(10, 120, 10))]
+)
 def test_random_programs(first):
     counts = sum(map(python_programs.check, range(first, first + 10)), collections.Counter())
     assert counts["ran"] > 0
