@@ -140,8 +140,8 @@ def _generate(model: Any, rows: list[_Row], options: Options) -> Generator[Token
         storage = Storage(model.network, len(rows), max(row.prompt_length for row in rows))
     try:
         yield from _Loop(model, stepper, storage, rows, options).tokens()
-    except ModelError:
-        keeps_cache = False  # A NaN in it would spread through any mask.
+    except (Exception, KeyboardInterrupt):
+        keeps_cache = False  # It may be half grown, or hold a NaN that would spread through any mask.
         raise
     finally:
         if keeps_cache:
@@ -196,7 +196,7 @@ class _Loop:
         storage, row, step = self._storage, self._rows[place], self._bind(place, place + 1)
         for start, stop in chunks(first, last):
             ids, seeds = row.tokens[start:stop], row.seeds(int(stop == len(row.tokens)))
-            storage.note_ids(place, start, ids)
+            storage.ids[place, start:stop] = ids
             tokens, _ = step(step_inputs([ids], [(start, len(row.tokens))], [seeds]))
             row.prompt_seconds += step.seconds
             if storage.prompt_length == start and stop - start >= _LEAST_CHUNK:
@@ -256,7 +256,7 @@ class _Loop:
         if self._storage.reserve(max(places)[0] + length) or self._step is None:
             self._step = self._bind(0, len(rows))
         for place, (start, _) in enumerate(places):
-            self._storage.note_ids(place, start, ids[place])
+            self._storage.ids[place, start : start + length] = ids[place]
         tokens, _ = self._step(step_inputs(ids, places, seeds))
         rows[0].decoding_seconds += self._step.seconds
         return tokens.tolist()

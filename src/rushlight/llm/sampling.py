@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import rushlight as rl
 from rushlight.core import dtypes
+from rushlight.core.sizes import Size
 from rushlight.functions.control.branches import branch
 from rushlight.functions.control.loops import ENDLESS, repeat
 from rushlight.functions.spatial.padding import pad
@@ -21,8 +22,8 @@ _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 _UNIFORM_BITS = 24
 
 
-def choose(logits: Tensor, history: Tensor, positions: Tensor, settings: Tensor, seeds: Tensor) -> Tensor:
-    """Return the tokens [batch, kept] that follow these `positions` of `history` [batch, total].
+def choose(logits: Tensor, history: Tensor, total: Size, positions: Tensor, settings: Tensor, seeds: Tensor) -> Tensor:
+    """Return the tokens [batch, kept] that follow these `positions` of the ids `history[:, :total]`.
 
     `settings` are the temperature, top_k, top_p, min_p and the penalty. Each token has its own int64 seed.
     """
@@ -36,7 +37,7 @@ def choose(logits: Tensor, history: Tensor, positions: Tensor, settings: Tensor,
         return _drawn(rl.where(scores < least, 0, weights), top_p, min_p, seeds)
 
     def adjusted() -> Tensor:
-        scores = _penalised(logits, history, positions, penalty)
+        scores = _penalised(logits, history.narrow(1, 0, total), positions, penalty)
         return branch(temperature == 0, lambda: _likeliest(scores), lambda: sampled(scores))
 
     return branch((temperature == 0) & (penalty == 1), lambda: _likeliest(logits), adjusted)

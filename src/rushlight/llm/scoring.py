@@ -31,7 +31,7 @@ class Scoring(Function):
         logits = np.empty((batch, length, network.vocabulary), np.float32)
         storage = Storage(network, 1, length)
         storage.reserve(length)
-        step = BoundStep(model, stepper, [GREEDY, *storage.arrays])
+        step = BoundStep(model, stepper, [GREEDY, *storage.rows(0, 1)])
         for row, (start, stop) in itertools.product(range(batch), chunks(0, length)):
             chunk = ids._data[row : row + 1, start:stop]
             logits[row, start:stop] = step(step_inputs(chunk, [(start, length)], np.zeros_like(chunk)))[1][0]

@@ -34,11 +34,8 @@ def step(model: Any, tensors: Sequence[Tensor]) -> list[Tensor]:
     for module in (model.network, model):
         advance = functools.partial(_between_hooks, module, advance)
     logits = advance(ids)
-    history, positions = (
-        history[:, 0, :, 0].narrow(1, 0, cache.total),
-        positions.narrow(1, length - kept, kept),
-    )
-    return [choose(logits, history, positions, settings, seeds), logits]
+    last_positions = positions.narrow(1, length - kept, kept)
+    return [choose(logits, history, cache.total, last_positions, settings, seeds), logits]
 
 
 def _between_hooks(module: Module, forward: Callable[..., Tensor], ids: Tensor) -> Tensor:
@@ -47,5 +44,5 @@ def _between_hooks(module: Module, forward: Callable[..., Tensor], ids: Tensor) 
 
 def size_names(count: int) -> list[dict[int, str]]:
     """Return the symbolic axes of `step`'s tensors, of which there are `count`."""
-    names = [{0: "batch", 1: "length"}, {0: "batch"}, {0: "batch", 1: "kept"}, {}]
+    names = [{0: "batch", 1: "length"}, {0: "batch"}, {0: "batch", 1: "kept"}, {}, {0: "batch", 1: "capacity"}]
     return names + [{0: "batch", 2: "capacity"}] * (count - len(names))

@@ -33,8 +33,9 @@ class Storage:
     def __init__(self, network: Network, batch: int, least_capacity: int) -> None:
         self._context, self._used = network.context, 0
         self.capacity = self._capacity_for(least_capacity)
-        #: The ids [batch, 1, capacity, 1], and each layer's keys and values [batch, heads, capacity, width].
-        self.arrays = [_untouched_zeros((batch, 1, self.capacity, 1), dtypes.int64)] + [
+        self.ids = np.zeros((batch, self.capacity), np.int64)
+        #: Each layer's keys and values, [batch, heads, capacity, width].
+        self._arrays = [
             _untouched_zeros((batch, heads, self.capacity, width), network.cache_dtype)
             for heads, width in network.cache_shapes
             for _ in ("keys", "values")
@@ -43,7 +44,7 @@ class Storage:
         self.length = self.prompt_length = 0
         #: The network's `regime` when they were computed.
         self.regime: object = None
-        self._position_bytes = sum(array.nbytes for array in self.arrays) // self.capacity
+        self._position_bytes = sum(array.nbytes for array in self._arrays) // self.capacity
 
     def _capacity_for(self, total: int) -> int:
         return max(min(max(2 * total, _FIRST_CAPACITY), self._context), total)
@@ -57,26 +58,25 @@ class Storage:
             return False
         capacity = self._capacity_for(total)
         for number, old in enumerate(
-            self.arrays
+            self._arrays
         ):  # One at a time, so that two caches never stand side by side.
             new = _untouched_zeros((*old.shape[:2], capacity, old.shape[3]), dtypes.from_numpy(old.dtype))
             new[:, :, :used] = old[:, :, :used]
-            self.arrays[number] = new
-        self.capacity = capacity
+            self._arrays[number] = new
+        self.ids, self.capacity = np.pad(self.ids, ((0, 0), (0, capacity - self.capacity))), capacity
         return True
 
     def rows(self, start: int, stop: int) -> list[Array]:
-        return [array[start:stop] for array in self.arrays]
-
-    def note_ids(self, row: int, start: int, ids: Sequence[int]) -> None:
-        self.arrays[0][row, 0, start : start + len(ids), 0] = ids
+        """Return views of the ids, and of each layer's keys and values."""
+        return [array[start:stop] for array in (self.ids, *self._arrays)]
 
     def move_row(self, source: int, destination: int) -> None:
-        for array in self.arrays:
+        self.ids[destination] = self.ids[source]
+        for array in self._arrays:
             array[destination, :, : self._used] = array[source, :, : self._used]
 
     def shared_length(self, ids: Sequence[int]) -> int:
         """Return how many of these ids the first row starts with."""
         count = min(len(ids), self.length)
-        (differences,) = np.nonzero(self.arrays[0][0, 0, :count, 0] != ids[:count])
+        (differences,) = np.nonzero(self.ids[0, :count] != ids[:count])
         return int(differences[0]) if differences.size else count
