@@ -15,6 +15,7 @@ import rushlight as rl
 from rushlight.cli import main, printing
 from rushlight.core.errors import InputError, ModelError
 from rushlight.llm import generation, planning, storage
+from rushlight.runtime.driver import Driver
 
 VOCABULARY, WIDTH, CONTEXT = 300, 16, 96
 END = 256
@@ -88,6 +89,7 @@ def ids_of(tokens):
 def test_chunks_and_growth_give_the_oracles_tokens_from_one_program(model, expected, monkeypatch):
     monkeypatch.setattr(generation, "_MOST_CHUNK", 5)
     monkeypatch.setattr(storage, "_FIRST_CAPACITY", 1)
+    monkeypatch.setattr(storage, "_RESERVED_AT_ONCE", 1)
     tokens = model.generate(PROMPT, 24, **GREEDY)
     assert (ids_of(tokens), tokens.finish_reason) == (expected, "length")
     assert ids_of(model.generate([7], 5, **GREEDY)) == oracle(model, [7], 5)
@@ -173,13 +175,16 @@ def test_batches_and_drafts_change_no_token(model, options):
     assert len(set(map(len, alone))) > 1
 
 
-def test_right_drafts_save_steps(model, monkeypatch):
-    steps, step_inputs = [], generation.step_inputs
-    monkeypatch.setattr(generation, "step_inputs", lambda *parts: steps.append(1) or step_inputs(*parts))
+def test_a_token_is_one_native_call_and_right_drafts_save_calls(model, monkeypatch):
+    steps, run = [], Driver.run
+    monkeypatch.setattr(Driver, "run", lambda *arguments: steps.append(1) or run(*arguments))
     with rl.no_grad():
         model.network.lm_head.weight.zero_()
     assert ids_of(model.generate(PROMPT, 60, speculate=True, **GREEDY)) == [0] * 60
-    assert len(steps) < 15
+    assert len(steps) < 20
+    tokens = model.generate(PROMPT, **SAMPLED)
+    next(tokens), next(tokens), steps.clear()
+    assert len([next(tokens) for _ in range(10)]) == len(steps)
 
 
 def test_generations_do_not_disturb_each_other(model, expected):

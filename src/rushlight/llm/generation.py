@@ -9,8 +9,6 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ArgumentError, ModelError
 from rushlight.llm.drafts import MOST_DRAFTED, Drafter
@@ -137,11 +135,11 @@ def _generate(model: Any, rows: list[_Row], options: Options) -> Generator[Token
     try:
         storage = (stepper.idle if keeps_cache else []).pop()
     except IndexError:
-        storage = Storage(model.network, len(rows), max(row.prompt_length for row in rows))
+        storage = Storage(model.network, len(rows))
     try:
         yield from _Loop(model, stepper, storage, rows, options).tokens()
-    except (Exception, KeyboardInterrupt):
-        keeps_cache = False  # It may be half grown, or hold a NaN that would spread through any mask.
+    except ModelError:
+        keeps_cache = False  # A NaN in it would spread through any mask.
         raise
     finally:
         if keeps_cache:
@@ -197,7 +195,7 @@ class _Loop:
         for start, stop in chunks(first, last):
             ids, seeds = row.tokens[start:stop], row.seeds(int(stop == len(row.tokens)))
             storage.ids[place, start:stop] = ids
-            tokens, _ = step(step_inputs([ids], [(start, len(row.tokens))], [seeds]))
+            tokens, _ = step([ids], [(start, len(row.tokens))], [seeds])
             row.prompt_seconds += step.seconds
             if storage.prompt_length == start and stop - start >= _LEAST_CHUNK:
                 storage.prompt_length = stop
@@ -247,23 +245,21 @@ class _Loop:
 
     def _decode(self, drafts: list[list[int]]) -> list[list[int]]:
         """Return each row's choices after its last token and after each token of its draft."""
-        rows, length = self._rows, len(drafts[0]) + 1
+        rows, storage, length = self._rows, self._storage, len(drafts[0]) + 1
         ids, places, seeds = [], [], []
-        for row, draft in zip(rows, drafts):
-            ids.append([row.tokens[-1], *draft])
-            places.append((len(row.tokens) - 1, 0))
+        for place, row in enumerate(rows):
+            start, new = len(row.tokens) - 1, row.tokens[-1:] + drafts[place]
+            if start + length > storage.reserved:
+                self._step = None  # It would keep the old arrays alive beside larger ones.
+                storage.reserve(start + length)
+            storage.ids[place, start : start + length] = new
+            ids.append(new)
+            places.append((start, 0))
             seeds.append(row.seeds(length))
-        if self._storage.reserve(max(places)[0] + length) or self._step is None:
-            self._step = self._bind(0, len(rows))
-        for place, (start, _) in enumerate(places):
-            self._storage.ids[place, start : start + length] = ids[place]
-        tokens, _ = self._step(step_inputs(ids, places, seeds))
-        rows[0].decoding_seconds += self._step.seconds
+        step = self._step = self._step or self._bind(0, len(rows))
+        tokens, _ = step(ids, places, seeds)
+        rows[0].decoding_seconds += step.seconds
         return tokens.tolist()
-
-
-def step_inputs(ids: Any, places: Any, seeds: Any) -> list[Array]:
-    return [np.array(ids, np.int64), np.array(places, np.int64), np.array(seeds, np.int64)]
 
 
 def chunks(start: int, stop: int) -> Iterator[tuple[int, int]]:

@@ -8,8 +8,11 @@ from __future__ import annotations
 
 import functools
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 import rushlight as rl
 from rushlight.compiler.explanation import explain
@@ -28,8 +31,16 @@ from rushlight.runtime.executable import Executable, Prepared
 from rushlight.runtime.families import DECLINED, ProgramFamily
 from rushlight.runtime.packed_weights import PackedWeight, WeightStore
 from rushlight.runtime.program import Program
+from rushlight.saving.mapping import release_pages
 from rushlight.tensors.grad_mode import no_grad
-from rushlight.tensors.tensor import wrap
+from rushlight.tensors.tensor import Tensor, wrap
+from rushlight.tensors.versions import apart
+
+#: The first three of `step`'s tensors, as a list for each row: the ids, the places and the seeds.
+StepInputs = Sequence[Sequence[Sequence[int]]]
+
+# Longer steps seldom repeat, and their logits can be large.
+_MOST_REPEATED_LENGTH = 8
 
 
 class StepPlan(NamedTuple):
@@ -46,21 +57,28 @@ class _LoadedStep:
         #: The slot is where the disk cache has it, if it does.
         self.plan, self.slot, self.executable = plan, slot, Executable(plan.program)
 
-    def run(self, bound: BoundStep, inputs: list[Array]) -> Any:
-        key = self, inputs[0].shape, inputs[2].shape
-        prepared, sizes = bound.known.get(key) or bound.known.setdefault(key, self._bind(bound, inputs))
-        if prepared is None:
-            return DECLINED
+    def run(self, bound: BoundStep, shape: tuple[int, ...], inputs: StepInputs) -> Any:
+        if (call := bound.calls.get((self, shape))) is None:
+            arrays = bound.arrays_for(inputs)
+            if (sizes := self.executable.bind(tuple(array.shape for array in arrays))) is None:
+                return DECLINED
+            run = self.executable.repeatable(bound.stepper.prepared(self), sizes, arrays, threads.pool())
+            if shape[0] > _MOST_REPEATED_LENGTH:
+                bound.calls.clear()
+            call = bound.calls[self, shape] = run, *arrays[:3]
+        run, ids, places, seeds = call
+        ids[:], places[:], seeds[:] = inputs
         start = time.perf_counter()
-        outputs = self.executable.run(prepared, sizes, inputs, threads.pool())
+        outputs = run()
         bound.seconds = time.perf_counter() - start
         return outputs or DECLINED
 
-    def _bind(self, bound: BoundStep, inputs: list[Array]) -> tuple[Prepared | None, Any]:
-        sizes = self.executable.bind(tuple(array.shape for array in (*inputs, *bound.arrays)))
-        if sizes is None:
-            return None, None
-        return self.executable.prepare([*bound.arrays, *(x.array for x in bound.stepper.packed(self))]), sizes
+
+def _source(tensor: Tensor) -> Array:
+    """Return a tensor's array for packing. If it is mapped from a file, its pages go once it is packed."""
+    view = apart(tensor._data)
+    weakref.finalize(view, release_pages, tensor).atexit = False
+    return view
 
 
 class Stepper:
@@ -78,17 +96,21 @@ class Stepper:
             self.plans, self.compiled = earlier.plans, earlier.compiled
         #: The cache of the last generation, until another takes it.
         self.idle: list[Storage] = []
-        self._arrays = [tensor._data for tensor in snapshot.tensors]
-        self._store, self._packed = WeightStore(), dict[_LoadedStep, list[PackedWeight]]()
+        self._store, self._packed = WeightStore(), dict[_LoadedStep, tuple[Prepared, list[PackedWeight]]]()
 
-    def packed(self, loaded: _LoadedStep) -> list[PackedWeight]:
+    def prepared(self, loaded: _LoadedStep) -> Prepared:
+        """Return a plan's weights, of which all plans share one packed copy."""
         with self._store.lock:
             if loaded not in self._packed:
                 current_observer().step("Packing the weights")
-                sources = [self._arrays[x] if isinstance(x, int) else x for x in loaded.plan.weights]
-                names = [str(id(array)) for array in sources]
-                self._packed[loaded] = self._store.pack(loaded.plan.program, sources, names)
-            return self._packed[loaded]
+                weights, tensors = loaded.plan.weights, self.snapshot.tensors
+                names = [str(x) if isinstance(x, int) else f"array {id(x)}" for x in weights]
+                sources = (_source(tensors[x]) if isinstance(x, int) else x for x in weights)
+                packed = self._store.pack(loaded.plan.program, sources, names)
+                self._packed[loaded] = loaded.executable.prepare([weight.array for weight in packed]), packed
+                for tensor in tensors:  # An embedding that is tied to the head stays in use, but sparsely.
+                    release_pages(tensor)
+            return self._packed[loaded][0]
 
     def explain(self) -> list[str]:
         return [explain(loaded.plan.program, loaded.plan.hints) for loaded in self.plans]
@@ -118,26 +140,30 @@ class BoundStep:
     """A step with its settings and some rows of a cache, whose addresses are looked up only once."""
 
     def __init__(self, model: Any, stepper: Stepper, arrays: Sequence[Array]) -> None:
-        self._model, self.stepper, self.arrays = model, stepper, arrays
-        #: For each plan and shapes of the other inputs: its context, and the sizes if the plan takes them.
-        self.known: dict[Any, tuple[Any, Any]] = {}
+        self._model, self.stepper, self._arrays = model, stepper, arrays
+        #: For each plan, length and count of kept positions: its call, and the arrays that take the inputs.
+        self.calls: dict[Any, Any] = {}
         #: How long the last step ran.
         self.seconds = 0.0
 
-    def __call__(self, inputs: list[Array]) -> list[Array]:
-        """Return the tokens and the logits, given the first three of `step`'s tensors."""
+    def __call__(self, *inputs: Any) -> list[Array]:
+        """Return the tokens and the logits, until the next call. The inputs are `StepInputs`."""
         stepper = self.stepper
         if stepper.compiled is None and not stepper.snapshot.has_users_code:
+            arguments = self, (len(inputs[0][0]), len(inputs[2][0])), inputs
             outputs = stepper.plans.run(
-                None, (self, inputs), lambda: stepper.candidates(self._model, [*inputs, *self.arrays])
+                None, arguments, lambda: stepper.candidates(self._model, self.arrays_for(inputs))
             )
             if outputs is not DECLINED:
                 return outputs
-        return self._run_python(inputs)
+        return self._run_python(self.arrays_for(inputs)[:3])
+
+    def arrays_for(self, inputs: StepInputs) -> list[Array]:
+        return [*(np.array(rows, np.int64) for rows in inputs), *self._arrays]
 
     @functools.cached_property
     def _tensors(self) -> list[Any]:
-        return [wrap(array, CPU) for array in self.arrays]
+        return [wrap(array, CPU) for array in self._arrays]
 
     def _run_python(self, inputs: list[Array]) -> list[Array]:
         if self.stepper.compiled is None:

@@ -22,7 +22,9 @@ _MULTIPLIER, _INCREMENT = 6364136223846793005, 1442695040888963407
 _UNIFORM_BITS = 24
 
 
-def choose(logits: Tensor, history: Tensor, total: Size, positions: Tensor, settings: Tensor, seeds: Tensor) -> Tensor:
+def choose(
+    logits: Tensor, history: Tensor, total: Size, positions: Tensor, settings: Tensor, seeds: Tensor
+) -> Tensor:
     """Return the tokens [batch, kept] that follow these `positions` of the ids `history[:, :total]`.
 
     `settings` are the temperature, top_k, top_p, min_p and the penalty. Each token has its own int64 seed.

@@ -9,7 +9,7 @@ import numpy as np
 
 from rushlight.core.capacity import check_memory
 from rushlight.core.devices import CPU
-from rushlight.llm.generation import chunks, step_inputs
+from rushlight.llm.generation import chunks
 from rushlight.llm.options import GREEDY
 from rushlight.llm.plans import BoundStep, Stepper
 from rushlight.llm.storage import Storage
@@ -29,12 +29,12 @@ class Scoring(Function):
         ctx.save_for_backward(ids, *weights)
         check_memory(4 * batch * length * network.vocabulary, "the tensor of logits")
         logits = np.empty((batch, length, network.vocabulary), np.float32)
-        storage = Storage(network, 1, length)
+        storage = Storage(network, 1)
         storage.reserve(length)
         step = BoundStep(model, stepper, [GREEDY, *storage.rows(0, 1)])
         for row, (start, stop) in itertools.product(range(batch), chunks(0, length)):
             chunk = ids._data[row : row + 1, start:stop]
-            logits[row, start:stop] = step(step_inputs(chunk, [(start, length)], np.zeros_like(chunk)))[1][0]
+            logits[row, start:stop] = step(chunk, [(start, length)], np.zeros_like(chunk))[1][0]
         return wrap(logits, CPU)
 
     @staticmethod

@@ -44,5 +44,11 @@ def _between_hooks(module: Module, forward: Callable[..., Tensor], ids: Tensor) 
 
 def size_names(count: int) -> list[dict[int, str]]:
     """Return the symbolic axes of `step`'s tensors, of which there are `count`."""
-    names = [{0: "batch", 1: "length"}, {0: "batch"}, {0: "batch", 1: "kept"}, {}, {0: "batch", 1: "capacity"}]
+    names = [
+        {0: "batch", 1: "length"},
+        {0: "batch"},
+        {0: "batch", 1: "kept"},
+        {},
+        {0: "batch", 1: "capacity"},
+    ]
     return names + [{0: "batch", 2: "capacity"}] * (count - len(names))

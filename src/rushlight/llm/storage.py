@@ -8,13 +8,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rushlight.core import dtypes
 from rushlight.core.capacity import check_memory
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import OutOfMemoryError
 from rushlight.llm.cache import Network
 
 _FIRST_CAPACITY = 1024
+_RESERVED_AT_ONCE = 128
 
 
 def _untouched_zeros(shape: Sequence[int], dtype: DType) -> Array:
@@ -30,13 +30,14 @@ def _untouched_zeros(shape: Sequence[int], dtype: DType) -> Array:
 class Storage:
     """One generation uses it at a time."""
 
-    def __init__(self, network: Network, batch: int, least_capacity: int) -> None:
-        self._context, self._used = network.context, 0
-        self.capacity = self._capacity_for(least_capacity)
-        self.ids = np.zeros((batch, self.capacity), np.int64)
+    def __init__(self, network: Network, batch: int) -> None:
+        self._context, self._dtype = network.context, network.cache_dtype
+        #: How many positions of each row may be written.
+        self.reserved = 0
+        self.ids = np.zeros((batch, 0), np.int64)
         #: Each layer's keys and values, [batch, heads, capacity, width].
         self._arrays = [
-            _untouched_zeros((batch, heads, self.capacity, width), network.cache_dtype)
+            np.zeros((batch, heads, 0, width), self._dtype.numpy)
             for heads, width in network.cache_shapes
             for _ in ("keys", "values")
         ]
@@ -44,27 +45,26 @@ class Storage:
         self.length = self.prompt_length = 0
         #: The network's `regime` when they were computed.
         self.regime: object = None
-        self._position_bytes = sum(array.nbytes for array in self._arrays) // self.capacity
+        self._is_growing = False
 
-    def _capacity_for(self, total: int) -> int:
-        return max(min(max(2 * total, _FIRST_CAPACITY), self._context), total)
-
-    def reserve(self, total: int) -> bool:
-        """Make room for this many positions in each row. Return whether the arrays have been replaced."""
-        if total > self._used:
-            check_memory((total - self._used) * self._position_bytes, "the KV cache")
-        used, self._used = self._used, max(self._used, total)
-        if total <= self.capacity:
-            return False
-        capacity = self._capacity_for(total)
-        for number, old in enumerate(
-            self._arrays
-        ):  # One at a time, so that two caches never stand side by side.
-            new = _untouched_zeros((*old.shape[:2], capacity, old.shape[3]), dtypes.from_numpy(old.dtype))
-            new[:, :, :used] = old[:, :, :used]
-            self._arrays[number] = new
-        self.ids, self.capacity = np.pad(self.ids, ((0, 0), (0, capacity - self.capacity))), capacity
-        return True
+    def reserve(self, total: int) -> None:
+        """Make room for this many positions in each row. That may replace the arrays."""
+        used = self.reserved
+        reserved = max(min(total + -total % _RESERVED_AT_ONCE, self._context), total, used)
+        position_bytes = sum(
+            array.itemsize * math.prod(array.shape[:2]) * array.shape[3] for array in self._arrays
+        )
+        check_memory((reserved - used) * position_bytes, "the KV cache")
+        if reserved > self.ids.shape[1] or self._is_growing:  # Ctrl-C may have cut the last growth short.
+            self._is_growing, capacity = True, min(max(2 * reserved, _FIRST_CAPACITY), self._context)
+            # One at a time, so that two caches never stand side by side.
+            for number, old in enumerate(self._arrays):
+                new = _untouched_zeros((*old.shape[:2], capacity, old.shape[3]), self._dtype)
+                new[:, :, :used] = old[:, :, :used]
+                self._arrays[number] = new
+            self.ids = np.pad(self.ids[:, :used], ((0, 0), (0, capacity - used)))
+            self._is_growing = False
+        self.reserved = reserved
 
     def rows(self, start: int, stop: int) -> list[Array]:
         """Return views of the ids, and of each layer's keys and values."""
@@ -73,7 +73,7 @@ class Storage:
     def move_row(self, source: int, destination: int) -> None:
         self.ids[destination] = self.ids[source]
         for array in self._arrays:
-            array[destination, :, : self._used] = array[source, :, : self._used]
+            array[destination, :, : self.reserved] = array[source, :, : self.reserved]
 
     def shared_length(self, ids: Sequence[int]) -> int:
         """Return how many of these ids the first row starts with."""

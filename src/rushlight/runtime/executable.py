@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rushlight.core import errors, expressions, loading
@@ -30,7 +30,7 @@ from rushlight.runtime.steps import HostStep
 from rushlight.runtime.threads import Pool
 from rushlight.runtime.timeline import current_timeline
 
-_STATUS = int(Slot.STATUS)
+_CANCEL, _STATUS, _FIRST_REQUEST = int(Slot.CANCEL), int(Slot.STATUS), int(Status.NEEDS_ARENA)
 
 
 class Prepared(NamedTuple):
@@ -76,44 +76,77 @@ class Executable:
         self.bind = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(bind_sizes, program))
         self._driver = Driver(program.code)
         self._needs = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(_Needs, program))
-        self._first_output = program.code.context.first_address + program.buffers.first_output
+        first_address = program.code.context.first_address
+        self._first_weight = first_address + len(program.inputs)
+        self._first_output = first_address + program.buffers.first_output
         self._has_buffers = bool(program.buffers.blocks or program.operations)
 
     pack = staticmethod(run_preparation)
 
     def prepare(self, arrays: Sequence[Array]) -> Prepared:
-        """Bind the weights that `pack` has made, or their flat bytes. It copies nothing.
-
-        Before them may come the program's last inputs, if those are dense. `run` then takes only the others.
-        """
+        """Bind the weights that `pack` has made, or their flat bytes. It copies nothing."""
         context = self._driver.context_type()
-        context[self._first_output - len(arrays) : self._first_output] = list(map(address_of, arrays))
+        context[self._first_weight : self._first_output] = list(map(address_of, arrays))
         return Prepared(arrays, bytes(context))
 
     def run(
         self, prepared: Prepared, bindings: dict[Symbol, int], inputs: Sequence[Array], pool: Pool
     ) -> list[Array] | None:
         """Return the outputs, or None if a guard that only the driver can check has failed."""
+        context, needs, buffers, outputs, inputs = self._begin(prepared, bindings, inputs, pool)
+        return self._drive(context, needs, buffers, outputs, bindings, pool)
+
+    def repeatable(
+        self, prepared: Prepared, bindings: dict[Symbol, int], inputs: Sequence[Array], pool: Pool
+    ) -> Callable[[], list[Array] | None]:
+        """Return `run` for dense inputs whose values change in place. It binds and allocates only once.
+
+        Each call overwrites the outputs of the last, so only one thread may use it.
+        """
+        context, needs, buffers, outputs, inputs = self._begin(prepared, bindings, inputs, pool)
+        header, cleared = memoryview(context).cast("B")[: 8 * HEADER_SLOTS], bytes(8 * HEADER_SLOTS)
+
+        def run(_kept_alive: object = (inputs, prepared)) -> list[Array] | None:
+            header[:] = cleared
+            return self._drive(context, needs, buffers, outputs, bindings, pool)
+
+        return run
+
+    def _begin(
+        self, prepared: Prepared, bindings: dict[Symbol, int], inputs: Sequence[Array], pool: Pool
+    ) -> tuple[Any, _Needs, Buffers | None, list[Array], list[Array]]:
+        """Return a call's context, its needs, and the memory that the context points to."""
         driver = self._driver
         needs = self._needs(pool.threads, *[bindings[symbol] for symbol in driver.given_symbols])
         inputs = [dense(array) for array in inputs]
         outputs = [result_array(*layout) for layout in needs.outputs]
         context = driver.context_type.from_buffer_copy(prepared.context)
-        first_prepared = self._first_output - len(prepared.arrays)
-        context[HEADER_SLOTS:first_prepared] = [*needs.slots, *map(address_of, inputs)]
+        context[HEADER_SLOTS : self._first_weight] = [*needs.slots, *map(address_of, inputs)]
         context[self._first_output : self._first_output + len(outputs)] = [*map(address_of, outputs)]
         buffers = None
         if self._has_buffers:
             given = [*inputs, *prepared.arrays]
             buffers = Buffers(self.program, context, given, needs.offsets, needs.block_bytes)
+        return context, needs, buffers, outputs, inputs
+
+    def _drive(
+        self,
+        context: Any,
+        needs: _Needs,
+        buffers: Buffers | None,
+        outputs: list[Array],
+        bindings: dict[Symbol, int],
+        pool: Pool,
+    ) -> list[Array] | None:
+        driver = self._driver
         if (cancellation := current_cancellation()) is not None:
             cancellation.watch(context)
         if (timeline := current_timeline()) is not None:
             timeline.begin(self.program, context)
         arena = borrow_arena(needs.arena_bytes)
-        context[: Slot.CANCEL] = [arena.address, arena.size, pool.threads, pool.parallel_for, pool.address]
+        context[:_CANCEL] = [arena.address, arena.size, pool.threads, pool.parallel_for, pool.address]
         driver.run(context)
-        while context[_STATUS] >= Status.NEEDS_ARENA:
+        while context[_STATUS] >= _FIRST_REQUEST:
             if context[_STATUS] == Status.NEEDS_ARENA:
                 del arena  # Free the old before making the new.
                 arena = borrow_arena(context[Slot.VALUE])
@@ -126,7 +159,9 @@ class Executable:
         if context[_STATUS]:
             self._raise_unless_guard(context, bindings, pool)
             return None
-        return outputs if buffers is None else buffers.finish(outputs, driver.sizes(context, bindings))
+        if buffers is None or len(outputs) == len(self.program.outputs):
+            return outputs
+        return buffers.finish(outputs, driver.sizes(context, bindings))
 
     def _serve(self, context: Any, buffers: Any, bindings: dict[Symbol, int]) -> bool:
         """Serve the driver's request. Return False if that has left another status to look at."""

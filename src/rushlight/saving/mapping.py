@@ -16,6 +16,9 @@ from rushlight.core.errors import CheckpointError
 from rushlight.saving import container
 from rushlight.tensors.tensor import Tensor, wrap
 
+#: By the id of the array that they are views of, where the living tensors lie in their mappings.
+_spans: dict[int, tuple[mmap.mmap, int, int]] = {}
+
 
 def mapped_tensors(path: str | os.PathLike[str]) -> dict[str, Callable[[], Tensor]]:
     """Return a function for each tensor in the file, which gives it. Writes to a tensor never reach the file.
@@ -36,11 +39,19 @@ def mapped_tensors(path: str | os.PathLike[str]) -> dict[str, Callable[[], Tenso
             data = alive[entry.name] = np.frombuffer(
                 memory, np.uint8, entry.end - entry.start, first + entry.start
             )
-            weakref.finalize(data, _release, memory, first + entry.start, first + entry.end).atexit = False
+            _spans[id(data)] = memory, first + entry.start, first + entry.end
+            weakref.finalize(data, lambda key: _release(*_spans.pop(key)), id(data)).atexit = False
         array = container.decoded(data, entry)
         return wrap(array if array.flags.aligned else array.copy(), CPU)
 
     return {entry.name: functools.partial(read, entry) for entry in entries}
+
+
+def release_pages(tensor: Tensor) -> None:
+    """Give up a mapped tensor's pages until it is next read, unless it may have been written."""
+    span, version = _spans.get(id(tensor._data.base)), tensor._version
+    if span is not None and not (version.count or version.loans):
+        _release(*span)
 
 
 def _release(memory: mmap.mmap, start: int, end: int) -> None:

@@ -21,7 +21,7 @@ class _Barrier(np.ndarray[Any, Any]):
     """NumPy points a view's `base` past other views, straight at the owner, but not past a subclass."""
 
 
-def _apart(array: Array) -> Array:
+def apart(array: Array) -> Array:
     """Return a view that all its own views keep alive, and that holds one reference to the owner."""
     return array.view(np.ndarray).view(_Barrier).view(_Barrier).view(np.ndarray)
 
@@ -34,7 +34,7 @@ def _references(view: Any) -> int:
     return sys.getrefcount(_owner(view))
 
 
-_SOLE_REFERENCE = _references(_apart(np.empty(1)))
+_SOLE_REFERENCE = _references(apart(np.empty(1)))
 
 
 class Version:
@@ -82,13 +82,13 @@ class Version:
 
     def lend(self, array: Array) -> Array:
         """Return a view for another library. The loan lasts while that view, or a view of it, lives."""
-        view = _apart(array)
+        view = apart(array)
         self._open(weakref.ref(view))
         return view
 
     def borrow(self, array: Array) -> Array:
         """Return a view of another's array. The loan lasts while anything else refers to its owner."""
-        view = _apart(array)
+        view = apart(array)
         owner = _owner(view)
         if isinstance(owner, np.ndarray) and owner.flags.owndata:
             held = weakref.ref(view)
