@@ -118,7 +118,9 @@ def through_cache(network, lengths):
     tensors = [rl.zeros(2, heads, 32, width) for heads, width in network.cache_shapes for _ in range(2)]
     parts, start = [], 0
     for length in lengths:
-        cache = Cache(tensors, rl.arange(start, start + length).expand(2, -1), start + length)
+        cache = Cache(
+            tensors, rl.arange(start, start + length).expand(2, -1), start + length, rl.tensor([[LENGTH]])
+        )
         parts.append(network.advance(rl.tensor(IDS[:, start : start + length]), cache, length))
         start += length
     return rl.cat(parts, 1)
@@ -131,23 +133,60 @@ def test_logits_in_both_spellings_and_through_the_cache(case, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config_of(case)))
     model = rl.llm.load(tmp_path)
     assert_close(model.network(rl.tensor(IDS)), expected)
-    if case not in ("dynamic", "longrope", "partial"):  # Their keys depend on the whole length.
-        assert_close(through_cache(model.network, [9, 1, 1, 12, 1]), expected)
+    assert_close(through_cache(model.network, [9, 1, 1, 12, 1]), expected)
 
 
-@pytest.mark.parametrize("case", ["gemma3", "partial", "gpt2", "mixtral"])
-def test_compiled_logits(case, tmp_path):
+@pytest.mark.parametrize("case", ["dynamic", "partial", "gemma3", "gpt2", "qwen3-moe"])
+def test_generating_past_the_window_and_the_original_context(case, tmp_path):
     peer = save_random(tmp_path, config_of(case))
+    model, prompt = rl.llm.load(tmp_path), torch.from_numpy(IDS[:1, :12])
+    assert_close(model(rl.tensor(IDS)), logits_of(peer))
+    expected = peer.generate(prompt, max_new_tokens=14, do_sample=False, eos_token_id=None)[0, 12:].tolist()
+    assert [token.id for token in model.generate(IDS[0, :12], 14, temperature=0, ignore_eos=True)] == expected
+
+
+def test_the_text_model_of_a_checkpoint_that_reads_images(tmp_path):
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = {"model_type": "gemma3", "text_config": config_of("gemma3"), "vision_config": vision}
+    expected = logits_of(save_random(tmp_path, config, max_shard_size="40KB"))
+    assert_close(rl.llm.load(tmp_path).network(rl.tensor(IDS)), expected)
+
+
+def test_experts_that_are_saved_as_stacks(tmp_path):
+    expected = logits_of(save_random(tmp_path, config_of("mixtral"), save_original_format=False))
+    assert_close(rl.llm.load(tmp_path).network(rl.tensor(IDS)), expected)
+
+
+def test_smollm2_gives_transformers_logits_and_greedy_tokens():
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    peer = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    model = rl.llm.load(name, "float32")
+    ids = np.array([model.tokenizer.encode("A rushlight is a kind of candle, which was made by")])
+    assert_close(model(rl.tensor(ids)), logits_of(peer, ids))
+    expected = peer.generate(torch.from_numpy(ids), max_new_tokens=24, do_sample=False)[0, ids.size :]
+    assert [token.id for token in model.generate(ids[0], 24, temperature=0)] == expected.tolist()
+
+
+def test_an_old_checkpoint_of_gpt2():
+    name = "distilbert/distilgpt2"
+    expected = logits_of(transformers.AutoModelForCausalLM.from_pretrained(name), IDS[:1, :4])
+    with rl.no_grad():
+        assert_close(rl.llm.load(name).network(rl.tensor(IDS[:1, :4])), expected)
+
+
+def test_compiled_logits(tmp_path):
+    peer = save_random(tmp_path, config_of("gemma2"))
     compiled = rl.compile(rl.llm.load(tmp_path), dynamic_shapes=[{0: "batch", 1: "length"}])
     with rl.no_grad():
         for ids in (IDS, IDS[:, :7].copy()):
             assert_close(compiled(rl.tensor(ids)), logits_of(peer, ids))
 
 
-@pytest.mark.parametrize("is_compiled", [False, True])
-@pytest.mark.parametrize("case", ["gemma2", "qwen3-moe"])
+@pytest.mark.parametrize(
+    ("case", "is_compiled"), [("gemma2", False), ("mixtral", False), ("qwen3-moe", True)]
+)
 def test_gradients(case, is_compiled, tmp_path):
-    peer, model = save_random(tmp_path, config_of(case)), rl.llm.load(tmp_path)
+    peer, model = save_random(tmp_path, config_of(case)), rl.llm.load(tmp_path).train()
     peer(torch.from_numpy(IDS)).logits.square().mean().backward()
     (rl.compile(model) if is_compiled else model)(rl.tensor(IDS)).square().mean().backward()
     expected = {name: parameter.grad for name, parameter in peer.named_parameters()}
