@@ -121,6 +121,11 @@ def elu(input: Tensor, alpha: float = 1.0) -> Tensor:
     return _elu(input, alpha=alpha)
 
 
+def scaled_elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+    """Return `elu`, with one factor on the result and another on the exponent."""
+    return _elu(x, alpha=alpha, scale=scale, input_scale=input_scale)
+
+
 def celu(input: Tensor, alpha: float = 1.0) -> Tensor:
     """`input` where it is positive, and `alpha * (exp(input / alpha) - 1)` elsewhere."""
     if alpha == 0:

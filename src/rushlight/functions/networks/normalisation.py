@@ -90,10 +90,24 @@ def _(
     axes: tuple[int, ...],
     eps: float,
 ) -> Gradients:
-    wide, grad, others = widen(x), widen(grad), tuple(range(axes[0]))
-    centred = wide - mean(wide, axes, True)
-    scale = _inverse_root_power(centred, axes, eps)
-    unit, weighted = centred * scale, _affine(grad, weight, None)
+    wide = widen(x)
+    centre = mean(wide, axes, True)
+    scale = _inverse_root_power(wide - centre, axes, eps)
+    return layer_norm_gradients(grad, x, centre, scale, weight, bias, axes)
+
+
+def layer_norm_gradients(
+    grad: Tensor,
+    x: Tensor,
+    centre: Tensor,
+    scale: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    axes: tuple[int, ...],
+) -> Gradients:
+    """Return the gradients of `x`, `weight` and `bias`, given each row's mean and reciprocal deviation."""
+    grad, others = widen(grad), tuple(range(axes[0]))
+    unit, weighted = (widen(x) - centre) * scale, _affine(grad, weight, None)
     # The result moves neither with a shift of the row nor with its scale: project both out.
     slope = (weighted - mean(weighted, axes, True) - unit * mean(weighted * unit, axes, True)) * scale
     return cast(slope, x.dtype), _summed_for(weight, grad * unit, others), _summed_for(bias, grad, others)
@@ -222,14 +236,22 @@ def _(
     *,
     eps: float,
 ) -> Gradients:
-    wide, grad, axes = widen(x), widen(grad), _beside_channels(x)
     if is_grad_enabled():  # This gradient will be differentiated, and the saved statistics have no history.
-        centre, variance = _moments(wide, axes)
-    scale, count = cast(rsqrt(variance + eps), wide.dtype), sizes.product(x.shape[axis] for axis in axes)
-    unit = (wide - centre) * scale
+        centre, variance = _moments(widen(x), _beside_channels(x))
+    scale = cast(rsqrt(variance + eps), working_dtype(x.dtype))
+    slope, along, level = batch_norm_gradients(grad, x, centre, scale, weight)
+    return cast(slope, x.dtype), None, None, _summed_for(weight, along, ()), _summed_for(bias, level, ())
+
+
+def batch_norm_gradients(
+    grad: Tensor, x: Tensor, centre: Tensor, scale: Tensor, weight: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the wide gradients of `x`, a weight and a bias, given the mean and reciprocal deviation."""
+    grad, axes = widen(grad), _beside_channels(x)
+    unit, count = (widen(x) - centre) * scale, sizes.product(x.shape[axis] for axis in axes)
     along, level = total(grad * unit, axes), total(grad, axes)
     slope = (grad - level / count - unit * (along / count)) * _scaled_by_channel(scale, weight, None)
-    return cast(slope, x.dtype), None, None, _summed_for(weight, along, ()), _summed_for(bias, level, ())
+    return slope, along, level
 
 
 def _observed(
@@ -253,6 +275,20 @@ def _check_count(name: str, x: Tensor, axes: tuple[int, ...]) -> None:
         )
 
 
+def normalise_batch(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    momentum: float | Tensor,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `batch_norm` in training, with the batch's mean and variance."""
+    centre, variance = _observed("batch_norm", x, running_mean, running_var, momentum, _beside_channels(x))
+    return _batch_norm_training(x, centre, variance, weight, bias, eps=eps), centre, variance
+
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -269,10 +305,8 @@ def batch_norm(
     """
     _check_channels("batch_norm", input, running_mean, running_var, weight, bias)
     if training:
-        axes = _beside_channels(input)
-        _check_count("batch_norm", input, axes)
-        statistics = _observed("batch_norm", input, running_mean, running_var, momentum, axes)
-        return _batch_norm_training(input, *statistics, weight, bias, eps=eps)
+        _check_count("batch_norm", input, _beside_channels(input))
+        return normalise_batch(input, running_mean, running_var, weight, bias, momentum, eps)[0]
     if running_mean is None or running_var is None:
         raise ShapeError("normalising without the input's own statistics needs running_mean and running_var")
     return _batch_norm(input, running_mean, running_var, weight, bias, eps=eps)

@@ -48,9 +48,14 @@ def masked_softmax(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     return weights * reciprocal(maximum(total(weights, axes), 1))  # Any other row's maximum adds 1.
 
 
-def _softmax_gradient(grad: Tensor, result: Tensor, x: Tensor, *, axes: tuple[int, ...]) -> tuple[Tensor]:
+def softmax_gradient(grad: Tensor, result: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Return the gradient of a softmax's input, in float32 or float64."""
     grad, result = widen(grad), widen(result)
-    return (cast(result * (grad - total(grad * result, axes)), x.dtype),)
+    return result * (grad - total(grad * result, axes))
+
+
+def _softmax_gradient(grad: Tensor, result: Tensor, x: Tensor, *, axes: tuple[int, ...]) -> tuple[Tensor]:
+    return (cast(softmax_gradient(grad, result, axes), x.dtype),)
 
 
 _softmax.gradient(_softmax_gradient)
@@ -70,10 +75,15 @@ def _log_softmax(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     return cast(shifted - log_total(shifted, axes), x.dtype)
 
 
+def log_softmax_gradient(grad: Tensor, result: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """Return the gradient of a log-softmax's input, in float32 or float64."""
+    grad = widen(grad)
+    return grad - exp(widen(result)) * total(grad, axes)
+
+
 @_log_softmax.gradient
 def _(grad: Tensor, result: Tensor, x: Tensor, *, axes: tuple[int, ...]) -> tuple[Tensor]:
-    grad = widen(grad)
-    return (cast(grad - exp(widen(result)) * total(grad, axes), x.dtype),)
+    return (cast(log_softmax_gradient(grad, result, axes), x.dtype),)
 
 
 @with_axis

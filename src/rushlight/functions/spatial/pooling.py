@@ -39,7 +39,7 @@ def _check_rank(x: Tensor, rank: int) -> None:
         )
 
 
-def _geometry(
+def pool_geometry(
     rank: int, x: Tensor, kernel_size: PerAxis, stride: PerAxis | None, padding: PerAxis, dilation: PerAxis
 ) -> dict[str, Any]:
     _check_rank(x, rank)
@@ -152,7 +152,7 @@ def max_pool1d(
     return_indices: bool = False,
 ) -> Any:
     """The greatest element of each window of ([batch,] channels, length)."""
-    geometry = _geometry(1, input, kernel_size, stride, padding, dilation)
+    geometry = pool_geometry(1, input, kernel_size, stride, padding, dilation)
     return _max_pool(input, geometry, ceil_mode, return_indices)
 
 
@@ -166,7 +166,7 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Any:
     """The greatest element of each window of ([batch,] channels, height, width)."""
-    geometry = _geometry(2, input, kernel_size, stride, padding, dilation)
+    geometry = pool_geometry(2, input, kernel_size, stride, padding, dilation)
     return _max_pool(input, geometry, ceil_mode, return_indices)
 
 
@@ -180,7 +180,7 @@ def max_pool3d(
     return_indices: bool = False,
 ) -> Any:
     """The greatest element of each window of ([batch,] channels, depth, height, width)."""
-    geometry = _geometry(3, input, kernel_size, stride, padding, dilation)
+    geometry = pool_geometry(3, input, kernel_size, stride, padding, dilation)
     return _max_pool(input, geometry, ceil_mode, return_indices)
 
 
@@ -193,7 +193,7 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Tensor:
     """The mean of each window of ([batch,] channels, length)."""
-    geometry = _geometry(1, input, kernel_size, stride, padding, 1)
+    geometry = pool_geometry(1, input, kernel_size, stride, padding, 1)
     return _avg_pool(input, geometry, ceil_mode, count_include_pad, None)
 
 
@@ -207,7 +207,7 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window of ([batch,] channels, height, width)."""
-    geometry = _geometry(2, input, kernel_size, stride, padding, 1)
+    geometry = pool_geometry(2, input, kernel_size, stride, padding, 1)
     return _avg_pool(input, geometry, ceil_mode, count_include_pad, divisor_override)
 
 
@@ -221,7 +221,7 @@ def avg_pool3d(
     divisor_override: int | None = None,
 ) -> Tensor:
     """The mean of each window of ([batch,] channels, depth, height, width)."""
-    geometry = _geometry(3, input, kernel_size, stride, padding, 1)
+    geometry = pool_geometry(3, input, kernel_size, stride, padding, 1)
     return _avg_pool(input, geometry, ceil_mode, count_include_pad, divisor_override)
 
 

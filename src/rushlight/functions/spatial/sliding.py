@@ -117,19 +117,25 @@ def _max_pool(
 def _(grad: Tensor, x: Tensor, **geometry: Any) -> tuple[Tensor]:
     # The result is often overwritten, as by `relu_`, so it is found again. A compiled step shares the two.
     chosen = places_of_peaks(x, _max_pool(x, **geometry), **geometry)
+    return (max_pool_gradient(grad, chosen, x, **geometry),)
+
+
+def max_pool_gradient(grad: Tensor, chosen: Tensor, x: Tensor, **geometry: Any) -> Tensor:
+    """Return the wide gradient of a max pool's input `x`, given the places that its peaks came from."""
     # Each place collects from the few windows over it, so nothing is scattered.
     window, strides, dilations = geometry["window"], geometry["strides"], geometry["dilations"]
     before = geometry["before"]
     rank = len(window)
     extents = x.shape[-rank:]
     depths = tuple((size - 1) * step // stride + 1 for size, step, stride in zip(window, dilations, strides))
-    chosen, grad = (_covering(pooled, extents, depths, strides, before) for pooled in (chosen, widen(grad)))
     numbers = numbered(x, rank)
+    pooled = cast(chosen, numbers.dtype), widen(grad)
+    chosen, grad = (_covering(each, extents, depths, strides, before) for each in pooled)
     if math.prod(depths) > _MOST_UNROLLED:
         shares = where(chosen == reshape(numbers, (*extents, *[1] * rank)), grad, 0)
-        return (reduce_axes(primitives.reduce_sum, shares, range(x.ndim, shares.ndim), False),)
+        return reduce_axes(primitives.reduce_sum, shares, range(x.ndim, shares.ndim), False)
     layers = [(..., *layer) for layer in itertools.product(*map(range, depths))]
-    return (functools.reduce(add, (where(chosen[layer] == numbers, grad[layer], 0) for layer in layers)),)
+    return functools.reduce(add, (where(chosen[layer] == numbers, grad[layer], 0) for layer in layers))
 
 
 def max_pool(
