@@ -45,7 +45,7 @@ test-floors: $(FLOORS)/installed
 	CUDA_VISIBLE_DEVICES= RUSHLIGHT_NUM_THREADS=2 $(FLOORS)/bin/python -m pytest -n 2 \
 		tests/cli tests/eager tests/saving tests/testing tests/utils tests/distributed tests/onnx/test_session.py
 
-test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(addprefix $(VENV)/installed-,peers openvino scikit-image)
+test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(addprefix $(VENV)/installed-,peers openvino scikit-image timm)
 	$(BIN)/python -m pytest tests/peers
 
 # The first check comes before gigabytes are installed. The second keeps the tests from using their stand-in.
@@ -80,7 +80,7 @@ docs: $(VENV)/installed-test
 bench: $(BENCH_TARGETS)
 	$(BIN)/python -m benchmarks.coverage
 
-$(BENCH_TARGETS): bench-%: $(addprefix $(VENV)/installed-,peers images openvino scikit-image)
+$(BENCH_TARGETS): bench-%: $(addprefix $(VENV)/installed-,peers images openvino scikit-image timm)
 	$(BIN)/python -m benchmarks.$* --publish
 
 $(BIN)/pip:
@@ -98,6 +98,7 @@ $(FLOORS)/installed: pyproject.toml | $(BIN)/pip
 	@touch $@
 
 # Without their dependencies: OpenVINO's is its telemetry, and of scikit-image we read only the photographs.
-$(VENV)/installed-openvino $(VENV)/installed-scikit-image: $(VENV)/installed-%: | $(BIN)/pip
+# timm would bring torchvision, which benchmarks/timm_models.py does without.
+$(addprefix $(VENV)/installed-,openvino scikit-image timm): $(VENV)/installed-%: | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --no-deps $*
 	@touch $@
