@@ -41,15 +41,12 @@ _LLAMA_1B = {
 _LLAMA_WORDS, _LLAMA_MERGES = 128000, 280147
 
 
-def gguf_file(model: str, quantisation: str, *, is_pure: bool = False) -> Path:
-    """Return one of `MODELS` in a quantisation of llama.cpp's, such as "Q4_K_M".
-
-    With `is_pure`, every matrix has that type, where llama.cpp would give the most sensitive ones more bits.
-    """
+def gguf_file(model: str, quantisation: str) -> Path:
+    """Return one of `MODELS` in a quantisation of llama.cpp's, such as "Q4_K_M"."""
     if quantisation == "F16":
         return cached(f"{model}-F16", MODELS[model], ".gguf")
-    name = f"{model}-{quantisation}{'-pure' * is_pure}"
-    return cached(name, lambda path: _quantise(gguf_file(model, "F16"), path, quantisation, is_pure), ".gguf")
+    name = f"{model}-{quantisation}"
+    return cached(name, lambda path: _quantise(gguf_file(model, "F16"), path, quantisation), ".gguf")
 
 
 def silence_llama_cpp() -> None:
@@ -60,13 +57,12 @@ def silence_llama_cpp() -> None:
     logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL + 1)
 
 
-def _quantise(source: Path, path: Path, quantisation: str, is_pure: bool) -> None:
+def _quantise(source: Path, path: Path, quantisation: str) -> None:
     import llama_cpp
 
     silence_llama_cpp()
     options = llama_cpp.llama_model_quantize_default_params()
     options.ftype = gguf.LlamaFileType["ALL_F32" if quantisation == "F32" else f"MOSTLY_{quantisation}"]
-    options.pure = is_pure
     if llama_cpp.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(options)):
         raise RuntimeError(f"llama.cpp could not quantise {source} to {quantisation}")
 

@@ -22,6 +22,7 @@ _END_TEXTS = """
     <|eot_id|> <|eom_id|> <|eot|> <|im_end|> <|end|> <|endoftext|> <|end_of_text|> <end_of_turn>
     <end_of_utterance> <eos> <EOT> <\uff5cend\u2581of\u2581sentence\uff5c> <|fim_pad|> <|repo_name|>
     <|file_sep|>
+    <fim_pad> <reponame>
 """
 _END_KEYS = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 #: A template's variables, by the keys of their tokens.
