@@ -12,10 +12,10 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves
 
-import rushlight.pytorch.operators  # noqa: F401  (It fills the table.)
 from rushlight.core.devices import CPU, Device
 from rushlight.core.errors import UnsupportedError
 from rushlight.functions import tensor
+from rushlight.pytorch import operators  # noqa: F401  (It fills the table.)
 from rushlight.pytorch.dtypes import DTYPES
 from rushlight.pytorch.numbers import NUMBER_FUNCTIONS
 from rushlight.pytorch.registry import OPERATORS

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import rushlight as rl
+from rushlight import functions
+from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.functions.arguments.normal_forms import axes_of
 from rushlight.functions.elementwise import activations
@@ -34,12 +35,12 @@ def elu(x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
 
 @operator("aten._softmax.default")
 def softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return rl.softmax(x, dim, rl.float32 if half_to_float else None)
+    return functions.softmax(x, dim, dtypes.float32 if half_to_float else None)
 
 
 @operator("aten._log_softmax.default")
 def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    return rl.log_softmax(x, dim, rl.float32 if half_to_float else None)
+    return functions.log_softmax(x, dim, dtypes.float32 if half_to_float else None)
 
 
 @operator("aten._safe_softmax.default")
@@ -60,12 +61,12 @@ def log_softmax_backward(grad: Tensor, result: Tensor, dim: int, input_dtype: DT
 
 @operator("aten.threshold_backward.default")
 def threshold_backward(grad: Tensor, x: Tensor, threshold: float) -> Tensor:
-    return rl.where(x <= threshold, 0, grad)
+    return functions.where(x <= threshold, 0, grad)
 
 
 @operator("aten.hardtanh_backward.default")
 def hardtanh_backward(grad: Tensor, x: Tensor, low: float, high: float) -> Tensor:
-    return rl.where((x <= low) | (x >= high), 0, grad)
+    return functions.where((x <= low) | (x >= high), 0, grad)
 
 
 @operator("aten.sigmoid_backward.default")

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-import rushlight as rl
+from rushlight import functions
+from rushlight.core import dtypes
 from rushlight.functions.networks.attention import attention_logits, scaled_dot_product_attention
 from rushlight.pytorch.operators.gradients import pull_back
 from rushlight.pytorch.registry import REWRITES, Deferred, operator, same_as_aten
@@ -41,11 +42,13 @@ def flash_attention(
     def logsumexp() -> Tensor:
         masks = [] if attn_mask is None else [attn_mask]
         if is_causal:
-            masks.append(query.new_ones((query.shape[2], key.shape[2]), dtype=rl.bool).tril())
+            masks.append(query.new_ones((query.shape[2], key.shape[2]), dtype=dtypes.bool).tril())
         keys = key.repeat_interleave(query.shape[1] // key.shape[1], 1)
         factor = 1 / math.sqrt(query.shape[3]) if scale is None else scale
         totals = attention_logits(query, keys, masks, factor).logsumexp(-1)
-        return rl.where(totals == -math.inf, 0, totals)  # As PyTorch has it for a query that sees no key.
+        return functions.where(
+            totals == -math.inf, 0, totals
+        )  # As PyTorch has it for a query that sees no key.
 
     return _attention(query, key, value, attn_mask, is_causal, scale), logsumexp
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import rushlight as rl
+from rushlight.core import dtypes
 from rushlight.core.errors import ArgumentError
 from rushlight.core.sizes import Size
+from rushlight.functions import control
 from rushlight.functions.checks import check
 from rushlight.pytorch.registry import operator
 from rushlight.tensors.dispatch import read_sizes
@@ -19,7 +20,7 @@ Subgraph: TypeAlias = Callable[..., list[Any]]
 
 @operator("higher_order.cond")
 def cond(predicate: Tensor | bool, then: Subgraph, otherwise: Subgraph, operands: Sequence[Any]) -> list[Any]:
-    return list(rl.cond(predicate, then, otherwise, tuple(operands)))
+    return list(control.cond(predicate, then, otherwise, tuple(operands)))
 
 
 @operator("higher_order.while_loop")
@@ -29,13 +30,13 @@ def while_loop(
     """Run the loop. A carried integer travels as a tensor."""
 
     def packed(values: Sequence[Any]) -> list[Tensor]:
-        return [x if isinstance(x, Tensor) else cast(x, rl.int64) for x in values]
+        return [x if isinstance(x, Tensor) else cast(x, dtypes.int64) for x in values]
 
     def unpacked(states: Sequence[Tensor]) -> list[Any]:
         return [x if isinstance(first, Tensor) else read_sizes(x)[0] for x, first in zip(states, carried)]
 
-    finals = rl.while_loop(
-        lambda *states: cast(condition(*unpacked(states), *others)[0], rl.bool),
+    finals = control.while_loop(
+        lambda *states: cast(condition(*unpacked(states), *others)[0], dtypes.bool),
         lambda *states: packed(body(*unpacked(states), *others)),
         packed(carried),
     )
@@ -46,7 +47,7 @@ def while_loop(
 def item(x: Tensor) -> Any:
     if x.dtype.is_floating_point:
         return x.item()
-    return read_sizes(x)[0] != 0 if x.dtype is rl.bool else read_sizes(x.long())[0]
+    return read_sizes(x)[0] != 0 if x.dtype is dtypes.bool else read_sizes(x.long())[0]
 
 
 @operator("aten._assert_async.msg")

@@ -5,35 +5,36 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import rushlight as rl
+from rushlight import functions
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
 from rushlight.core.sizes import Size
+from rushlight.functions.creation.factories import scalar_tensor
 from rushlight.pytorch.registry import operator, same_as_aten
 from rushlight.tensors.promotion import Scalar, TensorOrScalar, cast, cast_stored
 from rushlight.tensors.tensor import Tensor
 
 for function in (
-    rl.clone,
-    rl.full,
-    rl.full_like,
-    rl.ones,
-    rl.ones_like,
-    rl.scalar_tensor,
-    rl.zeros,
-    rl.zeros_like,
+    functions.clone,
+    functions.full,
+    functions.full_like,
+    functions.ones,
+    functions.ones_like,
+    scalar_tensor,
+    functions.zeros,
+    functions.zeros_like,
 ):
     same_as_aten(function)
 
-operator("aten.empty.memory_format")(rl.zeros)
-operator("aten.empty_like.default")(rl.zeros_like)
-operator("aten.lift_fresh_copy.default")(rl.clone)
+operator("aten.empty.memory_format")(functions.zeros)
+operator("aten.empty_like.default")(functions.zeros_like)
+operator("aten.lift_fresh_copy.default")(functions.clone)
 operator("aten.new_zeros.default", "aten.new_empty.default")(Tensor.new_zeros)
 
 
 @operator("aten.empty_strided.default", "aten.empty_permuted.default")
 def empty_strided(size: Sequence[Size], order: Sequence[Size], **options: Any) -> Tensor:
-    return rl.zeros(size, **options)
+    return functions.zeros(size, **options)
 
 
 @operator("aten.new_empty_strided.default")
@@ -43,7 +44,7 @@ def new_empty_strided(x: Tensor, size: Sequence[Size], stride: Sequence[Size], *
 
 @operator("aten.arange.default", "aten.arange.start", "aten.arange.start_step")
 def arange(*bounds: Scalar, dtype: DType | None = None, device: Device) -> Tensor:
-    return rl.arange(*bounds, dtype=dtype, device=device)
+    return functions.arange(*bounds, dtype=dtype, device=device)
 
 
 @operator("aten._to_copy.default")

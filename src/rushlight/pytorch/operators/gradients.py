@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import rushlight as rl
 from rushlight.core.sizes import Size
+from rushlight.tensors.autograd import differentiation
+from rushlight.tensors.grad_mode import enable_grad, is_grad_enabled
 from rushlight.tensors.tensor import Tensor
 
 
@@ -14,14 +15,14 @@ def pull_back(function: Callable[..., Tensor], grad: Tensor, *inputs: Tensor) ->
 
     A program computes only as much of the function as its gradient rule reads.
     """
-    is_tracked = rl.is_grad_enabled() and any(x.requires_grad for x in (grad, *inputs))
-    with rl.enable_grad():
+    is_tracked = is_grad_enabled() and any(x.requires_grad for x in (grad, *inputs))
+    with enable_grad():
         # A view is a node of its own, even if one tensor is given twice.
         sources = [
             x.view_as(x) if is_tracked and x.requires_grad else x.detach().requires_grad_() for x in inputs
         ]
         result = function(*sources)
-        return rl.autograd.grad(result, sources, grad.to(result.dtype), create_graph=is_tracked)
+        return differentiation.grad(result, sources, grad.to(result.dtype), create_graph=is_tracked)
 
 
 def transposed(function: Callable[[Tensor], Tensor], grad: Tensor, shape: Sequence[Size]) -> Tensor:

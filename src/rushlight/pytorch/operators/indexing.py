@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import rushlight as rl
+from rushlight import functions
+from rushlight.core import dtypes
 from rushlight.core.sizes import Size
 from rushlight.functions import embedding
 from rushlight.functions.indexing.subscripts import setitem
@@ -14,15 +15,22 @@ from rushlight.pytorch.registry import operator, same_as_aten
 from rushlight.tensors.tensor import Tensor
 
 for function in (
-    *(rl.index_add, rl.index_copy, rl.index_select, rl.masked_scatter, rl.masked_select, rl.nonzero),
-    *(rl.scatter_add, rl.take, rl.tril, rl.triu),
+    *(
+        functions.index_add,
+        functions.index_copy,
+        functions.index_select,
+        functions.masked_scatter,
+        functions.masked_select,
+        functions.nonzero,
+    ),
+    *(functions.scatter_add, functions.take, functions.tril, functions.triu),
 ):
     same_as_aten(function)
 
-same_as_aten(rl.index_fill, "int_Scalar", "int_Tensor")
-same_as_aten(rl.repeat_interleave, "Tensor")
-same_as_aten(rl.scatter, "src", "value", "reduce", "value_reduce")
-same_as_aten(rl.scatter_reduce, "two")
+same_as_aten(functions.index_fill, "int_Scalar", "int_Tensor")
+same_as_aten(functions.repeat_interleave, "Tensor")
+same_as_aten(functions.scatter, "src", "value", "reduce", "value_reduce")
+same_as_aten(functions.scatter_reduce, "two")
 
 
 def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
@@ -30,7 +38,7 @@ def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
     has_axes = any(index is not None and index.ndim for index in indices)
 
     def item(index: Tensor) -> Tensor:
-        if index.dtype in (rl.bool, rl.uint8):
+        if index.dtype in (dtypes.bool, dtypes.uint8):
             return index.bool()
         return index.reshape(1) if has_axes and not index.ndim else index
 
@@ -52,7 +60,7 @@ def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accum
 
 @operator("aten.gather.default")
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    return rl.gather(x, dim, index)
+    return functions.gather(x, dim, index)
 
 
 @operator("aten.embedding.default")

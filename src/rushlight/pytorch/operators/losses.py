@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import rushlight as rl
+from rushlight import functions
 from rushlight.functions.losses.class_losses import cross_entropy, nll_loss
 from rushlight.pytorch.operators.gradients import transposed
 from rushlight.pytorch.registry import Deferred, operator
@@ -24,7 +24,9 @@ def nll_loss_forward(
             return x.new_zeros(())
         counts = target != ignore_index
         weights = (
-            counts if weight is None else rl.where(counts, weight[rl.where(counts, target.long(), 0)], 0)
+            counts
+            if weight is None
+            else functions.where(counts, weight[functions.where(counts, target.long(), 0)], 0)
         )
         return weights.sum().to(x.dtype)
 

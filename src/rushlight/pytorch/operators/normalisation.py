@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.fx import Node
 
-import rushlight as rl
+from rushlight import functions
 from rushlight.core.sizes import Size
 from rushlight.functions.networks import normalisation
 from rushlight.pytorch.dtypes import DTYPES
@@ -189,7 +189,7 @@ def batch_norm_backward(
     mask: Sequence[bool],
 ) -> Gradients:
     if not training:
-        mean, rstd = running_mean, rl.rsqrt(widen(running_var) + eps)
+        mean, rstd = running_mean, functions.rsqrt(widen(running_var) + eps)
     centre, scale = (widen(each).reshape(1, x.shape[1], *[1] * (x.ndim - 2)) for each in (mean, rstd))
     slope, *totals = normalisation.batch_norm_gradients(grad, x, centre, scale, weight)
     if not training:  # The statistics are constants.

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-import rushlight as rl
+from rushlight import functions
 from rushlight.functions import linear
+from rushlight.functions.linear_algebra import norms
 from rushlight.pytorch.operators.gradients import pull_back
 from rushlight.pytorch.registry import operator, same_as_aten
 from rushlight.tensors.tensor import Tensor
 
-for function in (rl.addmm, rl.addmv, rl.baddbmm, rl.bmm, rl.dot, rl.matmul, rl.mm, rl.mv, linear):
+for function in (
+    functions.addmm,
+    functions.addmv,
+    functions.baddbmm,
+    functions.bmm,
+    functions.dot,
+    functions.matmul,
+    functions.mm,
+    functions.mv,
+    linear,
+):
     same_as_aten(function)
 
 
 @operator("aten._cdist_forward.default")
 def cdist(left: Tensor, right: Tensor, p: float, compute_mode: int | None) -> Tensor:
-    return rl.cdist(left, right, p, "donot_use_mm_for_euclid_dist")
+    return functions.cdist(left, right, p, "donot_use_mm_for_euclid_dist")
 
 
 @operator("aten._cdist_backward.default")
@@ -27,10 +38,13 @@ def cdist_backward(grad: Tensor, left: Tensor, right: Tensor, p: float, distance
 def pdist(x: Tensor, p: float) -> Tensor:
     """Return the distances above the diagonal, row by row."""
     count = x.shape[0]
-    rows, pairs = rl.arange(count, device=x.device), rl.arange(count * (count - 1) // 2, device=x.device)
+    rows, pairs = (
+        functions.arange(count, device=x.device),
+        functions.arange(count * (count - 1) // 2, device=x.device),
+    )
     starts = rows * (2 * count - rows - 1) // 2
-    first = rl.searchsorted(starts, pairs, right=True) - 1
-    return rl.linalg.vector_norm(x[first] - x[pairs - starts[first] + first + 1], p, 1)
+    first = functions.searchsorted(starts, pairs, right=True) - 1
+    return norms.vector_norm(x[first] - x[pairs - starts[first] + first + 1], p, 1)
 
 
 @operator("aten._pdist_backward.default")

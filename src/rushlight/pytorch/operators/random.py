@@ -4,19 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-import rushlight as rl
+from rushlight import functions
+from rushlight.core import dtypes
 from rushlight.functions.networks.dropouts import draw, drop
+from rushlight.functions.randomness import random
+from rushlight.functions.randomness.sampling import multinomial
 from rushlight.pytorch.registry import Deferred, operator, same_as_aten
 from rushlight.tensors.promotion import widen
 from rushlight.tensors.tensor import Tensor
 
-for function in (rl.multinomial, rl.rand, rl.rand_like, rl.randn, rl.randn_like, rl.randperm):
+for function in (
+    multinomial,
+    random.rand,
+    random.rand_like,
+    random.randn,
+    random.randn_like,
+    random.randperm,
+):
     same_as_aten(function)
 
-same_as_aten(rl.bernoulli, "default", "p")
-same_as_aten(rl.randint, "default", "low")
-same_as_aten(rl.randint_like, "default", "low_dtype")
-same_as_aten(rl.normal, "Tensor_Tensor", "Tensor_float", "float_Tensor", "float_float")
+same_as_aten(random.bernoulli, "default", "p")
+same_as_aten(random.randint, "default", "low")
+same_as_aten(random.randint_like, "default", "low_dtype")
+same_as_aten(random.normal, "Tensor_Tensor", "Tensor_float", "float_Tensor", "float_float")
 
 
 @operator("aten.bernoulli.Tensor")
@@ -42,7 +52,7 @@ def exponential(x: Tensor, rate: float, **options: Any) -> Tensor:
 @operator("aten.native_dropout.default")
 def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Deferred]:
     if train is False:
-        return x.clone(), lambda: rl.ones_like(x, dtype=rl.bool)
+        return x.clone(), lambda: functions.ones_like(x, dtype=dtypes.bool)
     draws = draw(x.shape, x.device)
     return drop(x, draws, p=p), lambda: draws >= p
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import rushlight as rl
+from rushlight import functions
 from rushlight.core.dtypes import DType
 from rushlight.core.sizes import Size
 from rushlight.functions import repeat, slice_axis
@@ -14,28 +14,28 @@ from rushlight.pytorch.registry import operator, same_as_aten
 from rushlight.tensors.tensor import Tensor
 
 for function in (
-    rl.cat,
-    rl.diagonal,
-    rl.flip,
-    rl.permute,
-    rl.roll,
-    rl.stack,
-    rl.t,
-    rl.unsqueeze,
+    functions.cat,
+    functions.diagonal,
+    functions.flip,
+    functions.permute,
+    functions.roll,
+    functions.stack,
+    functions.t,
+    functions.unsqueeze,
     repeat,
     unfold,
 ):
     same_as_aten(function)
 
-for function in (rl.select, rl.transpose, rl.unbind):
+for function in (functions.select, functions.transpose, functions.unbind):
     same_as_aten(function, "int")
 
-same_as_aten(rl.split, "Tensor")
-same_as_aten(rl.squeeze, "default", "dim", "dims")
-operator("aten.split_with_sizes.default")(rl.split)
+same_as_aten(functions.split, "Tensor")
+same_as_aten(functions.squeeze, "default", "dim", "dims")
+operator("aten.split_with_sizes.default")(functions.split)
 operator("aten.slice.Tensor")(slice_axis)
 # Our tensors need not lie as PyTorch's do, so a view may have to copy.
-operator("aten.view.default", "aten._unsafe_view.default")(rl.reshape)
+operator("aten.view.default", "aten._unsafe_view.default")(functions.reshape)
 operator("aten.detach.default")(Tensor.detach)
 operator("aten.sym_size.int")(Tensor.size)
 operator("aten.sym_numel.default")(Tensor.numel)

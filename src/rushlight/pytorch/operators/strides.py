@@ -9,8 +9,8 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import optimization_hint, statically_known_true
 
-import rushlight as rl
-from rushlight.core import sizes
+from rushlight import functions
+from rushlight.core import dtypes, sizes
 from rushlight.core.sizes import Size
 from rushlight.pytorch.registry import operator
 from rushlight.tensors.tensor import Tensor
@@ -57,9 +57,9 @@ def _first(offset: Size | None, example: torch.Tensor) -> Size:
 
 
 def _places(x: Tensor, shape: Sequence[Size], strides: Sequence[Size], first: Size) -> Tensor:
-    places = x.new_full((), first, dtype=rl.int64)
+    places = x.new_full((), first, dtype=dtypes.int64)
     for size, stride in zip(shape, strides):
-        places = places.unsqueeze(-1) + rl.arange(size, device=x.device) * stride
+        places = places.unsqueeze(-1) + functions.arange(size, device=x.device) * stride
     return places
 
 
