@@ -140,12 +140,12 @@ def test_a_mask_whose_integers_wrap_is_not_taken_for_steady():
 
 
 def repeated(x):
-    return x[:, :, None].expand(-1, -1, 3, -1, -1).flatten(1, 2)
+    return x[:, :, None].expand(-1, -1, 6, -1, -1).flatten(1, 2)
 
 
 SPELLINGS = {
     "enable_gqa": lambda q, k, v: F.scaled_dot_product_attention(q, k, v, enable_gqa=True),
-    "interleaved": lambda q, *x: F.scaled_dot_product_attention(q, *(y.repeat_interleave(3, 1) for y in x)),
+    "interleaved": lambda q, *x: F.scaled_dot_product_attention(q, *(y.repeat_interleave(6, 1) for y in x)),
     "exported": lambda q, k, v: (q @ repeated(k).mT / 4).softmax(-1) @ repeated(v),
 }
 
@@ -157,10 +157,10 @@ def test_repeated_keys_are_found_to_be_shared(spelling, monkeypatch):
         AttentionNest, "emit_task", lambda x, *rest: groups.append(x.head.group) or emit(x, *rest)
     )
     monkeypatch.setattr(cache, "read", lambda key: None)
-    query, keys, values = operands(dtype=rl.float32, length=1, capacity=30)
-    fast = rl.compile(SPELLINGS[spelling], strict=True)
-    result = fast(rl.tensor(query).flatten(1, 2), keys, values).unflatten(1, (2, 3))
+    query, keys, values = operands(group=6, dtype=rl.float32, length=1, capacity=30)
+    fast = rl.compile(SPELLINGS[spelling], [{0: "batch"}] * 3, strict=True)
+    result = fast(rl.tensor(query).flatten(1, 2), keys, values).unflatten(1, (2, 6))
     np.testing.assert_allclose(
         result.numpy(), in_numpy(query, keys, values, from_starts((29, 29), 1)), 0, 1e-5
     )
-    assert groups == [3]
+    assert groups == [6]

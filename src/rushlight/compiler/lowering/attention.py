@@ -10,10 +10,10 @@ from rushlight.compiler import indexing
 from rushlight.compiler.analysis import workspace
 from rushlight.compiler.attention import extras_of, shape_of_scores
 from rushlight.compiler.fusion import Group
-from rushlight.compiler.indexing import unflatten
+from rushlight.compiler.indexing import Position, unflatten
 from rushlight.compiler.term_building import StageFacts, TermBuilder
 from rushlight.core import dtypes
-from rushlight.core.expressions import Index, Symbol, product
+from rushlight.core.expressions import Index, Symbol, product, substitute
 from rushlight.core.graph import Node
 from rushlight.kernels.attention.gradient import GradientNest
 from rushlight.kernels.attention.heads import Head
@@ -40,25 +40,21 @@ class _Lowering:
     def __init__(self, group: Group, facts: StageFacts, sharing: int = 1) -> None:
         """`sharing` consecutive heads become one, with all their queries."""
         self.node, self.builder = group.anchor, TermBuilder(facts, group)
-        node, (*batch_shape, query_count, key_count) = self.node, shape_of_scores(self.node)
+        node, (*_, query_count, key_count) = self.node, shape_of_scores(self.node)
         queries, keys, values = node.operands[:3]
-        sizes = (
-            product(batch_shape) // sharing,
-            query_count * sharing,
-            key_count,
-            keys.shape[-1],
-            values.shape[-1],
+        sizes = query_count * sharing, key_count, keys.shape[-1], values.shape[-1]
+        query, key, feature, channel = map(Symbol, ("query", "key", "feature", "channel"), sizes)
+        batch, member, batch_at = _batch_at(node, sharing)
+        self._batch_at, first_at = (
+            tuple(substitute(index, {member: number}) for index in batch_at)
+            for number in (_at(query) % sharing, 0)
         )
-        batch, query, key, feature, channel = map(
-            Symbol, ("batch", "query", "key", "feature", "channel"), sizes
-        )
-        self._batch_at = unflatten(_at(batch) * sharing + _at(query) % sharing, batch_shape)
         #: A query's place in its sequence.
         self.position = _at(query) // sharing
         matrices = (
             self.read(queries, self.position, _at(feature)),
-            self.read(keys, _at(key), _at(feature)),
-            self.read(values, _at(key), _at(channel)),
+            self._read_at(keys, (*first_at, _at(key), _at(feature))),
+            self._read_at(values, (*first_at, _at(key), _at(channel))),
         )
         scores = Product(node.dtype, (query.expression, key.expression))
         self.extras = [self.read(extra, self.position, _at(key)) for extra in extras_of(node)]
@@ -71,7 +67,9 @@ class _Lowering:
         self.head = Head(batch, query, key, feature, channel, *matrices, scores, weights, softmax, sharing)
 
     def read(self, operand: Node, row: Index, column: Index) -> Term:
-        position = (*self._batch_at, row, column)
+        return self._read_at(operand, (*self._batch_at, row, column))
+
+    def _read_at(self, operand: Node, position: Position) -> Term:
         return self.builder.term(operand, indexing.broadcast_back(position, operand.shape))
 
     def store(self, row: Symbol, column: Symbol, *position: Index) -> Store:
@@ -112,25 +110,43 @@ def _term(formula: Formula, inputs: list[Term], key: Symbol) -> Term:
     return formula.evaluate(inputs, compute)
 
 
-def _with_shared_keys(group: Group, facts: StageFacts) -> _Lowering:
-    """Join as many consecutive heads as have the same keys and values, however the graph repeats those."""
-    lowering = _Lowering(group, facts)
-    fixed = list(itertools.takewhile(lambda size: isinstance(size, int), reversed(group.anchor.shape[:-2])))
-    heads = product(fixed)
+def _batch_at(node: Node, sharing: int) -> tuple[Symbol, Symbol, Position]:
+    """Return variables for a group of consecutive heads and for a member of it, and that head's position."""
+    shape = shape_of_scores(node)[:-2]
+    batch, member = Symbol("batch", product(shape) // sharing), Symbol("member", sharing)
+    return batch, member, unflatten(_at(batch) * sharing + _at(member), shape)
+
+
+def _heads_sharing_keys(group: Group, facts: StageFacts) -> int:
+    """Return how many consecutive heads have the same keys and values, however the graph repeats those."""
+    node, builder = group.anchor, TermBuilder(facts, group)
+
+    def are_shared(sharing: int) -> bool:
+        _, member, batch_at = _batch_at(node, sharing)
+        for operand in node.operands[1:3]:
+            inner = [_at(Symbol(name, size)) for name, size in zip(("row", "column"), operand.shape[-2:])]
+            position = indexing.broadcast_back((*batch_at, *inner), operand.shape)
+            if member in builder.term(operand, position).symbols:
+                return False
+        return True
+
+    heads = product(itertools.takewhile(lambda size: isinstance(size, int), reversed(node.shape[:-2])))
     assert isinstance(heads, int)
-    for factor in range(2, _MOST_SHARING + 1):
-        # A group that divides a larger one shares its keys too, so the prime factors can be tried in turn.
-        is_prime = all(factor % smaller for smaller in range(2, factor))
-        while is_prime and (sharing := lowering.head.group * factor) <= min(heads, _MOST_SHARING):
-            joined = _Lowering(group, facts, sharing) if heads % sharing == 0 else None
-            if joined is None or joined.head.query in joined.head.keys.symbols | joined.head.values.symbols:
-                break
-            lowering = joined
-    return lowering
+    sharing = 1
+    # A group that divides a larger one shares its keys too, so the prime factors can be tried in turn.
+    for factor in range(2, min(heads, _MOST_SHARING) + 1):
+        while (
+            heads % (larger := sharing * factor) == 0
+            and larger <= _MOST_SHARING
+            and all(factor % smaller for smaller in range(2, factor))
+            and are_shared(larger)
+        ):
+            sharing = larger
+    return sharing
 
 
 def lower_attention(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
-    lowering = _with_shared_keys(group, facts)
+    lowering = _Lowering(group, facts, _heads_sharing_keys(group, facts))
     head, builder = lowering.head, lowering.builder
     store = lowering.store(head.query, head.channel, lowering.position, _at(head.channel))
     nest = AttentionNest(attention_engine(target, group.anchor.dtype), head, store, len(builder.buffers))

@@ -6,12 +6,11 @@ terms in one order, whatever the tile. Memory bounds both products, so each fetc
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 
-from rushlight.core import expressions
-from rushlight.core.expressions import Index, Symbol
-from rushlight.kernels.arithmetic.operations import memory_dtype
+from rushlight.core.expressions import Index, Symbol, minimum, round_up, split_linear, substitute
+from rushlight.kernels.arithmetic.operations import from_memory, memory_dtype
 from rushlight.kernels.attention.heads import Head, copy_rows, width_of
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
@@ -30,7 +29,8 @@ _MOST_KEYS = 4
 _MOST_VECTORS = 8
 _UNROLL = 8
 
-_STEP, _NEXT_BATCH = (Symbol(name, extent=1 << 62) for name in ("step", "next_batch"))
+_OTHER_BATCH = Symbol("other batch", extent=1 << 62)
+_Pointers = list[Pointer]
 
 
 def rows_in_tile(engine: TileEngine, head: Head) -> int:
@@ -43,8 +43,8 @@ def rows_in_tile(engine: TileEngine, head: Head) -> int:
 
 def most_rows(engine: TileEngine, head: Head) -> Index:
     """Return the queries of a head, with those that pad the last tile, as long as they are few."""
-    count = expressions.minimum(head.length, FEW_QUERIES) * head.group
-    return expressions.round_up(count, rows_in_tile(engine, head))
+    count = minimum(head.length, FEW_QUERIES) * head.group
+    return round_up(count, rows_in_tile(engine, head))
 
 
 def _added_pairs(first: Value, second: Value, distance: int) -> Value:
@@ -55,6 +55,7 @@ def _added_pairs(first: Value, second: Value, distance: int) -> Value:
 
 
 def _loads(term: Term) -> Iterator[Load]:
+    """Yield the loads that a term always makes."""
     if isinstance(term, Load):
         yield term
     elif isinstance(term, Apply):
@@ -62,38 +63,78 @@ def _loads(term: Term) -> Iterator[Load]:
             yield from _loads(operand)
 
 
+class _Matrix:
+    """A head's keys or values. Loads along rows go by pointers, which costs less than their index expressions."""
+
+    def __init__(self, evaluator: Evaluator, head: Head, term: Term, column: Symbol, lanes: int) -> None:
+        self._evaluator, self._head, self._term, self._column = evaluator, head, term, column
+        self._lanes, self.width = lanes, width_of(column)
+        self.padded_width = -(-self.width // lanes) * lanes
+        #: For each such load, the offset of the head's first row and the distance between rows.
+        self._rows: dict[Load, tuple[Index, Index]] = {}
+        for load in _loads(term):
+            along = split_linear(load.offset, column)
+            if along and along[0] == 1 and (across := split_linear(along[1], head.key)) and across[0] != 0:
+                self._rows[load] = across[1], across[0]
+
+    def pointers(self, key: Value, batch: Value | None = None) -> _Pointers:
+        """Return the addresses of one key's row, in this head or another."""
+        frame = self._evaluator.frame
+        if batch is None:
+            starts = [frame.index(start) for start, _ in self._rows.values()]
+        else:
+            other = {self._head.batch: _OTHER_BATCH.expression}
+            with frame.scope({_OTHER_BATCH: batch}):
+                starts = [frame.index(substitute(start, other)) for start, _ in self._rows.values()]
+        buffers = (frame.buffer(load.buffer, memory_dtype(load.dtype)) for load in self._rows)
+        return self.moved([buffer + start for buffer, start in zip(buffers, starts)], key)
+
+    def moved(self, pointers: _Pointers, keys: Value | int, columns: Value | int = 0) -> _Pointers:
+        strides = (self._evaluator.frame.index(stride) for _, stride in self._rows.values())
+        return [pointer + stride * keys + columns for pointer, stride in zip(pointers, strides)]
+
+    def vector(self, row: _Pointers, key: Value, block: Value, is_partial: bool) -> Value:
+        """Read one vector of a key's row."""
+        evaluator, k, lanes = self._evaluator, self._evaluator.k, self._lanes
+        mask = k.first_lanes(self.width % lanes, lanes) if is_partial else None
+        loaded = {
+            load: from_memory(k, (pointer + block * lanes).load(lanes, mask), load.dtype, keeps_nan_bits=False)
+            for load, pointer in zip(self._rows, row)
+        }
+        with evaluator.frame.scope({self._head.key: key, **loaded}), evaluator.spreading(self._column, lanes, block, mask):
+            vector = evaluator.value(self._term).broadcast(lanes)
+        return vector if mask is None else k.select(mask, vector, 0)
+
+    def prefetch(self, row: _Pointers, count: Value, step: Value, part: Value | int = 0, parts: int = 1) -> None:
+        """Ask for a share of `count` rows, in a loop over `parts` of `count` steps each."""
+        share = -(-self.width // parts)
+        for pointer, (_, stride) in zip(row, self._rows.values()):
+            if stride == self.width:  # Memory is fastest in order.
+                first = pointer + count * part * share + step * share
+            else:
+                first = pointer + self._evaluator.k.index(part) * share + step * self._evaluator.frame.index(stride)
+            for place in range(0, share, _CACHE_LINE // pointer.dtype.itemsize):
+                (first + place).prefetch(_LEVEL)
+
+
 class TileWriter:
     """Making one writes the code that copies the head's queries."""
 
     def __init__(self, frame: Frame, engine: TileEngine, head: Head) -> None:
-        self.frame, self.k, self.head, self.dtype, self.lanes = (
-            frame,
-            frame.k,
-            head,
-            engine.dtype,
-            engine.lanes,
-        )
-        self.evaluator = Evaluator(frame, keeps_nan_bits=False)
+        self.frame, self.k, self.head = frame, frame.k, head
+        self.dtype, self.lanes = dtype, lanes = engine.dtype, engine.lanes
+        self.evaluator = evaluator = Evaluator(frame, keeps_nan_bits=False)
         self.key_count, self.query_count = (frame.index(extent_of(x)) for x in (head.key, head.query))
         self.rows = rows_in_tile(engine, head)
         #: The sums that each query of a tile can keep in registers.
         self._room = engine.rows * engine.vectors // self.rows
-        self._feature_stride, self.channel_stride = (
-            -(-width_of(column) // self.lanes) * self.lanes for column in (head.feature, head.channel)
-        )
-        self._queries = frame.scratch(self.dtype, most_rows(engine, head) * self._feature_stride)
-        self._partial_sums = frame.scratch(self.dtype, self.rows * self.lanes * self.lanes)
-        count = frame.index(expressions.round_up(extent_of(head.query), self.rows))
-        copy_rows(
-            self.evaluator,
-            head.queries,
-            head.query,
-            0,
-            count,
-            head.feature,
-            self._queries,
-            self._feature_stride,
-        )
+        self._keys = _Matrix(evaluator, head, head.keys, head.feature, lanes)
+        self._values = _Matrix(evaluator, head, head.values, head.channel, lanes)
+        self.channel_stride, stride = self._values.padded_width, self._keys.padded_width
+        self._queries = frame.scratch(dtype, most_rows(engine, head) * stride)
+        self._partial_sums = frame.scratch(dtype, self.rows * lanes * lanes)
+        count = frame.index(round_up(extent_of(head.query), self.rows))
+        copy_rows(evaluator, head.queries, head.query, 0, count, head.feature, self._queries, stride)
 
     def at_row(self, row: Value) -> AbstractContextManager[None]:
         """Make a row of a tile the query at hand. Those past the end repeat the last."""
@@ -102,76 +143,54 @@ class TileWriter:
     def zeros(self) -> Value:
         return self.k.constant(0, self.dtype, self.lanes)
 
-    def _vector(self, term: Term, key: Value, column: Symbol, block: Value, is_last: bool) -> Value:
-        """Read one vector of a key or a value. The last may be partial."""
-        k, used = self.k, width_of(column) % self.lanes
-        mask = k.first_lanes(used, self.lanes) if is_last and used else None
-        with (
-            self.frame.scope({self.head.key: key}),
-            self.evaluator.spreading(column, self.lanes, block, mask),
-        ):
-            vector = self.evaluator.value(term).broadcast(self.lanes)
-        return vector if mask is None else k.select(mask, vector, 0)
-
-    def _prefetch(self, term: Term, column: Symbol, first: Mapping[Symbol, Index], count: int) -> None:
-        """Ask for `count` elements of a key or a value, from the one at these values of the variables."""
-        for load in _loads(term):
-            if {self.head.key, column} <= load.symbols:
-                for place in range(0, count, _CACHE_LINE // memory_dtype(load.dtype).itemsize):
-                    offset = expressions.substitute(load.offset, {**first, column: first[column] + place})
-                    base = self.frame.buffer(load.buffer, memory_dtype(load.dtype))
-                    (base + self.frame.index(offset)).prefetch(_LEVEL)
-
     def _multiply_add(self, sums: list[list[Variable]], factors: list[Value], vectors: list[Value]) -> None:
         for row_sums, factor in zip(sums, factors):
             for total, vector in zip(row_sums, vectors):
                 total.value = self.k.multiply_add(factor, vector, total.value)
 
-    def score(
-        self, first_row: Value, start: Value, stop: Value, scores: Pointer, stride: Value | int
-    ) -> None:
+    def score(self, first_row: Value, start: Value, stop: Value, scores: Pointer, stride: Value | int) -> None:
         """Store a tile's scores of some keys, in whole vectors. Meanwhile fetch those keys' values."""
-        frame, k, head, lanes = self.frame, self.k, self.head, self.lanes
-        count = min(1 << (self._room.bit_length() - 1), _MOST_KEYS, lanes)
-        queries = self._queries + first_row * self._feature_stride
-        with k.loop(stop, start=start, step=lanes) as first_key, frame.scope():
-            self.evaluator.hoist([head.keys])
-            with k.loop(lanes, step=count) as place:
-                with frame.scope({head.key: first_key + place}):
-                    for number in range(count):
-                        first = {head.key: head.key.expression + number, head.channel: 0}
-                        self._prefetch(head.values, head.channel, first, width_of(head.channel))
-                keys = [k.minimum(first_key + place + number, stop - 1) for number in range(count)]
-                for row, sums in enumerate(self._dot(queries, keys)):
-                    for number in range(0, count, 2):
-                        pair = _added_pairs(sums[number].value, sums[number + 1].value, 1)
-                        (self._partial_sums + (row * lanes + place + number) * lanes).store(pair)
+        k, lanes, count = self.k, self.lanes, stop - start
+        together = min(1 << (self._room.bit_length() - 1), _MOST_KEYS, lanes)
+        queries = self._queries + first_row * self._keys.padded_width
+        keys, values = self._keys.pointers(start), self._values.pointers(start)
+        with k.loop(count, step=lanes) as first, self.frame.scope():
+            with k.loop(lanes, step=together) as place:
+                numbers = [first + place + number for number in range(together)]
+                for number in numbers:
+                    self._values.prefetch(values, count, number)
+                numbers = [k.minimum(number, count - 1) for number in numbers]
+                rows = [(self._keys.moved(keys, number), start + number) for number in numbers]
+                for row, sums in enumerate(self._dot(queries, rows)):
+                    for key in range(0, together, 2):
+                        pair = _added_pairs(sums[key].value, sums[key + 1].value, 1)
+                        (self._partial_sums + place * lanes + (row * lanes + key) * lanes).store(pair)
             # Summing the lanes of all these vectors together transposes them too: each score gets one lane.
             with k.loop(self.rows) as query:
                 pairs = self._partial_sums + query * (lanes * lanes)
-                vectors = [(pairs + number * lanes).load(lanes) for number in range(0, lanes, 2)]
+                vectors = [(pairs + key * lanes).load(lanes) for key in range(0, lanes, 2)]
                 while len(vectors) > 1:
                     distance = lanes // len(vectors)
                     vectors = [_added_pairs(a, b, distance) for a, b in zip(vectors[::2], vectors[1::2])]
-                (scores + (query * stride + (first_key - start))).store(vectors[0])
+                (scores + (query * stride + first)).store(vectors[0])
 
-    def _dot(self, queries: Pointer, keys: list[Value]) -> list[list[Variable]]:
+    def _dot(self, queries: Pointer, keys: list[tuple[_Pointers, Value]]) -> list[list[Variable]]:
         """Return, for each query of a tile and each key, a vector whose lanes sum to the score."""
-        k, head, lanes = self.k, self.head, self.lanes
+        k, lanes = self.k, self.lanes
         sums = [[k.variable(self.zeros()) for _ in keys] for _ in range(self.rows)]
 
-        def add(block: Value, is_last: bool = False) -> None:
-            rows = [(queries + (block * lanes + row * self._feature_stride)) for row in range(self.rows)]
-            vectors = [self._vector(head.keys, key, head.feature, block, is_last) for key in keys]
+        def add(block: Value, is_partial: bool = False) -> None:
+            rows = [queries + block * lanes + row * self._keys.padded_width for row in range(self.rows)]
+            vectors = [self._keys.vector(*key, block, is_partial) for key in keys]
             self._multiply_add(sums, [row.load(lanes) for row in rows], vectors)
 
-        whole, used = divmod(width_of(head.feature), lanes)
+        whole, left_over = divmod(self._keys.width, lanes)
         unroll = _largest_divisor(whole, _UNROLL)
         with k.loop(whole, step=unroll) as first:
             for number in range(unroll):
                 add(first + number)
-        if used:
-            add(k.index(whole), is_last=True)
+        if left_over:
+            add(k.index(whole), is_partial=True)
         return sums
 
     def mix(
@@ -185,38 +204,28 @@ class TileWriter:
         next_key: Value,
     ) -> None:
         """Sum some values times a tile's weights. Meanwhile fetch as many keys, from the next one on."""
-        frame, k, head, lanes = self.frame, self.k, self.head, self.lanes
-        whole, used = divmod(width_of(head.channel), lanes)
-        count = _largest_divisor(whole, min(self._room, _MOST_VECTORS))
-        passes = max(whole // count, 1)
-        share = -(-width_of(head.feature) // passes)
-        ahead = {
-            head.batch: _NEXT_BATCH.expression,
-            head.key: head.key.expression + _STEP.expression // passes,
-            head.feature: _STEP.expression % passes * share,
-        }
+        k, lanes, count = self.k, self.lanes, stop - start
+        whole, left_over = divmod(self._values.width, lanes)
+        together = _largest_divisor(whole, min(self._room, _MOST_VECTORS))
+        passes = whole // together
+        values, ahead = self._values.pointers(start), self._keys.pointers(next_key, next_batch)
 
-        def sum_pass(blocks: list[Value], steps_before: Value | None) -> None:
+        def sum_pass(blocks: list[Value], number: Value | None) -> None:
             sums = [[k.variable(self.zeros()) for _ in blocks] for _ in range(self.rows)]
-            with k.loop(stop - start) as number:
-                if steps_before is not None:
-                    with frame.scope(
-                        {head.key: next_key, _NEXT_BATCH: next_batch, _STEP: steps_before + number}
-                    ):
-                        self._prefetch(head.keys, head.feature, ahead, share)
-                is_last = steps_before is None
-                vectors = [
-                    self._vector(head.values, start + number, head.channel, x, is_last) for x in blocks
-                ]
-                factors = [weights[number + k.index(stride) * row] for row in range(self.rows)]
+            with k.loop(count) as key, self.frame.scope():
+                if number is not None:
+                    self._keys.prefetch(ahead, count, key, number, max(passes, 1))
+                row = self._values.moved(values, key)
+                vectors = [self._values.vector(row, start + key, block, number is None) for block in blocks]
+                factors = [(weights + key)[k.index(stride) * query] for query in range(self.rows)]
                 self._multiply_add(sums, factors, vectors)
-            for row, row_sums in enumerate(sums):
+            for query, row_sums in enumerate(sums):
                 for block, total in zip(blocks, row_sums):
-                    (results + (block * lanes + row * self.channel_stride)).store(total.value)
+                    (results + (block * lanes + query * self.channel_stride)).store(total.value)
 
-        with k.loop(whole // count) as number:
-            sum_pass([number * count + place for place in range(count)], number * (stop - start))
-        if used:
+        with k.loop(passes) as number:
+            sum_pass([number * together + place for place in range(together)], number)
+        if left_over:
             sum_pass([k.index(whole)], None)
 
 
