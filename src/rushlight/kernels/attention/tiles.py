@@ -6,7 +6,7 @@ terms in one order, whatever the tile. Memory bounds both products, so each fetc
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 
 from rushlight.core.expressions import Index, Symbol, minimum, round_up, split_linear, substitute
@@ -21,7 +21,8 @@ from rushlight.kernels.terms import Apply, Load, Term, extent_of
 #: Up to this many queries in each head would leave the lanes of a block mostly idle.
 FEW_QUERIES = 8
 
-_LEVEL = 2
+# Memory is faster in several streams than in one. More than these cost more code than they save time.
+_STREAMS = 2
 _CACHE_LINE = 64
 # These bound the code: more would take longer to compile, and run no faster.
 _MOST_ROWS = 8
@@ -51,7 +52,9 @@ def _added_pairs(first: Value, second: Value, distance: int) -> Value:
     """Add each lane to the one `distance` away. The two vectors' sums take turns in the result."""
     lanes = first.lanes
     own = [lane + lanes if lane & distance else lane for lane in range(lanes)]
-    return first.shuffle(own, second) + first.shuffle([lane ^ distance for lane in own], second)
+    others = first.shuffle([lane ^ distance for lane in own], second)
+    # Without the fence LLVM picks x86's horizontal addition, which is slower.
+    return first.shuffle(own, second) + first.kernel.intrinsic("arithmetic.fence", others)
 
 
 def _loads(term: Term) -> Iterator[Load]:
@@ -98,23 +101,30 @@ class _Matrix:
         evaluator, k, lanes = self._evaluator, self._evaluator.k, self._lanes
         mask = k.first_lanes(self.width % lanes, lanes) if is_partial else None
         loaded = {
-            load: from_memory(k, (pointer + block * lanes).load(lanes, mask), load.dtype, keeps_nan_bits=False)
+            load: from_memory(
+                k, (pointer + block * lanes).load(lanes, mask), load.dtype, keeps_nan_bits=False
+            )
             for load, pointer in zip(self._rows, row)
         }
-        with evaluator.frame.scope({self._head.key: key, **loaded}), evaluator.spreading(self._column, lanes, block, mask):
+        with (
+            evaluator.frame.scope({self._head.key: key, **loaded}),
+            evaluator.spreading(self._column, lanes, block, mask),
+        ):
             vector = evaluator.value(self._term).broadcast(lanes)
         return vector if mask is None else k.select(mask, vector, 0)
 
-    def prefetch(self, row: _Pointers, count: Value, step: Value, part: Value | int = 0, parts: int = 1) -> None:
-        """Ask for a share of `count` rows, in a loop over `parts` of `count` steps each."""
+    def prefetch(self, row: _Pointers, number: Value, parts: int = 1) -> None:
+        """Ask for what comes this many parts after a row's start, if each row has `parts` of them."""
         share = -(-self.width // parts)
         for pointer, (_, stride) in zip(row, self._rows.values()):
-            if stride == self.width:  # Memory is fastest in order.
-                first = pointer + count * part * share + step * share
+            if stride == self.width:
+                first = pointer + number * share
             else:
-                first = pointer + self._evaluator.k.index(part) * share + step * self._evaluator.frame.index(stride)
+                first = pointer + (
+                    number // parts * self._evaluator.frame.index(stride) + number % parts * share
+                )
             for place in range(0, share, _CACHE_LINE // pointer.dtype.itemsize):
-                (first + place).prefetch(_LEVEL)
+                (first + place).prefetch(level=2)
 
 
 class TileWriter:
@@ -143,23 +153,32 @@ class TileWriter:
     def zeros(self) -> Value:
         return self.k.constant(0, self.dtype, self.lanes)
 
-    def _multiply_add(self, sums: list[list[Variable]], factors: list[Value], vectors: list[Value]) -> None:
+    def _multiply_add(
+        self, sums: list[list[Variable]], factors: Iterable[Value], vectors: Iterable[Value]
+    ) -> None:
+        """Add an outer product. Its longer side is loaded as it is used, or the sums would be spilled."""
+        if len(sums) < len(sums[0]):
+            sums, factors, vectors = [list(column) for column in zip(*sums)], vectors, factors
+        held = list(vectors)
         for row_sums, factor in zip(sums, factors):
-            for total, vector in zip(row_sums, vectors):
+            for total, vector in zip(row_sums, held):
                 total.value = self.k.multiply_add(factor, vector, total.value)
 
-    def score(self, first_row: Value, start: Value, stop: Value, scores: Pointer, stride: Value | int) -> None:
+    def score(
+        self, first_row: Value, start: Value, stop: Value, scores: Pointer, stride: Value | int
+    ) -> None:
         """Store a tile's scores of some keys, in whole vectors. Meanwhile fetch those keys' values."""
         k, lanes, count = self.k, self.lanes, stop - start
         together = min(1 << (self._room.bit_length() - 1), _MOST_KEYS, lanes)
         queries = self._queries + first_row * self._keys.padded_width
         keys, values = self._keys.pointers(start), self._values.pointers(start)
+        run = (count + (_STREAMS - 1)) // _STREAMS
         with k.loop(count, step=lanes) as first, self.frame.scope():
             with k.loop(lanes, step=together) as place:
-                numbers = [first + place + number for number in range(together)]
-                for number in numbers:
-                    self._values.prefetch(values, count, number)
-                numbers = [k.minimum(number, count - 1) for number in numbers]
+                turn = (first + place) >> _STREAMS.bit_length() - 1
+                for number in range(together):
+                    self._values.prefetch(values, turn + number // _STREAMS + run * (number % _STREAMS))
+                numbers = [k.minimum(first + place + number, count - 1) for number in range(together)]
                 rows = [(self._keys.moved(keys, number), start + number) for number in numbers]
                 for row, sums in enumerate(self._dot(queries, rows)):
                     for key in range(0, together, 2):
@@ -181,8 +200,8 @@ class TileWriter:
 
         def add(block: Value, is_partial: bool = False) -> None:
             rows = [queries + block * lanes + row * self._keys.padded_width for row in range(self.rows)]
-            vectors = [self._keys.vector(*key, block, is_partial) for key in keys]
-            self._multiply_add(sums, [row.load(lanes) for row in rows], vectors)
+            vectors = (self._keys.vector(*key, block, is_partial) for key in keys)
+            self._multiply_add(sums, (row.load(lanes) for row in rows), vectors)
 
         whole, left_over = divmod(self._keys.width, lanes)
         unroll = _largest_divisor(whole, _UNROLL)
@@ -212,13 +231,24 @@ class TileWriter:
 
         def sum_pass(blocks: list[Value], number: Value | None) -> None:
             sums = [[k.variable(self.zeros()) for _ in blocks] for _ in range(self.rows)]
-            with k.loop(count) as key, self.frame.scope():
-                if number is not None:
-                    self._keys.prefetch(ahead, count, key, number, max(passes, 1))
-                row = self._values.moved(values, key)
-                vectors = [self._values.vector(row, start + key, block, number is None) for block in blocks]
-                factors = [(weights + key)[k.index(stride) * query] for query in range(self.rows)]
-                self._multiply_add(sums, factors, vectors)
+
+            def add(key: Value, place: int = 0) -> None:
+                with self.frame.scope():
+                    row = self._values.moved(self._values.moved(values, key), place)
+                    vectors = (
+                        self._values.vector(row, start + key + place, x, number is None) for x in blocks
+                    )
+                    factors = ((weights + key)[k.index(stride) * query + place] for query in range(self.rows))
+                    self._multiply_add(sums, factors, vectors)
+
+            turns = k.index(0) if number is None else count // _STREAMS
+            if number is not None:
+                with k.loop(turns) as turn:
+                    for stream in range(_STREAMS):
+                        self._keys.prefetch(ahead, (number + stream * passes) * turns + turn, max(passes, 1))
+                        add(turn * _STREAMS, stream)
+            with k.loop(count, start=turns * _STREAMS) as key:
+                add(key)
             for query, row_sums in enumerate(sums):
                 for block, total in zip(blocks, row_sums):
                     (results + (block * lanes + query * self.channel_stride)).store(total.value)
