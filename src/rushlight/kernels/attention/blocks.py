@@ -124,7 +124,7 @@ class BlockWriter:
             if self.skips:  # As integers, the bits of magnitudes are in order, with NaN last.
                 largest.value = k.maximum(largest.value, abs(vector).bits_as(int32))
 
-        copy_rows(self.evaluator, term, row, first, count, column, destination, stride, observe)
+        copy_rows(self.evaluator, term, row, first, count, column, destination, stride, self.head.group, observe)
         return largest.value.folded(k.maximum).bits_as(float32)
 
     def load_block(self, term: Term, column: Symbol, first: Value, panel: Pointer) -> Value:
@@ -250,15 +250,13 @@ class BlockWriter:
                 (logits + key * width).store(logit)
                 peak.value = k.maximum(logit, peak.value)  # This passes over a NaN, which spoils the total.
 
-    def keys_in_sight(
-        self, count: Value, largest_query: Value, peak: Value | None = None, is_steady: Value | None = None
-    ) -> tuple[Value, Value]:
+    def keys_in_sight(self, count: Value, largest_query: Value, peak: Value | None = None) -> tuple[Value, Value]:
         """Return the range of the first `count` keys outside which every weight is 0.
 
         Those keys' logits lie far under the first key's, or under `peak`. Only with a peak can it start late.
         """
-        k = self.k
-        if not self.skips:
+        k, mask = self.k, self.mask
+        if mask is None or not self.skips:
             return k.index(0), count
         start, stop = k.variable(0), k.variable(count)
         bound = largest_query * self.keys.largest.value * float(2 * width_of(self.head.feature))
@@ -267,15 +265,20 @@ class BlockWriter:
             floors = [self._logit(k.index(0), score) for score in (bound, -bound)]
             floor = k.select(floors[0].is_nan(), floors[0], k.minimum(*floors))
             floor = floor if peak is None else k.maximum(floor, peak)
-            step = k.index(1) if is_steady is None else k.select(is_steady, count, 1)
-            with k.loop(1 if peak is None else 2) as side, k.forever():
-                k.leave_if(start.value >= stop.value)
-                is_last = side.equals(0)
-                key = k.select(is_last, stop.value - 1, start.value)
-                high, low = (
-                    self._logit(key, score) - floor < mathematics.LEAST_EXPONENT for score in (bound, -bound)
-                )
-                k.leave_if((~(high & low)).any())
-                stop.value -= k.select(is_last, step, 0)
-                start.value += k.select(is_last, 0, step)
+            with k.loop(1 if peak is None else 2) as side:
+                # One key stands for a whole run over which the mask is steady.
+                is_last, run = side.equals(0), k.variable(count if mask.tests else 1)
+                with k.forever():
+                    length = k.minimum(run.value, stop.value - start.value)
+                    k.leave_if(length <= 0)
+                    key = k.select(is_last, stop.value - 1, start.value)
+                    high, low = (self._logit(key, x) - floor < mathematics.LEAST_EXPONENT for x in (bound, -bound))
+                    k.leave_if((~(high & low)).any())
+                    if mask.tests:
+                        first = self.first_key + k.select(is_last, stop.value - length, key)
+                        is_steady = mask.is_steady(self.evaluator, first, first + length)
+                        run.value = k.select(is_steady, length, length >> 1)
+                        length = k.select(is_steady, length, 0)
+                    stop.value -= k.select(is_last, length, 0)
+                    start.value += k.select(is_last, 0, length)
         return start.value, stop.value

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from rushlight.core.expressions import Index, Symbol
+from rushlight.core.expressions import Index, Symbol, substitute
 from rushlight.kernels.attention.softmax import Softmax
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.terms import Product, Store, Term, extent_of
+from rushlight.kernels.terms import Apply, Load, Product, Store, Term, extent_of
+
+_ROWS_AHEAD = 12
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,15 @@ def width_of(column: Symbol) -> int:
     return width
 
 
+def loads_of(term: Term) -> Iterator[Load]:
+    """Yield the loads that a term always makes."""
+    if isinstance(term, Load):
+        yield term
+    elif isinstance(term, Apply):
+        for operand in term.operands:
+            yield from loads_of(operand)
+
+
 def copy_rows(
     evaluator: Evaluator,
     term: Term,
@@ -60,6 +71,7 @@ def copy_rows(
     column: Symbol,
     destination: Pointer,
     stride: Index,
+    period: int,
     observe: Callable[[Value], None] = lambda vector: None,
 ) -> None:
     """Copy rows of a term to dense memory, each padded with zeros to whole vectors, which `observe` sees.
@@ -68,6 +80,7 @@ def copy_rows(
     """
     frame, k = evaluator.frame, evaluator.k
     lanes = k.target.lanes(destination.dtype)
+    ahead = -(-_ROWS_AHEAD // period) * period
     with k.when(k.index(count) > 0), frame.scope():
         evaluator.hoist([term])
         last, step = frame.index(extent_of(row) - 1), frame.index(stride)
@@ -79,6 +92,10 @@ def copy_rows(
                 vector = vector if evaluator.mask is None else k.select(evaluator.mask, vector, 0)
                 (start + block * lanes).store(vector)
                 observe(vector)
+                for load in loads_of(term) if _ROWS_AHEAD else ():
+                    distance = substitute(load.offset, {row: row.expression + ahead}) - load.offset
+                    if distance != 0:
+                        evaluator.prefetch(load, distance)
 
 
 def store_row(evaluator: Evaluator, store: Store, column: Symbol, row: Pointer) -> None:

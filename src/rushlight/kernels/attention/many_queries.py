@@ -7,6 +7,7 @@ are. Chunks start at fixed keys, and so a query's bits do not depend on the othe
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ _CHUNK = 192
 # A task's queries and sums share the second-level cache with a chunk. Fewer would copy the keys too often.
 _TASK_BYTES = 128 << 10
 _LEAST_TASK_QUERIES = 128
+_KEYS_TOGETHER = 2
 
 
 def blocks_in_task(engine: TileEngine, head: Head) -> int:
@@ -83,7 +85,7 @@ class OnlineSoftmax(BlockWriter):
     """Divides the sums rather than the weights, unless that overflows."""
 
     def __init__(self, frame: Frame, engine: TileEngine, head: Head) -> None:
-        super().__init__(frame, engine, head, _CHUNK)
+        super().__init__(frame, engine, head, _CHUNK + _KEYS_TOGETHER)
         self._values_by_column = self.by_column(self.values)
         self._part_rows = self.padded(head.feature), self.padded(head.channel), 1, 1, 1, 1
         self._states = frame.scratch(
@@ -137,7 +139,7 @@ class OnlineSoftmax(BlockWriter):
                 is_copied.value = 1
             self.transpose_biases(block.first, count)
             peak = k.variable(block.peak.load(width))
-            start, stop = self.keys_in_sight(count, block.largest.load(), peak.value, is_steady)
+            start, stop = self.keys_in_sight(count, block.largest.load(), peak.value)
             with k.when(start < stop):
                 self.score(block.queries, start, stop)
                 for is_known in [False] if is_steady is None else k.branches(is_steady):
@@ -172,11 +174,16 @@ class OnlineSoftmax(BlockWriter):
         k, width, softmax = self.k, self.engine.width, self.head.softmax
         assert softmax is not None
         peak, part = block.peak.load(width), k.variable(self.zeros())
-        with k.loop(stop, start=start) as key:
+        # Several keys at a time, since each is a long chain. Those past the end weigh 0.
+        for extra in range(_KEYS_TOGETHER - 1):
+            (self.scores + (stop + extra) * width).store(k.constant(-math.inf, float32, width))
+        peaks = peak.shuffle(list(range(width)) * _KEYS_TOGETHER)
+        with k.loop(stop, start=start, step=_KEYS_TOGETHER) as key:
             place = self.scores + key * width
-            weight = mathematics.scaled_exp(k, place.load(width) - peak)
-            place.store(weight)
-            part.value += weight
+            weights = mathematics.scaled_exp(k, place.load(peaks.lanes) - peaks)
+            place.store(weights)
+            for first in range(0, peaks.lanes, width):
+                part.value += weights.shuffle(list(range(first, first + width)))
         block.total.store(block.total.load(width) + part.value)
         with k.when(has_gain), k.loop(stop, start=start) as key:
             place = self.scores + key * width

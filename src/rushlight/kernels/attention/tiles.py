@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 
 from rushlight.core.expressions import Index, Symbol, minimum, round_up, split_linear, substitute
 from rushlight.kernels.arithmetic.operations import from_memory, memory_dtype
-from rushlight.kernels.attention.heads import Head, copy_rows, width_of
+from rushlight.kernels.attention.heads import Head, copy_rows, loads_of, width_of
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value, Variable
@@ -57,15 +57,6 @@ def _added_pairs(first: Value, second: Value, distance: int) -> Value:
     return first.shuffle(own, second) + first.kernel.intrinsic("arithmetic.fence", others)
 
 
-def _loads(term: Term) -> Iterator[Load]:
-    """Yield the loads that a term always makes."""
-    if isinstance(term, Load):
-        yield term
-    elif isinstance(term, Apply):
-        for operand in term.operands:
-            yield from _loads(operand)
-
-
 class _Matrix:
     """A head's keys or values. Loads along rows go by pointers, which costs less than their index expressions."""
 
@@ -75,7 +66,7 @@ class _Matrix:
         self.padded_width = -(-self.width // lanes) * lanes
         #: For each such load, the offset of the head's first row and the distance between rows.
         self._rows: dict[Load, tuple[Index, Index]] = {}
-        for load in _loads(term):
+        for load in loads_of(term):
             along = split_linear(load.offset, column)
             if along and along[0] == 1 and (across := split_linear(along[1], head.key)) and across[0] != 0:
                 self._rows[load] = across[1], across[0]
@@ -144,7 +135,7 @@ class TileWriter:
         self._queries = frame.scratch(dtype, most_rows(engine, head) * stride)
         self._partial_sums = frame.scratch(dtype, self.rows * lanes * lanes)
         count = frame.index(round_up(extent_of(head.query), self.rows))
-        copy_rows(evaluator, head.queries, head.query, 0, count, head.feature, self._queries, stride)
+        copy_rows(evaluator, head.queries, head.query, 0, count, head.feature, self._queries, stride, head.group)
 
     def at_row(self, row: Value) -> AbstractContextManager[None]:
         """Make a row of a tile the query at hand. Those past the end repeat the last."""
