@@ -21,8 +21,11 @@ from rushlight.primitives.views import reshape
 #: A row of nothing but minus infinity gives NaN in a "plain" softmax, and zeros in a "masked" one.
 #: A "cleared" one is plain, with zeros in place of every NaN. A "sparse" one is masked, and a kernel need not
 #: read the keys and values that it hides, so a NaN or an infinity among those may not reach the result.
-SoftmaxKind: TypeAlias = Literal["plain", "masked", "cleared", "sparse"]
-ZERO_IF_HIDDEN: tuple[SoftmaxKind, ...] = ("masked", "sparse")
+#: A "rounded" one is sparse, over keys and values that fit float16. A kernel may round the operands of both
+#: products to 16 bits.
+SoftmaxKind: TypeAlias = Literal["plain", "masked", "cleared", "sparse", "rounded"]
+ZERO_IF_HIDDEN: tuple[SoftmaxKind, ...] = ("masked", "sparse", "rounded")
+MAY_SKIP_HIDDEN: tuple[SoftmaxKind, ...] = ("sparse", "rounded")
 
 
 def _batch(query: Operand, key: Operand, value: Operand, *extras: Operand) -> Shape:

@@ -153,16 +153,17 @@ def attend(
     softcap: float = 0.0,
     sink: Tensor | None = None,
     *,
-    reads_hidden: bool = False,
+    is_strict: bool = False,
 ) -> Tensor:
     """Compute attention in float32 or float64. A query that sees no key gives zeros.
 
     Each mask is true where a query may see a key, or is added to the logits. A positive `softcap` bounds the
     scaled scores by a tanh. A `sink` is the logit of a further key that has no value.
 
-    Keys and values that the masks hide may go unread, so they must be finite. With `reads_hidden`, a NaN or
-    an infinity among them reaches the result as it does when attention is spelled out.
+    Unless `is_strict`, keys and values must be finite: those that the masks hide may go unread, and if they
+    are float16 the products may round their other operands to 16 bits too.
     """
+    are_narrow = key.dtype is value.dtype is dtypes.float16
     query, key, value = map(widen, (query, key, value))
     if sink is None and _is_learned(masks):
         logits = attention_logits(query, key, masks, scale, softcap)
@@ -170,7 +171,7 @@ def attend(
     extras = _extras(query, masks, scale, softcap)
     kinds = query.dtype, softcap > 0, tuple(mask.dtype for mask in extras[4:])
     if sink is None:
-        softmax: SoftmaxKind = "masked" if reads_hidden else "sparse"
+        softmax: SoftmaxKind = "masked" if is_strict else "rounded" if are_narrow else "sparse"
         return _blockwise(query, key, value, *extras, formulas=_formulas(*kinds), softmax=softmax)
     return _beside_sink(query, key, value, *extras, cast(sink, query.dtype), formula=_sink_formula(*kinds))
 
@@ -212,7 +213,7 @@ def _attention(
     # With no trace, NumPy computes it, and autograd may as well keep the weights that it stores.
     if not needs_weights and state.trace is not None:
         masks = _masks(query, key, mask, is_causal)
-        return cast(attend(query, key, value, masks, scale, reads_hidden=True), query.dtype)
+        return cast(attend(query, key, value, masks, scale, is_strict=True), query.dtype)
     weights = attention_weights(query, key, mask, is_causal, scale)
     if draws is not None:
         weights = drop(weights, draws, p=dropout)

@@ -61,6 +61,8 @@ class BlockWriter:
         dtype = engine.dtype
         self.mask = mask_of(head) if head.softmax else None
         self.skips = dtype is float32 and self.mask is not None and self.mask.may_hide_keys
+        #: The engine of the two products.
+        self.multiplier = engine
         self.first_key = self.k.index(0)
         self.keys, self.values = self._room_for(head.feature), self._room_for(head.channel)
         self.chunk = (
@@ -124,7 +126,9 @@ class BlockWriter:
             if self.skips:  # As integers, the bits of magnitudes are in order, with NaN last.
                 largest.value = k.maximum(largest.value, abs(vector).bits_as(int32))
 
-        copy_rows(self.evaluator, term, row, first, count, column, destination, stride, self.head.group, observe)
+        copy_rows(
+            self.evaluator, term, row, first, count, column, destination, stride, self.head.group, observe
+        )
         return largest.value.folded(k.maximum).bits_as(float32)
 
     def load_block(self, term: Term, column: Symbol, first: Value, panel: Pointer) -> Value:
@@ -170,12 +174,12 @@ class BlockWriter:
             rows=stop - start,
             taps=1,
             first=0,
-            depth=self.frame.index(extent_of(copy.column)),
+            depth=width_of(copy.column) // self.multiplier.group,
             stride=1,
             sums_stride=self.engine.width,
             resume=0,
         )
-        multiply(self.k, self.engine, block)
+        multiply(self.k, self.multiplier, block)
 
     def mix(
         self,
@@ -203,7 +207,7 @@ class BlockWriter:
             sums_stride=self.engine.width,
             resume=resume,
         )
-        multiply(self.k, self.engine, block)
+        multiply(self.k, self.multiplier, block)
 
     def transpose_biases(self, first_query: Value, key_count: Value) -> None:
         """Read the stored biases of a block of queries and of the first keys, along the keys."""
@@ -238,6 +242,9 @@ class BlockWriter:
         with self.at_key(key, score):
             return self.evaluator.value(self.mask.logit).broadcast(self.engine.width)
 
+    def score_at(self, key: Value) -> Value:
+        return (self.scores + key * self.engine.width).load(self.engine.width)
+
     def store_logits(
         self, start: Value, stop: Value, logits: Pointer, peak: Variable, known: Mapping[Term, Value] = {}
     ) -> None:
@@ -246,11 +253,13 @@ class BlockWriter:
         with self.frame.scope(known):
             self.hoist_logit()
             with k.loop(stop, start=start) as key:
-                logit = self._logit(key, (self.scores + key * width).load(width))
+                logit = self._logit(key, self.score_at(key))
                 (logits + key * width).store(logit)
                 peak.value = k.maximum(logit, peak.value)  # This passes over a NaN, which spoils the total.
 
-    def keys_in_sight(self, count: Value, largest_query: Value, peak: Value | None = None) -> tuple[Value, Value]:
+    def keys_in_sight(
+        self, count: Value, largest_query: Value, peak: Value | None = None
+    ) -> tuple[Value, Value]:
         """Return the range of the first `count` keys outside which every weight is 0.
 
         Those keys' logits lie far under the first key's, or under `peak`. Only with a peak can it start late.
@@ -272,7 +281,9 @@ class BlockWriter:
                     length = k.minimum(run.value, stop.value - start.value)
                     k.leave_if(length <= 0)
                     key = k.select(is_last, stop.value - 1, start.value)
-                    high, low = (self._logit(key, x) - floor < mathematics.LEAST_EXPONENT for x in (bound, -bound))
+                    high, low = (
+                        self._logit(key, x) - floor < mathematics.LEAST_EXPONENT for x in (bound, -bound)
+                    )
                     k.leave_if((~(high & low)).any())
                     if mask.tests:
                         first = self.first_key + k.select(is_last, stop.value - length, key)

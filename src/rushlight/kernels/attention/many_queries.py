@@ -22,20 +22,19 @@ from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value, Variable
 from rushlight.kernels.loops.rows import Sweeps
 from rushlight.kernels.products.engine import TileEngine
+from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Store, Term, extent_of
 
 # A whole number of tiles and of vectors on every target. A block's weights fit the first-level cache.
 _CHUNK = 192
-# A task's queries and sums share the second-level cache with a chunk. Fewer would copy the keys too often.
-_TASK_BYTES = 128 << 10
+# With fewer, a task would spend too much of its time on copying keys.
 _LEAST_TASK_QUERIES = 128
-_KEYS_TOGETHER = 2
 
 
-def blocks_in_task(engine: TileEngine, head: Head) -> int:
-    """Return the most blocks of queries that go through the keys together."""
+def blocks_in_task(target: Target, engine: TileEngine, head: Head) -> int:
+    """Return the most blocks of queries that go through the keys together: half of the second cache."""
     query_bytes = (width_of(head.feature) + width_of(head.channel)) * engine.dtype.itemsize
-    return max(_TASK_BYTES // query_bytes, _LEAST_TASK_QUERIES) // engine.width
+    return max(target.second_cache_bytes // 2 // query_bytes, _LEAST_TASK_QUERIES) // engine.width
 
 
 def emit_by_any_weights(
@@ -67,7 +66,7 @@ def emit_by_any_weights(
 
 
 @dataclass(frozen=True)
-class _Block:
+class Block:
     """Where a block of queries keeps its state from chunk to chunk. Each part has a lane for each query."""
 
     first: Value
@@ -84,32 +83,34 @@ class _Block:
 class OnlineSoftmax(BlockWriter):
     """Divides the sums rather than the weights, unless that overflows."""
 
+    attempts = 2
+
     def __init__(self, frame: Frame, engine: TileEngine, head: Head) -> None:
-        super().__init__(frame, engine, head, _CHUNK + _KEYS_TOGETHER)
-        self._values_by_column = self.by_column(self.values)
+        super().__init__(frame, engine, head, _CHUNK + 1)
+        self.values_by_column = self.by_column(self.values)
         self._part_rows = self.padded(head.feature), self.padded(head.channel), 1, 1, 1, 1
         self._states = frame.scratch(
-            float32, blocks_in_task(engine, head) * sum(self._part_rows) * engine.width
+            float32, blocks_in_task(frame.k.target, engine, head) * sum(self._part_rows) * engine.width
         )
 
-    def _block(self, number: Value, first_block: Value) -> _Block:
+    def _block(self, number: Value, first_block: Value) -> Block:
         rows, width = self._part_rows, self.engine.width
         state = self._states + (number - first_block) * (sum(rows) * width)
-        return _Block(number * width, *(state + sum(rows[:part]) * width for part in range(len(rows))))
+        return Block(number * width, *(state + sum(rows[:part]) * width for part in range(len(rows))))
 
     def emit(self, store: Store, blocks: tuple[Value, Value]) -> None:
         frame, k, head, width = self.frame, self.k, self.head, self.engine.width
 
         @contextmanager
-        def each_block() -> Iterator[_Block]:
+        def each_block() -> Iterator[Block]:
             with k.loop(blocks[1], start=blocks[0]) as number, frame.scope():
                 yield self._block(number, blocks[0])
 
         with each_block() as block:
-            block.largest.store(self.load_block(head.queries, head.feature, block.first, block.queries))
+            self.load_queries(block)
             block.peak.store(k.constant(LOWEST, float32, width))
             block.gain.store(k.constant(1, float32, width))
-        with k.loop(2) as attempt:
+        with k.loop(self.attempts) as attempt:
             with each_block() as block:
                 block.total.store(self.zeros())
                 with k.loop(self.padded(head.channel)) as channel:
@@ -125,7 +126,10 @@ class OnlineSoftmax(BlockWriter):
                 self.store_block(store, head.channel, block.first, block.sums)
             k.leave_if(~is_spoilt.value)
 
-    def _add_chunk(self, block: _Block, count: Value, is_copied: Variable, has_gain: Value) -> None:
+    def load_queries(self, block: Block) -> None:
+        block.largest.store(self.load_block(self.head.queries, self.head.feature, block.first, block.queries))
+
+    def _add_chunk(self, block: Block, count: Value, is_copied: Variable, has_gain: Value) -> None:
         k, mask, evaluator, width = self.k, self.mask, self.evaluator, self.engine.width
         assert mask is not None
         self.hoist_logit()
@@ -141,21 +145,21 @@ class OnlineSoftmax(BlockWriter):
             peak = k.variable(block.peak.load(width))
             start, stop = self.keys_in_sight(count, block.largest.load(), peak.value)
             with k.when(start < stop):
+                start &= -self.multiplier.group
                 self.score(block.queries, start, stop)
                 for is_known in [False] if is_steady is None else k.branches(is_steady):
                     self.store_logits(
                         start, stop, self.scores, peak, self._biases_at(start) if is_known else {}
                     )
                 self._raise_peak(block, peak.value)
-                self._weigh(block, start, stop, has_gain)
-                self.mix(self.values, self._values_by_column, self.scores, block.sums, start, stop, resume=1)
+                self.add_values(block, start, stop, has_gain)
 
     def _biases_at(self, key: Value) -> dict[Term, Value]:
         assert self.mask is not None
         with self.at_key(key, self.zeros()):
             return {bias: self.evaluator.value(bias) for bias in self.mask.biases}
 
-    def _raise_peak(self, block: _Block, peak: Value) -> None:
+    def _raise_peak(self, block: Block, peak: Value) -> None:
         """Scale what has been summed so far, to be relative to a new peak."""
         k, width = self.k, self.engine.width
         old, total = block.peak.load(width), block.total.load(width)
@@ -169,28 +173,33 @@ class OnlineSoftmax(BlockWriter):
                 place = block.sums + channel * width
                 place.store(place.load(width) * half * half)
 
-    def _weigh(self, block: _Block, start: Value, stop: Value, has_gain: Value) -> None:
-        """Turn logits into weights, and add those to the total."""
+    def weigh(self, block: Block, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
+        """Turn logits into weights, and add those to the total. Yield each key and its weights, in the loop."""
+        k, width = self.k, self.engine.width
+        # Two keys at a time, since each takes a long chain of steps. One past the end weighs 0.
+        (self.scores + stop * width).store(k.constant(-math.inf, float32, width))
+        peaks, part = block.peak.load(width).shuffle(2 * list(range(width))), k.variable(self.zeros())
+        with k.loop(stop, start=start, step=2) as key:
+            place = self.scores + key * width
+            pair = mathematics.scaled_exp(k, place.load(2 * width) - peaks)
+            for number, weights in enumerate(pair.halves()):
+                part.value += weights
+                yield key + number, weights
+        block.total.store(block.total.load(width) + part.value)
+
+    def add_values(self, block: Block, start: Value, stop: Value, has_gain: Value) -> None:
+        """Weigh some keys by their logits, and add their values to the block's sums."""
         k, width, softmax = self.k, self.engine.width, self.head.softmax
         assert softmax is not None
-        peak, part = block.peak.load(width), k.variable(self.zeros())
-        # Several keys at a time, since each is a long chain. Those past the end weigh 0.
-        for extra in range(_KEYS_TOGETHER - 1):
-            (self.scores + (stop + extra) * width).store(k.constant(-math.inf, float32, width))
-        peaks = peak.shuffle(list(range(width)) * _KEYS_TOGETHER)
-        with k.loop(stop, start=start, step=_KEYS_TOGETHER) as key:
-            place = self.scores + key * width
-            weights = mathematics.scaled_exp(k, place.load(peaks.lanes) - peaks)
-            place.store(weights)
-            for first in range(0, peaks.lanes, width):
-                part.value += weights.shuffle(list(range(first, first + width)))
-        block.total.store(block.total.load(width) + part.value)
+        for key, weights in self.weigh(block, start, stop):
+            (self.scores + key * width).store(weights)
         with k.when(has_gain), k.loop(stop, start=start) as key:
             place = self.scores + key * width
             weight = place.load(width) * block.gain.load(width)
             place.store(k.select(weight.is_nan(), 0.0, weight) if softmax.kind == "cleared" else weight)
+        self.mix(self.values, self.values_by_column, self.scores, block.sums, start, stop, resume=1)
 
-    def _divide(self, block: _Block) -> Value:
+    def _divide(self, block: Block) -> Value:
         """Scale the sums, and return whether one is not finite. Then ready the block for a second attempt.
 
         In that, such a query starts from its final peak and scales its weights. The others get the same bits.

@@ -11,6 +11,7 @@ from rushlight.kernels.attention.heads import Head
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.language import Value
 from rushlight.kernels.terms import Apply, IndexValue, Load, Lookup, Term, walk
+from rushlight.primitives.attending import MAY_SKIP_HIDDEN
 
 # With the other operand fixed, each of these only rises, or only falls, with this operand.
 _MONOTONE = {"add": (0, 1), "subtract": (0, 1), "multiply": (0, 1), "multiply_add": (0, 1, 2), "divide": (0,)}
@@ -76,7 +77,7 @@ class Mask:
     def leaves_keys_unread(self) -> bool:
         """Whether a run of keys that `is_steady` and that the mask `hides` need not be read at all."""
         softmax = self.head.softmax
-        return softmax is not None and softmax.kind == "sparse" and self.may_hide_keys and bool(self.tests)
+        return softmax is not None and softmax.kind in MAY_SKIP_HIDDEN and self.may_hide_keys and bool(self.tests)
 
 
 def mask_of(head: Head) -> Mask:

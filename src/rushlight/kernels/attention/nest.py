@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rushlight.core.dtypes import DType, float32
-from rushlight.core.expressions import Index, ceil_divide, is_nonnegative, maximum
+from rushlight.core.expressions import Index, ceil_divide, is_nonnegative, maximum, minimum
 from rushlight.kernels.attention import few_queries, many_queries
 from rushlight.kernels.attention.few_queries import Pieces, PieceWriter
 from rushlight.kernels.attention.heads import Head
 from rushlight.kernels.attention.many_queries import OnlineSoftmax, blocks_in_task
 from rushlight.kernels.attention.tiles import FEW_QUERIES
+from rushlight.kernels.attention.words import WordSoftmax, words_pay
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Value
 from rushlight.kernels.products.engine import TileEngine
@@ -20,6 +21,7 @@ from rushlight.kernels.terms import Store, extent_of
 
 # With this many tasks for each thread, one more or less makes little difference.
 _PLENTY_OF_TASKS = 16
+_QUERIES_FOR_A_COPY = 192
 
 
 @dataclass(frozen=True)
@@ -68,11 +70,16 @@ class AttentionNest:
         work = batches * rows * extent_of(head.key) * (extent_of(head.feature) + extent_of(head.channel))
         wanted = ceil_divide(tasks_wanted(work, LEAST_MULTIPLICATIONS), maximum(batches, 1))
         most = self._pieces.count if are_few and self._pieces else self._blocks()
+        is_worth_sharing = frame.index(wanted) > 1
+        if not are_few:
+            # Each task copies the keys, so it takes many queries unless a thread would be idle.
+            for_threads = ceil_divide(THREADS.expression, maximum(batches, 1))
+            wanted = minimum(wanted, maximum(rows // _QUERIES_FOR_A_COPY, for_threads))
         if not are_few and self._has_softmax:
-            wanted = maximum(wanted, ceil_divide(most, blocks_in_task(self.engine, head)))
+            wanted = maximum(wanted, ceil_divide(most, blocks_in_task(k.target, self.engine, head)))
         parts, threads = frame.index(wanted), frame.known[THREADS]
         tasks = parts * frame.index(batches)
-        is_uneven = (parts > 1) & (tasks % threads).differs(0) & (tasks < threads * _PLENTY_OF_TASKS)
+        is_uneven = is_worth_sharing & (tasks % threads).differs(0) & (tasks < threads * _PLENTY_OF_TASKS)
         parts = k.select(is_uneven, (parts + threads - 1) // threads * threads, parts)
         return k.minimum(parts, frame.index(most))
 
@@ -105,6 +112,7 @@ class AttentionNest:
                 # Under a causal mask the later blocks take longer, so they go first.
                 blocks = frame.share(frame.index(self._blocks()), parts - 1 - part, parts)
                 if self._has_softmax:
-                    OnlineSoftmax(frame, engine, head).emit(store, blocks)
+                    writer = WordSoftmax if words_pay(frame.k.target, head) else OnlineSoftmax
+                    writer(frame, engine, head).emit(store, blocks)
                 else:
                     many_queries.emit_by_any_weights(frame, engine, head, store, blocks)

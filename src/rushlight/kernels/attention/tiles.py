@@ -135,7 +135,9 @@ class TileWriter:
         self._queries = frame.scratch(dtype, most_rows(engine, head) * stride)
         self._partial_sums = frame.scratch(dtype, self.rows * lanes * lanes)
         count = frame.index(round_up(extent_of(head.query), self.rows))
-        copy_rows(evaluator, head.queries, head.query, 0, count, head.feature, self._queries, stride, head.group)
+        copy_rows(
+            evaluator, head.queries, head.query, 0, count, head.feature, self._queries, stride, head.group
+        )
 
     def at_row(self, row: Value) -> AbstractContextManager[None]:
         """Make a row of a tile the query at hand. Those past the end repeat the last."""

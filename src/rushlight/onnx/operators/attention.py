@@ -111,7 +111,7 @@ def attention(
 
     wants_double = softmax_precision is not None and dtype_of(softmax_precision) is dtypes.float64
     if context.output_count < 4 and not wants_double and widen(query).dtype is keys.dtype is values.dtype:
-        return finished(attend(query, keys, values, masks, factor, softcap, reads_hidden=True))
+        return finished(attend(query, keys, values, masks, factor, softcap, is_strict=True))
     logits = attention_logits(query, keys, masks, factor, softcap)
     weights = masked_softmax(logits.to(dtypes.float64) if wants_double else logits, axes=(3,))
     outputs = finished(functions.matmul(weights.to(values.dtype), values))
