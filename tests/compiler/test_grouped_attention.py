@@ -19,6 +19,9 @@ DYNAMIC = [
     {0: "total"},
 ]
 
+#: Half of float16's last place, for values from 2 to 4.
+WORD_BOUND = 2.0**-10
+
 
 def compiled(window=None, cap=0.0):
     def function(query, keys, values, positions, extent):
@@ -64,7 +67,7 @@ def from_starts(starts, length):
     [
         (1, 64, rl.float32, None, 0.0, "host"),
         (7, 20, rl.bfloat16, 200, 3.0, "host"),
-        (4, 96, rl.float16, 140, 0.0, "x86-64-v4"),
+        (4, 96, rl.float16, 140, 0.0, "x86-64-v4+vnni+bf16"),
     ],
 )
 def test_rows_of_any_length_agree_with_numpy(group, width, dtype, window, cap, processor, monkeypatch):
@@ -72,7 +75,27 @@ def test_rows_of_any_length_agree_with_numpy(group, width, dtype, window, cap, p
     run, (query, *caches) = compiled(window, cap), operands(group, width, dtype, 70, 700)
     for starts, length in [((600, 3), 1), ((0, 127), 2), ((380, 505), 8), ((0, 0), 9), ((630, 150), 70)]:
         arguments = query[..., :length, :], *caches, from_starts(starts, length)
-        np.testing.assert_allclose(run(*arguments), in_numpy(*arguments, window, cap), 0, 1e-5)
+        bound = WORD_BOUND if dtype is rl.float16 and length > 8 else 1e-5
+        np.testing.assert_allclose(run(*arguments), in_numpy(*arguments, window, cap), 0, bound)
+
+
+def test_products_in_words_round_less_than_float16_at_any_scale():
+    run, (query, keys, values) = windowed(), operands(length=20, capacity=420)
+    keys[..., 3] += 60  # Trained keys have a few large features.
+    values *= rl.tensor(2.0 ** np.random.default_rng(0).integers(-6, 1, (420, 1))).half()
+    keys[:, :, 5], values[:, :, 7], query[0, 0, 0, 0] = 0, 0, 0
+    positions = from_starts((400, 0), 20)
+    for key_scale, value_scale in [(1, 1), (2.0**9, 2.0**13), (2.0**-12, 2.0**-12)]:
+        arguments = query / np.float32(key_scale), keys * key_scale, values * value_scale, positions
+        np.testing.assert_allclose(
+            run(*arguments), in_numpy(*arguments, 300), 0, 2 * WORD_BOUND * value_scale
+        )
+
+
+def test_words_do_not_overflow_where_every_operand_is_greatest():
+    run, (query, keys, values) = windowed(), operands(length=20, capacity=420)
+    keys[:], values[:], query[:] = 65504, -65504, 1e25
+    np.testing.assert_allclose(run(query, keys, values, from_starts((400, 0), 20)), -65504, 3e-3)
 
 
 def test_a_few_queries_have_the_same_bits_in_any_company():
@@ -114,10 +137,11 @@ def test_the_bits_do_not_depend_on_the_threads(length):
 def test_keys_far_out_of_sight_are_not_read(length):
     run, (query, *caches) = windowed(), operands(length=length)
     positions = from_starts((800, 20), length)
-    expected = in_numpy(query, *caches, positions, 300)
+    expected = run(query, *caches, positions)
     for x in caches:
-        x[0, :, :250] = x[1, :, 300:] = np.nan
-    np.testing.assert_allclose(run(query, *caches, positions), expected, 0, 1e-5)
+        x[0, :, :256] = x[1, :, 256:] = np.nan
+    np.testing.assert_array_equal(run(query, *caches, positions), expected)
+    assert np.isfinite(expected).all()
 
 
 def test_a_query_before_every_key_gives_zeros():

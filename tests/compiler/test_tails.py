@@ -17,6 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 import rushlight as rl
 import rushlight.nn.functional as F
 from rushlight.core.errors import ShapeError
+from rushlight.functions.networks.attention import attend
 from rushlight.kernels.target import runnable_targets
 from rushlight.tensors import acceleration
 
@@ -195,10 +196,19 @@ def attention(fixed):
     """Up to eight queries go in tiles, and more in blocks."""
 
     def function(queries, keys, mask):
-        attend = F.scaled_dot_product_attention
-        return attend(queries, keys, keys, mask), attend(queries, queries, queries, is_causal=True)
+        usual = F.scaled_dot_product_attention
+        return usual(queries, keys, keys, mask), usual(queries, queries, queries, is_causal=True)
 
     return function, [(2, "m", fixed), (2, "n", fixed), ("m", "n")]
+
+
+@case(reaches=["AttentionNest"])
+def grouped_attention(fixed):
+    def function(queries, keys, values):
+        seen = rl.arange(keys.shape[2]) <= rl.arange(queries.shape[2])[:, None] + 20
+        return attend(queries, keys.half(), values.half(), [seen], 0.05)
+
+    return function, [(2, 3, "m", 32), (2, 1, "n", 32), (2, 1, "n", fixed)]
 
 
 @case(reaches=["GradientNest"])

@@ -8,6 +8,7 @@ import rushlight as rl
 import rushlight.nn.functional as F
 from rushlight.compiler.observation import Observer, observing
 from rushlight.functions.linear_algebra.blocks import block_linear
+from rushlight.functions.networks.attention import attend
 from rushlight.primitives.blocks import BlockFormat
 from tests.compiler.block_matrices import assert_product, random_matrix, whole_steps
 from tests.deploy.libraries import Library, RunError, command, emulator
@@ -167,3 +168,23 @@ def test_tiled_convolutions_causal_attention_and_packed_weights(target, tmp_path
         wanted = expected(images.astype(float), tokens[:, :, :length].astype(float))
         for result, right in zip(results, wanted, strict=True):
             np.testing.assert_allclose(result, right, 0, 1e-5 * np.abs(right).max())
+
+
+@pytest.mark.parametrize("target", ["aarch64", "wasm32"])
+def test_grouped_attention_over_float16_in_a_window(target, tmp_path):
+    generator = np.random.default_rng(0)
+    queries, cache = (generator.standard_normal(x, np.float32) for x in [(3, 20, 16), (2, 400, 16)])
+
+    def model(queries, cache):
+        distance = rl.arange(queries.shape[1])[:, None] + 380 - rl.arange(400)
+        return attend(queries, *cache.half(), [distance >= 0, distance < 200], 0.25)
+
+    distance, (keys, values) = np.arange(380, 400)[:, None] - np.arange(400), np.float16(cache).astype(float)
+    powers = np.exp(queries @ keys.T / 4) * ((distance >= 0) & (distance < 200))
+    expected = powers / powers.sum(2, keepdims=True) @ values
+    options = {"dynamic_shapes": {"queries": {1: "length"}}, "max_sizes": {"length": 20}, "target": target}
+    library, names = built(model, tmp_path, (queries, cache), **options)
+    assert ("int16_by_int16" in names) == (target == "wasm32")
+    for length, bound in (2, 1e-5), (20, 1e-3):
+        (result,) = library(queries[:, :length], cache)
+        np.testing.assert_allclose(result, expected[:, :length], 0, bound)

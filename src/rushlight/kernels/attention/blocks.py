@@ -122,13 +122,13 @@ class BlockWriter:
         k = self.k
         largest = k.variable(k.constant(0, int32, self.engine.lanes))
 
+        period = self.head.group if row is self.head.query else 1
+
         def observe(vector: Value) -> None:
             if self.skips:  # As integers, the bits of magnitudes are in order, with NaN last.
                 largest.value = k.maximum(largest.value, abs(vector).bits_as(int32))
 
-        copy_rows(
-            self.evaluator, term, row, first, count, column, destination, stride, self.head.group, observe
-        )
+        copy_rows(self.evaluator, term, row, first, count, column, destination, stride, period, observe)
         return largest.value.folded(k.maximum).bits_as(float32)
 
     def load_block(self, term: Term, column: Symbol, first: Value, panel: Pointer) -> Value:
@@ -199,7 +199,7 @@ class BlockWriter:
             ahead=copy.memory + stop * copy.stride,
             ahead_bytes=copy.stride * self.engine.dtype.itemsize,
             table_step=0,
-            rows=self.frame.index(extent_of(copy.column)),
+            rows=width_of(copy.column),
             taps=1,
             first=start,
             depth=stop - start,

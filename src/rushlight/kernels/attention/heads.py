@@ -11,6 +11,7 @@ from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.terms import Apply, Load, Product, Store, Term, extent_of
 
+# Rows often lie far apart, where the processor would not fetch the next by itself.
 _ROWS_AHEAD = 12
 
 
@@ -76,7 +77,8 @@ def copy_rows(
 ) -> None:
     """Copy rows of a term to dense memory, each padded with zeros to whole vectors, which `observe` sees.
 
-    Rows past the end repeat the last one: stale memory could hold slow subnormal numbers.
+    The rows' addresses are linear in steps of `period`. Rows past the end repeat the last one: stale
+    memory could hold slow subnormal numbers.
     """
     frame, k = evaluator.frame, evaluator.k
     lanes = k.target.lanes(destination.dtype)
@@ -92,7 +94,7 @@ def copy_rows(
                 vector = vector if evaluator.mask is None else k.select(evaluator.mask, vector, 0)
                 (start + block * lanes).store(vector)
                 observe(vector)
-                for load in loads_of(term) if _ROWS_AHEAD else ():
+                for load in loads_of(term):
                     distance = substitute(load.offset, {row: row.expression + ahead}) - load.offset
                     if distance != 0:
                         evaluator.prefetch(load, distance)

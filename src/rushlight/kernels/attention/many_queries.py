@@ -25,10 +25,12 @@ from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Store, Term, extent_of
 
-# A whole number of tiles and of vectors on every target. A block's weights fit the first-level cache.
-_CHUNK = 192
+# A whole number of vectors on every target. A block's weights fit the first-level cache.
+_CHUNK = 256
 # With fewer, a task would spend too much of its time on copying keys.
 _LEAST_TASK_QUERIES = 128
+# Between looks at the cancel flag: some milliseconds.
+_KEYS_BETWEEN_LOOKS = 16 * _CHUNK
 
 
 def blocks_in_task(target: Target, engine: TileEngine, head: Head) -> int:
@@ -117,6 +119,8 @@ class OnlineSoftmax(BlockWriter):
                     (block.sums + channel * width).store(self.zeros())
             with k.loop(self.key_count, step=_CHUNK) as first_key:
                 self.first_key, count = first_key, k.minimum(self.key_count - first_key, _CHUNK)
+                with k.when(((first_key + _CHUNK) % _KEYS_BETWEEN_LOOKS).equals(0)):
+                    frame.stop_if_cancelled()
                 is_copied = k.variable(k.constant(0, dtypes.bool))
                 with each_block() as block, self.across_queries(block.first):
                     self._add_chunk(block, count, is_copied, attempt > 0)
@@ -174,7 +178,7 @@ class OnlineSoftmax(BlockWriter):
                 place.store(place.load(width) * half * half)
 
     def weigh(self, block: Block, start: Value, stop: Value) -> Iterator[tuple[Value, Value]]:
-        """Turn logits into weights, and add those to the total. Yield each key and its weights, in the loop."""
+        """Turn logits into weights, and add those to the total. Yield each key and its weights."""
         k, width = self.k, self.engine.width
         # Two keys at a time, since each takes a long chain of steps. One past the end weighs 0.
         (self.scores + stop * width).store(k.constant(-math.inf, float32, width))

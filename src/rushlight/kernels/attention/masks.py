@@ -77,7 +77,12 @@ class Mask:
     def leaves_keys_unread(self) -> bool:
         """Whether a run of keys that `is_steady` and that the mask `hides` need not be read at all."""
         softmax = self.head.softmax
-        return softmax is not None and softmax.kind in MAY_SKIP_HIDDEN and self.may_hide_keys and bool(self.tests)
+        return (
+            softmax is not None
+            and softmax.kind in MAY_SKIP_HIDDEN
+            and self.may_hide_keys
+            and bool(self.tests)
+        )
 
 
 def mask_of(head: Head) -> Mask:

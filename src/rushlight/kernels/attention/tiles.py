@@ -6,7 +6,7 @@ terms in one order, whatever the tile. Memory bounds both products, so each fetc
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from rushlight.core.expressions import Index, Symbol, minimum, round_up, split_linear, substitute
@@ -16,7 +16,7 @@ from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value, Variable
 from rushlight.kernels.products.engine import TileEngine
-from rushlight.kernels.terms import Apply, Load, Term, extent_of
+from rushlight.kernels.terms import Load, Term, extent_of
 
 #: Up to this many queries in each head would leave the lanes of a block mostly idle.
 FEW_QUERIES = 8
@@ -28,7 +28,7 @@ _CACHE_LINE = 64
 _MOST_ROWS = 8
 _MOST_KEYS = 4
 _MOST_VECTORS = 8
-_UNROLL = 8
+_UNROLL = 2
 
 _OTHER_BATCH = Symbol("other batch", extent=1 << 62)
 _Pointers = list[Pointer]
@@ -58,7 +58,7 @@ def _added_pairs(first: Value, second: Value, distance: int) -> Value:
 
 
 class _Matrix:
-    """A head's keys or values. Loads along rows go by pointers, which costs less than their index expressions."""
+    """A head's keys or values. Loads along rows go by pointers, which cost less than their offsets."""
 
     def __init__(self, evaluator: Evaluator, head: Head, term: Term, column: Symbol, lanes: int) -> None:
         self._evaluator, self._head, self._term, self._column = evaluator, head, term, column

@@ -3,8 +3,8 @@
 Many processors multiply these faster than floats, and they round about as much as float16 has already. Every
 query, key and value has a scale of its own, so a query's bits still do not depend on the others.
 
-No sum can overflow. Queries and keys are scaled by their lengths, which bound their product. A query's weights
-in a chunk, times the values' scales, are scaled by their sum.
+No sum can overflow. Queries and keys are scaled by their lengths, which bound their product. A query's
+weights in a chunk, times the values' scales, are scaled by their sum.
 """
 
 from __future__ import annotations
@@ -43,7 +43,9 @@ def words_pay(target: Target, head: Head) -> bool:
 def _words(low: Value, low_factor: Value, high: Value, high_factor: Value) -> Value:
     """Scale and round two vectors, and pair their lanes."""
     k = low.kernel
-    first, second = (k.multiply_add(*x, _ROUNDER).bits_as(int32) for x in ((low, low_factor), (high, high_factor)))
+    first, second = (
+        k.multiply_add(*x, _ROUNDER).bits_as(int32) for x in ((low, low_factor), (high, high_factor))
+    )
     return first & 0xFFFF | second << 16
 
 
@@ -83,7 +85,9 @@ class WordSoftmax(OnlineSoftmax):
             (block.queries.to(int32) + feature * width).store(_words(low, factor, high, factor))
         (block.queries + self._half * width).store(scale * largest.value)
 
-    def _stage(self, term: Term, key: Value, column: Symbol, row: Pointer, observe: Callable[[Value], None]) -> None:
+    def _stage(
+        self, term: Term, key: Value, column: Symbol, row: Pointer, observe: Callable[[Value], None]
+    ) -> None:
         copy_rows(self.evaluator, term, self.head.key, self.first_key + key, 1, column, row, 0, 1, observe)
 
     def copy_keys(self, first: Value, count: Value) -> None:
@@ -98,14 +102,20 @@ class WordSoftmax(OnlineSoftmax):
                 factors[row], self._key_scales[start + row] = self._units(self._stage_key(start, row))
             with k.loop(here) as row, k.loop(self._half, step=lanes) as feature:
                 place = self.rows + (row * (2 * self._half) + feature)
-                words = _words(place.load(lanes), factors[row], (place + self._half).load(lanes), factors[row])
+                words = _words(
+                    place.load(lanes), factors[row], (place + self._half).load(lanes), factors[row]
+                )
                 (self.keys.memory.to(int32) + ((start + row) * self.keys.stride + feature)).store(words)
             with k.loop(here) as row:
                 factors[row], self._value_scales[start + row] = self._units(self._stage_value(start, row))
             with k.loop(here, step=2) as row, k.loop(stride, step=lanes) as channel:
                 place = self.rows + (row * stride + channel)
-                words = _words(place.load(lanes), factors[row], (place + stride).load(lanes), factors[row + 1])
-                (self.values.memory.to(int32) + ((start + row >> 1) * self.values.stride + channel)).store(words)
+                words = _words(
+                    place.load(lanes), factors[row], (place + stride).load(lanes), factors[row + 1]
+                )
+                (self.values.memory.to(int32) + ((start + row >> 1) * self.values.stride + channel)).store(
+                    words
+                )
 
     def _stage_key(self, start: Value, row: Value) -> Value:
         """Copy a key to a row of `rows`, and return its length."""
@@ -126,7 +136,9 @@ class WordSoftmax(OnlineSoftmax):
         def observe(vector: Value) -> None:
             largest.value = k.maximum(largest.value, abs(vector).bits_as(int32))
 
-        self._stage(head.values, start + row, head.channel, self.rows + row * self.padded(head.channel), observe)
+        self._stage(
+            head.values, start + row, head.channel, self.rows + row * self.padded(head.channel), observe
+        )
         return largest.value.folded(k.maximum).bits_as(float32)
 
     def score(self, queries: Pointer, start: Value, stop: Value) -> None:
@@ -134,7 +146,11 @@ class WordSoftmax(OnlineSoftmax):
         self._query_scales.value = (queries + self._half * self.engine.width).load(self.engine.width)
 
     def score_at(self, key: Value) -> Value:
-        return super().score_at(key).bits_as(int32).to(float32) * self._key_scales[key] * self._query_scales.value
+        return (
+            super().score_at(key).bits_as(int32).to(float32)
+            * self._key_scales[key]
+            * self._query_scales.value
+        )
 
     def add_values(self, block: Block, start: Value, stop: Value, has_gain: Value) -> None:
         k, width, total = self.k, self.engine.width, self.k.variable(self.zeros())

@@ -59,6 +59,8 @@ _PARAMETERS = [POINTER] * 4 + [dtypes.int64] * 9
 def multiply(k: Kernel, engine: TileEngine, block: ProductBlock) -> None:
     """Multiply any number of rows by one panel, which is stored as it is multiplied."""
     name = f"multiply_{_variant(engine, block)}"
+    if isinstance(block.rows, int):
+        name += f"_tiles_{'_'.join(map(str, _tile_heights(engine, block)))}"
     if name not in k.module.definitions:
         _define_multiply(k.module, name, engine, block)
     k.call(name, *block.arguments())
@@ -99,6 +101,17 @@ def places_of_sums(engine: TileEngine, starts: list[Pointer]) -> list[list[Point
 
 def _variant(engine: TileEngine, block: ProductBlock) -> str:
     return f"{engine.name}_stride_{block.stride if isinstance(block.stride, int) else 'any'}"
+
+
+def _tile_heights(engine: TileEngine, block: ProductBlock) -> list[int]:
+    """Return the counts of rows that a tile may have. A block whose rows are an `int` needs code for few."""
+    if not isinstance(block.rows, int):
+        return list(range(engine.rows, 0, -1))
+    if block.rows <= engine.rows:
+        return [block.rows]
+    shared = engine.rows + (block.rows - 1) % engine.rows + 1  # By the last two tiles.
+    whole = [engine.rows] if block.rows > shared else []
+    return sorted({*whole, (shared + 1) // 2, shared // 2}, reverse=True)
 
 
 def _received(engine: TileEngine, given: ProductBlock, arguments: list[Any]) -> ProductBlock:
@@ -148,7 +161,7 @@ def _define_multiply(module: Module, name: str, engine: TileEngine, given: Produ
             here = k.select(
                 left >= 2 * engine.rows, engine.rows, k.select(left > engine.rows, (left + 1) >> 1, left)
             )
-            for count in range(engine.rows, 0, -1):
+            for count in _tile_heights(engine, given):
                 with k.when(here.equals(count)):
                     multiply_tile(row, count)
             done.value = row + here
