@@ -115,6 +115,7 @@ def test_broken_characters_hold_nothing_up(tmp_path, write):
 def test_only_the_first_word_of_a_text_loses_its_space(tmp_path):
     tokenizer = write_sentencepiece(tmp_path)
     assert streamed(tokenizer, "", "ab ab")[0] == ["", "ab", " ab", ""]
+    assert streamed(tokenizer, "a</s>", "a</s>ab ab")[0] == ["ab", " ab", ""]
     assert streamed(tokenizer, "a", "a  ab")[0] == [" ", " ab", ""]
 
 

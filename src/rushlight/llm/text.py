@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 class TextStream:
     """The text that follows a prompt. Each token costs the same, however long the text has grown.
 
-    SentencePiece drops the space before a text's first word. So does a stream with no `prompt_ids`.
+    SentencePiece puts a space before the first word, and again after each special token. A stream that begins
+    at such a place, as a reply often does, leaves that space out.
     """
 
     def __init__(
@@ -29,9 +30,9 @@ class TextStream:
         self._characters = codecs.getincrementaldecoder("utf-8")("replace")
         self._held = ""
         self.is_stopped = False
-        shown = [token for token in prompt_ids if token not in tokenizer.special_tokens]
-        self._is_first = not shown
-        for token in shown[-3:]:  # The prompt may end inside a character.
+        last = list(prompt_ids)[-3:]
+        self._is_first = not last or last[-1] in tokenizer.special_tokens
+        for token in () if self._is_first else last:  # The prompt may end inside a character.
             self._characters.decode(tokenizer.bytes_of(token))
 
     def add(self, token: int) -> str:
