@@ -153,8 +153,10 @@ def _decoded(words: Tensor, *, format: BlockFormat) -> Tensor:
 
 def block_rows(matrix: BlockMatrix, indices: Tensor) -> Tensor:
     """Return some rows of the weights as float32, as an embedding does."""
-    known, by_row = checked_indices(indices, matrix.rows), matrix.words.transpose(1, 2)
-    words = apply(primitives.gather, by_row, known // PANEL_ROWS, known % PANEL_ROWS, axis=0, wrap=False)
+    # All three axes are indexed, since a program would store a transposed view of its weight as a copy.
+    known = checked_indices(indices, matrix.rows).unsqueeze(-1)
+    place = known // PANEL_ROWS, positions(matrix.words.shape[1], known.device), known % PANEL_ROWS
+    words = apply(primitives.gather, matrix.words, *place, axis=0, wrap=False)
     return _decoded(words, format=matrix.format).narrow(-1, 0, matrix.depth)
 
 
