@@ -45,10 +45,6 @@ def load(
         from rushlight.llm.gguf import read_gguf  # It imports packages of the extra.
 
         return from_source(read_gguf(path), precision, context, progress)
-    if kind is Kind.GGUF:
-        from rushlight.llm.gguf import read_gguf
-
-        return from_source(read_gguf(path), precision, context, progress)
     if kind is not Kind.SAFETENSORS:
         raise UnsupportedError(f"{str(path)!r} is a {kind.name} model, which is not supported")
     return from_source(read_folder(path), precision, context, progress)

@@ -44,12 +44,12 @@ def run_preparation(
     homes = dict(zip(made, aligned_arrays(list(made.values()), reused=source_bytes)))
 
     def compute(step: Preparing, operands: list[Any]) -> Any:
-        is_copied_anyway = step.output in homes and step.primitive is primitives.copy
-        value = (
-            operands[0]
-            if is_copied_anyway
-            else run_reference(step.primitive, operands, step.attributes, {}, step.origin)
-        )
+        if step.output in homes and step.primitive is primitives.copy:
+            value = operands[0]  # It is about to be copied anyway.
+        elif step.primitive is primitives.bitcast:  # Nothing here is written, so a view will do.
+            value = operands[0].view(step.attributes["dtype"].numpy)
+        else:
+            value = run_reference(step.primitive, operands, step.attributes, {}, step.origin)
         if step.output not in homes:
             return value
         check_memory(homes[step.output].nbytes, "a packed weight")

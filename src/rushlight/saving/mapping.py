@@ -1,4 +1,4 @@
-"""Mapping a safetensors file into memory, so that its tensors cost nothing until they are read."""
+"""Mapping a file into memory, so that its tensors cost nothing until they are read."""
 
 from __future__ import annotations
 
@@ -20,28 +20,35 @@ from rushlight.tensors.tensor import Tensor, wrap
 _spans: dict[int, tuple[mmap.mmap, int, int]] = {}
 
 
-def mapped_tensors(path: str | os.PathLike[str]) -> dict[str, Callable[[], Tensor]]:
-    """Return a function for each tensor in the file, which gives it. Writes to a tensor never reach the file.
+class MappedFile:
+    """A file's bytes. Writes to them never reach the file."""
 
-    A tensor's pages leave the process when it dies, so converting them all takes the room of one.
-    """
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        with open(path, "rb") as file:
+            self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        self._alive = weakref.WeakValueDictionary[tuple[int, int], Array]()
+
+    def span(self, start: int, end: int) -> Array:
+        """Return some bytes. Their pages leave the process when the array and all its views have died."""
+        if (data := self._alive.get((start, end))) is None:
+            data = self._alive[start, end] = np.frombuffer(self._memory, np.uint8, end - start, start)
+            _spans[id(data)] = self._memory, start, end
+            weakref.finalize(data, lambda key: _release(*_spans.pop(key)), id(data)).atexit = False
+        return data
+
+
+def mapped_tensors(path: str | os.PathLike[str]) -> dict[str, Callable[[], Tensor]]:
+    """Return a function for each tensor in a safetensors file, which gives it."""
     try:
         with open(path, "rb") as file:
-            entries = container.read_contents(file)[0]
-            first, memory = file.tell(), mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            entries, first = container.read_contents(file)[0], file.tell()
     except CheckpointError as error:
         error.locate(repr(str(path)))
         raise
-    alive = weakref.WeakValueDictionary[str, Array]()
+    mapped = MappedFile(path)
 
     def read(entry: container.Entry) -> Tensor:
-        if (data := alive.get(entry.name)) is None:
-            data = alive[entry.name] = np.frombuffer(
-                memory, np.uint8, entry.end - entry.start, first + entry.start
-            )
-            _spans[id(data)] = memory, first + entry.start, first + entry.end
-            weakref.finalize(data, lambda key: _release(*_spans.pop(key)), id(data)).atexit = False
-        array = container.decoded(data, entry)
+        array = container.decoded(mapped.span(first + entry.start, first + entry.end), entry)
         return wrap(array if array.flags.aligned else array.copy(), CPU)
 
     return {entry.name: functools.partial(read, entry) for entry in entries}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections.abc import Callable, Iterable
@@ -18,6 +19,7 @@ from rushlight.functions.linear_algebra.blocks import BlockMatrix
 from rushlight.functions.linear_algebra.ggml_blocks import LAYOUTS, Layout, repack
 from rushlight.llm.gguf.header import StoredTensor
 from rushlight.primitives.blocks import PANEL_ROWS
+from rushlight.saving.mapping import MappedFile
 from rushlight.tensors.tensor import Tensor, wrap
 
 _FLOATS = {"F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16}
@@ -35,6 +37,7 @@ class TensorReader:
         # Held weakly, so that it goes at once if the loader converts its matrices to another precision.
         self._slab: Callable[[], Array | None] = lambda: None
         self._used = self._end = 0
+        self._mapped = functools.cache(MappedFile)
 
     def read(self, tensor: StoredTensor, paired: int = 0) -> Tensor | BlockMatrix:
         """Read a tensor. If `paired` is a head's width, each head's even rows go before its odd ones."""
@@ -42,10 +45,10 @@ class TensorReader:
             raise ModelError(
                 f"the tensor {tensor.name!r} of shape {tensor.shape} is not heads of {paired} rows"
             )
+        if tensor.type in _FLOATS:
+            return _read_floats(self._mapped(tensor.path), tensor, paired)
         with FileIO(tensor.path) as file:
             file.seek(tensor.start)
-            if tensor.type in _FLOATS:
-                return _read_floats(file, tensor, paired)
             if len(tensor.shape) < 2:
                 raise ModelError(f"the tensor {tensor.name!r} is {tensor.type}, but only a matrix may be")
             return self._read_blocks(file, tensor, LAYOUTS[tensor.type], paired)
@@ -78,11 +81,12 @@ class TensorReader:
         return slab[start : start + size]
 
 
-def _read_floats(file: FileIO, tensor: StoredTensor, paired: int) -> Tensor:
+def _read_floats(file: MappedFile, tensor: StoredTensor, paired: int) -> Tensor:
+    """Map a matrix, whose pages can then go once a program has packed it. Copy a vector."""
     dtype = _FLOATS[tensor.type]
-    array = _fill(file, aligned_bytes(tensor.size)).view(dtype.numpy).reshape(tensor.shape)
-    if paired:
-        array[:] = _unpaired(array, paired)
+    array = file.span(tensor.start, tensor.start + tensor.size).view(dtype.numpy).reshape(tensor.shape)
+    if paired or array.ndim < 2 or not array.flags.aligned:
+        array = _unpaired(array, paired).copy()
     return wrap(array, CPU, dtype)
 
 
