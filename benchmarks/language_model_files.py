@@ -27,7 +27,7 @@ GPT2_REPOSITORY = "openai-community/gpt2"
 #: The shape of each weight, and a function that gives it, by transformers' names.
 Weights = dict[str, tuple[tuple[int, ...], Callable[[], Array]]]
 
-_LLAMA_1B = {
+LLAMA_1B = {
     "hidden_size": 2048,
     "intermediate_size": 8192,
     "max_position_embeddings": 131072,
@@ -100,16 +100,16 @@ def _write_gpt2(path: Path) -> None:
 
 def _write_llama1b(path: Path) -> None:
     """Write random weights in Llama 3.2 1B's sizes, with a vocabulary as slow to load as its own."""
-    writer = _llama_writer(path, _LLAMA_1B)
+    writer = _llama_writer(path, LLAMA_1B)
     words, merges = _grown_vocabulary()
     special = ["<|begin_of_text|>", "<|end_of_text|>", "<|eot_id|>"]
-    special += [f"<|reserved_{n}|>" for n in range(_LLAMA_1B["vocab_size"] - len(words) - len(special))]
+    special += [f"<|reserved_{n}|>" for n in range(LLAMA_1B["vocab_size"] - len(words) - len(special))]
     ids = {"bos_token_id": len(words), "eos_token_id": len(words) + 2}
     _add_vocabulary(writer, "llama-bpe", words + special, merges, set(special), ids)
     writer.add_chat_template("{{ bos_token }}{% for m in messages %}{{ m.content + eos_token }}{% endfor %}")
-    width, inner = _LLAMA_1B["hidden_size"], _LLAMA_1B["intermediate_size"]
-    head = width // _LLAMA_1B["num_attention_heads"]
-    keys = head * _LLAMA_1B["num_key_value_heads"]
+    width, inner = LLAMA_1B["hidden_size"], LLAMA_1B["intermediate_size"]
+    head = width // LLAMA_1B["num_attention_heads"]
+    keys = head * LLAMA_1B["num_key_value_heads"]
     layer = {
         "input_layernorm": (width,),
         "self_attn.q_proj": (width, width),
@@ -121,8 +121,8 @@ def _write_llama1b(path: Path) -> None:
         "mlp.up_proj": (inner, width),
         "mlp.down_proj": (width, inner),
     }
-    shapes = {"embed_tokens": (_LLAMA_1B["vocab_size"], width), "norm": (width,)}
-    for number in range(_LLAMA_1B["num_hidden_layers"]):
+    shapes = {"embed_tokens": (LLAMA_1B["vocab_size"], width), "norm": (width,)}
+    for number in range(LLAMA_1B["num_hidden_layers"]):
         shapes |= {f"layers.{number}.{name}": shape for name, shape in layer.items()}
     generator = np.random.default_rng(0)
 
@@ -133,10 +133,10 @@ def _write_llama1b(path: Path) -> None:
         f"model.{name}.weight": (shape, functools.partial(drawn, shape)) for name, shape in shapes.items()
     }
     # Llama 3 slows by 32 what turns less than once in 8,192 positions, and nothing that turns 4 times.
-    turns = 8192 / (2 * math.pi * _LLAMA_1B["rope_theta"] ** (np.arange(0, head, 2) / head))
+    turns = 8192 / (2 * math.pi * LLAMA_1B["rope_theta"] ** (np.arange(0, head, 2) / head))
     kept = np.clip((turns - 1) / 3, 0, 1)
     weights["rope_freqs.weight"] = (kept.shape, lambda: 1 / ((1 - kept) / 32 + kept))
-    _finish(writer, _LLAMA_1B["num_hidden_layers"], weights)
+    _finish(writer, LLAMA_1B["num_hidden_layers"], weights)
 
 
 def _grown_vocabulary() -> tuple[list[str], list[str]]:

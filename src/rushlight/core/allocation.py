@@ -46,28 +46,46 @@ _MOST_SPARE_BYTES = 128 << 20
 
 
 class _Spares:
-    """Idle blocks by size. A race between threads can only miscount them, until they are next dropped."""
+    """Idle blocks by size. A race between threads can only miscount them, until they are next dropped.
+
+    A loop that feeds its results back frees as much as it holds, so that much more may lie idle, for as long
+    as no new block is needed.
+    """
 
     def __init__(self) -> None:
         self._blocks: defaultdict[int, list[Arena]] = defaultdict(list)
-        self._bytes = 0
+        self._bytes = self._leased_bytes = 0
 
     def take(self, size: int) -> Arena:
         step = 1 << (size.bit_length() - 4)  # Sizes within an eighth of each other share blocks.
         size = -(-size // step) * step
-        try:
-            block = self._blocks[size].pop()
-        except IndexError:
-            return Arena(size)
-        self._bytes -= size
+        block = self._pop(size)
+        if block is None:
+            self._pop(size - step)  # A result that grows has no more use for this.
+            self._drop_beyond(_MOST_SPARE_BYTES - size)
+            block = Arena(size)
+        self._leased_bytes += size
         return block
 
     def keep(self, block: Arena) -> None:
-        if self._bytes + block.size > _MOST_SPARE_BYTES:
-            self._blocks, self._bytes = defaultdict(list), 0
-        if block.size <= _MOST_SPARE_BYTES:
+        self._leased_bytes -= block.size
+        most = _MOST_SPARE_BYTES + max(self._leased_bytes, 0)
+        self._drop_beyond(most - block.size)
+        if block.size <= most:
             self._blocks[block.size].append(block)
             self._bytes += block.size
+
+    def _pop(self, size: int) -> Arena | None:
+        try:
+            block = self._blocks[size].pop()
+        except IndexError:
+            return None
+        self._bytes -= size
+        return block
+
+    def _drop_beyond(self, most: int) -> None:
+        if self._bytes > most:
+            self._blocks, self._bytes = defaultdict(list), 0
 
 
 _spares = _Spares()

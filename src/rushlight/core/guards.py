@@ -41,7 +41,8 @@ def bind(
     Each size of a pattern is an integer or a lone symbol.
     """
     bindings = dict(known)
-    for pattern, shape in zip(patterns, shapes):
+    # A decoder has dozens of inputs that are alike.
+    for pattern, shape in dict.fromkeys(zip(map(tuple, patterns), map(tuple, shapes))):
         if len(pattern) != len(shape):
             return None
         for expected, size in zip(pattern, shape):

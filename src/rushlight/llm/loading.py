@@ -45,8 +45,10 @@ def load(
         from rushlight.llm.gguf import read_gguf  # It imports packages of the extra.
 
         return from_source(read_gguf(path), precision, context, progress)
-    if kind is not Kind.SAFETENSORS:
-        raise UnsupportedError(f"{str(path)!r} is a {kind.name} model, which is not supported")
+    if kind is Kind.GENAI:
+        from rushlight.llm.genai import load_genai  # The ONNX operators are slow to import.
+
+        return load_genai(path, precision, context, progress)
     return from_source(read_folder(path), precision, context, progress)
 
 

@@ -171,6 +171,10 @@ class Interpreter:
         """The names of the values that some node reads as a `Setting`."""
         return self._read_at("setting_inputs")
 
+    def codes(self) -> set[str]:
+        """The names of the values that some node reads as `Codes`."""
+        return self._read_at("code_inputs")
+
     def generators(self) -> list[Generator]:
         """Those of the nodes that have a seed, in the same order in every process."""
         return [step.generator for step in self._operator_steps() if step.generator is not None]

@@ -6,6 +6,7 @@ defaults of the specification. Annotations say how an argument is passed:
 - `Sizes`: a small integer tensor arrives as a tuple of sizes, symbolic where it follows from shapes.
 - `Statistic`: a tensor that training does not change by gradients, so a stored one is a buffer.
 - `Setting`: a tensor that configures the operator, such as a scale, so a stored one is a constant.
+- `Codes`: quantised weights, whose values no trace reads, so a session can free each once it is packed.
 - `Subgraph`: an attribute that is a graph arrives as something to call.
 - a keyword named `context` receives the node's `Context`.
 
@@ -38,6 +39,7 @@ from rushlight.tensors.tensor import Tensor
 Sizes: TypeAlias = Annotated[tuple[Size, ...], "sizes"]
 Statistic: TypeAlias = Annotated[Tensor, "statistic"]
 Setting: TypeAlias = Annotated[Tensor, "setting"]
+Codes: TypeAlias = Annotated[Tensor, "codes"]
 
 #: The last version of each domain whose changes the operators follow.
 NEWEST_OPSETS = {
@@ -85,6 +87,7 @@ class Schema:
     size_inputs: tuple[int, ...]
     statistic_inputs: tuple[int, ...]
     setting_inputs: tuple[int, ...]
+    code_inputs: tuple[int, ...]
     #: The annotation of each attribute.
     attributes: dict[str, Any]
     required_attributes: frozenset[str]
@@ -122,6 +125,7 @@ class Operator:
             size_inputs=annotated(Sizes),
             statistic_inputs=annotated(Statistic),
             setting_inputs=annotated(Setting),
+            code_inputs=annotated(Codes),
             attributes={name: each.annotation for name, each in keywords.items()},
             required_attributes=frozenset(
                 name for name, each in keywords.items() if each.default is each.empty

@@ -51,7 +51,11 @@ _MOVES = _names(
 _TABLES = {
     "RotaryEmbedding": (1, 2),
     "com.microsoft.RotaryEmbedding": (2, 3),
-    "com.microsoft.GroupQueryAttention": (7, 8),
+    "com.microsoft.GroupQueryAttention": (3, 4, 7, 8),
+    "com.microsoft.GatherBlockQuantized": (2,),
+    "com.microsoft.MatMulNBits": (2,),
+    "com.microsoft.MoE": (2, 4, 6),
+    "com.microsoft.QMoE": (3, 6, 9),
     "com.microsoft.EmbedLayerNormalization": (2, 3, 4),
 }
 #: For each result, the input whose dtype it has, or None if it has its own. The last serves any further

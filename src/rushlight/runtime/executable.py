@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -53,8 +54,8 @@ class _Needs:
         own = {register for register, _ in program.outputs}
         for register, (shape, dtype) in program.outputs:
             if plan.block_of(register) is None:
-                byte_count = size_of(expressions.product(shape)) * dtype.itemsize
-                self.outputs.append((tuple(map(size_of, shape)), dtype.numpy, byte_count))
+                known = tuple(map(size_of, shape))
+                self.outputs.append((known, dtype.numpy, math.prod(known) * dtype.itemsize))
         given_away = set(map(plan.block_of, own))
         capacities = [
             0 if number in given_away else max(size_of(expressions.round_up(block.expected, ALIGNMENT)), 0)

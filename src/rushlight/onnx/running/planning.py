@@ -13,6 +13,7 @@ from rushlight.functions.randomness.generator import default_generator
 from rushlight.jit.recordings import Recording
 from rushlight.kernels.gpu.target import GPU
 from rushlight.onnx.module import OnnxModule
+from rushlight.onnx.operators.microsoft.caches import copies_caches
 from rushlight.onnx.reader import read_model
 from rushlight.onnx.running.plans import Interface, Plan, Settings, fill
 from rushlight.onnx.wide_floats import is_for_gpu
@@ -36,6 +37,9 @@ class Planner:
     def __init__(self, source: object) -> None:
         self._module = module = OnnxModule(read_model(source, may_borrow=True))
         module.requires_grad_(False)
+        # A constant would live as long as the preparation, but a weight goes as soon as it is packed.
+        for name in module._interpreter.codes() & module._literals.keys():
+            module._literals[name] = wrap(module._literals[name]._data, CPU)
         self._streams = [generator._state for generator in module._interpreter.generators()]
         self.interface = Interface(
             module._inputs.required,
@@ -56,11 +60,12 @@ class Planner:
         on_gpu: bool,
     ) -> Draft:
         def function(tensors: list[Tensor]) -> list[Any]:
-            outer = is_for_gpu.set(on_gpu)
+            outer = is_for_gpu.set(on_gpu), copies_caches.set(True)
             try:
                 results = self._module.forward(**{name: fill(x, tensors) for name, x in template.items()})
             finally:
-                is_for_gpu.reset(outer)
+                is_for_gpu.reset(outer[0])
+                copies_caches.reset(outer[1])
             return list(results) if type(results) is tuple else [results]
 
         for stream, current in zip(self._streams, streams):

@@ -3,6 +3,8 @@
 from rushlight.onnx.operators.microsoft import (  # noqa: F401
     activations,
     attention,
+    experts,
+    gathers,
     grouped_attention,
     normalisation,
     products,

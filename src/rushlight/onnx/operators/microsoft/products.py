@@ -6,15 +6,24 @@ from collections.abc import Callable
 
 from rushlight import functions
 from rushlight.core import dtypes
-from rushlight.core.errors import ModelError, ShapeError
-from rushlight.functions.creation.factories import positions
+from rushlight.core.errors import ModelError
+from rushlight.functions.linear_algebra.blocks import BlockMatrix, block_linear
 from rushlight.functions.linear_algebra.quantised import quantised_matmul
 from rushlight.onnx.operators import activations
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.convolutions import conv
+from rushlight.onnx.operators.microsoft.codes import (
+    INT8_LEVEL,
+    block_matrix,
+    code_rows,
+    group_for,
+    unpack_codes,
+    zero_rows,
+)
 from rushlight.onnx.operators.microsoft.common import microsoft, refuse, with_bias
 from rushlight.onnx.operators.products import gemm
-from rushlight.onnx.registry import Statistic
+from rushlight.onnx.registry import Codes, Statistic
+from rushlight.onnx.wide_floats import is_for_gpu
 from rushlight.primitives.quantised import Coded
 from rushlight.tensors.promotion import cast, widen
 from rushlight.tensors.tensor import Tensor
@@ -113,25 +122,37 @@ def fused_matmul(
     return functions.matmul(_arranged(a, transBatchA, transA), _arranged(b, transBatchB, transB)) * alpha
 
 
-def _unpacked(packed: Tensor, rows: int, columns: int, bits: int) -> Tensor:
-    """Numbers of `bits` bits, the lowest first in each byte. Each row starts on a byte."""
-    per_byte = 8 // bits
-    row_bytes = -(-columns // per_byte)
-    if packed.dtype is not dtypes.uint8 or packed.numel() != rows * row_bytes:
-        raise ShapeError(
-            f"{rows} rows of {columns} {bits}-bit numbers take {rows * row_bytes} of uint8, "
-            f"got shape {packed.shape} of {packed.dtype.name}"
-        )
-    shifts = (positions(per_byte, packed.device) * bits).to(dtypes.uint8)
-    numbers = (packed.reshape((rows, row_bytes, 1)) >> shifts) & (2**bits - 1)
-    return numbers.reshape((rows, row_bytes * per_byte))[:, :columns]
+def as_block_matrix(
+    b: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None = None,
+    g_idx: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    accuracy_level: int = 0,
+    bits: int = 4,
+    block_size: int,
+    weight_prepacked: int = 0,
+) -> BlockMatrix | None:
+    """Repack a MatMulNBits's weights, if it allows int8 activations and has blocks that a kernel takes."""
+    refuse("MatMulNBits", weight_prepacked=weight_prepacked)
+    if bits not in (2, 4, 8) or block_size < 1:
+        raise ModelError(f"bits must be 2, 4 or 8 and block_size positive, got {bits} and {block_size}")
+    if accuracy_level != INT8_LEVEL or g_idx is not None or group_for(block_size) is None or min(K, N) < 1:
+        return None
+    blocks = -(-K // block_size)
+    zeros = None if zero_points is None else zero_rows(zero_points, N, blocks, bits)
+    return block_matrix(
+        code_rows(b, N, blocks * block_size, bits), scales.reshape((N, blocks)), zeros, bits, K
+    )
 
 
 @microsoft("MatMulNBits")
 def matmul_n_bits(
     a: Tensor,
-    b: Tensor,
-    scales: Statistic,
+    b: Codes | BlockMatrix,
+    scales: Statistic | None,
     zero_points: Statistic | None = None,
     g_idx: Tensor | None = None,
     bias: Tensor | None = None,
@@ -145,11 +166,17 @@ def matmul_n_bits(
 ) -> Tensor:
     """`a` times a matrix whose K by N weights are quantised in blocks along K.
 
-    `accuracy_level` is the least precision that will do for `a`, and float32 satisfies every level.
+    `accuracy_level` is the least precision that will do for `a`. At 4 the CPU rounds it to int8, and
+    float32 serves the rest. A caller that has repacked the weights gives those as `b`, with no scales.
     """
-    refuse("MatMulNBits", weight_prepacked=weight_prepacked)
-    if bits not in (2, 4, 8) or block_size < 1:
-        raise ModelError(f"bits must be 2, 4 or 8 and block_size positive, got {bits} and {block_size}")
+    if isinstance(b, BlockMatrix):
+        return with_bias(block_linear(a, b), bias).to(a.dtype)
+    if scales is None:
+        raise ModelError("MatMulNBits needs its scales")
+    level = 0 if a.device.type == "cuda" or is_for_gpu.get() else accuracy_level
+    sizes = {"K": K, "N": N, "bits": bits, "block_size": block_size, "weight_prepacked": weight_prepacked}
+    if (matrix := as_block_matrix(b, scales, zero_points, g_idx, accuracy_level=level, **sizes)) is not None:
+        return with_bias(block_linear(a, matrix), bias).to(a.dtype)
     blocks = -(-K // block_size)
     wide = widen(a)
 
@@ -158,13 +185,10 @@ def matmul_n_bits(
         rows = of_blocks.reshape((N, blocks)).t()
         return rows if g_idx is None else functions.index_select(rows, 0, g_idx[:K])
 
-    if zero_points is not None and zero_points.dtype.is_integer:
-        zero_points = _unpacked(zero_points, N, blocks, bits)
-    weights = Coded(
-        _unpacked(b, N, blocks * block_size, bits)[:, :K].t(),
-        cast(2 ** (bits - 1), dtypes.uint8) if zero_points is None else by_row(zero_points),
-        by_row(scales.to(wide.dtype)),
-        levels=(0, 2**bits - 1),
-    )
+    zeros = cast(2 ** (bits - 1), dtypes.uint8)
+    if zero_points is not None:
+        zeros = by_row(zero_rows(zero_points, N, blocks, bits))
+    codes = unpack_codes(code_rows(b, N, blocks * block_size, bits), bits)
+    weights = Coded(codes[:, :K].t(), zeros, by_row(scales.to(wide.dtype)), levels=(0, 2**bits - 1))
     product = quantised_matmul(Coded(wide), weights, wide.dtype, block_size if g_idx is None else 0)
     return with_bias(product, bias).to(a.dtype)

@@ -17,14 +17,13 @@ def rotate(x: Tensor, places: Tensor, cosines: Tensor, sines: Tensor, is_interle
         raise ShapeError(f"tables of shapes {cosines.shape} and {sines.shape} cannot rotate shape {x.shape}")
     pairs = int(cosines.shape[1])
     cosine, sine = (functions.embedding(places, table).unsqueeze(-3) for table in (cosines, sines))
-    axis = -1 if is_interleaved else -2
-    paired = widen(x[..., : 2 * pairs]).reshape(
-        (*x.shape[:3], *((pairs, 2) if is_interleaved else (2, pairs)))
-    )
-    real, imaginary = functions.unbind(paired, axis)
-    turned = functions.stack((real * cosine - imaginary * sine, real * sine + imaginary * cosine), axis)
-    turned = turned.reshape((*x.shape[:3], 2 * pairs)).to(x.dtype)
-    return turned if 2 * pairs == x.shape[3] else functions.cat((turned, x[..., 2 * pairs :]), -1)
+    front = widen(x[..., : 2 * pairs])
+    real, imaginary = (front[..., 0::2], front[..., 1::2]) if is_interleaved else front.split(pairs, -1)
+    parts = [real * cosine - imaginary * sine, real * sine + imaginary * cosine]
+    if is_interleaved:
+        parts = [functions.stack(parts, -1).reshape(front.shape)]
+    rest = [] if 2 * pairs == x.shape[3] else [x[..., 2 * pairs :]]
+    return functions.cat([*(part.to(x.dtype) for part in parts), *rest], -1)
 
 
 @microsoft("RotaryEmbedding")
