@@ -285,8 +285,8 @@ def entry(shape, offsets, dtype="F32"):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (pickle.dumps({"a": 1}), "a pickle.*never unpickles"),
-        (b"PK\x03\x04" + bytes(30), "zip archive.*never unpickles"),
+        (pickle.dumps({"a": 1}), "a pickle that torch.save did not write"),
+        (b"PK\x03\x04" + bytes(30), "truncated or damaged zip archive"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"<!DOCTYPE html>", "web page"),
         (b'{\n  "weight_map": {}}', "shards"),

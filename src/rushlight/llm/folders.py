@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from rushlight.core.errors import ModelError
 from rushlight.llm.sources import Source
 from rushlight.saving.mapping import mapped_tensors
+from rushlight.saving.shards import read_shards
 from rushlight.tensors.tensor import Tensor
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+SHARD_SUFFIX = ".safetensors"
 _TOKEN_SETTINGS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
@@ -40,32 +42,10 @@ def read_json(path: Path) -> dict[str, Any]:
     return table
 
 
-def shard_names(index: Path) -> dict[str, str]:
-    """Return the name of each tensor's file."""
-    files = read_json(index).get("weight_map")
-    if not isinstance(files, dict) or not all(isinstance(name, str) for name in files.values()):
-        raise ModelError(f"{str(index)!r} must have a weight_map from tensors to the names of files")
-    for name in set(files.values()):
-        if PurePosixPath(name).name != name or Path(name).name != name or not name.endswith(".safetensors"):
-            raise ModelError(f"{str(index)!r} names {name!r}, which is not a safetensors file beside it")
-    return files
-
-
 def _weights(folder: Path) -> dict[str, Callable[[], Tensor]]:
     if (folder / WEIGHTS).exists():
         return mapped_tensors(folder / WEIGHTS)
-    files = shard_names(folder / INDEX)
-    weights: dict[str, Callable[[], Tensor]] = {}
-    for file in sorted(set(files.values())):
-        if not (folder / file).is_file():
-            raise ModelError(f"the folder {str(folder)!r} lacks {file}, which {INDEX} names")
-        shard = mapped_tensors(folder / file)
-        if repeated := shard.keys() & weights.keys():
-            raise ModelError(f"the tensor {min(repeated)!r} is in {file} and in another shard too")
-        weights |= shard
-    if absent := files.keys() - weights.keys():
-        raise ModelError(f"{files[min(absent)]} lacks the tensor {min(absent)!r}, which {INDEX} puts there")
-    return weights
+    return read_shards(folder / INDEX, mapped_tensors, SHARD_SUFFIX)
 
 
 def _with_experts_apart(weights: dict[str, Callable[[], Tensor]]) -> dict[str, Callable[[], Tensor]]:

@@ -13,6 +13,7 @@ from rushlight.core.errors import ModelError
 from rushlight.llm import folders
 from rushlight.llm.configuration import read_configuration
 from rushlight.llm.kinds import GENAI_CONFIG, Kind, choose_gguf, gguf_parts, kind_of
+from rushlight.saving.shards import shard_names
 
 _TOKENIZER_FILES = re.compile(
     r"(tokenizer|tokenizer_config|special_tokens_map|added_tokens|generation_config|chat_template)\.json"
@@ -51,7 +52,7 @@ def fetch(name: str) -> Path:
     )  # Refuse a model before its gigabytes come.
     if folders.WEIGHTS in files:
         return fetch_inner([*wanted, folders.WEIGHTS])
-    shards = folders.shard_names(fetch_inner([folders.INDEX]) / folders.INDEX)
+    shards = shard_names(fetch_inner([folders.INDEX]) / folders.INDEX, folders.SHARD_SUFFIX)
     return fetch_inner([*wanted, *sorted(set(shards.values()))])
 
 

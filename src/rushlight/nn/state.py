@@ -5,6 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from rushlight.core.errors import RushlightError
+from rushlight.functions.creation.factories import as_tensor
+from rushlight.functions.creation.torch_tensors import is_torch_tensor
 from rushlight.nn.parameter import Parameter
 from rushlight.tensors.grad_mode import no_grad
 from rushlight.tensors.tensor import Tensor
@@ -99,6 +104,14 @@ class Loading:
 
     def _match_tensor(self, module: Module, name: str, tensor: Tensor, key: str) -> None:
         value = self._entries[key]
+        if is_torch_tensor(value) or (
+            isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OUST"
+        ):
+            try:
+                value = as_tensor(value)
+            except RushlightError as error:
+                self._errors.append(f'"{key}" cannot be read: {error}')
+                return
         if not isinstance(value, Tensor):
             self._errors.append(f'"{key}" must be a tensor, got {type(value).__name__}')
         elif value.shape != tensor.shape:

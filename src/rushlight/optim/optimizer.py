@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from rushlight.core.hooks import Hooks, RemovableHandle
+from rushlight.functions.creation.torch_tensors import from_torch_tensor, is_torch_tensor
 from rushlight.tensors.observing import depend, unobserved
 from rushlight.tensors.tensor import Tensor
 
@@ -171,6 +172,8 @@ def _in_order(items: Iterable[Any]) -> list[Any]:
 
 def _copy_for(parameter: Tensor, value: Any, name: object = None) -> Any:
     """Saved state on the parameter's device and, apart from step counts, in its dtype."""
+    if is_torch_tensor(value):
+        value = from_torch_tensor(value)
     if isinstance(value, Tensor):
         follows = name != "step" and value.dtype.is_floating_point and parameter.dtype.is_floating_point
         return value.detach().to(parameter.device, parameter.dtype if follows else value.dtype, copy=True)

@@ -1,18 +1,28 @@
-"""`save` and `load`: nested state as safetensors. docs/saving.md defines the format."""
+"""`save` and `load`: nested state as safetensors, which docs/saving.md defines, and PyTorch's files."""
 
 from __future__ import annotations
 
+import io
 import os
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from rushlight.core.errors import CheckpointError
+from rushlight.core.errors import ArgumentError, CheckpointError
 from rushlight.core.files import replacing
 from rushlight.saving import container
 from rushlight.saving.checksums import STRUCTURE
-from rushlight.saving.structure import Decoder, Encoder, MapLocation
+from rushlight.saving.placement import MapLocation
+from rushlight.saving.shards import read_shards
+from rushlight.saving.streams import MappedFile, read_opening
+from rushlight.saving.structure import Decoder, Encoder
+from rushlight.saving.torch_files.archives import read_archive
+from rushlight.saving.torch_files.legacy import read_legacy
 from rushlight.tensors.state import state
 
 __all__ = ["load", "save"]
+
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_PICKLE = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 def save(obj: Any, f: str | os.PathLike[str] | BinaryIO) -> None:
@@ -38,25 +48,61 @@ def load(
     map_location: MapLocation = None,
     *,
     weights_only: bool | None = None,
+    mmap: bool | None = None,
     verify: bool = True,
 ) -> Any:
-    """Read what `save` wrote, or any other safetensors file as a dict of tensors.
+    """Read what `save` or `torch.save` wrote, any other safetensors file, or an index with its shards.
 
     `map_location` is a device, a dict from saved devices to others, or a function of a tensor and its
-    saved device. Nothing in a file is ever run or unpickled, so every value of `weights_only` is safe.
+    saved device. Nothing in a file is ever run, so every value of `weights_only` is safe. With `mmap`,
+    tensors are read from the disk as they are used, and writes to them never reach the file.
     A file that does not match its checksums is refused, unless `verify` is false.
     """
+    if isinstance(f, str | os.PathLike):
+        return _load_path(Path(os.fsdecode(f)), map_location, verify, bool(mmap))
+    if not hasattr(f, "readinto"):
+        raise TypeError(f"load needs a path or a binary file, got {type(f).__name__}")
+    if mmap:
+        raise ArgumentError("mmap=True needs the path of a file, not an open one")
     try:
-        if isinstance(f, str | os.PathLike):
-            with open(f, "rb") as file:
-                arrays, metadata = container.read(file, verify)
-        elif hasattr(f, "readinto"):
-            arrays, metadata = container.read(f, verify)
-        else:
-            raise TypeError(f"load needs a path or a binary file, got {type(f).__name__}")
+        if _is_json(opening := read_opening(f)):
+            raise CheckpointError("the file is JSON. If it is an index of shards, give load its path.")
+        return _load_file(f, opening, map_location, verify, None)
+    except CheckpointError as error:
+        error.locate(repr(str(f.name)) if hasattr(f, "name") else None)
+        raise
+
+
+def _load_path(
+    path: Path, map_location: MapLocation, verify: bool, mmap: bool, is_shard: bool = False
+) -> Any:
+    try:
+        with open(path, "rb") as file:
+            if _is_json(opening := read_opening(file)) and not is_shard:
+                return read_shards(path, lambda shard: _load_path(shard, map_location, verify, mmap, True))
+            return _load_file(
+                file, opening, map_location, verify, MappedFile(file) if mmap and opening else None
+            )
+    except CheckpointError as error:
+        error.locate(repr(str(path)))
+        raise
+
+
+def _is_json(opening: bytes) -> bool:
+    return opening.lstrip().startswith(b"{") and b"\0" not in opening and len(opening) == 9
+
+
+def _load_file(
+    file: Any, opening: bytes, map_location: MapLocation, verify: bool, mapped: MappedFile | None
+) -> Any:
+    if container.is_safetensors(opening) or len(opening) < 9 or not opening.startswith(_ZIP + _PICKLE):
+        arrays, metadata = container.read(file, opening, verify, mapped)
         decoder = Decoder(arrays, map_location)
         return decoder.document(metadata[STRUCTURE]) if STRUCTURE in metadata else decoder.flat()
-    except CheckpointError as error:
-        path = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
-        error.locate(None if path is None else repr(str(path)))
-        raise
+    if file.seekable():
+        file.seek(-len(opening), os.SEEK_CUR)
+    else:
+        file = io.BytesIO(opening + file.read())
+    if opening.startswith(_ZIP):
+        return read_archive(file, map_location, verify, mapped)
+    return read_legacy(file, map_location, mapped)

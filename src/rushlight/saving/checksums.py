@@ -10,7 +10,7 @@ import json
 import zlib
 from collections.abc import Mapping, Sequence
 
-from rushlight.core.errors import CheckpointError
+from rushlight.saving.diagnosis import mismatch
 
 #: The keys in the metadata.
 STRUCTURE, CHECKSUMS = "rushlight", "rushlight.crc32"
@@ -38,18 +38,11 @@ def check(metadata: Mapping[str, str], entries: Mapping[str, int]) -> None:
     match stored:
         case {"structure": int(of_structure), "entries": dict(of_entries)}:
             if STRUCTURE not in metadata or _of_text(metadata[STRUCTURE]) != of_structure:
-                raise _damaged("the description of its contents does not match its checksum")
+                raise mismatch("the description of its contents does not match its checksum")
             if wrong := [
                 name for name in {**of_entries, **entries} if entries.get(name) != of_entries.get(name)
             ]:
                 others = f", nor do {len(wrong) - 1:,} more" if len(wrong) > 1 else ""
-                raise _damaged(f"the tensor {wrong[0]!r} does not match its checksum{others}")
+                raise mismatch(f"the tensor {wrong[0]!r} does not match its checksum{others}")
         case _:
-            raise _damaged("its checksums cannot be read")
-
-
-def _damaged(fault: str) -> CheckpointError:
-    return CheckpointError(
-        f"the file is damaged: {fault}. Download or save it again. "
-        "If it was edited on purpose, or to rescue what is left, pass verify=False."
-    )
+            raise mismatch("its checksums cannot be read")

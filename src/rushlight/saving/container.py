@@ -10,7 +10,7 @@ import json
 import math
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +21,12 @@ from rushlight.core.errors import CheckpointError
 from rushlight.saving import checksums
 from rushlight.saving.checksums import CHECKSUMS, STRUCTURE
 from rushlight.saving.diagnosis import foreign_file, truncated
+from rushlight.saving.streams import MappedFile, pieces, read_bytes, read_into
 
 METADATA = "__metadata__"
 #: The format's own limit, in bytes.
 _LONGEST_HEADER = 100_000_000
 _MOST_AXES = 64
-#: Data moves in pieces that stay in the cache between the copy and the checksum.
-_PIECE_BYTES = 1 << 20
 
 CODES = {
     dtypes.bool: "BOOL",
@@ -68,7 +67,7 @@ def write(file: Any, arrays: Mapping[str, Array], structure: str) -> None:
     _write_all(file, memoryview(len(text).to_bytes(8, "little") + text))
     for name, array in ordered:
         written = checksums.start(_code_of(array), array.shape)
-        for piece in map(bytes, _pieces(array)):  # A copy, which no other thread can change.
+        for piece in map(bytes, pieces(array)):  # A copy, which no other thread can change.
             written = zlib.crc32(piece, written)
             _write_all(file, memoryview(piece))
         if written != sums[name]:
@@ -83,28 +82,14 @@ def _code_of(array: Array) -> str:
 
 def _checksum(array: Array) -> int:
     checksum = checksums.start(_code_of(array), array.shape)
-    for piece in _pieces(array):
+    for piece in pieces(array):
         checksum = zlib.crc32(piece, checksum)
     return checksum
-
-
-def _pieces(array: Array) -> Iterator[memoryview]:
-    """Yield the bytes in row-major order. They are little-endian, as is every processor that we serve."""
-    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    return (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
 
 
 def _write_all(file: Any, data: memoryview) -> None:
     while data:  # An unbuffered file may take only a part.
         data = data[file.write(data) :]
-
-
-def _read_into(file: Any, buffer: memoryview) -> int:
-    """Fill the buffer unless the file ends first, and count what was read."""
-    filled = 0
-    while filled < len(buffer) and (count := file.readinto(buffer[filled:])):
-        filled += count
-    return filled
 
 
 class Entry(NamedTuple):
@@ -115,9 +100,14 @@ class Entry(NamedTuple):
     shape: tuple[int, ...]
 
 
-def read_contents(file: Any) -> tuple[list[Entry], dict[str, str]]:
+def is_safetensors(opening: bytes) -> bool:
+    """Return whether a file's first nine bytes are a header's length and its first character."""
+    return 2 <= int.from_bytes(opening[:8], "little") <= _LONGEST_HEADER and opening[8:] == b"{"
+
+
+def read_contents(file: Any, opening: bytes) -> tuple[list[Entry], dict[str, str]]:
     """Return the entries in the header's order, and the metadata. The file then stands at the first array."""
-    header = _read_header(file)
+    header = _read_header(file, opening)
     metadata = header.pop(METADATA, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(value, str) for value in metadata.values()):
         raise _damaged("its metadata is not a table of strings")
@@ -140,27 +130,28 @@ def _place(entry: Entry) -> tuple[int, int]:
     return entry.start, entry.end
 
 
-def read(file: Any, verify: bool) -> tuple[dict[str, Array], dict[str, str]]:
-    """The arrays and the metadata. Reading starts where the file stands, and stops after the last array."""
-    entries, metadata = read_contents(file)
-    total = max((entry.end for entry in entries), default=0)
+def read(
+    file: Any, opening: bytes, verify: bool, mapped: MappedFile | None
+) -> tuple[dict[str, Array], dict[str, str]]:
+    """Return the arrays and the metadata. Reading goes on from `opening`, and stops after the last array."""
+    entries, metadata = read_contents(file, opening)
     verify = verify and CHECKSUMS in metadata
     arrays, sums = {}, {}
     for entry in sorted(entries, key=_place):
-        arrays[entry.name], sums[entry.name] = _read_array(file, entry, total, verify)
+        checksum = checksums.start(entry.code, entry.shape) if verify else None
+        data, sums[entry.name] = read_bytes(file, entry.end - entry.start, checksum, mapped)
+        arrays[entry.name] = decoded(data, entry)
     if verify:
         checksums.check(metadata, sums)
     return {entry.name: arrays[entry.name] for entry in entries}, metadata
 
 
-def _read_header(file: Any) -> dict[str, Any]:
-    opening = bytearray(9)
-    del opening[_read_into(file, memoryview(opening)) :]
+def _read_header(file: Any, opening: bytes) -> dict[str, Any]:
+    if not is_safetensors(opening):
+        raise foreign_file(opening)
     length = int.from_bytes(opening[:8], "little")
-    if not 2 <= length <= _LONGEST_HEADER or opening[8:] != b"{":
-        raise foreign_file(bytes(opening))
     rest = bytearray(length - 1)
-    if (count := _read_into(file, memoryview(rest))) < len(rest):
+    if (count := read_into(file, memoryview(rest))) < len(rest):
         raise truncated("header", count + 1, length)
     try:
         return json.loads("{" + rest.decode(), object_pairs_hook=_without_repeats)
@@ -191,19 +182,6 @@ def _entry(name: str, description: Any) -> Entry:
     raise _damaged(f"the entry {name!r} does not give a dtype, a shape and two offsets")
 
 
-def _read_array(file: Any, entry: Entry, total: int, verify: bool) -> tuple[Array, int]:
-    """Return the array and, with `verify`, its checksum."""
-    data: Array = np.empty(entry.end - entry.start, np.uint8)
-    position, checksum = entry.start, checksums.start(entry.code, entry.shape)
-    for piece in _pieces(data):
-        position += (count := _read_into(file, piece))
-        if count < len(piece):
-            raise truncated("tensor data", position, total)
-        if verify:
-            checksum = zlib.crc32(piece, checksum)
-    return decoded(data, entry), checksum
-
-
 def decoded(data: Array, entry: Entry) -> Array:
     """Return the array that an entry's bytes stand for, in the same memory if its dtype allows."""
     dtype = _READABLE[entry.code]
@@ -211,7 +189,8 @@ def decoded(data: Array, entry: Entry) -> Array:
         data = data != 0
     elif dtype.bits == 4:
         data = np.stack((data & 15, data >> 4), axis=-1).reshape(-1)
-    return data.view(dtype.numpy).reshape(entry.shape)
+    array = data.view(dtype.numpy).reshape(entry.shape)
+    return array if array.flags.aligned else array.copy()
 
 
 def _damaged(fault: str) -> CheckpointError:

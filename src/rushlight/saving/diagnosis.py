@@ -1,18 +1,11 @@
-"""Saying what a file is, and what to do about it, when it is not a whole safetensors file."""
+"""Saying what a file is, and what to do about it, when it is not a whole checkpoint."""
 
 from __future__ import annotations
 
 from rushlight.core.errors import CheckpointError
 
-_CONVERT = """Rushlight never unpickles, because that can run any code. Convert it where PyTorch is installed:
-    import torch, safetensors.torch
-    weights = torch.load("old.pt", map_location="cpu", weights_only=True)
-    safetensors.torch.save_file({k: v.contiguous().clone() for k, v in weights.items()}, "new.safetensors")"""
-
 #: By a file's first bytes.
 _KINDS = {
-    (b"PK\x03\x04", b"PK\x05\x06"): f"a zip archive, such as torch.save writes around a pickle. {_CONVERT}",
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): f"a pickle, such as torch.save wrote. {_CONVERT}",
     (
         b"version h",
     ): "a Git LFS pointer, which only stands for the real file. Fetch that with `git lfs pull`.",
@@ -20,7 +13,8 @@ _KINDS = {
     (b"GGUF",): "a GGUF file. Get the model's safetensors files instead.",
     (b"\x1f\x8b",): "compressed with gzip. Unpack it first.",
     (b"<!", b"<h", b"<H", b"<?"): "a web page, perhaps from a failed download. Download the file itself.",
-    (b'{"', b"{\n", b"{\r", b"{ "): "JSON. If it is the index of a model's shards, load each file it names.",
+    (b"PK\x03\x04",): "a zip archive, such as torch.save writes. Read it with load.",
+    (b"././@Pax", b"sys_info"): "a tar archive, as PyTorch 0.1 wrote. Load it and save it again in PyTorch.",
 }
 
 
@@ -41,4 +35,15 @@ def truncated(part: str, present: int, expected: int) -> CheckpointError:
     return CheckpointError(
         f"the file is truncated: it has {present:,} of the {expected:,} bytes of its {part}. "
         "Download or save it again."
+    )
+
+
+def damaged(fault: str) -> CheckpointError:
+    return CheckpointError(f"the file is damaged: {fault}. Download or save it again.")
+
+
+def mismatch(fault: str) -> CheckpointError:
+    """Return the error for a checksum that does not hold."""
+    return CheckpointError(
+        f"{damaged(fault)} If it was edited on purpose, or to rescue what is left, pass verify=False."
     )

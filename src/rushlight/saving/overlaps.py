@@ -82,10 +82,3 @@ def _groups(footprints: Mapping[str, Footprint]) -> list[list[str]]:
 
 def _share_elements(first: Array, second: Array) -> bool:
     return np.may_share_memory(first, second, max_work=_MOST_WORK)  # type: ignore[arg-type]
-
-
-def view(memory: Array | gpu.GpuArray, like: Array, offset: int, strides: list[int]) -> Array | gpu.GpuArray:
-    """Lay an array of the shape and dtype of `like` over a flat array of bytes, on either device."""
-    if isinstance(memory, np.ndarray):
-        return np.ndarray(like.shape, like.dtype, memory.data, offset, strides)
-    return gpu.cupy().ndarray(like.shape, like.dtype, memory.data + offset, tuple(strides))

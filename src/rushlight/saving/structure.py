@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from rushlight.core import devices, dtypes, gpu
+from rushlight.core import dtypes, gpu
 from rushlight.core.capacity import check_memory
 from rushlight.core.devices import CPU, CUDA, Device
 from rushlight.core.dtypes import Array, DType
-from rushlight.core.errors import CheckpointError, DeviceError, DTypeError
+from rushlight.core.errors import CheckpointError, DTypeError
 from rushlight.nn.parameter import Parameter
 from rushlight.saving import overlaps
 from rushlight.saving.container import CODES, METADATA
 from rushlight.saving.overlaps import Footprint
-from rushlight.tensors.tensor import Tensor, placed, wrap
-
-MapLocation: TypeAlias = "str | Device | Mapping[str, str] | Callable[[Tensor, str], Tensor | None] | None"
+from rushlight.saving.placement import MapLocation, SharedMemory, located, view
+from rushlight.tensors.tensor import Tensor, placed
 
 VERSION = 1
 _DEEPEST = 100
@@ -139,9 +139,7 @@ class Decoder:
         self._placed_entries: dict[tuple[str, str], Tensor] = {}
         #: By key, where an entry lies in a memory that it shares with others.
         self._views: dict[str, Any] = {}
-        #: The bytes of each such memory, and by device a tensor of them.
-        self._memories: dict[str, Array] = {}
-        self._placed_memories: dict[tuple[str, Device], Tensor] = {}
+        self._memories: dict[str, SharedMemory] = {}
         #: By description, so that a tensor that was saved twice is one object again.
         self._tensors: dict[str, Tensor] = {}
 
@@ -176,12 +174,13 @@ class Decoder:
             ):
                 if name not in self._memories:
                     check_memory(size, f"the memory that {key!r} shares with other tensors")
-                    self._memories[name] = np.zeros(size, np.uint8)
+                    self._memories[name] = SharedMemory(np.zeros(size, np.uint8))
+                memory = self._memories[name].data
                 # NumPy's own check of the bounds can overflow.
                 footprint = Footprint(offset, entry.shape, tuple(strides), entry.itemsize)
-                if footprint.start < 0 or footprint.end > self._memories[name].size:
+                if footprint.start < 0 or footprint.end > memory.size:
                     raise _damaged(f"the view {key!r} lies outside its memory")
-                self._arrays[key] = _built(overlaps.view, self._memories[name], entry, offset, strides)
+                self._arrays[key] = _built(view, memory, entry.shape, entry.dtype, offset, strides)
                 self._arrays[key][...] = entry
             case _:
                 raise _damaged(f"it does not say where the view {key!r} lies")
@@ -234,7 +233,9 @@ class Decoder:
             array, saved_on = self._array(description), str(description.get("device", "cpu"))
             entry = description["key"], saved_on
             if entry not in self._placed_entries:
-                self._placed_entries[entry] = self._placed(array, *entry)
+                self._placed_entries[entry] = located(
+                    functools.partial(self._on_device, array, entry[0]), saved_on, self._map_location
+                )
             tensor = self._placed_entries[entry].detach()
             tensor = Parameter(tensor, requires_grad=False) if description.get("parameter") else tensor
             tensor.requires_grad_(bool(description.get("requires_grad")))
@@ -244,29 +245,11 @@ class Decoder:
             self._tensors[identity] = tensor
         return self._tensors[identity]
 
-    def _placed(self, array: Array, key: str, saved_on: str) -> Tensor:
-        place: Any = self._map_location
-        if callable(place):
-            if (moved := place(self._on_device(array, key, CPU), saved_on)) is not None:
-                return moved
-            place = None
-        elif isinstance(place, Mapping):
-            place = place.get(saved_on)
-        try:
-            return self._on_device(array, key, devices.resolve(place or saved_on))
-        except DeviceError as error:
-            raise DeviceError(f"{error}. Pass map_location='cpu' to load onto the CPU") from None
-
     def _on_device(self, array: Array, key: str, device: Device) -> Tensor:
         if (place := self._views.get(key)) is None:
             return placed(array, device)
-        name = place["memory"]
-        if (name, device) not in self._placed_memories:
-            self._placed_memories[name, device] = placed(self._memories[name], device)
-        memory = self._placed_memories[name, device]
-        tensor = wrap(overlaps.view(memory._data, array, place["offset"], list(array.strides)), device)
-        tensor._version = memory._version  # A write through one view counts as a write to all.
-        return tensor
+        memory = self._memories[place["memory"]]
+        return memory.view(device, array.shape, array.dtype, place["offset"], list(array.strides))
 
 
 def _built(make: Callable[..., Any], *parts: Any) -> Any:

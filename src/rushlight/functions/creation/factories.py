@@ -28,6 +28,7 @@ from rushlight.functions.arguments.options import (
 )
 from rushlight.functions.creation.conversion import clone, to
 from rushlight.functions.creation.exchange import from_numpy
+from rushlight.functions.creation.torch_tensors import from_torch_tensor, is_torch_tensor
 from rushlight.primitives.evaluation import quietly
 from rushlight.tensors.dispatch import apply, create, read_sizes
 from rushlight.tensors.observing import doubt
@@ -45,6 +46,8 @@ def tensor(
     data: Any, *, dtype: DType | None = None, device: Place = None, requires_grad: bool = False
 ) -> Tensor:
     """A copy of a number, nested sequences, an array or a tensor. Python's floats get the default dtype."""
+    if is_torch_tensor(data):
+        data = from_torch_tensor(data)
     if isinstance(data, Tensor):
         return leaf(to(data.detach(), device=device, dtype=dtype, copy=True), requires_grad)
     target = devices.resolve(device)
@@ -137,9 +140,11 @@ def _assembled(data: Any, dtype: DType | None, device: Device) -> Tensor:
 
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Place = None) -> Tensor:
-    """Like `tensor`, but shares the memory of a tensor or an array that needs no conversion."""
+    """Like `tensor`, but shares the memory of a tensor, ours or PyTorch's, or of an array, where it can."""
     if isinstance(data, np.ndarray) and data.dtype.isnative:
         data = from_numpy(data)
+    elif is_torch_tensor(data):
+        data = from_torch_tensor(data)
     if isinstance(data, Tensor):
         return to(data, device=device, dtype=dtype)
     return tensor(data, dtype=dtype, device=device)

@@ -19,7 +19,7 @@ from rushlight.functions.linear_algebra.blocks import BlockMatrix
 from rushlight.functions.linear_algebra.ggml_blocks import LAYOUTS, Layout, repack
 from rushlight.llm.gguf.header import StoredTensor
 from rushlight.primitives.blocks import PANEL_ROWS
-from rushlight.saving.mapping import MappedFile
+from rushlight.saving.streams import MappedFile
 from rushlight.tensors.tensor import Tensor, wrap
 
 _FLOATS = {"F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16}
