@@ -218,10 +218,10 @@ class Builder:
             if items or node.state is not None:
                 raise damaged("its pickle puts items or attributes into a value that takes none")
             return self._call(kind, node.arguments, depth)
-        if issubclass(kind, dict):
+        if kind in (dict, OrderedDict, Counter):
             if len(items) % 2:
                 raise damaged("a dict has a key without a value")
-            value = kind(dict(zip(self._keys(items[::2]), items[1::2])))
+            value: Any = kind(dict(zip(self._keys(items[::2]), items[1::2])))
         else:
             value = kind(self._keys(items) if kind in (set, frozenset) else items)
         if node.state is not None:
