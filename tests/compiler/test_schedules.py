@@ -58,3 +58,26 @@ def test_a_tiny_first_call_still_schedules_for_large_ones(first):
     with observing(schedules := Schedules()):
         run(np.ones((first, 256), np.float32))
     assert schedules.forms == "whole, sliced"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "depth", "columns", "is_transposed"),
+    [(rl.float32, 403, 219, True), (rl.float32, 403, 208, False), (rl.bfloat16, 9, 3701, True)],
+)
+def test_an_input_is_packed_inside_its_product_with_the_same_bits(dtype, depth, columns, is_transposed):
+    shape = (columns, depth) if is_transposed else (depth, columns)
+    x, weight = (rl.tensor(GENERATOR.standard_normal(each, np.float32)) for each in ((700, depth), shape))
+    weight, forms, results = weight.to(dtype), [], []
+    for first in (5, 700):
+        fast = rl.compile(
+            lambda x, w: (x @ (w.T if is_transposed else w).float()).relu(), [{0: "rows"}, None]
+        )
+        with observing(schedules := Schedules()):
+            fast(x[:first], weight)
+        forms.append(schedules.forms)
+        results.append(np.concatenate([fast(x[:rows], weight).numpy() for rows in (700, 0, 1, 7)]))
+    assert forms[0] == "unpacked" != forms[1]
+    np.testing.assert_array_equal(*results)
+    matrix = weight.double().numpy()
+    expected = x.numpy() @ (matrix.T if is_transposed else matrix)
+    np.testing.assert_allclose(results[0][:700], np.maximum(expected, 0), 0, 1e-4)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from rushlight import primitives
@@ -64,10 +64,10 @@ class Assembler:
         self,
         manager: PassManager,
         passes: Mapping[str, Pass],
-        stage_passes: Mapping[str, Pass],
+        stage_passes: Callable[[bool], Mapping[str, Pass]],
         limits: Mapping[Symbol, Index] | None,
     ) -> None:
-        """`passes` are applied to the graph and to each region, and `stage_passes` to each stage."""
+        """`passes` are for the graph and each region, and `stage_passes(is_in_loop)` for each stage."""
         self._manager, self._passes, self._stage_passes = manager, passes, stage_passes
         self._limits, self._is_standalone = limits or {}, limits is not None
 
@@ -160,7 +160,7 @@ class Assembler:
         return [steps.Limit(x, self._limits[x], origin) for x in symbols if x in self._limits]
 
     def _stage(self, known: _Registers, stage: StageGraph) -> list[Step]:
-        graph = self._manager.run(self._stage_passes, stage.graph)
+        graph = self._manager.run(self._stage_passes(known.counter is not None), stage.graph)
         graph, sources = self._manager.apply(extract_weights, graph)
         registers = dict(zip(graph.inputs, self._read(known, stage.reads)))
         registers |= zip(graph.weights, map(self._prepared, sources))

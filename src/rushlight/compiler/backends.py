@@ -71,7 +71,7 @@ class Backend(abc.ABC):
         """Return, by name, the passes that fit a simplified graph to the target."""
 
     @abc.abstractmethod
-    def pack(self, graph: Graph) -> Graph:
+    def pack(self, graph: Graph, is_in_loop: bool) -> Graph:
         """Rewrite a stage's products for the code that computes them."""
 
     def after_layout(self, graph: Graph, layout: Layout) -> Graph:

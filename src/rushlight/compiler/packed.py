@@ -23,7 +23,7 @@ from rushlight.primitives.primitive import Integers
 
 #: (*batch, *rows, *taps, depth) times the panels (*batch, panels, taps * depth, width) gives
 #: (*batch, *rows, columns), stored in `order`. `batch_rank` says where the rows begin, and `schedule` how
-#: it runs.
+#: it runs. If that says that the right side is unpacked, it is (*batch, taps * depth, columns).
 packed_product = compiled_primitive(
     "packed_product", Family.CONTRACTION, batch_rank=int, schedule=Schedule, order=Integers
 )

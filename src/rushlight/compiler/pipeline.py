@@ -70,9 +70,12 @@ def _compile(
         "with_own_states": with_own_states,
     }
 
+    def stage_passes(is_in_loop: bool) -> dict[str, Pass]:
+        return {"pack": partial(backend.pack, is_in_loop=is_in_loop), "share": share}
+
     manager = PassManager(graph)
     current_observer().step("Simplifying")
-    assembly = Assembler(manager, passes, {"pack": backend.pack, "share": share}, limits).assemble(graph)
+    assembly = Assembler(manager, passes, stage_passes, limits).assemble(graph)
     if strict:
         _refuse_host_work(assembly.operations)
     preparation, prepared, places = plan_preparation(graph.weights, assembly.prepared)

@@ -53,8 +53,8 @@ class CpuBackend(Backend):
             "raise_attention": raise_attention,
         }
 
-    def pack(self, graph: Graph) -> Graph:
-        return pack(graph, self.target)
+    def pack(self, graph: Graph, is_in_loop: bool) -> Graph:
+        return pack(graph, self.target, is_in_loop)
 
     def lower(self, group: Group, facts: StageFacts) -> list[Launch]:
         return lower(group, facts, self.target)

@@ -40,7 +40,7 @@ class GpuBackend(Backend):
     def passes(self) -> Mapping[str, Pass]:
         return {"transpose_products": transpose_products, "leave_to_host": leave_to_host}
 
-    def pack(self, graph: Graph) -> Graph:
+    def pack(self, graph: Graph, is_in_loop: bool) -> Graph:
         return pack_for_gpu(graph)
 
     def after_layout(self, graph: Graph, layout: Layout) -> Graph:

@@ -63,12 +63,11 @@ def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest
     rows = indexing.address_of(left, loops.left_position, orders)
     stride = row_stride(rows.offset, rows.margins, loops.step)
     assert stride is not None, "the layout pass copies rows that cannot be read in place"
-    right = indexing.address_of(
-        panels, indexing.broadcast_back((*loops.batch_position, 0, 0, 0), panels.shape), orders
-    )
+    schedule = node.attributes["schedule"]
+    corner = (*loops.batch_position, *[0] * (2 if schedule.unpacked else 3))
+    right = indexing.address_of(panels, indexing.broadcast_back(corner, panels.shape), orders)
     result = Product(node.dtype, (loops.row.expression, loops.column.expression))
     builder.supplied[node] = lambda: result
-    schedule = node.attributes["schedule"]
     nest = ProductNest(
         schedule,
         loops.batch,

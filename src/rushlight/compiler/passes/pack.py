@@ -2,16 +2,21 @@
 
 Packing is spelled with ordinary views and a copy. So constant weights are packed once, with the
 other work on weights, and any other operand by an elementwise kernel that fuses what came before.
+A large input that few rows are multiplied by is left for the product to pack as it goes.
 A convolution is the product of its windows, which are never stored.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import compared_nodes, exact_nodes, static_in_stage
+from rushlight.compiler.analysis import compared_nodes, exact_nodes, is_view, static_in_stage
+from rushlight.compiler.indexing import address_of, variable
 from rushlight.compiler.packed import (
     narrow_convolution,
     narrow_matmul,
@@ -22,21 +27,54 @@ from rushlight.compiler.packed import (
 )
 from rushlight.compiler.stacks import picked_from_stack
 from rushlight.compiler.tiling import depthwise_tiles, winograd_tiles
-from rushlight.core.expressions import Index, ceil_divide, product
+from rushlight.core import dtypes
+from rushlight.core.expressions import Index, ceil_divide, product, split_linear
 from rushlight.core.graph import Graph, Hints, Node
 from rushlight.kernels.convolutions.toom_cook import Transform, joint_weight_matrix
 from rushlight.kernels.convolutions.winograd import screen_for
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.panels import Blocks
-from rushlight.kernels.products.schedule import choose_engine, choose_schedule
+from rushlight.kernels.products.schedule import Unpacked, choose_engine, choose_schedule
 from rushlight.kernels.target import Target
 
 # With fewer channels than this, a tap is too little work: each line of the window becomes one.
 _FEW_CHANNELS = 16
+# The layout pass copies what lies under many views.
+_MOST_VIEWS = 7
+_HALVES = (dtypes.float16, dtypes.bfloat16)
 
 
-def pack(graph: Graph, target: Target) -> Graph:
+class _Stage(NamedTuple):
+    hints: Hints
+    #: The inputs that only one product would pack, and in each run. Others share a copy, or a loop keeps it.
+    used_once: set[Node]
+
+
+def _inputs_used_once(graph: Graph) -> set[Node]:
+    rights = [
+        x.operands[1] for x in graph.nodes if x.primitive in (primitives.matmul, primitives.convolution)
+    ]
+    inputs = set(graph.inputs)
+    bases = {right: base for right in rights if (base := _views_of(right)[1]) in inputs}
+    return inputs - {bases[right] for right, count in Counter(rights).items() if count > 1 and right in bases}
+
+
+def _views_of(node: Node) -> tuple[list[Node], Node]:
+    """Return the views that a node is made by, the last first, and what lies under them and any widening."""
+    views = []
+    while is_view(node) or (
+        node.primitive is primitives.cast
+        and node.dtype is dtypes.float32
+        and node.operands[0].dtype in _HALVES
+    ):
+        views += [node] if is_view(node) else []
+        node = node.operands[0]
+    return views, node
+
+
+def pack(graph: Graph, target: Target, is_in_loop: bool) -> Graph:
     static, exact = static_in_stage(graph), exact_nodes(graph) | compared_nodes(graph)
+    stage = _Stage(graph.hints, set() if is_in_loop else _inputs_used_once(graph))
 
     def rule(original: Node, node: Node) -> Node:
         is_matmul = node.primitive in (primitives.matmul, narrow_matmul)
@@ -45,20 +83,18 @@ def pack(graph: Graph, target: Target) -> Graph:
             and node.operands[1].rank == 2
             and (picked := picked_from_stack(node.operands[1], static))
         ):
-            return _by_picked_matrix(_matmul(node, target, graph.hints), *picked)
+            return _by_picked_matrix(_matmul(node, target, stage), *picked)
         if node.primitive is primitives.matmul and original not in static:
             # Packing what changes with each call takes longer than multiplying it by one vector.
             is_by_vector = (
                 1 in (product(node.shape[:-1]), node.shape[-1]) and original.operands[1] not in static
             )
-            return sum_of_products(node) if is_by_vector else _matmul(node, target, graph.hints)
+            return sum_of_products(node) if is_by_vector else _matmul(node, target, stage)
         if node.primitive is narrow_matmul:
-            return _matmul(node, target, graph.hints)
+            return _matmul(node, target, stage)
         if node.primitive in (primitives.convolution, narrow_convolution) and original not in static:
             may_transform = original.operands[1] in static and original not in exact
-            return _tiled(node, target, may_transform=may_transform) or _convolution(
-                node, target, graph.hints
-            )
+            return _tiled(node, target, may_transform=may_transform) or _convolution(node, target, stage)
         return node
 
     return graph.rewrite(rule, keep_origins=True)
@@ -82,20 +118,41 @@ def _product(
     shape: Sequence[Index],
     order: Sequence[int],
     target: Target,
-    hints: Hints,
+    stage: _Stage,
 ) -> Node:
     """`right` is (*batch, taps * depth, columns)."""
     *batch, depth, columns = right.shape
     engine = choose_engine(
         target, node.dtype, columns, node.attributes.get("dot"), node.attributes.get("storage")
     )
-    rows = building.expected(product(shape[len(batch) : -1]), hints)
+    rows = building.expected(product(shape[len(batch) : -1]), stage.hints)
     # As an attribute, the schedule is in the cache's key, which hints therefore need not be.
-    schedule = choose_schedule(target, engine, rows, depth // engine.group, columns)
+    is_plain = node.dtype is dtypes.float32 and not engine.dot and not engine.narrow_storage
+    stored, unpacked = _in_input(right, stage.used_once) if is_plain else (right, None)
+    schedule = choose_schedule(target, engine, rows, depth // engine.group, columns, unpacked)
     attributes = {"batch_rank": len(batch), "schedule": schedule, "order": tuple(order)}
-    return Node(
-        packed_product, (left, _panels(right, engine)), attributes, tuple(shape), node.dtype, node.origin
+    right = stored if schedule.unpacked else _panels(right, engine)
+    return Node(packed_product, (left, right), attributes, tuple(shape), node.dtype, node.origin)
+
+
+def _in_input(right: Node, inputs: Collection[Node]) -> tuple[Node, Unpacked | None]:
+    """Return a matrix as a view of an input, in the input's dtype, and how it lies, if a task can pack it."""
+    views, base = _views_of(right)
+    if base not in inputs or product(right.shape[:-2]) != 1 or len(views) > _MOST_VIEWS:
+        return right, None
+    stored = base
+    for view in reversed(views):
+        stored = replace(view, operands=(stored,), dtype=base.dtype)
+    (step, step_at), (column, column_at) = (
+        variable("step", right.shape[-2]),
+        variable("column", right.shape[-1]),
     )
+    position = (*[0] * (right.rank - 2), step_at, column_at)
+    offset = address_of(stored, position, {base: tuple(range(base.rank))}).offset
+    strides = [parts and parts[0] for parts in (split_linear(offset, step), split_linear(offset, column))]
+    if not all(isinstance(stride, int) and stride > 0 for stride in strides) or 1 not in strides:
+        return right, None
+    return stored, Unpacked(base.dtype, *strides)  # type: ignore[arg-type]
 
 
 def _by_picked_matrix(packed: Node, stack: Node, index: Index) -> Node:
@@ -116,7 +173,7 @@ def sum_of_products(node: Node) -> Node:
     return building.reshape(products, node.shape)
 
 
-def _matmul(node: Node, target: Target, hints: Hints) -> Node:
+def _matmul(node: Node, target: Target, stage: _Stage) -> Node:
     left, right = node.operands
     left = building.expand(left, (*node.shape[:-1], left.shape[-1]))
     if isinstance(blocks := node.attributes.get("storage"), Blocks):
@@ -132,7 +189,7 @@ def _matmul(node: Node, target: Target, hints: Hints) -> Node:
         node.shape,
         range(node.rank),
         target,
-        hints,
+        stage,
     )
 
 
@@ -183,7 +240,7 @@ def _transformed(by_tap: Node, transforms: Sequence[Transform]) -> Node:
     return building.reshape(by_point, (points, depth, filters))
 
 
-def _convolution(node: Node, target: Target, hints: Hints) -> Node:
+def _convolution(node: Node, target: Target, stage: _Stage) -> Node:
     (x, weight), attributes, rank = node.operands, node.attributes, node.rank - 2
     groups, (batch, filters, *places), (_, channels, *window) = attributes["groups"], node.shape, weight.shape
     channels_last = (0, *range(2, rank + 2), 1)
@@ -209,7 +266,7 @@ def _convolution(node: Node, target: Target, hints: Hints) -> Node:
     right = building.permute(by_group, (0, *range(3, rank + 3), 2, 1))
     right = building.reshape(right, (groups, product(window) * channels, filters // groups))
     shape, order = (groups, batch, *places, filters // groups), (*range(1, rank + 2), 0, rank + 2)
-    result = _product(node, left, right, shape, order, target, hints)
+    result = _product(node, left, right, shape, order, target, stage)
     return building.reshape(building.permute(result, (1, 0, rank + 2, *range(2, rank + 2))), node.shape)
 
 

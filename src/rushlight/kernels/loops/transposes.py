@@ -6,26 +6,12 @@ from dataclasses import dataclass
 
 from rushlight.core import dtypes
 from rushlight.core.expressions import Symbol
+from rushlight.kernels.arithmetic.shuffles import transposed
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Kernel, Pointer, Value
 from rushlight.kernels.loops.elementwise import Grid, operation_count
 from rushlight.kernels.terms import Product, Store, Term, extent_of
-
-
-def _transposed(rows: list[Value]) -> list[Value]:
-    """Swap the off-diagonal halves of the square, then of each quarter, and so on."""
-    lanes = half = len(rows)
-    while half := half // 2:
-        lower = [lane + lanes - half if lane & half else lane for lane in range(lanes)]
-        upper = [lane + lanes if lane & half else lane + half for lane in range(lanes)]
-        rows = [
-            rows[row - half].shuffle(upper, rows[row])
-            if row & half
-            else rows[row].shuffle(lower, rows[row + half])
-            for row in range(lanes)
-        ]
-    return rows
 
 
 def transpose(
@@ -41,7 +27,7 @@ def transpose(
                 square = [
                     (given.to(dtype) + ((top + row) * width + left)).load(lanes) for row in range(lanes)
                 ]
-                for row, vector in enumerate(_transposed(square)):
+                for row, vector in enumerate(transposed(square)):
                     (result.to(dtype) + ((left + row) * height + top)).store(vector)
     k.call(name, source, destination, rows, columns)
 

@@ -7,9 +7,15 @@ from dataclasses import replace
 from rushlight.kernels.products.nest import ProductNest
 from rushlight.kernels.products.schedule import Form
 from rushlight.kernels.products.shallow import ShallowProductNest
+from rushlight.kernels.products.unpacked import UnpackedProductNest
 from rushlight.kernels.products.whole import WholeProductNest
 
-_KERNELS = {Form.SHALLOW: ShallowProductNest, Form.WHOLE: WholeProductNest, Form.SLICED: ProductNest}
+_KERNELS = {
+    Form.SHALLOW: ShallowProductNest,
+    Form.WHOLE: WholeProductNest,
+    Form.SLICED: ProductNest,
+    Form.UNPACKED: UnpackedProductNest,
+}
 
 
 def in_best_form(nest: ProductNest) -> ProductNest:

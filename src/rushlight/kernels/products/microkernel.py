@@ -53,16 +53,29 @@ class ProductBlock:
         return start + tap.kernel.index(self.first) * self.stride
 
 
+@dataclass(frozen=True)
+class Runs:
+    """Memory to fetch ahead that is not in one piece: runs of so many cache lines, so many bytes apart."""
+
+    lines: int
+    stride: int
+
+    def offset(self, passed: Value) -> Value:
+        """Return where the line is that comes after this many bytes."""
+        line = passed.to(dtypes.uint32) // _CACHE_LINE
+        return (line // self.lines).to(dtypes.int64) * (self.stride - self.lines * _CACHE_LINE) + passed
+
+
 _PARAMETERS = [POINTER] * 4 + [dtypes.int64] * 9
 
 
-def multiply(k: Kernel, engine: TileEngine, block: ProductBlock) -> None:
+def multiply(k: Kernel, engine: TileEngine, block: ProductBlock, runs: Runs | None = None) -> None:
     """Multiply any number of rows by one panel, which is stored as it is multiplied."""
-    name = f"multiply_{_variant(engine, block)}"
+    name = f"multiply_{_variant(engine, block)}" + (f"_runs_{runs.lines}_{runs.stride}" if runs else "")
     if isinstance(block.rows, int):
         name += f"_tiles_{'_'.join(map(str, _tile_heights(engine, block)))}"
     if name not in k.module.definitions:
-        _define_multiply(k.module, name, engine, block)
+        _define_multiply(k.module, name, engine, block, runs)
     k.call(name, *block.arguments())
 
 
@@ -121,7 +134,9 @@ def _received(engine: TileEngine, given: ProductBlock, arguments: list[Any]) -> 
     return replace(block, sums=block.sums.to(engine.dtype), stride=stride)
 
 
-def _define_multiply(module: Module, name: str, engine: TileEngine, given: ProductBlock) -> None:
+def _define_multiply(
+    module: Module, name: str, engine: TileEngine, given: ProductBlock, runs: Runs | None
+) -> None:
     with module.function(name, _PARAMETERS) as (k, arguments):
         block = _received(engine, given, arguments)
         rows = k.index(block.rows)
@@ -139,7 +154,10 @@ def _define_multiply(module: Module, name: str, engine: TileEngine, given: Produ
 
             def prefetch(_: Value) -> None:
                 for line in range(-(-engine.width * engine.dtype.itemsize * unroll // (2 * _CACHE_LINE))):
-                    (block.ahead.to(dtypes.uint8) + (ahead.value + line * _CACHE_LINE)).prefetch(level=2)
+                    passed = ahead.value + line * _CACHE_LINE
+                    (block.ahead.to(dtypes.uint8) + (runs.offset(passed) if runs else passed)).prefetch(
+                        level=2
+                    )
                 ahead.value += advance
 
             def row_at(tap: Value, row: int) -> Pointer:

@@ -31,6 +31,10 @@ LEAST_WHOLE_TILES = 4
 # Less work than this in a call saves less time than its code takes to compile.
 _LEAST_WHOLE_MULTIPLICATIONS = 1 << 22
 
+# With more rows, or a matrix that stays in the cache, packing ahead is a small part of the work.
+_MOST_UNPACKED_ROWS = 600
+_LEAST_UNPACKED_ELEMENTS = 1 << 15
+
 
 class Form(enum.Enum):
     """The order in which a task goes through its tiles. All forms give the same bits."""
@@ -41,9 +45,20 @@ class Form(enum.Enum):
     WHOLE = enum.auto()
     #: All tiles take one slice of the depth at a time (`nest.py`). This can run any product.
     SLICED = enum.auto()
+    #: The same, for a right matrix whose slices the task packs as it needs them (`unpacked.py`).
+    UNPACKED = enum.auto()
 
     def __repr__(self) -> str:
         return self.name.lower()
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    """How a right matrix lies that is not packed ahead. One of its strides, which count elements, is 1."""
+
+    dtype: DType
+    step_stride: int
+    column_stride: int
 
 
 @dataclass(frozen=True)
@@ -56,6 +71,7 @@ class Schedule:
     block_panels: int
     #: The forms that would pay, best first. A kernel takes the first that its layout and epilogue allow.
     forms: tuple[Form, ...]
+    unpacked: Unpacked | None = None
 
 
 def choose_engine(
@@ -86,11 +102,17 @@ def attention_engine(target: Target, dtype: DType) -> TileEngine:
 
 
 def choose_schedule(
-    target: Target, engine: TileEngine, expected_rows: int, depth: Index, columns: Index
+    target: Target,
+    engine: TileEngine,
+    expected_rows: int,
+    depth: Index,
+    columns: Index,
+    unpacked: Unpacked | None = None,
 ) -> Schedule:
     """Return the schedule of a product whose `depth` counts the steps of all its taps.
 
     `expected_rows` may come from hints: it only picks the form, which changes neither bits nor packing.
+    `unpacked` describes a right matrix that would otherwise be packed in each call.
     """
     itemsize = engine.dtype.itemsize
     # A slice of a panel fills 3/4 of the first-level cache, and one of the rows 1/4 of the second.
@@ -98,6 +120,9 @@ def choose_schedule(
     steps = fitting // SLICE_GRAIN * SLICE_GRAIN if _LEAST_SLICE <= fitting < _MOST_SLICE else _MOST_SLICE
     rows = target.second_cache_bytes // 4 // (_MOST_SLICE * itemsize) // 24 * 24
     rows = min(max(rows, 48), _MOST_ROWS) // engine.rows * engine.rows
+    if unpacked and _pays_unpacked(engine, unpacked, expected_rows, depth, columns):
+        # Each block of rows packs the matrix again, so the blocks are larger.
+        return Schedule(engine, steps, 2 * rows, _MOST_COLUMNS // engine.width, (Form.UNPACKED,), unpacked)
     forms = []
     if isinstance(depth, int) and isinstance(columns, int) and not engine.narrow_storage:
         if (
@@ -117,3 +142,13 @@ def choose_schedule(
         ):
             forms.append(Form.WHOLE)
     return Schedule(engine, steps, rows, _MOST_COLUMNS // engine.width, (*forms, Form.SLICED))
+
+
+def _pays_unpacked(engine: TileEngine, matrix: Unpacked, rows: int, depth: Index, columns: Index) -> bool:
+    if (
+        not (isinstance(depth, int) and isinstance(columns, int))
+        or depth * columns < _LEAST_UNPACKED_ELEMENTS
+    ):
+        return False
+    has_vectors = depth >= SLICE_GRAIN if matrix.step_stride == 1 else columns % engine.lanes == 0
+    return has_vectors and rows <= _MOST_UNPACKED_ROWS
