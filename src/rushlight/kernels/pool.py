@@ -33,7 +33,9 @@ def pool_module(target: Target, *, for_python: bool) -> Module:
     module = Module(target)
     _write_task(module, for_python)
     _write_claiming(module)
-    _write_sharing(module)
+    if for_python:
+        _write_joining(module)
+    _write_sharing(module, for_python)
     _write_parallel_for(module, for_python)
     _write_worker(module)
     if for_python:
@@ -113,7 +115,17 @@ def _write_claiming(module: Module) -> None:
             _wake(k, pool, _record(pool, 0))
 
 
-def _write_sharing(module: Module) -> None:
+def _write_joining(module: Module) -> None:
+    """`join_loop` is what each thread of an OpenMP team runs, in a pool that has no workers of its own."""
+    with module.function("join_loop", [POINTER]) as (k, (address,)):
+        pool = address.to(dtypes.int64)
+        number = k.call(pool.pointer_at(PoolSlot.omp_get_thread_num), returns=dtypes.int32).to(dtypes.int64)
+        start, stop = pool[PoolSlot.START], pool[PoolSlot.STOP]
+        with k.when(number < stop - start):
+            k.call("claim_tasks", pool, number, start, stop)
+
+
+def _write_sharing(module: Module, may_borrow: bool) -> None:
     """`share_tasks` runs a range of tasks on every thread, for the caller that has made the pool busy."""
     parameters = [POINTER, POINTER, POINTER, dtypes.int64, dtypes.int64]
     with module.function("share_tasks", parameters) as (k, (address, function, context, first, count)):
@@ -125,6 +137,14 @@ def _write_sharing(module: Module) -> None:
         pool.set_pointer(PoolSlot.CONTEXT, context)
         (pool + PoolSlot.START).atomic_store(start)
         (pool + PoolSlot.STOP).atomic_exchange(stop)
+        if may_borrow:
+            with k.when(pool[PoolSlot.GOMP_parallel].differs(0)):
+                threads, flags = pool[PoolSlot.THREADS].to(dtypes.int32), k.constant(0, dtypes.int32)
+                k.call(
+                    pool.pointer_at(PoolSlot.GOMP_parallel), k.address_of("join_loop"), pool, threads, flags
+                )
+                (pool + PoolSlot.BUSY).atomic_store(0)
+                k.finish()
         k.call("claim_tasks", pool, 0, start, stop)
 
         def is_finished() -> Value:

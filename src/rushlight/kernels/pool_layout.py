@@ -25,6 +25,9 @@ class PoolSlot(enum.IntEnum):
     PyErr_Fetch = 10
     #: Three slots: the type, the value and the traceback of what a signal handler raised.
     RAISED = 11
+    #: Only for a pool that borrows its workers from OpenMP: that library's functions of these names.
+    GOMP_parallel = 14
+    omp_get_thread_num = 15
     #: Not 0 while a caller has the pool.
     BUSY = GROUP
     #: The tickets of the latest loop. Idle workers watch STOP, and end once it is negative.

@@ -42,7 +42,7 @@ class Prepared(NamedTuple):
     context: bytes
 
 
-class _Needs:
+class Needs:
     """The memory that calls at some sizes start with."""
 
     def __init__(self, program: Program, threads: int, *sizes: int) -> None:
@@ -76,7 +76,7 @@ class Executable:
         self.program = program
         self.bind = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(bind_sizes, program))
         self._driver = Driver(program.code)
-        self._needs = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(_Needs, program))
+        self._needs = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(Needs, program))
         first_address = program.code.context.first_address
         self._first_weight = first_address + len(program.inputs)
         self._first_output = first_address + program.buffers.first_output
@@ -115,25 +115,51 @@ class Executable:
 
     def _begin(
         self, prepared: Prepared, bindings: dict[Symbol, int], inputs: Sequence[Array], pool: Pool
-    ) -> tuple[Any, _Needs, Buffers | None, list[Array], list[Array]]:
+    ) -> tuple[Any, Needs, Buffers | None, list[Array], list[Array]]:
         """Return a call's context, its needs, and the memory that the context points to."""
-        driver = self._driver
-        needs = self._needs(pool.threads, *[bindings[symbol] for symbol in driver.given_symbols])
+        needs = self.needs(bindings, pool)
         inputs = [dense(array) for array in inputs]
         outputs = [result_array(*layout) for layout in needs.outputs]
-        context = driver.context_type.from_buffer_copy(prepared.context)
-        context[HEADER_SLOTS : self._first_weight] = [*needs.slots, *map(address_of, inputs)]
-        context[self._first_output : self._first_output + len(outputs)] = [*map(address_of, outputs)]
-        buffers = None
-        if self._has_buffers:
-            given = [*inputs, *prepared.arrays]
-            buffers = Buffers(self.program, context, given, needs.offsets, needs.block_bytes)
+        context, buffers = self._context(prepared, needs, inputs, outputs, address_of)
         return context, needs, buffers, outputs, inputs
+
+    def needs(self, bindings: dict[Symbol, int], pool: Pool) -> Needs:
+        return self._needs(pool.threads, *[bindings[symbol] for symbol in self._driver.given_symbols])
+
+    def run_into(
+        self,
+        prepared: Prepared,
+        bindings: dict[Symbol, int],
+        needs: Needs,
+        inputs: Sequence[Any],
+        outputs: list[Any],
+        address: Callable[[Any], int],
+        pool: Pool,
+    ) -> list[Any] | None:
+        """`run` on another library's dense tensors, with the outputs in `needs`. Any others are arrays."""
+        context, buffers = self._context(prepared, needs, inputs, outputs, address)
+        return self._drive(context, needs, buffers, outputs, bindings, pool)
+
+    def _context(
+        self,
+        prepared: Prepared,
+        needs: Needs,
+        inputs: Sequence[Any],
+        outputs: list[Any],
+        address: Callable[[Any], int],
+    ) -> tuple[Any, Buffers | None]:
+        context = self._driver.context_type.from_buffer_copy(prepared.context)
+        context[HEADER_SLOTS : self._first_weight] = [*needs.slots, *map(address, inputs)]
+        context[self._first_output : self._first_output + len(outputs)] = [*map(address, outputs)]
+        if not self._has_buffers:
+            return context, None
+        given = [*inputs, *prepared.arrays]
+        return context, Buffers(self.program, context, given, needs.offsets, needs.block_bytes)
 
     def _drive(
         self,
         context: Any,
-        needs: _Needs,
+        needs: Needs,
         buffers: Buffers | None,
         outputs: list[Array],
         bindings: dict[Symbol, int],

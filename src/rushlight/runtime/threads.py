@@ -27,7 +27,7 @@ MOST_THREADS = 1024
 
 _chosen: int | None = None
 _default: int | None = None
-_pools: dict[int, Pool] = {}
+_pools: dict[tuple[int, ctypes.CDLL | None], Pool] = {}
 _creating = forks.new_lock()
 
 
@@ -108,7 +108,8 @@ def _held_lock() -> int:
 class Pool:
     """Workers that run generated code and never touch Python."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, openmp: ctypes.CDLL | None = None) -> None:
+        """With an OpenMP library it starts none, and borrows that library's for each loop."""
         library = _library()
         slots = self._slots = aligned_bytes(8 * (PoolSlot.RECORDS + threads * RECORD_SLOTS)).view(np.uint64)
         _keep_for_ever(slots)
@@ -128,6 +129,10 @@ class Pool:
         records[:, ThreadSlot.LOCK] = [_held_lock() for _ in records]
         records[:, ThreadSlot.POOL] = self.address
         records[:, ThreadSlot.NUMBER] = range(threads)
+        if openmp is not None:
+            for slot in (PoolSlot.GOMP_parallel, PoolSlot.omp_get_thread_num):
+                slots[slot] = _address(getattr(openmp, slot.name))
+            return
         prototype = ctypes.PYFUNCTYPE(ctypes.c_ulong, ctypes.c_void_p, ctypes.c_void_p)
         start_thread = prototype(_python_function("PyThread_start_new_thread"))
         for record in records[1:]:
@@ -143,14 +148,14 @@ class Pool:
         self._slots[PoolSlot.ORPHANED] = 1
 
 
-def pool(threads: int | None = None) -> Pool:
+def pool(threads: int | None = None, openmp: ctypes.CDLL | None = None) -> Pool:
     """Return the pool of this many threads. It is started on first use."""
-    threads = threads or get_num_threads()
-    if threads not in _pools:
+    key = threads or get_num_threads(), openmp
+    if key not in _pools:
         with _creating:
-            if threads not in _pools:
-                _pools[threads] = Pool(threads)
-    return _pools[threads]
+            if key not in _pools:
+                _pools[key] = Pool(*key)
+    return _pools[key]
 
 
 def _forget_pools() -> None:

@@ -1,0 +1,56 @@
+"""A program's weights: the constants of its trace, and with `freeze` the model's parameters and buffers."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from rushlight.core.dtypes import Array
+from rushlight.pytorch.compiling.layouts import Placement, stored_array
+from rushlight.runtime.executable import Executable, Prepared
+from rushlight.runtime.memory import address_of
+from rushlight.runtime.packed_weights import PackedWeight, WeightStore, names_by_content
+
+# One for all graphs, since Dynamo makes several of one model: for a prompt and for a step, say.
+_store = WeightStore()
+
+
+class _Model(NamedTuple):
+    #: Each tensor's address and count of writes, when it was packed.
+    stamp: list[tuple[int, int]]
+    prepared: Prepared
+    #: The packed weights, their sources, and what drops this when a tensor goes.
+    held: tuple[list[PackedWeight], list[Array], list[weakref.ref[Any]]]
+
+
+class PreparedWeights:
+    """Dynamo gives one graph to all modules of one structure, so this prepares each module's apart."""
+
+    def __init__(self, executable: Executable, sources: Sequence[int | Array]) -> None:
+        """A source is the place of a frozen input, or an array."""
+        self._executable, self._sources = executable, sources
+        self._places = [source for source in sources if isinstance(source, int)]
+        self._models: dict[tuple[int, ...], _Model] = {}
+
+    def current(self, tensors: Sequence[torch.Tensor], placements: Sequence[Placement]) -> Prepared:
+        """Return the weights for these inputs, packed again after any write that PyTorch has counted."""
+        frozen = [tensors[place] for place in self._places]
+        key, stamp = (
+            tuple(map(id, frozen)),
+            [(x.data_ptr(), 0 if x.is_inference() else x._version) for x in frozen],
+        )
+        if (model := self._models.get(key)) is None or model.stamp != stamp:
+            models = self._models
+            arrays = [
+                stored_array(tensors[x], placements[x]) if isinstance(x, int) else x for x in self._sources
+            ]
+            # A weight that needs no packing stays where it lies, so its name has its address too.
+            names = [f"{name} {address_of(x)}" for name, x in zip(names_by_content(arrays), arrays)]
+            packed = _store.pack(self._executable.program, arrays, names)
+            watchers = [weakref.ref(tensor, lambda _: models.pop(key, None)) for tensor in frozen]
+            prepared = self._executable.prepare([weight.array for weight in packed])
+            model = models[key] = _Model(stamp, prepared, (packed, arrays, watchers))
+        return model.prepared
