@@ -235,12 +235,32 @@ def test_changed_weights_are_seen(model, expected):
             next(model.generate(PROMPT, **options))
 
 
-def test_hooks_run_in_every_step(model, expected):
+def test_hooks_run_in_every_step(model, expected, monkeypatch):
+    monkeypatch.setattr(generation, "_MOST_CHUNK", len(PROMPT))
     calls = []
-    assert ids_of(model.generate(PROMPT, 3, **GREEDY)) == expected[:3]
+    sampled = ids_of(model.generate([PROMPT * 2, [4]], 6, seed=1, speculate=True, **SAMPLED))
+    with model.register_forward_pre_hook(lambda *_: None):
+        assert ids_of(model.generate([PROMPT * 2, [4]], 6, seed=1, speculate=True, **SAMPLED)) == sampled
+    with model.network.register_forward_hook(
+        lambda _, __, logits: logits + 1e3 * (rl.arange(VOCABULARY) == 9)
+    ):
+        assert ids_of(model.generate(PROMPT, 2, **GREEDY)) == [9, 9]
     with model.network.layers[0].register_forward_hook(lambda _, __, x: calls.append(1) or -x):
         assert (ids_of(model.generate(PROMPT, 2, **GREEDY)), len(calls)) == (oracle(model, PROMPT, 2), 2)
     assert ids_of(model.generate(PROMPT, 3, **GREEDY)) == expected[:3]
+
+
+def test_a_replaced_submodule_is_seen(model, expected):
+    class Scaled(rl.nn.Module):
+        factor = 1
+
+        def forward(self, x):
+            return x * Scaled.factor
+
+    assert ids_of(model.generate(PROMPT, 3, **GREEDY)) == expected[:3]
+    model.network.norm = Scaled()
+    for Scaled.factor in (1, -1):
+        assert expected[:3] != ids_of(model.generate(PROMPT, 3, **GREEDY)) == oracle(model, PROMPT, 3)
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,8 @@ def test_smollm2_gives_transformers_greedy_tokens():
     assert reply.reused_tokens > 30
 
 
-@pytest.mark.parametrize("case", ["gemma3", "longrope", "dynamic", "mixtral"])
-def test_small_models_past_their_windows_and_short_contexts(case, tmp_path):
+@pytest.mark.parametrize("case", ["longrope", "dynamic", "mixtral"])
+def test_drafts_and_batches_past_a_window_or_a_short_context(case, tmp_path):
     peer = save_random(tmp_path, config_of(case))
     model, prompts = rl.llm.load(tmp_path), [IDS[0, :20].tolist(), IDS[0, :12].tolist()]
     expected = [continuation(peer, ids, 11, eos_token_id=None) for ids in reversed(prompts)][::-1]

@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import functools
 import sys
 import warnings
 from collections.abc import Iterator
@@ -141,18 +142,20 @@ def _generation_options(command: typer.Context) -> dict[str, Any]:
 
 
 def _load(source: str, precision: str | None, context: int | None, threads: int | None) -> "LanguageModel":
-    with printing.progress() as show_step:
-        show_step("opening the model")
-        from rushlight.llm import load
-        from rushlight.runtime.threads import set_num_threads
+    from rushlight.llm import load
+    from rushlight.runtime.threads import set_num_threads
 
-        if threads is not None:
-            set_num_threads(threads)
+    if threads is not None:
+        set_num_threads(threads)
+    with contextlib.ExitStack() as stack:
+        # The line opens late, since a download draws a bar of its own. It is slow to redraw for each tensor.
+        line = functools.cache(lambda: stack.enter_context(printing.progress()))
+        show = functools.cache(lambda percent: line()(f"reading the weights, {percent}%"))
         return load(
             source,
             precision and str(precision),
             context,
-            progress=lambda done, total: show_step(f"reading tensor {done} of {total}"),
+            progress=lambda done, total: show(20 * done // total * 5),
         )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import operator
 import reprlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -182,4 +181,5 @@ class LanguageModel(Module):
 
 
 def _is_id(value: object) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    value = value.item() if getattr(value, "ndim", None) == 0 else value  # type: ignore[attr-defined]
+    return isinstance(value, int) and not isinstance(value, bool)

@@ -6,15 +6,13 @@ checks drafts. The disk cache holds it without its weights, under the network's 
 
 from __future__ import annotations
 
-import functools
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-import rushlight as rl
 from rushlight.compiler.explanation import explain
 from rushlight.compiler.observation import current_observer
 from rushlight.core import loading
@@ -24,6 +22,7 @@ from rushlight.core.errors import DeviceError, UnsupportedError
 from rushlight.core.expressions import Symbol
 from rushlight.kernels.target import host_target
 from rushlight.llm.snapshots import Snapshot
+from rushlight.llm.steps import step
 from rushlight.llm.storage import Storage
 from rushlight.runtime import cache, threads
 from rushlight.runtime.driver import bind_sizes
@@ -90,10 +89,10 @@ class Stepper:
             raise DeviceError(f"generation runs on the CPU, but the model has weights on {min(devices)}")
         self.snapshot = snapshot
         self.plans: ProgramFamily[_LoadedStep] = ProgramFamily()
-        #: The step under `compile`, for a network whose Python cannot be skipped.
-        self.compiled: Callable[..., Any] | None = None
+        #: Whether the network's Python has to run in each step. That is quicker eagerly than under `compile`.
+        self.is_eager = snapshot.has_users_code
         if earlier is not None and earlier.snapshot.matches(snapshot, in_values=False):
-            self.plans, self.compiled = earlier.plans, earlier.compiled
+            self.plans = earlier.plans
         #: The cache of the last generation, until another takes it.
         self.idle: list[Storage] = []
         self._store, self._packed = WeightStore(), dict[_LoadedStep, tuple[Prepared, list[PackedWeight]]]()
@@ -132,6 +131,7 @@ class Stepper:
             if not snapshot.matches(Snapshot(model), in_values=True):
                 raise UnsupportedError("the model was changed during this generation: start another")
             if (plan := plan_step(model, snapshot, inputs, is_general=is_general)) is None:
+                self.is_eager = True
                 return
             yield _LoadedStep(plan, self.plans.store(key, plan, []) if key else None)
 
@@ -149,30 +149,18 @@ class BoundStep:
     def __call__(self, *inputs: Any) -> list[Array]:
         """Return the tokens and the logits, until the next call. The inputs are `StepInputs`."""
         stepper = self.stepper
-        if stepper.compiled is None and not stepper.snapshot.has_users_code:
+        if not stepper.is_eager:
             arguments = self, (len(inputs[0][0]), len(inputs[2][0])), inputs
             outputs = stepper.plans.run(
                 None, arguments, lambda: stepper.candidates(self._model, self.arrays_for(inputs))
             )
             if outputs is not DECLINED:
                 return outputs
-        return self._run_python(self.arrays_for(inputs)[:3])
+        start = time.perf_counter()
+        with no_grad():
+            results = step(self._model, [wrap(array, CPU) for array in self.arrays_for(inputs)])
+        self.seconds = time.perf_counter() - start
+        return [tensor._data for tensor in results]
 
     def arrays_for(self, inputs: StepInputs) -> list[Array]:
         return [*(np.array(rows, np.int64) for rows in inputs), *self._arrays]
-
-    @functools.cached_property
-    def _tensors(self) -> list[Any]:
-        return [wrap(array, CPU) for array in self._arrays]
-
-    def _run_python(self, inputs: list[Array]) -> list[Array]:
-        if self.stepper.compiled is None:
-            with loading.one_at_a_time:
-                from rushlight.llm.steps import step
-
-            self.stepper.compiled = rl.compile(step)
-        start = time.perf_counter()
-        with no_grad():
-            outputs = self.stepper.compiled(self._model, [*(wrap(x, CPU) for x in inputs), *self._tensors])
-        self.seconds = time.perf_counter() - start
-        return [tensor._data for tensor in outputs]

@@ -57,6 +57,8 @@ class TextStream:
 
     def _release(self, new: str) -> str:
         """Return the text before the first stop string, or else before an ending that may begin one."""
+        if not self._stops:
+            return new
         text = self._held + new
         if starts := [start for stop in self._stops if (start := text.find(stop)) >= 0]:
             self.is_stopped, self._held = True, ""

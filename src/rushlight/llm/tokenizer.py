@@ -45,6 +45,7 @@ class Tokenizer:
         self._templates = dict(templates or {})
         self._names = dict(names or {})
         self._chat_start = [] if chat_start is None else [chat_start]
+        self._bytes: dict[tuple[int, bool], bytes] = {}
         self.end_ids = tuple(sorted(set(end_ids)))
         #: The tokens that are no part of a text, by id.
         self.special_tokens: dict[int, str] = {
@@ -93,6 +94,11 @@ class Tokenizer:
 
     def bytes_of(self, token: int, *, is_first: bool = False) -> bytes:
         """Return the UTF-8 that a token adds to a text. It may begin or end inside a character."""
+        if (known := self._bytes.get((token, is_first))) is None:
+            known = self._bytes[token, is_first] = self._decoded_bytes(token, is_first)
+        return known
+
+    def _decoded_bytes(self, token: int, is_first: bool) -> bytes:
         alone = self.decode([token])
         if "\ufffd" in alone:
             name = self._backend.id_to_token(token) or ""
