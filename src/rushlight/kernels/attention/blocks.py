@@ -19,7 +19,7 @@ from rushlight.core.dtypes import float32, int32
 from rushlight.core.expressions import Index, Symbol, round_up
 from rushlight.kernels.arithmetic import mathematics
 from rushlight.kernels.attention.heads import Head, copy_rows, store_row, width_of
-from rushlight.kernels.attention.masks import mask_of
+from rushlight.kernels.attention.masks import mask_of, trim_hidden
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value, Variable
@@ -274,22 +274,17 @@ class BlockWriter:
             floors = [self._logit(k.index(0), score) for score in (bound, -bound)]
             floor = k.select(floors[0].is_nan(), floors[0], k.minimum(*floors))
             floor = floor if peak is None else k.maximum(floor, peak)
-            with k.loop(1 if peak is None else 2) as side:
-                # One key stands for a whole run over which the mask is steady.
-                is_last, run = side.equals(0), k.variable(count if mask.tests else 1)
-                with k.forever():
-                    length = k.minimum(run.value, stop.value - start.value)
-                    k.leave_if(length <= 0)
-                    key = k.select(is_last, stop.value - 1, start.value)
-                    high, low = (
-                        self._logit(key, x) - floor < mathematics.LEAST_EXPONENT for x in (bound, -bound)
-                    )
-                    k.leave_if((~(high & low)).any())
-                    if mask.tests:
-                        first = self.first_key + k.select(is_last, stop.value - length, key)
-                        is_steady = mask.is_steady(self.evaluator, first, first + length)
-                        run.value = k.select(is_steady, length, length >> 1)
-                        length = k.select(is_steady, length, 0)
-                    stop.value -= k.select(is_last, length, 0)
-                    start.value += k.select(is_last, 0, length)
+
+            def is_hidden(key: Value) -> Value:
+                high, low = (
+                    self._logit(key, x) - floor < mathematics.LEAST_EXPONENT for x in (bound, -bound)
+                )
+                return ~(~(high & low)).any()
+
+            def is_steady(first: Value, end: Value) -> Value:
+                return mask.is_steady(self.evaluator, self.first_key + first, self.first_key + end)
+
+            start.value, stop.value = trim_hidden(
+                k, count, is_hidden, is_steady if mask.tests else None, at_both_ends=peak is not None
+            )
         return start.value, stop.value

@@ -10,15 +10,16 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import float32
 from rushlight.core.expressions import Index, ceil_divide, maximum, round_up
 from rushlight.kernels.arithmetic import mathematics
 from rushlight.kernels.attention.heads import Head, store_row, width_of
-from rushlight.kernels.attention.masks import mask_of
+from rushlight.kernels.attention.masks import mask_of, trim_hidden
 from rushlight.kernels.attention.softmax import LOWEST
 from rushlight.kernels.attention.tiles import TileWriter, most_rows
 from rushlight.kernels.frame import Frame
@@ -94,9 +95,9 @@ class PieceWriter(TileWriter):
         head, batch = pieces.head, frame.known[pieces.head.batch]
         assert head.softmax is not None
         self._softmax, self._mask = head.softmax, mask_of(head)
-        self._piece_count, self._record_size = frame.index(pieces.count), frame.index(pieces.record_size)
+        piece_count, self._record_size = frame.index(pieces.count), frame.index(pieces.record_size)
         self._counter = pieces.counter(workspace, batch)
-        passed = frame.index(extent_of(head.batch) * _LINE) + batch * self._piece_count * self._record_size
+        passed = frame.index(extent_of(head.batch) * _LINE) + batch * piece_count * self._record_size
         self._records = workspace + passed
         self._row_count = frame.index(most_rows(pieces.engine, head))
         self._weights = frame.scratch(float32, self.rows * _PIECE)
@@ -109,43 +110,44 @@ class PieceWriter(TileWriter):
         return record + row * self.channel_stride, peaks + row, peaks + (self._row_count + row)
 
     def emit(self, store: Store, part: Value, parts: Value) -> None:
-        """Write one of the `parts` tasks of a head. They take turns, since a mask may hide long runs."""
+        """Write one of the `parts` tasks of a head."""
         frame, k, batch = self.frame, self.k, self.frame.known[self.head.batch]
-        with k.loop(self._piece_count, start=part, step=parts) as piece:
+        lowest, highest = pieces = self._pieces_in_sight()
+        own = frame.share(highest - lowest, part, parts)
+        with k.loop(lowest + own[1], start=lowest + own[0]) as piece:
             start = piece * _PIECE
             stop = k.minimum(start + _PIECE, self.key_count)
             # A thread that ends a task mostly goes on to the next.
-            following = k.select(piece + parts < self._piece_count, piece + parts, part + 1)
-            is_done = (piece + parts >= self._piece_count) & (part + 1).equals(parts)
-            ahead = batch + is_done.to(dtypes.int64), k.select(is_done, 0, following * _PIECE)
+            is_end = (piece + 1).equals(highest)
+            ahead = batch + is_end.to(dtypes.int64), k.select(is_end, lowest * _PIECE, stop)
             with k.loop(self.query_count, step=self.rows) as first, frame.scope():
                 results, peaks, totals = self._record(piece, first)
-                for is_read in self._if_read(first, start, stop):
-                    if is_read:
-                        self.score(first, start, stop, self._weights, _PIECE)
-                        self._weigh(first, start, stop, peaks, totals)
-                        self.mix(self._weights, _PIECE, start, stop, results, *ahead)
-                        continue
-                    with k.loop(self.rows) as row:
-                        peaks[row], totals[row] = LOWEST, 0.0
+                self.score(first, start, stop, self._weights, _PIECE)
+                self._weigh(first, start, stop, peaks, totals)
+                self.mix(self._weights, _PIECE, start, stop, results, *ahead)
         is_last = k.variable(parts.equals(1))
         with k.when(parts > 1):
             is_last.value = self._counter.atomic_add(1).equals(parts - 1)
         with k.when(is_last.value), frame.loop(self.head.query) as query:
-            self._join(query)
+            self._join(query, *pieces)
             store_row(self.evaluator, store, self.head.channel, self._mixed)
 
-    def _if_read(self, first: Value, start: Value, stop: Value) -> Iterable[bool]:
-        """Branch on whether a tile of queries needs these keys."""
-        k, mask = self.k, self._mask
-        if not mask.leaves_keys_unread:
-            return [True]
-        is_read = k.variable(k.constant(0, dtypes.bool))
-        with k.when(start < stop), k.loop(self.rows) as row, self.at_row(first + row):
-            self.evaluator.hoist([mask.logit])
-            is_read.value = ~(mask.is_steady(self.evaluator, start, stop) & mask.hides(self.evaluator, start))
-            k.leave_if(is_read.value)
-        return k.branches(is_read.value)
+    def _pieces_in_sight(self) -> tuple[Value, Value]:
+        """Return the range of pieces outside which no query of the head needs a key."""
+        k, mask, evaluator = self.k, self._mask, self.evaluator
+        start, stop = k.index(0), self.key_count
+
+        def for_all_queries(condition: Callable[..., Value], *keys: Value) -> Value:
+            holds = k.variable(k.constant(1, dtypes.bool))
+            with self.frame.loop(self.head.query):
+                holds.value = condition(evaluator, *keys)
+                k.leave_if(~holds.value)
+            return holds.value
+
+        if mask.leaves_keys_unread:
+            is_hidden, is_steady = (partial(for_all_queries, x) for x in (mask.hides, mask.is_steady))
+            start, stop = trim_hidden(k, stop, is_hidden, is_steady, at_both_ends=True)
+        return start // _PIECE, (stop + (_PIECE - 1)) // _PIECE
 
     def _weigh(self, first: Value, start: Value, stop: Value, peaks: Pointer, totals: Pointer) -> None:
         """Turn a tile's scores into the piece's own softmax. Each sweep takes all rows, which overlap."""
@@ -155,18 +157,15 @@ class PieceWriter(TileWriter):
                 self._weights + (row * _PIECE - start),
                 k.variable(k.constant(LOWEST, float32, lanes)),
             )
-            with k.when(start < stop), frame.scope():
-                evaluator.hoist([self._softmax.logit])
-                for block in evaluator.vector_blocks(
-                    self.head.key, lanes, start // lanes, (start + _PIECE) // lanes
-                ):
-                    frame.known[self.head.scores] = (line + block * lanes).load(lanes)
-                    logit = evaluator.value(self._softmax.logit).broadcast(lanes)
-                    logit = logit if evaluator.mask is None else k.select(evaluator.mask, logit, -math.inf)
-                    (line + block * lanes).store(logit)
-                    peak.value = k.maximum(
-                        logit, peak.value
-                    )  # This passes over a NaN, which spoils the total.
+            evaluator.hoist([self._softmax.logit])
+            for block in evaluator.vector_blocks(
+                self.head.key, lanes, start // lanes, (start + _PIECE) // lanes
+            ):
+                frame.known[self.head.scores] = (line + block * lanes).load(lanes)
+                logit = evaluator.value(self._softmax.logit).broadcast(lanes)
+                logit = logit if evaluator.mask is None else k.select(evaluator.mask, logit, -math.inf)
+                (line + block * lanes).store(logit)
+                peak.value = k.maximum(logit, peak.value)  # This passes over a NaN, which spoils the total.
             peaks[row] = peak.value.folded(k.maximum)
         with k.loop(self.rows) as row:
             shift, total = peaks[row], k.variable(self.zeros())
@@ -183,14 +182,14 @@ class PieceWriter(TileWriter):
                 place = self._weights + (row * _PIECE + key)
                 place.store(k.select(has_weight, place.load(lanes) * factor, 0.0))
 
-    def _join(self, query: Value) -> None:
+    def _join(self, query: Value, lowest: Value, highest: Value) -> None:
         """Sum a query's results over the pieces, each by its share of the whole softmax."""
         k, lanes, softmax = self.k, self.lanes, self._softmax
         peak, total = k.variable(k.constant(LOWEST, float32)), k.variable(k.constant(0, float32))
-        with k.loop(self._piece_count) as piece:
+        with k.loop(highest, start=lowest) as piece:
             peak.value = k.maximum(self._record(piece, query)[1].load(), peak.value)
         unscale = 2.0**-mathematics.EXP_SCALE_BITS
-        with k.loop(self._piece_count) as piece:
+        with k.loop(highest, start=lowest) as piece:
             _, own_peak, own_total = self._record(piece, query)
             mass = own_total.load() * unscale * mathematics.scaled_exp(k, own_peak.load() - peak.value)
             own_peak.store(mass)
@@ -199,11 +198,10 @@ class PieceWriter(TileWriter):
         factor = unscale / self.evaluator.value(softmax.divisor)
         with k.loop(self.channel_stride, step=lanes) as channel:
             (self._mixed + channel).store(self.zeros())
-        with k.loop(self._piece_count) as piece:
-            results, mass_place, own_total = self._record(piece, query)
+        with k.loop(highest, start=lowest) as piece:
+            results, mass_place, _ = self._record(piece, query)
             share = mass_place.load() * factor
             share = k.select(share.is_nan(), 0.0, share) if softmax.kind == "cleared" else share
-            has_results = own_total.load().differs(0) | (not self._mask.leaves_keys_unread)
-            with k.when(has_results), k.loop(self.channel_stride, step=lanes) as channel:
+            with k.loop(self.channel_stride, step=lanes) as channel:
                 place = self._mixed + channel
                 place.store(k.multiply_add(share, (results + channel).load(lanes), place.load(lanes)))

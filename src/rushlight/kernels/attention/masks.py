@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from rushlight.core import dtypes
 from rushlight.core.expressions import Symbol, split_linear
 from rushlight.kernels.attention.heads import Head
 from rushlight.kernels.evaluator import Evaluator
-from rushlight.kernels.language import Value
+from rushlight.kernels.language import Kernel, Value
 from rushlight.kernels.terms import Apply, IndexValue, Load, Lookup, Term, walk
 from rushlight.primitives.attending import MAY_SKIP_HIDDEN
 
@@ -83,6 +84,36 @@ class Mask:
             and self.may_hide_keys
             and bool(self.tests)
         )
+
+
+def trim_hidden(
+    k: Kernel,
+    count: Value,
+    is_hidden: Callable[[Value], Value],
+    is_steady: Callable[[Value, Value], Value] | None,
+    *,
+    at_both_ends: bool,
+) -> tuple[Value, Value]:
+    """Return the range of `count` keys without the hidden ones at its end, and perhaps those at its start.
+
+    One key stands for a whole run over which the mask is steady. Such runs are found by halving.
+    """
+    start, stop = k.variable(0), k.variable(count)
+    with k.loop(2 if at_both_ends else 1) as side:
+        is_last, run = side.equals(0), k.variable(count if is_steady else 1)
+        with k.forever():
+            length = k.minimum(run.value, stop.value - start.value)
+            k.leave_if(length <= 0)
+            key = k.select(is_last, stop.value - 1, start.value)
+            k.leave_if(~is_hidden(key))
+            if is_steady:
+                first = k.select(is_last, stop.value - length, key)
+                is_whole = is_steady(first, first + length)
+                run.value = k.select(is_whole, length, length >> 1)
+                length = k.select(is_whole, length, 0)
+            stop.value -= k.select(is_last, length, 0)
+            start.value += k.select(is_last, 0, length)
+    return start.value, stop.value
 
 
 def mask_of(head: Head) -> Mask:
