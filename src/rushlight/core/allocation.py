@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -26,6 +28,12 @@ def aligned_bytes(count: int, *, reused: int = 0) -> Array:
         raise OutOfMemoryError(f"the system refuses the program {count:,} bytes of memory") from error
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + count]
+
+
+def release_free_memory() -> None:
+    """Give the system back what glibc keeps of many small, freed allocations."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
 
 
 class Arena:

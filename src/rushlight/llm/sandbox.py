@@ -26,11 +26,14 @@ MOST_SECONDS = 5.0
 #: In characters and items: of the source, of one value (four million tokens or so), and of all values.
 _MOST_SOURCE, _MOST_SIZE, _MOST_TOTAL = 1 << 18, 1 << 24, 1 << 30
 _MOST_INTEGER_BITS = 1 << 12
-# Filters and methods whose result can be as large as their subject times an argument.
+# Filters and methods whose result, or whose time, can grow as their subject times an argument.
 _MULTIPLYING = frozenset(
     {"batch", "center", "expandtabs", "indent", "join", "ljust", "replace", "rjust", "slice", "to_bytes"}
-    | {"tojson", "translate", "urlize", "wordwrap", "zfill"}
+    | {"tojson", "translate", "zfill", "round", "trim", "strip", "lstrip", "rstrip", "rfind", "rindex"}
+    | {"rpartition", "rsplit"}
 )
+# These can take quadratic time in one step, and are of no use to a conversation.
+_WITHHELD = frozenset({"encode", "striptags", "urlize", "wordwrap"})
 _FORMATTING = frozenset({"format", "format_map", "%"})
 _FIELD_WIDTH = re.compile(r"[%:.)][^%:.)}\d]{0,4}(\d+)")
 
@@ -50,7 +53,8 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
     def __init__(self, *, filters: Mapping[str, Callable[..., Any]], **options: Any) -> None:
         super().__init__(optimized=False, **options)
         own = {"_steps": _steps, "_joined": _joined, "_measured": lambda value: value}
-        self.filters = {name: _bounded(name, run) for name, run in {**self.filters, **filters, **own}.items()}
+        given = {**self.filters, **filters, **own}
+        self.filters = {name: _bounded(name, run) for name, run in given.items() if name not in _WITHHELD}
         self.globals["namespace"] = _Namespace
         del self.globals["lipsum"]
         self.concat = _joined  # type: ignore[method-assign]
@@ -65,6 +69,9 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
             return template.render(variables)
         finally:
             _budget.reset(token)
+
+    def is_safe_attribute(self, owner: Any, name: str, value: Any) -> bool:
+        return name not in _WITHHELD and super().is_safe_attribute(owner, name, value)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # The sandbox wraps `str.format`.
@@ -186,6 +193,8 @@ def _measured(value: Any) -> Any:
 
 def _estimated(name: str, arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
     """Refuse a call whose result could be huge. Return its arguments, with iterators read into lists."""
+    if name == "sum":  # Of lists, it takes quadratic time.
+        return (_steps(arguments[0]), *arguments[1:])
     if name not in _MULTIPLYING and not (name in _FORMATTING and isinstance(arguments[0], str | bytes)):
         return arguments
     subject, *rest = (list(item) if isinstance(item, Iterator) else item for item in arguments)
@@ -201,6 +210,8 @@ def _estimated(name: str, arguments: tuple[Any, ...], keywords: Mapping[str, Any
         count = text.count("%") + text.count("{")
     elif name == "join" and isinstance(subject, str) and rest and isinstance(rest[0], list | tuple):
         count, factors = len(rest[0]), [len(subject)]
+    elif name == "round":  # It raises 10 to its argument.
+        count = 8 * _MOST_SIZE // _MOST_INTEGER_BITS
     elif name == "replace" and isinstance(subject, str) and rest:
         count = subject.count(str(rest[0]))
     else:

@@ -13,6 +13,8 @@ from jinja2.parser import Parser
 from rushlight.core.errors import InputError, ModelError
 from rushlight.llm.sandbox import BoundedEnvironment
 
+_LONGEST_DATE_FORMAT = 1000
+
 
 class ChatTemplate:
     """A compiled template, which writes a conversation as one text."""
@@ -91,4 +93,6 @@ def _refuse(message: str) -> NoReturn:
 
 
 def _format_now(format: str) -> str:
+    if len(format) > _LONGEST_DATE_FORMAT:
+        raise ValueError(f"a date's format of {len(format):,} characters is too large")
     return datetime.datetime.now().strftime(format)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rushlight import functions
+from rushlight.core.allocation import release_free_memory
 from rushlight.core.devices import CPU
 from rushlight.core.dtypes import float32
 from rushlight.core.errors import ModelError, UnsupportedError
@@ -74,6 +75,7 @@ def read_gguf(path: str | os.PathLike[str]) -> Source:
     config = read_config(header, lambda name: _floats(reader, header.tensors[name]).tolist())
     weights = _weights(header, reader, config)
     tokenizer = read_tokenizer(header.metadata)
+    release_free_memory()  # Building a large vocabulary leaves some 20 MB.
     generation = {name: header.metadata[key] for key, name in _SAMPLING.items() if key in header.metadata}
     if "temperature" in generation:
         generation["do_sample"] = True
