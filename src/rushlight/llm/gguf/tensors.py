@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import weakref
 from collections.abc import Callable, Iterable
 from io import FileIO
@@ -45,13 +46,24 @@ class TensorReader:
             raise ModelError(
                 f"the tensor {tensor.name!r} of shape {tensor.shape} is not heads of {paired} rows"
             )
-        if tensor.type in _FLOATS:
-            return _read_floats(self._mapped(tensor.path), tensor, paired)
         with FileIO(tensor.path) as file:
+            if file.seek(0, os.SEEK_END) < tensor.start + tensor.size:
+                raise _cut_short(file)
             file.seek(tensor.start)
+            if tensor.type in _FLOATS:
+                return self._read_floats(file, tensor, paired)
             if len(tensor.shape) < 2:
                 raise ModelError(f"the tensor {tensor.name!r} is {tensor.type}, but only a matrix may be")
             return self._read_blocks(file, tensor, LAYOUTS[tensor.type], paired)
+
+    def _read_floats(self, file: FileIO, tensor: StoredTensor, paired: int) -> Tensor:
+        """Map a matrix, whose pages can then go once a program has packed it. Copy a vector."""
+        dtype = _FLOATS[tensor.type]
+        if paired or len(tensor.shape) < 2 or tensor.start % dtype.itemsize:
+            stored = _fill(file, aligned_bytes(tensor.size))
+        else:
+            stored = self._mapped(tensor.path).span(tensor.start, tensor.start + tensor.size)
+        return wrap(_unpaired(stored.view(dtype.numpy).reshape(tensor.shape), paired), CPU, dtype)
 
     def _read_blocks(self, file: FileIO, tensor: StoredTensor, layout: Layout, paired: int) -> BlockMatrix:
         *stack, rows, depth = tensor.shape
@@ -81,20 +93,15 @@ class TensorReader:
         return slab[start : start + size]
 
 
-def _read_floats(file: MappedFile, tensor: StoredTensor, paired: int) -> Tensor:
-    """Map a matrix, whose pages can then go once a program has packed it. Copy a vector."""
-    dtype = _FLOATS[tensor.type]
-    array = file.span(tensor.start, tensor.start + tensor.size).view(dtype.numpy).reshape(tensor.shape)
-    if paired or array.ndim < 2 or not array.flags.aligned:
-        array = _unpaired(array, paired).copy()
-    return wrap(array, CPU, dtype)
+def _cut_short(file: FileIO) -> ModelError:
+    return ModelError(f"{file.name} was cut short while it was being read")
 
 
 def _fill(file: FileIO, array: Array) -> Array:
     rest = array.reshape(-1).data
     while rest:  # One read gives at most 2 GiB.
         if not (count := file.readinto(rest)):
-            raise ModelError(f"{file.name} was cut short while it was being read")
+            raise _cut_short(file)
         rest = rest[count:]
     return array
 
