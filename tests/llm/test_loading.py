@@ -112,6 +112,19 @@ def test_precisions_and_their_state(precision, tmp_path, monkeypatch):
         np.testing.assert_array_equal(logits(twin), logits(model))
 
 
+def test_weights_in_blocks_take_another_precision(monkeypatch):
+    monkeypatch.setattr(precisions, "_BAND_WEIGHTS", 512)
+    whole_numbers = np.random.default_rng(0).integers(-8, 8, (40, 32)).astype(np.float32)
+    whole_numbers[:, 0] = -8  # Then 4 bits and 8 both hold them exactly.
+    wide = precisions.in_precision(rl.tensor(whole_numbers), "int8", least_bits=4)
+    narrow = precisions.in_precision(wide, "int4", least_bits=4)
+    assert (wide.format.bits, narrow.format.bits) == (8, 4)
+    assert precisions.in_precision(narrow, "int8", least_bits=4) is narrow
+    for matrix in (wide, narrow):
+        floats = precisions.in_precision(matrix, "float16", least_bits=4)
+        np.testing.assert_array_equal(floats.numpy(), whole_numbers.astype(np.float16), strict=True)
+
+
 def test_a_stored_head_is_tied_only_if_it_is_the_embedding(tmp_path):
     same = tensors()[EMBEDDING]
     for number, (change, is_tied) in enumerate(
