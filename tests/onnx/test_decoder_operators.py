@@ -101,6 +101,7 @@ def test_a_session_rounds_activations_whether_or_not_the_weights_are_stored(stor
     model, inputs = product(4, 32, zeros="packed", stored=stored)
     session = rl.onnx.InferenceSession(model.SerializeToString(), strict=True)
     assert_same(session.run(None, feeds(inputs)), peer(model, inputs), 1e-4)
+    assert_same(eager(model, inputs), peer(model, inputs), 1e-4)
     assert "block_product" in session.explain()
 
 

@@ -11,7 +11,7 @@ import onnx
 from capped import capped
 
 import rushlight as rl
-from rushlight.core import expressions
+from rushlight.core import allocation, expressions
 
 
 def usage():
@@ -90,3 +90,22 @@ def test_models_that_are_each_compiled_anew(tmp_path):
                 cached.cache_clear()
 
     assert_flat(compile_and_drop, warm_up=8, count=32, slack=SLACK | {"Python's blocks": 300})
+
+
+def test_results_that_are_fed_back_reuse_their_memory_and_leave_none_as_they_grow(monkeypatch):
+    """Together they are more than may otherwise lie idle, as a long KV cache is."""
+    monkeypatch.setattr(allocation, "_MOST_SPARE_BYTES", 1 << 19)
+    monkeypatch.setattr(allocation, "_spares", allocation._Spares())
+    made, arena = [], allocation.Arena
+    monkeypatch.setattr(allocation, "Arena", lambda size: made.append(size) or arena(size))
+
+    def steps(size):
+        for _ in range(6):
+            held[:] = [allocation.result_array((size,), np.dtype(np.uint8), size) for _ in range(8)]
+
+    held = []
+    steps(1 << 18)
+    assert len(made) == 16
+    steps((1 << 18) + 1)
+    assert len(made) == 32
+    assert allocation._spares._bytes == sum(made[-8:])

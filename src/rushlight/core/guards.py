@@ -41,8 +41,7 @@ def bind(
     Each size of a pattern is an integer or a lone symbol.
     """
     bindings = dict(known)
-    # A decoder has dozens of inputs that are alike.
-    for pattern, shape in dict.fromkeys(zip(map(tuple, patterns), map(tuple, shapes))):
+    for pattern, shape in zip(patterns, shapes):
         if len(pattern) != len(shape):
             return None
         for expected, size in zip(pattern, shape):

@@ -26,6 +26,20 @@ def bind_sizes(program: Program, shapes: tuple[tuple[int, ...], ...]) -> dict[Sy
     return guards.bind((pattern for pattern, _ in program.inputs), shapes, program.guards, {})
 
 
+def binder(program: Program) -> Callable[[tuple[tuple[int, ...], ...]], dict[Symbol, int] | None]:
+    """Return `bind_sizes` for one program. It remembers its answers, and matches equal inputs once."""
+    numbers: dict[tuple[Index, ...], int] = {}
+    kinds = [numbers.setdefault(tuple(pattern), len(numbers)) for pattern, _ in program.inputs]
+    patterns = list(numbers)
+
+    @functools.lru_cache(REMEMBERED_SHAPES)
+    def bind(shapes: tuple[tuple[int, ...], ...]) -> dict[Symbol, int] | None:
+        pairs = dict.fromkeys(zip(kinds, shapes))
+        return guards.bind((patterns[kind] for kind, _ in pairs), (x for _, x in pairs), program.guards, {})
+
+    return bind
+
+
 def evaluator(sizes: Mapping[Symbol, int]) -> Callable[[Index], int]:
     return functools.cache(functools.partial(expressions.evaluate, bindings=sizes))
 

@@ -12,12 +12,13 @@ from rushlight.core import errors, expressions, loading
 from rushlight.core.allocation import ALIGNMENT, result_array
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
+from rushlight.core.graph import TensorLayout
 from rushlight.kernels.context import HEADER_SLOTS, Slot, Status
 from rushlight.kernels.frame import THREADS
 from rushlight.kernels.signals import HANDLER_RAISED
 from rushlight.runtime.buffers import Buffers
 from rushlight.runtime.cancellation import current_cancellation
-from rushlight.runtime.driver import REMEMBERED_SHAPES, Driver, bind_sizes, check_shapes, evaluator
+from rushlight.runtime.driver import REMEMBERED_SHAPES, Driver, binder, check_shapes, evaluator
 from rushlight.runtime.memory import (
     address_of,
     borrow_arena,
@@ -42,21 +43,35 @@ class Prepared(NamedTuple):
     context: bytes
 
 
+class _Outputs(NamedTuple):
+    """The outputs that have a buffer of their own. A decoder has dozens, all of one layout."""
+
+    layouts: list[TensorLayout]
+    #: Each output's place among those.
+    kinds: list[int]
+
+
+def _own_outputs(program: Program) -> _Outputs:
+    numbers: dict[TensorLayout, int] = {}
+    own = (layout for register, layout in program.outputs if program.buffers.block_of(register) is None)
+    kinds = [numbers.setdefault(layout, len(numbers)) for layout in own]
+    return _Outputs(list(numbers), kinds)
+
+
 class Needs:
     """The memory that calls at some sizes start with."""
 
-    def __init__(self, program: Program, threads: int, *sizes: int) -> None:
+    def __init__(self, program: Program, outputs: _Outputs, threads: int, *sizes: int) -> None:
         code, plan = program.code, program.buffers
         size_of = evaluator(dict(zip(code.context.symbols, sizes)) | {THREADS: threads})
         check_shapes(code.shapes, size_of)
+        distinct = []
+        for shape, dtype in outputs.layouts:
+            known = tuple(map(size_of, shape))
+            distinct.append((known, dtype.numpy, math.prod(known) * dtype.itemsize))
         #: The shape, dtype and bytes of each output that has a buffer of its own.
-        self.outputs = []
-        own = {register for register, _ in program.outputs}
-        for register, (shape, dtype) in program.outputs:
-            if plan.block_of(register) is None:
-                known = tuple(map(size_of, shape))
-                self.outputs.append((known, dtype.numpy, math.prod(known) * dtype.itemsize))
-        given_away = set(map(plan.block_of, own))
+        self.outputs = [distinct[kind] for kind in outputs.kinds]
+        given_away = {plan.block_of(register) for register, _ in program.outputs} if plan.blocks else ()
         capacities = [
             0 if number in given_away else max(size_of(expressions.round_up(block.expected, ALIGNMENT)), 0)
             for number, block in enumerate(plan.blocks)
@@ -74,9 +89,11 @@ class Executable:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.bind = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(bind_sizes, program))
+        self.bind = binder(program)
         self._driver = Driver(program.code)
-        self._needs = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(Needs, program))
+        self._needs = functools.lru_cache(REMEMBERED_SHAPES)(
+            functools.partial(Needs, program, _own_outputs(program))
+        )
         first_address = program.code.context.first_address
         self._first_weight = first_address + len(program.inputs)
         self._first_output = first_address + program.buffers.first_output

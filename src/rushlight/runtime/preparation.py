@@ -44,6 +44,9 @@ def run_preparation(
     homes = dict(zip(made, aligned_arrays(list(made.values()), reused=source_bytes)))
 
     def compute(step: Preparing, operands: list[Any]) -> Any:
+        if step.output in homes and step.primitive is primitives.concatenate:
+            check_memory(homes[step.output].nbytes, "a packed weight")
+            return np.concatenate(operands, step.attributes["axis"], out=homes[step.output])
         if step.output in homes and step.primitive is primitives.copy:
             value = operands[0]  # It is about to be copied anyway.
         elif step.primitive is primitives.bitcast:  # Nothing here is written, so a view will do.

@@ -161,12 +161,12 @@ def block_rows(matrix: BlockMatrix, indices: Tensor) -> Tensor:
 
 
 @composition
-def _linear(x: Tensor, words: Tensor, *, format: BlockFormat, rows: int) -> Tensor:
+def _block_linear(x: Tensor, words: Tensor, *, format: BlockFormat, rows: int) -> Tensor:
     depth = int(words.shape[1]) // format.span_words * format.span
     return apply(primitives.block_matmul, _padded(x, -1, depth), words, format=format, columns=rows)
 
 
-@_linear.gradient_from_inputs
+@_block_linear.gradient_from_inputs
 def _(grad: Tensor, x: Tensor, words: Tensor, *, format: BlockFormat, rows: int) -> list[Tensor | None]:
     """The gradient passes straight through the rounding."""
     return [matmul(grad, block_values(BlockMatrix(words, format, rows, int(x.shape[-1])))), None]
@@ -178,4 +178,4 @@ def block_linear(x: Tensor, matrix: BlockMatrix) -> Tensor:
         raise ShapeError(f"weights of shape {(matrix.rows, matrix.depth)} cannot take an input of {x.shape}")
     if x.ndim == 1:
         return block_linear(x.unsqueeze(0), matrix).squeeze(0)
-    return _linear(cast(x, float32), matrix.words, format=matrix.format, rows=matrix.rows)
+    return _block_linear(cast(x, float32), matrix.words, format=matrix.format, rows=matrix.rows)

@@ -92,7 +92,9 @@ def _appended(past: Tensor, new: Tensor, starts: Tensor, total: Size) -> Tensor:
     What follows those is unspecified. It is zeros, as in ONNX Runtime, except in a compiled function that
     has room in the past. That leaves it as it was, so that assigning the result to the past copies nothing.
     """
-    if state.trace is None or copies_caches.get() or total > past.shape[2]:
+    # A copy serves all sizes, so only a write in place needs a guard.
+    may_write = state.trace is not None and not copies_caches.get()
+    if not (may_write and sizes.hint_of(past.shape[2] - total) >= 0 and total <= past.shape[2]):
         return _followed_by(past, new, starts, sizes.maximum(past.shape[2], total))
     return _written(past, new, starts)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 
 from rushlight import functions
 from rushlight.core import dtypes
@@ -10,6 +11,7 @@ from rushlight.core.errors import ShapeError
 from rushlight.functions.creation.factories import positions
 from rushlight.functions.linear_algebra.blocks import BlockMatrix, pack_blocks
 from rushlight.primitives.blocks import PANEL_ROWS, BlockFormat
+from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor
 
 #: The `accuracy_level` that lets activations be rounded to int8.
@@ -82,5 +84,12 @@ def block_matrix(packed: Tensor, scales: Tensor, zeros: Tensor | None, bits: int
         return pack_blocks(format, _quads(packed.narrow(0, start, count), bits), *floats).words
 
     step = max(_SLAB_BYTES // row_bytes // PANEL_ROWS, 1) * PANEL_ROWS
-    slabs = [slab(start, min(step, rows - start)) for start in range(0, rows, step)]
-    return BlockMatrix(slabs[0] if len(slabs) == 1 else functions.cat(slabs), format, rows, depth)
+    slabs = (slab(start, min(step, rows - start)) for start in range(0, rows, step))
+    words = next(slabs)
+    if rows > step and state.trace is not None:
+        words = functions.cat([words, *slabs])
+    elif rows > step:  # Joining them at the end would hold all of them twice.
+        first, words = words, words.new_empty((-(-rows // PANEL_ROWS), *words.shape[1:]))
+        for part, packed_part in zip(words.split(step // PANEL_ROWS), itertools.chain([first], slabs)):
+            part.copy_(packed_part)
+    return BlockMatrix(words, format, rows, depth)
