@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from rushlight.functions.control import cond as cond
     from rushlight.functions.control import while_loop as while_loop
     from rushlight.jit.compiled import compile as compile
+    from rushlight.jit.torch_models import from_torch as from_torch
     from rushlight.runtime.threads import get_num_threads as get_num_threads
     from rushlight.runtime.threads import set_num_threads as set_num_threads
     from rushlight.saving import load as load
@@ -22,6 +23,7 @@ _DEFERRED = {
     "_rebuild_tensor": "functions.methods.copying",
     "compile": "jit.compiled",
     "cond": "functions.control",
+    "from_torch": "jit.torch_models",
     "while_loop": "functions.control",
     "get_float32_matmul_precision": "backends",
     "set_float32_matmul_precision": "backends",
@@ -48,6 +50,7 @@ _SUBPACKAGES = (
 _LAYERS = ("compiler", "core", "functions", "jit", "kernels", "primitives", "runtime", "tensors")
 
 _loading.generic_programs = functools.partial(importlib.import_module, f"{__name__}.jit.generic_programs")
+_loading.pytorch = lambda name: importlib.import_module(f"{__name__}.pytorch.{name}")
 
 
 @functools.cache

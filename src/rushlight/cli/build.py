@@ -10,7 +10,15 @@ from rushlight.cli import options, printing
 
 
 def build(
-    model: options.Model,
+    model: Annotated[
+        Path,
+        typer.Argument(
+            metavar="MODEL",
+            exists=True,
+            dir_okay=False,
+            help="An ONNX file, or a .pt2 file from torch.export.",
+        ),
+    ],
     folder: Annotated[
         Path, typer.Option("--output", "-o", metavar="DIR", file_okay=False, help="The folder to write.")
     ],
@@ -35,8 +43,8 @@ def build(
 ) -> None:
     """Write a model as a C library or a WebAssembly module, for `make` to link.
 
-    The model is traced once, on made-up inputs. Where those do not suit it, --dim sets their sizes and
-    --input their values.
+    The model is traced once, on made-up inputs or on a .pt2 file's examples. Where those do not suit it,
+    --dim sets their sizes and --input their values.
     """
     limits, sizes = options.parse_dimensions(bounds, "--max"), options.parse_dimensions(dimensions)
 
@@ -44,15 +52,22 @@ def build(
     from rushlight.cli.watching import Watcher
     from rushlight.compiler.observation import observing
     from rushlight.deploy.building import LibraryBuilder
-    from rushlight.deploy.tracing import trace_onnx
+    from rushlight.deploy.tracing import trace_converted, trace_onnx
+    from rushlight.jit.torch_models import from_torch, is_exported_program
     from rushlight.onnx import load
 
     builder = LibraryBuilder(folder, name, limits, target, precision.value)
-    module = load(model)
-    names = [value.name for value in (*module._inputs.required, *module._inputs.overridable)]
+    if is_exported_program(model):
+        module = from_torch(model)
+        names = list(module._example_inputs())
+        builder.take_limits_of(module)
+    else:
+        module = load(model)
+        names = [value.name for value in (*module._inputs.required, *module._inputs.overridable)]
     given = files.read_arrays(options.parse_inputs(inputs, names))
     with printing.progress() as show_step, observing(Watcher(show_step)):
-        tables = builder.write(trace_onnx(module, builder.limits, sizes, given))
+        trace = trace_converted if is_exported_program(model) else trace_onnx
+        tables = builder.write(trace(module, builder.limits, sizes, given))
 
     for title, ports in (("Inputs", tables.inputs), ("Outputs", tables.outputs)):
         printing.print_table(title, ((port.name, port.dtype.name, port.shape_text) for port in ports))

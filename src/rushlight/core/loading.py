@@ -13,3 +13,5 @@ one_at_a_time = forks.wait_at_fork(forks.new_lock(), seconds=20)
 #: Imports and returns the module that compiles large eager operations. It is slow to import, and is built on
 #: the tensors that call it, so the top of the package supplies this hook.
 generic_programs: Callable[[], ModuleType]
+#: Likewise, imports and returns the module of `rushlight.pytorch` that has this name.
+pytorch: Callable[[str], ModuleType]

@@ -21,6 +21,7 @@ from rushlight.deploy.tabulation import tabulate
 from rushlight.deploy.tracing import TracedModel, trace_model, trace_onnx
 from rushlight.jit.compiled import original
 from rushlight.jit.dynamic_shapes import DynamicShapes
+from rushlight.jit.torch_models import ready_to_trace
 from rushlight.onnx.module import OnnxModule, load
 from rushlight.runtime import steps
 from rushlight.tensors.state import state
@@ -50,15 +51,19 @@ def build(
     bound. `name` starts the names of the library's files and functions. `target` is "host", "x86-64-v2",
     "x86-64-v3", "x86-64-v4", "aarch64" or "wasm32". Extensions follow a plus, as in "aarch64+dotprod+bf16".
     `precision` is as for `compile`.
+
+    A `torch.nn.Module`, an ExportedProgram or a .pt2 file goes through `from_torch` first.
     """
     builder = LibraryBuilder(folder, name, max_sizes or {}, target, precision)
-    model = load(model) if isinstance(model, str | os.PathLike) else model
-    model = original(model)
-    if not callable(model):
-        raise TypeError(f"build takes a module, a function or a path, got {type(model).__name__}")
     if state.trace is not None:
         raise TracingError("a model cannot be built from inside a function that is being traced")
     args = args if isinstance(args, tuple) else (args,)
+    model, args, kwargs, dynamic_shapes = ready_to_trace(original(model), args, kwargs, dynamic_shapes)
+    model = load(model) if isinstance(model, str | os.PathLike) else model
+    if not callable(model):
+        raise TypeError(f"build takes a module, a function or a path, got {type(model).__name__}")
+    if dynamic_shapes is None:
+        builder.take_limits_of(model)
     if isinstance(model, OnnxModule) and not args and not kwargs:
         traced = trace_onnx(model, builder.limits, dynamic_shapes=dynamic_shapes)
     else:
@@ -86,6 +91,11 @@ class LibraryBuilder:
         self._folder, self._name = Path(folder), name
         self._target = processors.target_named(target)
         self._precision = checked_precision(precision)
+
+    def take_limits_of(self, model: Any) -> None:
+        """Bound the sizes that have no bound yet by those of a PyTorch model's export."""
+        if hasattr(model, "_size_limits"):
+            self.limits = checked_limits(model._size_limits()) | self.limits
 
     def write(self, model: TracedModel) -> LibraryTables:
         bounds = Bounds(model, self.limits)

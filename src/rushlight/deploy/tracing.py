@@ -8,13 +8,22 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
+import numpy as np
+
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.core.devices import CUDA
 from rushlight.core.dtypes import Array
-from rushlight.core.errors import ArgumentError, DeviceError, IndexRangeError, ShapeError, UnsupportedError
+from rushlight.core.errors import (
+    ArgumentError,
+    DeviceError,
+    IndexRangeError,
+    InputError,
+    ShapeError,
+    UnsupportedError,
+)
 from rushlight.core.graph import Graph
-from rushlight.deploy.limits import require_limits
+from rushlight.deploy.limits import listed, require_limits
 from rushlight.jit.dynamic_shapes import DynamicShapes, read_call
 from rushlight.jit.freezing import observed, warn_of_doubts
 from rushlight.jit.places import Entry
@@ -23,7 +32,7 @@ from rushlight.jit.snapshots import Snapshot
 from rushlight.onnx.module import OnnxModule
 from rushlight.tensors import structures
 from rushlight.tensors.state import recording as recording_gradients
-from rushlight.tensors.tensor import Tensor
+from rushlight.tensors.tensor import Tensor, wrap
 
 # Above 1, because a size of 1 broadcasts and would give a program that is not the general one.
 _MADE_UP_SIZE = 8
@@ -134,6 +143,28 @@ def trace_onnx(
         advice = "the sizes were made up: give ones that fit with --dim or --input, or in `args`"
         error.args = (f"{error.args[0]}\n  {advice}",)
         raise
+
+
+def trace_converted(
+    model: Any, limits: Mapping[str, int], sizes: Mapping[str, int], given: Mapping[str, Array]
+) -> TracedModel:
+    """Trace a converted PyTorch model on the inputs that are `given`, and on its examples at `sizes`."""
+    examples = model._example_inputs()
+    axes_of = {id(tensor): axes for tensor, axes in model._declared_sizes(examples)}
+    if unknown := sizes.keys() - (known := {name for axes in axes_of.values() for name in axes.values()}):
+        raise InputError(
+            f'there is no dynamic dimension "{min(unknown)}": the inputs have {listed(sorted(known))}'
+        )
+
+    def resized(tensor: Tensor) -> Tensor:
+        shape = [
+            sizes.get(axes_of.get(id(tensor), {}).get(x, ""), size) for x, size in enumerate(tensor.shape)
+        ]
+        return wrap(np.resize(tensor._data, shape), tensor.device)
+
+    tensors: list[Tensor] = []
+    inputs = structures.unflatten(structures.flatten(examples, tensors), map(resized, tensors))
+    return trace_model(model, (), inputs | dict(given), None, limits)
 
 
 def _replaced_tensors(snapshot: Snapshot) -> list[tuple[str, Tensor, Tensor]]:

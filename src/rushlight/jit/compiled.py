@@ -14,6 +14,7 @@ from typing import Any
 
 from rushlight.compiler.explanation import explain
 from rushlight.compiler.observation import current_observer
+from rushlight.core import loading
 from rushlight.core.errors import ArgumentError, TracingError
 from rushlight.core.guards import SizeEnvironment
 from rushlight.core.precision import Precision, checked_precision
@@ -26,6 +27,7 @@ from rushlight.jit.observer import Doubt
 from rushlight.jit.places import Entry
 from rushlight.jit.programs import Programs
 from rushlight.jit.replays import Replay
+from rushlight.jit.torch_models import from_torch, is_exported_program, is_torch_module
 from rushlight.runtime.families import COMPILATIONS_BEFORE_WARNING, DECLINED, ProgramFamily
 from rushlight.tensors import structures, views
 from rushlight.tensors.state import state
@@ -291,12 +293,25 @@ def compile(
     to run on each call, and `strict` a program of which any part would run outside generated code.
     A `precision` of "bfloat16" or "int8" rounds the operands of products by weights, for speed.
     `mode` takes PyTorch's values, which all give the same program here. With no function, it is a decorator.
+
+    A `torch.nn.Module` goes through `torch.compile`'s back end, and an ExportedProgram through `from_torch`.
     """
     if mode not in _MODES:
         raise ArgumentError(f"mode must be one of {', '.join(map(repr, _MODES))}, got {mode!r}")
     options = Options(dynamic_shapes, checked_precision(precision), strict, fullgraph, dynamic)
 
     def compiled(function: Callable[..., Any]) -> Any:
+        if is_torch_module(function):
+            if dynamic_shapes is not None or options.precision != "float32" or strict:
+                raise ArgumentError(
+                    "dynamic_shapes, precision and strict are for our own modules: convert PyTorch's first, "
+                    "as in compile(from_torch(model, example_inputs), ...)"
+                )
+            return loading.pytorch("compiled").CompiledTorchModule(
+                function, fullgraph=fullgraph, dynamic=dynamic
+            )
+        if is_exported_program(function):
+            function = from_torch(function)
         if not callable(function):
             raise TypeError(f"compile takes a module or a function, got {type(function).__name__}")
         result = Compiled(function, options)

@@ -52,7 +52,8 @@ def _by_argument(
     function: Callable[..., Any], declared: DynamicShapes, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> list[tuple[Any, AxisNames]]:
     if declared is None:
-        own = getattr(function, "_declared_sizes", {})
+        if callable(own := getattr(function, "_declared_sizes", {})):
+            return own(kwargs)
         return [(kwargs[name], axes) for name, axes in own.items() if name in kwargs]
     named = dict(kwargs)
     if hasattr(function, "_bind_inputs"):

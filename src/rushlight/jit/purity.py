@@ -42,6 +42,7 @@ _TENSOR_PACKAGES = {
     "linalg",
     "onnx",
     "primitives",
+    "pytorch",
     "tensors",
 }
 _ONNX_WITH_EFFECTS = {"backend", "options", "running", "session", "writing"}
@@ -53,6 +54,8 @@ _DEPENDENCIES = {
     "ml_dtypes",
     "numpy",
     "onnx",
+    "sympy",
+    "torch",
     *sys.stdlib_module_names,
 }
 

@@ -111,7 +111,7 @@ def unflatten(
     base: Any = _base_of(kind)
     if base is tuple:
         items = [unflatten(child, tensors, convert, built) for child in children]
-        value = kind(items) if hasattr(kind, "n_fields") else tuple.__new__(kind, items)
+        value = _new_tuple(kind, items)
     else:
         built.append(value := base.__new__(kind))
         names = [unflatten(key, tensors, convert, built) for key in keys or ()]
@@ -125,9 +125,22 @@ def unflatten(
     return value
 
 
+def _new_tuple(kind: Any, items: list[Any]) -> Any:
+    try:
+        return tuple.__new__(kind, items)
+    except TypeError:  # The class is written in C.
+        # PyTorch's `Size` takes only integers, so it becomes a plain tuple.
+        return kind(items) if hasattr(kind, "n_fields") else tuple(items)
+
+
+def is_container(value: Any) -> bool:
+    """Return whether `flatten` looks inside this."""
+    return _base_of(type(value)) is not None
+
+
 def parts_of(value: Any) -> Iterator[tuple[Any, Any]]:
     """Yield the key, the name or the place of each thing in a container, with the thing."""
-    if _base_of(type(value)) is not None:
+    if is_container(value):
         if isinstance(value, dict):
             yield from value.items()
         elif isinstance(value, tuple | list):

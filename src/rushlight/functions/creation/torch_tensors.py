@@ -44,6 +44,16 @@ def from_torch_tensor(tensor: Any) -> Tensor:
     return from_numpy(np.asarray(_Memory(tensor, dtype.itemsize)).view(dtype.numpy))
 
 
+def torch_function(kind: Any, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    """Let PyTorch's `copy_`, and so its `load_state_dict`, read our tensors. All else refuses them."""
+    torch = sys.modules["torch"]
+    if function is not torch.Tensor.copy_ or len(args) < 2 or not isinstance(args[1], Tensor):
+        return NotImplemented
+    return function(
+        args[0], torch.from_dlpack(args[1].detach().contiguous().clone()), *args[2:], **kwargs or {}
+    )
+
+
 @functools.cache
 def _dtype(theirs: Any) -> DType:
     dtype = dtypes.BY_NAME.get(str(theirs).removeprefix("torch."))

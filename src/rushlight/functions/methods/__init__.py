@@ -1,5 +1,6 @@
 """The methods of `Tensor`. Most are functions, which need the class first, so this import attaches them."""
 
+from rushlight.functions.creation.torch_tensors import torch_function
 from rushlight.functions.methods.autograd import AutogradMethods
 from rushlight.functions.methods.copying import CopyingMethods
 from rushlight.functions.methods.creation import CreationMethods
@@ -24,3 +25,4 @@ METHODS = {
 
 for _name, _method in METHODS.items():
     setattr(Tensor, _name, _method)
+Tensor.__torch_function__ = classmethod(torch_function)  # type: ignore[attr-defined]

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 from rushlight.core.errors import ArgumentError, TracingError
 from rushlight.jit.compiled import original
 from rushlight.jit.dynamic_shapes import AxisNames, DynamicShapes
+from rushlight.jit.torch_models import is_torch_module, ready_to_trace
 from rushlight.onnx.module import OnnxModule
 from rushlight.tensors.state import state
 
@@ -33,6 +34,7 @@ def export(
     `f + ".data"`, with `external_data`, or by default if the model is over 2 GB.
 
     A loaded model needs no more than `export(model, f)`, which writes its own graph with its present weights.
+    A `torch.nn.Module`, an ExportedProgram or a .pt2 file goes through `from_torch` first.
     """
     from rushlight.onnx.writing import capture, files, loaded, traced  # These import onnx, which is slow.
 
@@ -40,14 +42,18 @@ def export(
         args, f = (), args
     if f is None or not (isinstance(f, str | os.PathLike) or hasattr(f, "write")):
         raise TypeError(f"export writes to a path or a binary file, got {type(f).__name__}")
-    if not callable(model):
-        raise TypeError(f"export takes a module or a function, got {type(model).__name__}")
     if dynamic_shapes is not None and dynamic_axes is not None:
         raise ArgumentError("give dynamic_shapes or dynamic_axes, not both")
     if state.trace is not None:
         raise TracingError("a model cannot be exported from inside a function that is being traced")
-    model = original(model)
     args = () if args is None else args if isinstance(args, tuple) else (args,)
+    if dynamic_axes is not None and is_torch_module(original(model)):
+        raise ArgumentError(
+            "a PyTorch module's sizes must be known before its file's names: use dynamic_shapes"
+        )
+    model, args, kwargs, dynamic_shapes = ready_to_trace(original(model), args, kwargs, dynamic_shapes)
+    if not callable(model):
+        raise TypeError(f"export takes a module or a function, got {type(model).__name__}")
 
     is_reshaped = input_names or output_names or dynamic_shapes is not None or dynamic_axes is not None
     if isinstance(model, OnnxModule) and (args or kwargs):
