@@ -15,6 +15,7 @@ import rushlight as rl
 from rushlight.cli import main, printing
 from rushlight.core.errors import InputError, ModelError
 from rushlight.llm import generation, planning, storage
+from rushlight.llm.cache import Cache
 from rushlight.runtime.driver import Driver
 
 VOCABULARY, WIDTH, CONTEXT = 300, 16, 96
@@ -182,6 +183,7 @@ def test_a_token_is_one_native_call_and_right_drafts_save_calls(model, monkeypat
         model.network.lm_head.weight.zero_()
     assert ids_of(model.generate(PROMPT, 60, speculate=True, **GREEDY)) == [0] * 60
     assert len(steps) < 20
+    assert not model.network.lm_head.weight.any()  # Releasing its pages would have undone the write.
     tokens = model.generate(PROMPT, **SAMPLED)
     next(tokens), next(tokens), steps.clear()
     assert len([next(tokens) for _ in range(10)]) == len(steps)
@@ -248,6 +250,13 @@ def test_hooks_run_in_every_step(model, expected, monkeypatch):
     with model.network.layers[0].register_forward_hook(lambda _, __, x: calls.append(1) or -x):
         assert (ids_of(model.generate(PROMPT, 2, **GREEDY)), len(calls)) == (oracle(model, PROMPT, 2), 2)
     assert ids_of(model.generate(PROMPT, 3, **GREEDY)) == expected[:3]
+
+
+def test_a_float16_cache_saturates():
+    cache = Cache([rl.zeros(2, 1, 4, 1, dtype=rl.float16) for _ in range(2)], rl.tensor([[0], [2]]), 3)
+    keys, values = cache.extend(0, rl.full((2, 1, 1, 1), -1e9), rl.ones(2, 1, 1, 1))
+    assert keys.flatten(1).tolist() == [[-65504, 0, 0], [0, 0, -65504]]
+    assert values.flatten(1).tolist() == [[1, 0, 0], [0, 0, 1]]
 
 
 def test_a_replaced_submodule_is_seen(model, expected):

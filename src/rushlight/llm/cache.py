@@ -10,6 +10,8 @@ from rushlight.core.dtypes import DType
 from rushlight.functions.creation.factories import arange
 from rushlight.tensors.tensor import Tensor
 
+_LARGEST_FLOAT16 = 65504.0
+
 
 class Cache:
     """The keys and values of some rows, and the places of the tokens that a step adds to them."""
@@ -36,9 +38,6 @@ class Cache:
         rows = arange(new.shape[0]).unsqueeze(1)
         stored.transpose(0, 1)[:, rows, self.positions] = new.to(stored.dtype).transpose(0, 1)
         return stored.narrow(2, 0, self.total)
-
-
-_LARGEST_FLOAT16 = 65504.0
 
 
 class Network(Protocol):

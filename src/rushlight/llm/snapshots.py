@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import enum
 import types
-import zlib
 from typing import Any
 
 import numpy as np
@@ -13,19 +12,26 @@ import numpy as np
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import Array, DType
 from rushlight.nn.module import Module
-from rushlight.runtime.memory import dense
+from rushlight.runtime.packed_weights import names_by_content
 from rushlight.tensors.tensor import Tensor
 
 _PLAIN = frozenset([type(None), bool, int, float, str, bytes])
+_NAMED, _COLLECTIONS = (DType, Device, enum.Enum, np.generic), (tuple, list, set, frozenset)
 _UNREAD = frozenset(["_hooks", "_transient_buffers", "_compiled"])
 
 
 def _is_ours(code: Any) -> bool:
-    return str(getattr(code, "__module__", "")).startswith("rushlight")
+    """A function goes by its globals, since a wrapper may have copied another's `__module__`."""
+    module = (
+        code.__globals__.get("__name__")
+        if type(code) is types.FunctionType
+        else getattr(code, "__module__", "")
+    )
+    return str(module).partition(".")[0] == "rushlight"
 
 
-def _checksum(array: Array) -> int:
-    return zlib.crc32(dense(array).reshape(-1).view(np.uint8).data)
+def _digest(array: Array) -> str:
+    return names_by_content([array])[0]
 
 
 class Snapshot:
@@ -39,7 +45,7 @@ class Snapshot:
         self.has_users_code = any(model._hooks.values())
         #: Whether `structure` means the same in another process. It does not if it names an object by its id.
         self.is_portable = True
-        self._stamp: list[int] = []
+        self._stamp: list[object] = []
         # These keep all that is known by its id alive.
         self._numbers: dict[int, int] = {}
         self._objects: list[Any] = []
@@ -51,11 +57,11 @@ class Snapshot:
         return is_alike and (not in_values or self._stamp == other._stamp)
 
     def _add(self, value: Any) -> None:
-        if type(value) in _PLAIN:
-            self.structure.append(value)
-        elif isinstance(value, DType | Device | enum.Enum | np.generic):
+        if type(value) is dict and not value:  # As most of a module's tables are.
+            self.structure.append(())
+        elif isinstance(value, _NAMED):
             self.structure.append(repr(value))
-        elif isinstance(value, tuple | list | set | frozenset):
+        elif isinstance(value, _COLLECTIONS):
             self._add_all(type(value), value)
         elif isinstance(value, dict):
             self._add_all(dict, [part for item in value.items() for part in item])
@@ -69,7 +75,10 @@ class Snapshot:
     def _add_all(self, kind: type, parts: Any) -> None:
         self.structure.append((kind.__module__, kind.__qualname__, len(parts)))
         for part in parts:
-            self._add(part)
+            if type(part) in _PLAIN:
+                self.structure.append(part)
+            else:
+                self._add(part)
 
     def _add_object(self, value: Any) -> None:
         if isinstance(value, Tensor):
@@ -80,7 +89,7 @@ class Snapshot:
             members = [part for item in vars(value).items() if item[0] not in _UNREAD for part in item]
             self._add_all(type(value), members)
         elif isinstance(value, np.ndarray):
-            self.structure.append((value.dtype.str, value.shape, value.tobytes()))
+            self.structure.append((value.dtype.str, value.shape, _digest(value)))
         elif not _is_ours(value):
             self.has_users_code = True
         elif dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -94,10 +103,10 @@ class Snapshot:
     def _add_tensor(self, tensor: Tensor) -> None:
         array, version = tensor._data, tensor._version
         # A trace writes a literal into its graph, and takes views by the strides.
-        content = array.tobytes() if tensor._literal else array.strides
+        content = _digest(array) if tensor._literal else array.strides
         self.structure.append((tensor.dtype.name, array.shape, str(tensor._device), content))
         self.tensors.append(tensor)
         self._objects += array, version
         self._stamp += id(array), id(version), version.count, version.loans
         if version.open_loans and version.is_shared() and array.flags.writeable:
-            self._stamp.append(_checksum(array))  # NumPy can write to it without moving any counter.
+            self._stamp.append(_digest(array))  # NumPy can write to it without moving any counter.
