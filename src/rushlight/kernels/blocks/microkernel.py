@@ -20,7 +20,7 @@ from rushlight.primitives.blocks import PANEL_ROWS
 
 #: The panels that a few rows read at once, and how many bytes ahead each is fetched.
 STREAMS = 2
-_BYTES_AHEAD = 2048
+_BYTES_AHEAD = 1024
 _LINE_WORDS = ALIGNMENT // int32.itemsize
 #: The columns that take a slice of many rows in turn. Every tile's width divides it.
 STRIP = 64
