@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -17,12 +19,13 @@ from rushlight.core.dtypes import DType
 from rushlight.core.errors import ArgumentError, TracingError, UnsupportedError
 from rushlight.functions.creation.factories import as_tensor
 from rushlight.nn.module import Module
-from rushlight.nn.parameter import Parameter
 from rushlight.pytorch.exported.exporter import Modes
-from rushlight.pytorch.exported.program import Program, copied
+from rushlight.pytorch.exported.members import Members, add_members, child
+from rushlight.pytorch.exported.program import Program
 from rushlight.pytorch.exported.pt2_files import read_pt2
 from rushlight.pytorch.exported.slots import filled, is_array, with_leaves
 from rushlight.pytorch.exported.sources import Source, Weight, read_module, read_program
+from rushlight.tensors.observing import depend
 from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor
 
@@ -54,61 +57,40 @@ def convert(model: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sha
     return module
 
 
-class Submodule(Module):
-    """Holds the weights and the mode of one of the model's submodules. The graph computes for them all."""
-
-    _watched_attributes = (*Module._watched_attributes, "training")
-
-    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise UnsupportedError(
-            "a converted model is one graph, so its submodules cannot be called or hooked: "
-            "do that in PyTorch, before converting it"
-        )
-
-    forward = register_forward_hook = register_forward_pre_hook = _refuse
-    register_full_backward_hook = register_full_backward_pre_hook = _refuse
-
-    def __getitem__(self, key: int | str) -> Any:
-        """Return a child, as a Sequential, a ModuleList or a ModuleDict would."""
-        if isinstance(key, str) or str(key) in self._modules:
-            return self._modules[str(key)]
-        return list(self._modules.values())[key]
-
-
 class TorchModule(Module):
     """Runs an exported graph through the tensor API, so it does all that any other module does."""
 
-    _watched_attributes = Submodule._watched_attributes
-    __getitem__ = Submodule.__getitem__
+    # `forward` reports the submodules itself.
+    _watched_attributes = ("_parameters", "_buffers", "_hooks", "training")
 
     def __init__(self, source: Source, weights: Sequence[Weight]) -> None:
         super().__init__()
         self._source = source
         #: By the submodules' modes, and by which dynamic sizes are 1.
         self._programs: dict[Any, Program] = {(tuple(source.modes.values()), ()): source.program}
-        # The tables are filled directly, since a member may have the name of one of our methods.
-        modules: dict[str, Module] = {}
-        for path, is_training in source.modes.items():
-            modules[path] = Submodule() if path else self
-            modules[path].training = is_training
-            if path:
-                parent, _, name = path.rpartition(".")
-                modules[parent]._modules[name] = modules[path]
-        copies: dict[Any, Any] = {}
-        for weight in weights:
-            theirs, (path, _, name) = weight.tensor, weight.name.rpartition(".")
-            # A file has a separate tensor for each name of a tied weight.
-            place = (
-                (theirs.data_ptr(), theirs.shape, theirs.stride(), theirs.dtype)
-                if theirs.numel()
-                else id(theirs)
-            )
-            if (key := (place, weight.is_parameter)) not in copies:
-                copy = copied(theirs)
-                copies[key] = Parameter(copy, theirs.requires_grad) if weight.is_parameter else copy
-            (modules[path]._parameters if weight.is_parameter else modules[path]._buffers)[name] = copies[key]
-            if not weight.is_persistent:
-                modules[path]._transient_buffers.add(name)
+        add_members(self, source.modes, weights)
+        self._members = Members(self, source.modes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_members"}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes)
+        self._members = Members(self, self._source.modes)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in vars(self).get("_modules", ()):
+            self._watch_submodules()
+        return super().__getattr__(name)
+
+    def __getitem__(self, key: int | str) -> Any:
+        self._watch_submodules()
+        return child(self, key)
+
+    def _watch_submodules(self) -> None:
+        depend(
+            functools.partial(operator.getitem, vars(self), "_modules"), "a model's submodules", follow=True
+        )
 
     # Calling
 
@@ -122,25 +104,20 @@ class TorchModule(Module):
         return values
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        names, weights, modes, replaced = depend(self._members.current, "the model's members", follow=True)
+        if replaced:
+            raise UnsupportedError(
+                f"the submodule {replaced} was replaced, which the graph cannot follow: replace it in "
+                "PyTorch, before converting the model"
+            )
         # None of the user's code runs here, and watching PyTorch's would only be slow.
         with nullcontext() if state.trace is None else state.trace.observer.paused():
             bound = self._bind_inputs(args, kwargs)
             values = self._checked_values(bound)
-            if (program := self._program_for(self._modes(), values)) is not self._source.program:
+            program = self._program_for(dict(zip(self._source.modes, (self.training, *modes))), values)
+            if program is not self._source.program:
                 program.assumptions.check(values, bound)
-            weights: dict[str, Tensor] = dict(self.named_parameters(remove_duplicate=False))
-            weights |= self.named_buffers(remove_duplicate=False)
-            return filled(program.results, program.run(weights, values))
-
-    def _modes(self) -> Modes:
-        modules = dict(self.named_modules(remove_duplicate=False))
-        for path in self._source.modes:
-            if path and type(modules.get(path)) is not Submodule:
-                raise UnsupportedError(
-                    f"the submodule {path} was replaced, which the graph cannot follow: replace it in "
-                    "PyTorch, before converting the model"
-                )
-        return {path: modules[path].training for path in self._source.modes}
+            return filled(program.results, program.run(dict(zip(names, weights)), values))
 
     def _program_for(self, modes: Modes, values: Sequence[Any]) -> Program:
         source, trace = self._source, state.trace
@@ -194,8 +171,8 @@ class TorchModule(Module):
                     "it goes on computing what was exported. Gradients work in either mode.",
                     stacklevel=2,
                 )
-        is_known = source.exporter is not None and isinstance(mode, bool)
-        modes = source.exporter.modes_after_train(mode) if source.exporter and is_known else source.modes
+        is_asked = source.exporter is not None and isinstance(mode, bool)
+        modes = source.exporter.modes_after_train(mode) if source.exporter and is_asked else source.modes
         super().train(mode)
         for path, module in self.named_modules(remove_duplicate=False):
             if source.shows_mode and path in modes:

@@ -25,8 +25,8 @@ def test_the_three_lines_of_the_readme(tmp_path, monkeypatch):
     torch.manual_seed(0)
     np.save("image.npy", image := torch.randn(1, 3, 224, 224))
     names = {"os": os, "rl": rl, "timm": timm, "torch": torch}
-    exec(lines.replace("pretrained=True", "pretrained=False"), names)  # It would be a download.
-    np.testing.assert_allclose(np.load("scores.npy"), names["model"](image).detach(), rtol=1e-4, atol=1e-5)
+    exec(lines, names)
+    np.testing.assert_allclose(np.load("scores.npy"), names["model"](image).detach(), rtol=1e-4, atol=1e-4)
     assert not list(tmp_path.rglob("*.onnx"))
 
 

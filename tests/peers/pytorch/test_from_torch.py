@@ -2,10 +2,12 @@
 
 import copy
 import dataclasses
+import gc
 import io
 import json
 import pickle
 import threading
+import weakref
 import zipfile
 
 import numpy as np
@@ -302,6 +304,32 @@ def test_a_lost_backward_is_refused():
         assert_close(result := each(x), model(x))
         with pytest.raises(rl.UnsupportedError, match="StraightThrough"):
             result.sum().backward()
+    # Nothing before the Function requires a gradient, until the input does.
+    model = module_of(lambda self, x: self.layer(StraightThrough.apply(x)), layer=nn.Linear(2, 2))
+    module = rl.from_torch(model, x)
+    module(x).sum().backward()
+    model(x).sum().backward()
+    assert_same_gradients(module, model)
+    with pytest.raises(rl.UnsupportedError, match="StraightThrough"):
+        module(rl.tensor(x, requires_grad=True)).sum().backward()
+
+
+def test_compiled_code_sees_members_change():
+    model, x = nn.Sequential(nn.Sequential(nn.Linear(1, 1, bias=False))), rl.ones(1)
+    module = rl.from_torch(model, x)
+    weight = weakref.ref(model[0][0].weight)
+    del model
+    gc.collect()
+    assert weight() is None
+    fast = rl.compile(lambda: module(x) * module[0].factor[0])
+    module[0].factor = [1]
+    for value in (2.0, 3.0):
+        module.load_state_dict({"0.0.weight": rl.tensor([[value]])}, assign=True)
+        assert [fast().item() for _ in range(3)] == [value] * 3
+    module[0].factor[0] = 2
+    assert fast().item() == 6
+    module.requires_grad_(False)
+    assert not fast().requires_grad
 
 
 def test_what_a_graph_cannot_do_is_refused():

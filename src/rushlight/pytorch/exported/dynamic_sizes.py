@@ -43,7 +43,10 @@ def _by_slot(value: Any, declared: Any, path: str, *, is_root: bool = False) -> 
         return
     parts = dict(structures.parts_of(value))
     if not structures.is_container(value) or not isinstance(declared, Mapping | tuple | list):
-        raise InputError(f"dynamic_shapes has {declared!r} for {path}, but only a tensor's sizes can vary")
+        raise InputError(
+            f"dynamic_shapes has {declared!r} for {path}, which is not a tensor. For an integer that varies, "
+            "give from_torch the result of torch.export.export"
+        )
     entries = list(declared.values() if isinstance(declared, Mapping) else declared)
     if not is_root and not any(isinstance(x, Mapping | tuple | list) for x in entries) and any(entries):
         # These are axes, which hold for every tensor inside.

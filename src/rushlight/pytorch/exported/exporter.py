@@ -62,6 +62,7 @@ class Exporter:
         self.axes = dynamic_axes(arguments, dynamic_shapes, [example.ndim for example in examples])
         self.examples = list(map(_widened, examples, self.axes))
         self.program = self._export(model, self.examples, self.axes)
+        self._modes_after_train: dict[bool, Modes] = {}
         try:
             self._model: torch.nn.Module | None = _without_weights(model)
         except Exception:  # It may hold anything, such as a lock.
@@ -76,6 +77,8 @@ class Exporter:
 
     def modes_after_train(self, mode: bool) -> Modes:
         """Return the modes that the model's own `train` gives, which may keep some parts in eval mode."""
+        if mode in self._modes_after_train:
+            return self._modes_after_train[mode]
         model = _without_weights(self._model)
         before = _settings(model)
         model.train(mode)
@@ -84,7 +87,7 @@ class Exporter:
                 f"the model's own train({mode}) also changes {changed[0]}: "
                 "call it in PyTorch, and convert the model again"
             )
-        return modes_of(model)
+        return self._modes_after_train.setdefault(mode, modes_of(model))
 
     def export_again(self, modes: Modes, shapes: Sequence[Sequence[int]] | None = None) -> Program:
         """Export in other modes. With `shapes`, the program is for those of them that are 1."""
@@ -103,9 +106,12 @@ class Exporter:
         found: dict[str, Any] = {}
 
         def call(model: torch.nn.Module, values: Sequence[torch.Tensor]) -> list[Any]:
-            args, kwargs = filled(self._call, values)
-            found["template"], results = _flattened(model(*args, **kwargs))
-            found["obstacles"] = gradients.custom_functions([*results, *values])
+            def results_of_model() -> list[Any]:
+                args, kwargs = filled(self._call, values)
+                found["template"], results = _flattened(model(*args, **kwargs))
+                return results
+
+            results, found["obstacles"] = gradients.with_obstacles(results_of_model)
             return results
 
         sizes = tuple(

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
-from typing import Any
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
+from torch.autograd.function import BackwardCFunction
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 
+from rushlight.core import forks
 from rushlight.core.errors import UnsupportedError
 from rushlight.tensors.autograd.function import Function
 from rushlight.tensors.tensor import Tensor
+
+_watching_functions = forks.new_lock()
 
 
 def with_detached_regions(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
@@ -73,18 +79,39 @@ def _may_have_gradient(node: Node, program: ExportedProgram) -> bool:
     return bool(pending)
 
 
-def custom_functions(results: Iterable[Any]) -> list[str]:
-    """Return a reason for each `torch.autograd.Function` behind these results, whose backward is lost."""
+class Obstacles(NamedTuple):
+    """Why the graph's gradients would not be PyTorch's. Each reason follows the words "the model"."""
+
+    #: On the way to the tensors that required gradients in the export.
+    present: Sequence[str] = ()
+    #: Anywhere, and so perhaps on the way to others.
+    possible: Sequence[str] = ()
+
+
+def with_obstacles(call: Callable[[], list[Any]]) -> tuple[list[Any], Obstacles]:
+    """Return the results of a model's call, and each `torch.autograd.Function`, whose backward is lost."""
+    used: list[Any] = []
+    thread = threading.get_ident()
+
+    def note(context: Any) -> None:
+        if threading.get_ident() == thread and torch.is_grad_enabled():
+            used.append(context)
+
+    # Making its context is the one trace that a Function leaves when nothing requires a gradient.
+    with _watching_functions, mock.patch.object(BackwardCFunction, "__init__", note):
+        results = call()
     pending = [result.grad_fn for result in results if isinstance(result, torch.Tensor) and result.grad_fn]
-    seen, kinds = set(pending), set()
+    history = set(pending)
     while pending:
-        node = pending.pop()
-        if (kind := getattr(node, "_forward_cls", None)) and not kind.__module__.startswith("torch._"):
-            kinds.add(kind.__qualname__)
-        earlier = {each for each, _ in node.next_functions if each is not None} - seen
-        seen |= earlier
+        earlier = {each for each, _ in pending.pop().next_functions if each is not None} - history
+        history |= earlier
         pending += earlier
-    return [f"uses the autograd Function {name}" for name in sorted(kinds)]
+    reasons = {
+        context: f"uses the autograd Function {context._forward_cls.__qualname__}"
+        for context in used
+        if not context._forward_cls.__module__.startswith("torch._")  # Such as that of `cond`.
+    }
+    return results, Obstacles([reasons[x] for x in reasons if x in history], list(reasons.values()))
 
 
 class Refusal(Function):

@@ -46,17 +46,19 @@ class Program:
         *,
         prefix: str = "",
         guards: Sequence[str] = (),
-        obstacles: Sequence[str] = (),
+        obstacles: gradients.Obstacles | None = None,
     ) -> None:
-        """`results` is a template, weights' names lose `prefix`, and `obstacles` rule gradients out."""
+        """`results` is a template. The weights' names lose `prefix`."""
         self.results, self._paths = results, signature.paths()
         exported, more = gradients.with_detached_regions(exported)
-        self._obstacles = [*obstacles, *more]
+        present, possible = obstacles or gradients.Obstacles()
+        self._obstacles = gradients.Obstacles([*present, *more], possible)
         lowered = _lowered(exported)
         self._graph, specs = lowered.graph_module, lowered.graph_signature
         _check_operators(self._graph)
         self.is_random = any(map(interpreter.is_random, self._graph.graph.nodes))
         examples = [node.meta.get("val") for node in self._graph.graph.find_nodes(op="placeholder")]
+        self._required_grad = [getattr(example, "requires_grad", False) for example in examples]
         #: For each placeholder: a weight's name, an input's number, or a constant.
         self._sources: list[str | int | Tensor] = []
         #: By name, each weight's dtype and shape.
@@ -112,23 +114,30 @@ class Program:
             # Results, and what autograd saves, must keep the old values.
             operands[place] = targets[place].clone()
         results = interpreter.run(self._graph, operands)
+        if obstacle := self._obstacle(targets):
+            results = [
+                gradients.Refusal.apply(x, obstacle) if getattr(x, "requires_grad", False) else x
+                for x in results
+            ]
         for number, place in self._writes.items():
             if isinstance(self._sources[place], int):
-                targets[place].copy_(self._guarded(results[number]))
+                targets[place].copy_(results[number])
             else:
                 with no_grad():
                     targets[place].copy_(results[number])
         constants = {id(x._version) for x in self._sources if isinstance(x, Tensor)}
         return [
-            self._guarded(x.clone() if id(x._version) in constants else x) if isinstance(x, Tensor) else x
+            x.clone() if isinstance(x, Tensor) and id(x._version) in constants else x
             for number, x in enumerate(results)
             if number not in self._writes
         ]
 
-    def _guarded(self, result: Tensor) -> Tensor:
-        if self._obstacles and result.requires_grad:
-            return gradients.Refusal.apply(result, self._obstacles[0])
-        return result
+    def _obstacle(self, operands: Sequence[Any]) -> str | None:
+        """Return why these operands' gradients would be wrong, if they would."""
+        present, possible = self._obstacles
+        pairs = zip(operands, self._required_grad)
+        is_new = possible and any(getattr(x, "requires_grad", False) and not before for x, before in pairs)
+        return next(iter([*present, *(possible if is_new else ())]), None)
 
     def _check_weights(self, weights: Mapping[str, Tensor]) -> None:
         for name, (dtype, shape) in self._layouts.items():
