@@ -49,18 +49,20 @@ class Arena:
 
 # From this size up, the C library tends to give freed memory back to the system, and each page of the
 # next result then costs a fault. So such results reuse each other's memory, up to a limit.
-_LEAST_RECYCLED_BYTES = 1 << 17
+LEAST_RECYCLED_BYTES = 1 << 17
 _MOST_SPARE_BYTES = 128 << 20
 
 
-class _Spares:
+class Spares:
     """Idle blocks by size. A race between threads can only miscount them, until they are next dropped.
 
     A loop that feeds its results back frees as much as it holds, so that much more may lie idle, for as long
     as no new block is needed.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_peak: bool = False) -> None:
+        """One that `keeps_peak` may also hold the most that was ever in use, as a training step needs."""
+        self._keeps_peak, self._peak_bytes = keeps_peak, 0
         self._blocks: defaultdict[int, list[Arena]] = defaultdict(list)
         self._bytes = self._leased_bytes = 0
 
@@ -70,14 +72,16 @@ class _Spares:
         block = self._pop(size)
         if block is None:
             self._pop(size - step)  # A result that grows has no more use for this.
-            self._drop_beyond(_MOST_SPARE_BYTES - size)
+            self._drop_beyond(_MOST_SPARE_BYTES + max(self._peak_bytes - self._leased_bytes, 0) - size)
             block = Arena(size)
         self._leased_bytes += size
+        if self._keeps_peak:
+            self._peak_bytes = max(self._peak_bytes, self._leased_bytes)
         return block
 
     def keep(self, block: Arena) -> None:
         self._leased_bytes -= block.size
-        most = _MOST_SPARE_BYTES + max(self._leased_bytes, 0)
+        most = _MOST_SPARE_BYTES + max(self._leased_bytes, self._peak_bytes)
         self._drop_beyond(most - block.size)
         if block.size <= most:
             self._blocks[block.size].append(block)
@@ -96,7 +100,7 @@ class _Spares:
             self._blocks, self._bytes = defaultdict(list), 0
 
 
-_spares = _Spares()
+_spares = Spares()
 
 
 class Lease:
@@ -104,9 +108,10 @@ class Lease:
 
     __slots__ = ("__array_interface__", "_block", "_spares", "address")
 
-    def __init__(self, size: int) -> None:
-        self._block = _spares.take(max(size, ALIGNMENT))
-        self._spares, self.address = _spares, self._block.address
+    def __init__(self, size: int, spares: Spares | None = None) -> None:
+        spares = spares or _spares
+        self._block = spares.take(max(size, ALIGNMENT))
+        self._spares, self.address = spares, self._block.address
         self.__array_interface__ = {
             "data": (self.address, False),
             "shape": (size,),
@@ -121,7 +126,7 @@ class Lease:
 
 def result_array(shape: tuple[int, ...], dtype: np.dtype[np.generic], size: int) -> Array:
     """An empty array of `size` bytes."""
-    if size < _LEAST_RECYCLED_BYTES:
+    if size < LEAST_RECYCLED_BYTES:
         return np.empty(shape, dtype)
     return np.asarray(Lease(size)).view(dtype).reshape(shape)
 

@@ -21,7 +21,7 @@ from rushlight.pytorch.compiling import randomness, saving
 from rushlight.pytorch.compiling.options import Options, checked_options
 from rushlight.pytorch.compiling.placing import is_tensor, value_of
 from rushlight.pytorch.compiling.reports import Report, explaining
-from rushlight.pytorch.compiling.splitting import compile_module
+from rushlight.pytorch.compiling.splitting import Role, compile_module
 
 __all__ = ["Report", "backend", "explaining"]
 
@@ -56,7 +56,7 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
 
 def _compile_inference(module: fx.GraphModule, _: Sequence[Any], settings: Options) -> Callable[..., Any]:
     frozen = _model_tensors(module) if settings.freeze else []
-    return _boxed(compile_module(module, frozen=frozen, precision=settings.precision))
+    return _boxed(compile_module(module, Role(frozen, settings.precision)))
 
 
 def _compile_forward(module: fx.GraphModule, _: Sequence[Any], settings: Options) -> Callable[..., Any]:
@@ -66,11 +66,11 @@ def _compile_forward(module: fx.GraphModule, _: Sequence[Any], settings: Options
             "make it under torch.no_grad()",
             stacklevel=1,
         )
-    return _boxed(compile_module(module, saved=saving.saved_orders(module)))
+    return _boxed(compile_module(module, Role(saved=saving.saved_orders(module))))
 
 
 def _compile_backward(module: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-    return _boxed(compile_module(module, has_saved_inputs=True))
+    return _boxed(compile_module(module, Role(is_backward=True)))
 
 
 def _model_tensors(module: fx.GraphModule) -> list[fx.Node]:

@@ -32,7 +32,7 @@ LEAST_WHOLE_TILES = 4
 _LEAST_WHOLE_MULTIPLICATIONS = 1 << 22
 
 # With more rows, or a matrix that stays in the cache, packing ahead is a small part of the work.
-_MOST_UNPACKED_ROWS = 600
+_MOST_UNPACKED_ROWS = 320
 _LEAST_UNPACKED_ELEMENTS = 1 << 15
 
 

@@ -41,6 +41,8 @@ class Piece:
     orders: list[Order]
     #: The places of those that need not have their fakes' strides.
     free: set[int]
+    #: The places of those that a training step makes and frees each time.
+    recycled: set[int]
     #: The places of the inputs that it overwrites.
     written: list[int]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -28,6 +28,7 @@ from rushlight.pytorch.compiling.layouts import (
     restrided,
     stored_array,
 )
+from rushlight.pytorch.compiling.memory import allocator
 from rushlight.pytorch.compiling.pieces import Piece
 from rushlight.pytorch.compiling.symbols import can_evaluate, evaluate, formula_of
 from rushlight.pytorch.tensors import to_torch_tensor
@@ -39,7 +40,6 @@ from rushlight.tensors.tensor import wrap
 
 _address, _shape, _strides = torch.Tensor.data_ptr, torch.Tensor.size, torch.Tensor.stride
 _dtype = operator.attrgetter("dtype")
-_HOST = torch.device("cpu")
 
 
 @functools.cache
@@ -70,8 +70,8 @@ class _Binding(NamedTuple):
 
     sizes: dict[Symbol, int]
     needs: Needs
-    #: The shape, strides and dtype of each result whose size is known before the call.
-    allocations: list[tuple[Sequence[int], Sequence[int], torch.dtype]]
+    #: One for each result whose size is known before the call.
+    allocators: list[Callable[[], torch.Tensor]]
     #: The places of the results that need more work, and the strides that each is to have, if it has gaps.
     unfinished: list[tuple[int, Sequence[int] | None]]
 
@@ -88,7 +88,7 @@ class _Variant:
         self._piece, self._executable = piece, Executable(program)
         self._weights = PreparedWeights(self._executable, sources)
         self._given = len(piece.inputs) - piece.frozen_count
-        self._carriers = [torch.empty(0, device=_HOST)] * len(geometry.numbers)
+        self._carriers = [torch.empty(0, device="cpu")] * len(geometry.numbers)
         self._bind = functools.lru_cache(REMEMBERED_SHAPES)(self._binding)
         self._fake_strides = [x if x is None else list(map(formula_of, x.stride())) for x in piece.results]
         reports.note_program(program, recording.hints)
@@ -114,7 +114,8 @@ class _Variant:
                     strides = wanted
                 else:
                     binding.unfinished.append((place, wanted))
-            binding.allocations.append((shape, strides, getattr(torch, dtype.name)))
+            kind = getattr(torch, dtype.name)
+            binding.allocators.append(allocator(shape, strides, kind, is_recycled=place in piece.recycled))
         return binding
 
     def run(self, geometry: _Geometry, tensors: list[Any]) -> Any:
@@ -125,10 +126,7 @@ class _Variant:
             binding.sizes,
             binding.needs,
             tensors[: self._given] + self._carriers,
-            [
-                torch.empty_strided(x, strides, dtype=dtype, device=_HOST)
-                for x, strides, dtype in binding.allocations
-            ],
+            [allocate() for allocate in binding.allocators],
             _address,
             threads.pool(geometry.thread_count, _openmp()),
         )

@@ -27,8 +27,8 @@ def partition(joint: fx.GraphModule, inputs: Any, **settings: Any) -> tuple[fx.G
     return forward, backward
 
 
-def saved_orders(forward: fx.GraphModule) -> dict[fx.Node, Order]:
-    """Return channels-last for the saved tensors around convolutions, which have that order in a program."""
+def saved_orders(forward: fx.GraphModule) -> dict[fx.Node, Order | None]:
+    """Return the tensors that are only saved, with channels-last for those around convolutions."""
     images: set[fx.Node] = set()
     for node in forward.graph.nodes:
         sources = [x for x in node.all_input_nodes if x in images]
@@ -38,9 +38,10 @@ def saved_orders(forward: fx.GraphModule) -> dict[fx.Node, Order]:
             images.add(node)
     results: Any = forward.graph.output_node().args[0]
     count = forward.meta.get(_USERS_RESULTS, len(results))
-    only_saved = images.intersection(results[count:]).difference(results[:count])
+    saved = filter(is_tensor, set(results[count:]).difference(results[:count]))
     return {
-        x: (0, *range(2, value_of(x).ndim), 1) for x in only_saved if is_tensor(x) and value_of(x).ndim > 2
+        x: (0, *range(2, value_of(x).ndim), 1) if x in images and value_of(x).ndim > 2 else None
+        for x in saved
     }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import fx
@@ -20,36 +20,31 @@ from rushlight.pytorch.compiling.programs import PiecePrograms
 from rushlight.pytorch.compiling.symbols import evaluate, formula_of
 
 
-def compile_module(
-    module: fx.GraphModule,
-    *,
-    frozen: Collection[fx.Node] = (),
-    precision: Precision = "float32",
-    saved: Mapping[fx.Node, Order] | None = None,
-    has_saved_inputs: bool = False,
-) -> Callable[..., Any]:
-    """Return a function that computes what a functional ATen graph does.
+class Role(NamedTuple):
+    """What is special about a graph's inputs and results."""
 
-    The `frozen` inputs are prepared once. Results that are only `saved` for our backward pass may have the
-    order given there, so the inputs of a graph that `has_saved_inputs` may not have their fakes' strides.
-    """
-    return _Splitter(module, frozen, precision, saved or {}, has_saved_inputs).split()
+    #: The inputs that are prepared once, and how exactly they are multiplied by.
+    frozen: Collection[fx.Node] = ()
+    precision: Precision = "float32"
+    #: The results that only our backward pass reads, with an order for those that need not have their fakes'.
+    saved: Mapping[fx.Node, Order | None] = {}
+    is_backward: bool = False
+
+
+def compile_module(module: fx.GraphModule, role: Role) -> Callable[..., Any]:
+    """Return a function that computes what a functional ATen graph does."""
+    return _Splitter(module, role).split()
 
 
 class _Splitter:
-    def __init__(
-        self,
-        module: fx.GraphModule,
-        frozen: Collection[fx.Node],
-        precision: Precision,
-        saved: Mapping[fx.Node, Order],
-        has_saved_inputs: bool,
-    ) -> None:
-        self._module, self._precision, self._has_saved_inputs = module, precision, has_saved_inputs
+    def __init__(self, module: fx.GraphModule, role: Role) -> None:
+        self._module, self._role = module, role
         for node in filter(is_write, module.graph.nodes):
             node.replace_all_uses_with(node.all_input_nodes[0])
         self._placing = placing = Placing(module.graph)
-        self._frozen = set(frozen) - {node.all_input_nodes[0] for node in placing.nodes if is_write(node)}
+        self._frozen = set(role.frozen) - {
+            node.all_input_nodes[0] for node in placing.nodes if is_write(node)
+        }
         self._places = {node: place for place, node in enumerate(module.graph.nodes)}
         self._results = module.graph.output_node()
         self._turns: dict[int, list[fx.Node]] = defaultdict(list)
@@ -60,8 +55,8 @@ class _Splitter:
         in_pytorch = {x for turn, (_, reads) in self._reads.items() if turn % 2 == 0 for x in reads}
         self._crossing = {x for _, reads in self._reads.values() for x in reads}
         self._crossing.update(self._gather([self._results])[1])
-        viewed = {base_of(node) for node in self._results.all_input_nodes if is_view(node)}
-        self._free = {node: order for node, order in saved.items() if node not in in_pytorch | viewed}
+        fixed = in_pytorch | {base_of(node) for node in self._results.all_input_nodes if is_view(node)}
+        self._free = {node: order for node, order in role.saved.items() if order and node not in fixed}
 
         self._graph = fx.Graph()
         inputs = module.graph.find_nodes(op="placeholder")
@@ -125,7 +120,7 @@ class _Splitter:
 
     def _operand(self, node: fx.Node) -> Any:
         """Return a value with the strides that the graph's operators were traced for."""
-        may_differ = self._has_saved_inputs and node.op == "placeholder" and is_tensor(node)
+        may_differ = self._role.is_backward and node.op == "placeholder" and is_tensor(node)
         if not may_differ or value_of(node).ndim < 3 or value_of(node).layout is not torch.strided:
             return self._value(node)
         if node not in self._restrided:
@@ -178,11 +173,14 @@ class _Splitter:
             results=[value_of(node) if is_tensor(node) else None for node in results],
             orders=[self._order(node) for node in results],
             free={place for place, node in enumerate(results) if node in self._free},
+            recycled={
+                n for n, node in enumerate(results) if self._role.is_backward or node in self._role.saved
+            },
             written=[tensors.index(write[0]) for write in writes],
         )
         arguments = [list(map(self._value, part)) for part in ((*tensors, *frozen), integers)]
         call = self._graph.call_function(
-            PiecePrograms(piece, self._precision).run, (*arguments, self._symbols)
+            PiecePrograms(piece, self._role.precision).run, (*arguments, self._symbols)
         )
         for place, node in enumerate(results):
             self._copies[node] = self._graph.call_function(operator.getitem, (call, place))
