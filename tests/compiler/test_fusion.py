@@ -156,3 +156,21 @@ def test_a_long_elementwise_chain_is_cut_into_kernels_of_bounded_depth():
 
     x = normal(9)
     assert set(launches(chain, [x], chain(x.astype(np.float64)))) == {"loop"}
+
+
+def test_a_result_that_is_a_view_in_the_order_of_memory_is_stored_once():
+    x, weight = normal(2, 16, 3, 5), normal(8, 16, 1, 1)
+    expected = np.einsum("bchw,fc->bhwf", x, weight[..., 0, 0]).reshape(30, 8)
+    filters = rl.tensor(weight)
+    arrays = [np.ascontiguousarray(x.transpose(0, 2, 3, 1))]
+    kinds = launches(
+        lambda x: rl.conv2d(x.permute(0, 3, 1, 2), filters).permute(0, 2, 3, 1).reshape(30, 8).clone(),
+        arrays,
+        expected,
+    )
+    assert kinds == ["product"]
+
+
+def test_a_large_batch_of_images_is_summed_line_by_line():
+    x = normal(4, 16, 70, 60)
+    assert launches(lambda x: x.sum((0, 2, 3)), [x], x.sum((0, 2, 3), np.float64)) == ["rows", "rows"]

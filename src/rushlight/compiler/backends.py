@@ -74,8 +74,9 @@ class Backend(abc.ABC):
     def pack(self, graph: Graph, is_in_loop: bool) -> Graph:
         """Rewrite a stage's products for the code that computes them."""
 
-    def after_layout(self, graph: Graph, layout: Layout) -> Graph:
-        return graph
+    @abc.abstractmethod
+    def after_layout(self, graph: Graph, layout: Layout, result_count: int) -> Graph:
+        """Rewrite a stage once its orders are known. Outputs after its results are assigned to inputs."""
 
     @abc.abstractmethod
     def lower(self, group: Group, facts: StageFacts) -> list[Launch]:

@@ -142,10 +142,10 @@ def _lower(graph: Graph, backend: Backend, manager: PassManager, *, is_outermost
     graph = manager.apply(with_old_parts_copied, graph)
     graph, destinations = manager.apply(without_assignments, graph)
     graph, layout = manager.apply(choose_layout, manager.apply(split_joins, graph))
-    graph = manager.apply(backend.after_layout, graph, layout)
+    result_count = len(graph.outputs) - len(destinations)
+    graph = manager.apply(backend.after_layout, graph, layout, result_count)
     facts = StageFacts(layout, fuse(graph, layout), exact_nodes(graph), graph.users())
     launches = [launch for group in facts.fusion.groups for launch in backend.lower(group, facts)]
-    result_count = len(graph.outputs) - len(destinations)
     results, updates = graph.outputs[:result_count], dict(zip(graph.outputs[result_count:], destinations))
     launches, homes = write_in_place(
         launches, graph, updates, facts, backend.target, keeps_clean=is_outermost

@@ -94,7 +94,7 @@ class _Gatherer:
 
     def __init__(self, graph: Graph, layout: Layout, positions: dict[Node, int]) -> None:
         self.layout = layout
-        self._nodes, self._positions = graph.nodes, positions
+        self._nodes, self._positions, self._users = graph.nodes, positions, graph.users()
         self.group_of: dict[Node, Group] = {}
         self.alignments: dict[Node, Alignment] = {}
         for node in graph.nodes:
@@ -164,7 +164,8 @@ class _Gatherer:
             if node.primitive in (primitives.reshape, primitives.permute):
                 return node not in self.layout.scrambled
             same_axis = self.layout.innermost(node) == self.layout.innermost(operand)
-            return family is Family.ELEMENTWISE and node.shape == operand.shape and same_axis
+            fits = family is Family.ELEMENTWISE and node.shape == operand.shape and same_axis
+            return fits and not self._only_feeds_sum(node, operand)
         whole = anchor.operands[0].shape
         if node.primitive is primitives.reshape:
             is_reduced = bool(alignment.path) or operand.shape == anchor.shape
@@ -176,6 +177,12 @@ class _Gatherer:
         if node.shape == whole and not alignment.path:
             return self.layout.innermost(node) == self.layout.innermost(anchor.operands[0])
         return node.shape == operand.shape and self.layout.innermost(node) == self.layout.innermost(operand)
+
+    def _only_feeds_sum(self, node: Node, operand: Node) -> bool:
+        """Return whether an epilogue would store a product of elements that a sum could as well work out."""
+        users = self._users[node]
+        is_summed = len(users) == 1 and users[0].primitive is primitives.reduce_sum
+        return is_summed and node.primitive is primitives.multiply and len(set(self._users[operand])) > 1
 
     def _merge(self, group: Group, operand: Node, operands: list[Node]) -> None:
         """Take over another open group of reductions over the same rows, as in E[x * x] - E[x] * E[x]."""

@@ -177,6 +177,13 @@ def transposed_convolution(
     if any(size < 0 for size in (*before, *after, *output_padding, *extents)):
         raise ShapeError(f"padding {before} and {after} does not fit a transposed convolution of {shapes()}")
 
+    if (
+        sizes.same_shape(weight.shape[:2], (groups, 1))
+        and groups > 1
+        and any(stride > 1 for stride in strides)
+    ):
+        return _spread_depthwise(x, weight, strides, before, dilations, spans, extents)
+
     # Only an axis of stride 1 can leave its dilation to the convolution.
     for axis, (stride, dilation) in enumerate(zip(strides, dilations), 2):
         weight = spaced(weight, axis, dilation if stride > 1 else 1)
@@ -203,6 +210,35 @@ def transposed_convolution(
         groups=groups,
     )
     whole = _interleaved(phased, weight.shape[1] * groups, phases, strides, groups)
+    return cropped(whole, (0, 0, *starts), (*whole.shape[:2], *extents))
+
+
+def _spread_depthwise(
+    x: Value,
+    weight: Value,
+    strides: tuple[int, ...],
+    before: Shape,
+    dilations: tuple[int, ...],
+    spans: list[int],
+    extents: list[Size],
+) -> Value:
+    """Insert the zeros after all. With several phases for each channel, it would be depthwise no longer."""
+    for axis, stride in enumerate(strides, 2):
+        x = spaced(x, axis, stride)
+    lows = tuple(sizes.maximum(span - 1 - cut, 0) for span, cut in zip(spans, before))
+    starts = [cut + low + 1 - span for span, cut, low in zip(spans, before, lows)]
+    highs = tuple(
+        sizes.maximum(extent + cut - size, 0) for extent, cut, size in zip(extents, before, x.shape[2:])
+    )
+    whole = primitives.convolution(
+        x,
+        flipped(weight, range(2, len(weight.shape))),
+        strides=(1,) * len(strides),
+        before=lows,
+        after=highs,
+        dilations=dilations,
+        groups=weight.shape[0],
+    )
     return cropped(whole, (0, 0, *starts), (*whole.shape[:2], *extents))
 
 

@@ -11,7 +11,7 @@ from rushlight.core import dtypes
 from rushlight.core.capacity import check_memory, check_shape
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import DTypeError, ShapeError
-from rushlight.core.sizes import Shape, broadcast_shapes, hint_of, product
+from rushlight.core.sizes import Shape, broadcast_shapes, hint_of, product, same_shape
 from rushlight.primitives.adjoints import padded, permuted, reshaped, transposed_convolution
 from rushlight.primitives.primitive import (
     Extents,
@@ -24,6 +24,7 @@ from rushlight.primitives.primitive import (
     common_dtype,
     per_operand,
 )
+from rushlight.primitives.reductions import reduce_sum
 from rushlight.primitives.selection import pad
 from rushlight.primitives.views import window_counts, windows
 
@@ -157,6 +158,11 @@ def _weight_gradient(
     place_axes, window_axes = range(3, 3 + rank), range(3 + rank, 3 + 2 * rank)
     depth = batch * product(places)
     x = padded(x, (0, 0, *before), (0, 0, *after))
+    if same_shape((filters, channels), (1, 1)) and grad.dtype.bits >= 32:
+        # Depthwise, the matrices would be vectors.
+        patches = windows(x, window=window, strides=strides, dilations=dilations)
+        terms = patches * reshaped(grad, *grad.shape, *[1] * rank)
+        return reshaped(reduce_sum(terms, axes=(0, *range(2, 2 + rank))), *weight.shape)
     x = reshaped(x, batch, groups, channels, *x.shape[2:])
     patches = windows(x, window=window, strides=strides, dilations=dilations)
     # Under tracing, this tells the compiler that the two have the same sizes, axis by axis.

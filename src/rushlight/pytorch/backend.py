@@ -51,7 +51,7 @@ def backend(
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     kept = {x: rule for x, rule in registry.decompositions().items() if not randomness.is_draw(x)}
-    return kept | {torch.ops.aten.native_dropout.default: randomness.native_dropout}
+    return kept | randomness.DECOMPOSITIONS | saving.DECOMPOSITIONS
 
 
 def _compile_inference(module: fx.GraphModule, _: Sequence[Any], settings: Options) -> Callable[..., Any]:

@@ -192,6 +192,27 @@ def test_training_updates_buffers_at_any_batch(report):
     assert len(report.programs) == 2 and not report.fallbacks
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_training_on_large_images_with_a_strided_depthwise_layer(dynamic):
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 32, 1), nn.BatchNorm2d(32), nn.ReLU6()),
+        *(nn.Conv2d(32, 32, 3, 2, 1, groups=32), nn.Tanh(), nn.AdaptiveAvgPool2d(1)),
+    )
+    check_training(
+        model, *[torch.randn(3, 3, 64, 57), torch.randn(2, 3, 31, 60)][: 1 + dynamic], dynamic=dynamic
+    )
+
+
+def test_gradients_that_are_kept_are_not_recycled():
+    layer = nn.Linear(256, 256, dtype=torch.bfloat16)
+    fast = compiled(layer)
+    kept = [
+        torch.autograd.grad(fast(torch.full((2, 256), n, dtype=torch.bfloat16)).sum(), layer.weight)[0]
+        for n in range(3)
+    ]
+    assert [gradient.unique().tolist() for gradient in kept] == [[0], [2], [4]]
+
+
 def test_tied_weights_sum_their_gradients():
     model = nn.Sequential(nn.Embedding(11, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, 11))
     model[3].weight = model[0].weight

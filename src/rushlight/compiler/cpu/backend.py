@@ -15,11 +15,14 @@ from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.pass_manager import Pass
 from rushlight.compiler.passes.keep_narrow import keep_narrow
+from rushlight.compiler.passes.layout import Layout
 from rushlight.compiler.passes.lower_precision import lower_precision
 from rushlight.compiler.passes.pack import pack
+from rushlight.compiler.passes.place_results import place_results
 from rushlight.compiler.passes.raise_attention import raise_attention
 from rushlight.compiler.passes.raise_quantised import raise_quantised
 from rushlight.compiler.passes.round_activations import fits_block_kernel, round_activations
+from rushlight.compiler.passes.split_sums import split_sums
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.widen import widen
 from rushlight.compiler.term_building import StageFacts
@@ -51,10 +54,14 @@ class CpuBackend(Backend):
             "lower_precision": partial(lower_precision, target=self.target, precision=self._precision),
             "round_activations": partial(round_activations, target=self.target),
             "raise_attention": raise_attention,
+            "split_sums": split_sums,
         }
 
     def pack(self, graph: Graph, is_in_loop: bool) -> Graph:
         return pack(graph, self.target, is_in_loop)
+
+    def after_layout(self, graph: Graph, layout: Layout, result_count: int) -> Graph:
+        return place_results(graph, layout, result_count)
 
     def lower(self, group: Group, facts: StageFacts) -> list[Launch]:
         return lower(group, facts, self.target)

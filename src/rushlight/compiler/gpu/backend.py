@@ -43,7 +43,7 @@ class GpuBackend(Backend):
     def pack(self, graph: Graph, is_in_loop: bool) -> Graph:
         return pack_for_gpu(graph)
 
-    def after_layout(self, graph: Graph, layout: Layout) -> Graph:
+    def after_layout(self, graph: Graph, layout: Layout, result_count: int) -> Graph:
         return with_readable_matrices(graph, layout)
 
     def lower(self, group: Group, facts: StageFacts) -> list[Launch]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from rushlight import primitives
 from rushlight.compiler import indexing
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.indexing import Position
@@ -38,13 +39,16 @@ def lower_rows(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, T
     reduced = [axis for axis in axes if group.anchor.shape[axis] == 1]
     kept = [axis for axis in axes if axis not in reduced]
     is_along = axes[-1] in reduced
+    # The taps of a window read the same memory, so their rows come one after another.
+    views = (x for x in whole.operands if x.primitive is primitives.windows and x.shape == whole.shape)
+    window_axes = {axis for x in views for axis in range(x.operands[0].rank, x.rank)}
 
     def attempt(count: int) -> tuple[RowNest, Symbol, TermBuilder]:
         loops = [[axis] for axis in reduced]
         if is_along:
             loops, runs = [*loops[:-count], reduced[-count:]], {"row": kept}
         else:
-            runs = {"row": kept[:-count], "column": kept[-count:]}
+            runs = {"row": sorted(kept[:-count], key=window_axes.__contains__), "column": kept[-count:]}
         names = [f"reduced{number}" for number in range(len(loops))]
         variables, position = loops_over(whole.shape, runs | dict(zip(names, loops)))
         over = tuple(variables[name] for name in names)

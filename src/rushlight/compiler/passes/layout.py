@@ -42,6 +42,12 @@ class Layout:
     def has_order(self, node: Node, order: Order) -> bool:
         return significant(self.orders[node], node.shape) == significant(order, node.shape)
 
+    def is_dense(self, node: Node) -> bool:
+        """Return whether the node is one row-major run of memory."""
+        position = [variable(f"axis{axis}", size)[1] for axis, size in enumerate(node.shape)]
+        address, start = (address_of(node, at, self.orders) for at in (position, [0] * node.rank))
+        return not address.margins and address.offset - start.offset == flatten(position, node.shape)
+
 
 def row_stride(offset: Index, margins: tuple[Index, ...], step: Symbol) -> Index | None:
     """The distance between a row's elements, if the microkernel can read the row in place."""
@@ -125,11 +131,7 @@ class _Chooser:
         return node if is_contiguous else self.copy(node, order)
 
     def _dense(self, node: Node) -> Node:
-        """Return the node if it is one row-major run of memory, and else a copy."""
-        position = [variable(f"axis{axis}", size)[1] for axis, size in enumerate(node.shape)]
-        address, start = (address_of(node, at, self._orders) for at in (position, [0] * node.rank))
-        is_dense = not address.margins and address.offset - start.offset == flatten(position, node.shape)
-        return node if is_dense else self.copy(node)
+        return node if self.layout.is_dense(node) else self.copy(node)
 
     def _with_readable_rows(self, node: Node) -> Node:
         """The product over a left side that the microkernel can read, at the least cost in copies."""

@@ -248,9 +248,11 @@ def batch_norm_gradients(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the wide gradients of `x`, a weight and a bias, given the mean and reciprocal deviation."""
     grad, axes = widen(grad), _beside_channels(x)
-    unit, count = (widen(x) - centre) * scale, sizes.product(x.shape[axis] for axis in axes)
-    along, level = total(grad * unit, axes), total(grad, axes)
-    slope = (grad - level / count - unit * (along / count)) * _scaled_by_channel(scale, weight, None)
+    centred, count = widen(x) - centre, sizes.product(x.shape[axis] for axis in axes)
+    along, level = total(grad * centred, axes) * scale, total(grad, axes)
+    slope = (grad - level / count - centred * (along / count * scale)) * _scaled_by_channel(
+        scale, weight, None
+    )
     return slope, along, level
 
 

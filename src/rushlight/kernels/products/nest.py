@@ -191,9 +191,14 @@ class ProductNest:
         )
         is_copied = self._rows_lie_side_by_side()
         if is_copied:
-            dense = frame.scratch(engine.dtype, self.schedule.slice_steps * self._copy_stride)
+            dense = frame.scratch(
+                engine.dtype, (self.schedule.block_rows // engine.lanes + 2) * self._strip_size
+            )
             with k.loop(rows[1] - rows[0]) as row:
-                table.set_pointer(row, dense + (row + rows[0] % engine.lanes))
+                place = row + rows[0] % engine.lanes
+                table.set_pointer(
+                    row, dense + (place // engine.lanes * self._strip_size + place % engine.lanes)
+                )
         right = frame.buffer(self.right_buffer, dtypes.uint8) + frame.index(self.right_offset)
         stride = 1 if self.left_stride == 1 else frame.index(self.left_stride)
         with k.loop(k.maximum(taps, 1), step=slice_taps) as tap:
@@ -220,7 +225,7 @@ class ProductNest:
                 if is_copied:
                     self._copy_slice(frame, dense, rows, (tap, tap + here_taps), (first, first + here_depth))
                     steps = here_taps * here_depth
-                    block = replace(block, taps=1, first=0, depth=steps, stride=self._copy_stride)
+                    block = replace(block, taps=1, first=0, depth=steps, stride=engine.lanes)
                 self._multiply_slice(frame, block, panels, engine.panel_bytes(depth * taps))
 
     def _multiply_slice(
@@ -265,10 +270,10 @@ class ProductNest:
         return parts is not None and parts[0] == 1
 
     @property
-    def _copy_stride(self) -> int:
-        """Room for the rows from a whole vector on, in an odd number of cache lines."""
+    def _strip_size(self) -> int:
+        """The room for one slice of a vector of rows, step after step: an odd number of cache lines."""
         line = ALIGNMENT // self.engine.dtype.itemsize
-        return (-(-(self.schedule.block_rows + self.engine.lanes) // line) | 1) * line
+        return (-(-self.schedule.slice_steps * self.engine.lanes // line) | 1) * line
 
     def _copy_slice(
         self,
@@ -293,7 +298,7 @@ class ProductNest:
                     yield (tap - taps[0]) * (steps[1] - steps[0]) + (position - steps[0])
 
         def copy(line: Value, block: Value) -> None:
-            place = dense + (line * self._copy_stride + (block - blocks[0]) * lanes)
+            place = dense + (line * lanes + (block - blocks[0]) * self._strip_size)
             place.store(evaluator.value(element).broadcast(lanes))
             evaluator.prefetch(element, self.left_stride * _STEPS_AHEAD)
 

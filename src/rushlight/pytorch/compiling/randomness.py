@@ -77,3 +77,6 @@ def native_dropout(x: torch.Tensor, p: float, train: bool | None) -> tuple[torch
         return x * 0, torch.zeros_like(x, dtype=torch.bool)
     mask = torch.ops.rushlight.dropout_mask(torch.empty_like(x, dtype=torch.bool), p)
     return x * mask * (1 / (1 - p)), mask
+
+
+DECOMPOSITIONS = {aten.native_dropout.default: native_dropout}

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import fx
 from torch._functorch import config, partitioners
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rushlight.pytorch.compiling import randomness
 from rushlight.pytorch.compiling.layouts import Order
@@ -14,6 +17,7 @@ from rushlight.pytorch.compiling.placing import is_tensor, value_of
 
 aten = torch.ops.aten
 
+_BATCH_NORM = aten._native_batch_norm_legit_functional.default
 _USERS_RESULTS = "rushlight_result_count"
 
 
@@ -27,6 +31,38 @@ def partition(joint: fx.GraphModule, inputs: Any, **settings: Any) -> tuple[fx.G
     return forward, backward
 
 
+_is_decomposing = ContextVar("is_decomposing", default=False)
+
+
+def _batch_norm(
+    x: Any, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *settings: float
+) -> Any:
+    """Keep the operator for its statistics, and spell out its result, which then need not be saved."""
+    if _is_decomposing.get() or not training:
+        return NotImplemented
+    token = _is_decomposing.set(True)
+    try:
+        result, centre, scale, *running = _BATCH_NORM(x, weight, bias, mean, variance, training, *settings)
+    finally:
+        _is_decomposing.reset(token)
+    if x.dtype is centre.dtype is torch.float32:
+        by_channel = -1, *[1] * (x.ndim - 2)
+        spelled = (x - centre.view(by_channel)) * (scale if weight is None else scale * weight).view(
+            by_channel
+        )
+        spelled = spelled if bias is None else spelled + bias.view(by_channel)
+        if all(map(statically_known_true, map(operator.eq, spelled.stride(), result.stride()))):
+            result = spelled
+    return result, centre, scale, *running
+
+
+# The partitioner would not know that these two are elementwise, and would save whatever they read.
+DECOMPOSITIONS = {
+    _BATCH_NORM: _batch_norm,
+    **torch._decomp.get_decompositions([aten.hardswish_backward, aten.hardtanh_backward]),
+}
+
+
 def saved_orders(forward: fx.GraphModule) -> dict[fx.Node, Order | None]:
     """Return the tensors that are only saved, with channels-last for those around convolutions."""
     images: set[fx.Node] = set()
@@ -34,7 +70,7 @@ def saved_orders(forward: fx.GraphModule) -> dict[fx.Node, Order | None]:
         sources = [x for x in node.all_input_nodes if x in images]
         if node.target is aten.convolution.default:
             images.update([node, node.all_input_nodes[0]])
-        elif sources and _keeps_channels(node, sources[0]):
+        elif any(_keeps_channels(node, source) for source in sources):
             images.add(node)
     results: Any = forward.graph.output_node().args[0]
     count = forward.meta.get(_USERS_RESULTS, len(results))
