@@ -7,6 +7,7 @@ import math
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,8 @@ def aligned_bytes(count: int, *, reused: int = 0) -> Array:
 
 
 def release_free_memory() -> None:
-    """Give the system back what glibc keeps of many small, freed allocations."""
+    """Give the system back the spare blocks, and what glibc keeps of many small, freed allocations."""
+    _spares.drop()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(ctypes.c_size_t(0))
 
@@ -79,6 +81,9 @@ class Spares:
             self._peak_bytes = max(self._peak_bytes, self._leased_bytes)
         return block
 
+    def drop(self) -> None:
+        self._blocks, self._bytes = defaultdict(list), 0
+
     def keep(self, block: Arena) -> None:
         self._leased_bytes -= block.size
         most = _MOST_SPARE_BYTES + max(self._leased_bytes, self._peak_bytes)
@@ -97,31 +102,41 @@ class Spares:
 
     def _drop_beyond(self, most: int) -> None:
         if self._bytes > most:
-            self._blocks, self._bytes = defaultdict(list), 0
+            self.drop()
 
 
 _spares = Spares()
 
 
-class Lease:
-    """Memory that is recycled when this object goes. As an array's base, it goes with the last view."""
+class Bytes:
+    """Shows memory to NumPy, and keeps its owner alive."""
 
-    __slots__ = ("__array_interface__", "_block", "_spares", "address")
+    __slots__ = ("__array_interface__", "_owner", "address")
 
-    def __init__(self, size: int, spares: Spares | None = None) -> None:
-        spares = spares or _spares
-        self._block = spares.take(max(size, ALIGNMENT))
-        self._spares, self.address = spares, self._block.address
+    def __init__(self, address: int, size: int, owner: Any) -> None:
+        self.address, self._owner = address, owner
         self.__array_interface__ = {
-            "data": (self.address, False),
+            "data": (address, False),
             "shape": (size,),
             "typestr": "|u1",
             "version": 3,
         }
 
+
+class Lease(Bytes):
+    """Memory that is recycled when this object goes. As an array's base, it goes with the last view."""
+
+    __slots__ = ("_spares",)
+
+    def __init__(self, size: int, spares: Spares | None = None) -> None:
+        spares = spares or _spares
+        block = spares.take(max(size, ALIGNMENT))
+        super().__init__(block.address, size, block)
+        self._spares = spares
+
     def __del__(self) -> None:
         if hasattr(self, "_spares"):  # Not if there was no memory to be had.
-            self._spares.keep(self._block)
+            self._spares.keep(self._owner)
 
 
 def result_array(shape: tuple[int, ...], dtype: np.dtype[np.generic], size: int) -> Array:

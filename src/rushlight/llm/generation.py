@@ -16,10 +16,12 @@ from rushlight.llm.options import Options
 from rushlight.llm.plans import BoundStep, Stepper
 from rushlight.llm.storage import Storage
 from rushlight.llm.text import TextStream
+from rushlight.runtime.threads import get_num_threads
 
 FinishReason = Literal["end", "stop", "length", "context"]
 
-_MOST_CHUNK = 512
+# A longer chunk takes more working memory, and is faster only while it gives more threads a block of rows.
+_CHUNK_PER_THREAD, _MOST_CHUNK = 96, 512
 # Attention sums a few queries in another order than many. A prompt's chunks are all longer than that, so that
 # its bits do not depend on how much of it was in the cache.
 _LEAST_CHUNK = MOST_DRAFTED + 2
@@ -264,5 +266,5 @@ class _Loop:
 
 def chunks(start: int, stop: int) -> Iterator[tuple[int, int]]:
     """Cut a range into the fewest chunks, of nearly one length."""
-    count = -((start - stop) // _MOST_CHUNK)
+    count = -((start - stop) // min(_CHUNK_PER_THREAD * get_num_threads(), _MOST_CHUNK))
     return itertools.pairwise(start + (stop - start) * number // count for number in range(count + 1))

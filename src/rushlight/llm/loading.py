@@ -8,6 +8,7 @@ import os
 import warnings
 from pathlib import Path
 
+from rushlight.core.allocation import release_free_memory
 from rushlight.core.errors import ArgumentError, ModelError, UnsupportedError
 from rushlight.llm.configuration import read_configuration
 from rushlight.llm.decoder import Decoder
@@ -66,6 +67,7 @@ def from_source(
         inventory = Inventory(source.weights, configuration, precision, progress)
         decoder = Decoder(configuration, Weights(inventory))
     inventory.check_all_taken()
+    release_free_memory()
     decoder.context = int(context or decoder.context)
     return LanguageModel(decoder, source.tokenizer, source.generation).eval()
 

@@ -10,26 +10,13 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import dtypes, expressions
-from rushlight.core.allocation import Lease
+from rushlight.core.allocation import Bytes, Lease
 from rushlight.core.capacity import check_memory
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import TensorLayout
 from rushlight.kernels.context import Slot
 from rushlight.runtime.program import Program
-
-
-class _Bytes:
-    """Shows memory to NumPy, and keeps its owners alive."""
-
-    def __init__(self, address: int, size: int, owners: object) -> None:
-        self._owners = owners
-        self.__array_interface__ = {
-            "data": (address, False),
-            "shape": (size,),
-            "typestr": "|u1",
-            "version": 3,
-        }
 
 
 class Buffers:
@@ -76,7 +63,7 @@ class Buffers:
     def _view(self, address: int, shape: Sequence[int], dtype: np.dtype[Any], owners: object) -> Array:
         if not (size := math.prod(shape) * dtype.itemsize):
             return np.empty(shape, dtype)
-        return np.asarray(_Bytes(address, size, owners)).view(dtype).reshape(shape)
+        return np.asarray(Bytes(address, size, owners)).view(dtype).reshape(shape)
 
     def read(self, register: int, layout: TensorLayout, sizes: Mapping[Symbol, int]) -> Array:
         """Return a register's tensor, with no copy."""

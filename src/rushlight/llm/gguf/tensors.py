@@ -27,7 +27,7 @@ _FLOATS = {"F32": dtypes.float32, "F16": dtypes.float16, "BF16": dtypes.bfloat16
 #: A band and the few copies that repacking makes of it stay in the caches.
 _BAND_BYTES = 1 << 20
 #: Only whole stretches of 2 MiB can be huge pages, so matrices share allocations of about this size.
-_SLAB_BYTES = 64 << 20
+_SLAB_BYTES = 512 << 20
 
 
 class TensorReader:
