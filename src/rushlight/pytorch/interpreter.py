@@ -13,26 +13,41 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves
 
 from rushlight.core.devices import CPU, Device
+from rushlight.core.dtypes import float64
 from rushlight.core.errors import UnsupportedError
 from rushlight.functions import tensor
 from rushlight.pytorch import operators  # noqa: F401  (It fills the table.)
 from rushlight.pytorch.dtypes import DTYPES
-from rushlight.pytorch.numbers import NUMBER_FUNCTIONS
+from rushlight.pytorch.numbers import NUMBER_FUNCTIONS, SymbolicFloat
 from rushlight.pytorch.registry import OPERATORS
 from rushlight.pytorch.tensors import from_torch_tensor
 from rushlight.tensors.dispatch import located
+from rushlight.tensors.promotion import working_dtype
 from rushlight.tensors.tensor import Tensor
 
 # These keywords say how a result lies in memory, which changes none of its values.
 _STORAGE_KEYWORDS = frozenset({"layout", "memory_format", "non_blocking", "pin_memory"})
 # A constant up to this size is written into the graph, where it can be folded. A larger one is a weight.
 _SMALL_CONSTANT = 64
+# These take a 0-d tensor wherever ATen has a number. For any other, a symbolic float is read, under a guard.
+_TAKING_TENSORS = frozenset(
+    getattr(torch.ops.aten, name)
+    for names in (
+        "add sub rsub mul div pow eq ne lt le gt ge clamp clamp_min clamp_max lerp",
+        "fill full full_like masked_fill scalar_tensor",
+    )
+    for name in names.split()
+)
 
 
 def run(graph_module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
-    """Return the graph's results, given a tensor or a number for each of its placeholders."""
+    """Return the graph's results, given a tensor or a number for each of its placeholders.
+
+    Under a trace, a float that only the program knows comes back as a 0-d tensor.
+    """
     devices = (x.device for x in arguments if isinstance(x, Tensor) and x.device is not CPU)
-    return _run(graph_module, next(devices, CPU), *arguments)
+    results = _run(graph_module, next(devices, CPU), *arguments)
+    return [x.tensor if isinstance(x, SymbolicFloat) else x for x in results]
 
 
 def refusal(node: Node) -> str | None:
@@ -164,14 +179,33 @@ def _call(node: Node, value_of: Callable[[Any], Any], device: Device) -> Any:
         keywords = {name: named[name] for name in (keyword_names & named.keys()) - _STORAGE_KEYWORDS}
         if "device" in keyword_names:
             keywords["device"] = device
-    positional, keywords = map_aggregate((positional, keywords), value_of)
+    arguments = map_aggregate((positional, keywords), value_of)
+    has_floats = any(isinstance(value_of(operand), SymbolicFloat) for operand in node.all_input_nodes)
+    positional, keywords = _without_symbolic_floats(node, arguments) if has_floats else arguments
     result = operator.function(*positional, **keywords, **({"node": node} if operator.takes_node else {}))
+    if has_floats and isinstance(result, Tensor):  # A 0-d tensor has more say in promotion than a number.
+        return result.to(DTYPES[node.meta["val"].dtype])
     if not isinstance(result, tuple):
         return result
     return tuple(
         (part() if _is_read(node, place) else None) if callable(part) else part
         for place, part in enumerate(result)
     )
+
+
+def _without_symbolic_floats(node: Node, arguments: Any) -> Any:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return arguments
+    takes_tensors = node.target.overloadpacket in _TAKING_TENSORS
+    floats = (x.dtype for x in arguments[0] if isinstance(x, Tensor) and x.dtype.is_floating_point)
+    dtype = working_dtype(next(floats, float64))
+
+    def replaced(value: Any) -> Any:
+        if not isinstance(value, SymbolicFloat):
+            return value
+        return value.tensor.to(dtype) if takes_tensors else value.tensor.item()
+
+    return map_aggregate(arguments, replaced)
 
 
 def _is_read(node: Node, place: int) -> bool:

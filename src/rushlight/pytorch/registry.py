@@ -14,6 +14,7 @@ import importlib
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
 
 import torch
@@ -51,7 +52,13 @@ _FURTHER_DECOMPOSED = (
     "_batch_norm_no_update",
     "_batch_norm_with_update",
     "_batch_norm_with_update_functional",
+    "as_strided_copy",
     "batch_norm_backward",
+    "dist",
+    "narrow_copy",
+    "permute_copy",
+    "unbind_copy",
+    "view_copy",
 )
 
 
@@ -65,9 +72,10 @@ def operator(*names: str, limit: Limit | None = None) -> Callable[[_Function], _
     return register
 
 
-def same_as_aten(function: Callable[..., Any], *overloads: str) -> None:
-    """Register a function that has ATen's name and arguments already. With no overload, it is "default"."""
-    operator(*(f"aten.{function.__name__}.{overload}" for overload in overloads or ("default",)))(function)
+def same_as_aten(module: ModuleType, names: str, overloads: str = "default") -> None:
+    """Register functions that have ATen's names and arguments already. Spaces separate the lists' items."""
+    for name in names.split():
+        operator(*(f"aten.{name}.{overload}" for overload in overloads.split()))(getattr(module, name))
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:

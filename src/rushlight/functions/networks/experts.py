@@ -98,6 +98,40 @@ class _Mixture(Function):
         return None, None, None, *inputs, *(next(sums) if x.requires_grad else None for x in parameters)
 
 
+def grouped_matmul(rows: Tensor, matrices: Tensor, groups: Tensor) -> Tensor:
+    """Multiply each row by the matrix that `groups` names for it. A number past the last gives zeros."""
+    return _GroupedMatmul.apply(rows, matrices, groups)
+
+
+def grouped_outer_products(left: Tensor, right: Tensor, groups: Tensor, count: Size) -> Tensor:
+    """Return `left[chosen].T @ right[chosen]` for the rows of each group, stacked."""
+
+    def put_product(number: Size, places: Tensor, owners: Tensor, sums: list[Tensor]) -> list[Tensor]:
+        index = positions(1, left.device) + number
+        return [sums[0].index_copy(0, index, (left[places].T @ right[places])[None])]
+
+    like = left.new_zeros(()).expand(count, left.shape[1], right.shape[1])
+    return _for_each_chosen(groups[:, None], int(count), put_product, [like])[0]
+
+
+class _GroupedMatmul(Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, matrices: Tensor, groups: Tensor) -> Tensor:
+        def put_product(number: Size, places: Tensor, owners: Tensor, sums: list[Tensor]) -> list[Tensor]:
+            return [sums[0].index_copy(0, places, rows[places] @ matrices[number])]
+
+        ctx.save_for_backward(rows, matrices, groups)
+        like = rows.new_zeros(()).expand(rows.shape[0], matrices.shape[2])
+        return _for_each_chosen(groups[:, None], int(matrices.shape[0]), put_product, [like])[0]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
+        rows, matrices, groups = ctx.saved_tensors
+        by_matrix = grouped_outer_products(rows, outer, groups, matrices.shape[0])
+        return grouped_matmul(outer, matrices.mT, groups), by_matrix, None
+
+
 def _for_each_chosen(choices: Tensor, count: int, visit: _Visit, like: Sequence[Tensor]) -> list[Tensor]:
     """Visit each expert that has rows. The sums start as zeros, `like` these tensors."""
     flat, numbers = choices.flatten(), positions(count, choices.device)

@@ -2,11 +2,13 @@
 
 from rushlight.pytorch.operators import (  # noqa: F401
     activations,
+    antialiasing,
     arithmetic,
     attention,
     control_flow,
     convolutions,
     creation,
+    embeddings,
     images,
     indexing,
     losses,

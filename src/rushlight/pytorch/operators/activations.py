@@ -13,12 +13,9 @@ from rushlight.pytorch.registry import operator, same_as_aten
 from rushlight.tensors.promotion import widen
 from rushlight.tensors.tensor import Tensor
 
-for function in (
-    *(activations.gelu, activations.glu, activations.hardsigmoid, activations.hardswish),
-    *(activations.leaky_relu, activations.mish, activations.relu, activations.sigmoid, activations.silu),
-    *(activations.softplus, activations.threshold),
-):
-    same_as_aten(function)
+same_as_aten(activations, "gelu glu hardsigmoid hardswish")
+same_as_aten(activations, "leaky_relu mish relu sigmoid silu")
+same_as_aten(activations, "softplus threshold")
 
 
 @operator("aten.hardtanh.default")

@@ -7,100 +7,22 @@ from rushlight.pytorch.registry import operator, same_as_aten
 from rushlight.tensors.promotion import Scalar, TensorOrScalar, cast, result_type, working_dtype
 from rushlight.tensors.tensor import Tensor
 
-for function in (
-    *(
-        functions.abs,
-        functions.ceil,
-        functions.floor,
-        functions.frac,
-        functions.neg,
-        functions.reciprocal,
-        functions.sgn,
-        functions.sign,
-        functions.signbit,
-        functions.trunc,
-    ),
-    *(
-        functions.exp,
-        functions.exp2,
-        functions.expm1,
-        functions.log,
-        functions.log10,
-        functions.log1p,
-        functions.log2,
-        functions.logaddexp,
-        functions.rsqrt,
-        functions.sqrt,
-    ),
-    *(
-        functions.acos,
-        functions.asin,
-        functions.atan,
-        functions.atan2,
-        functions.cos,
-        functions.hypot,
-        functions.sin,
-        functions.tan,
-    ),
-    *(
-        functions.acosh,
-        functions.asinh,
-        functions.atanh,
-        functions.cosh,
-        functions.sinh,
-        functions.tanh,
-        functions.erf,
-        functions.erfc,
-        functions.erfinv,
-    ),
-    *(
-        functions.floor_divide,
-        functions.fmax,
-        functions.fmin,
-        functions.maximum,
-        functions.minimum,
-        functions.isinf,
-        functions.isnan,
-        functions.nan_to_num,
-    ),
-    *(
-        functions.bitwise_not,
-        functions.logical_and,
-        functions.logical_not,
-        functions.logical_or,
-        functions.logical_xor,
-    ),
-):
-    same_as_aten(function)
-
-for function in (
-    functions.eq,
-    functions.ge,
-    functions.gt,
-    functions.le,
-    functions.lt,
-    functions.ne,
-    functions.copysign,
-    functions.lerp,
-    functions.masked_fill,
-    functions.mul,
-):
-    same_as_aten(function, "Tensor", "Scalar")
-
-for function in (functions.bitwise_and, functions.bitwise_or, functions.bitwise_xor, functions.remainder):
-    same_as_aten(function, "Tensor", "Scalar", "Scalar_Tensor")
-
-for function in (functions.bitwise_left_shift, functions.bitwise_right_shift):
-    same_as_aten(function, "Tensor", "Tensor_Scalar", "Scalar_Tensor")
-
-for function in (functions.clamp, functions.clamp_max, functions.clamp_min):
-    same_as_aten(function, "default", "Tensor")
-
-same_as_aten(functions.div, "Tensor", "Scalar", "Tensor_mode", "Scalar_mode")
-same_as_aten(functions.fmod, "Tensor", "Scalar")
-same_as_aten(functions.pow, "Tensor_Tensor", "Tensor_Scalar", "Scalar")
-same_as_aten(functions.round, "default", "decimals")
-same_as_aten(functions.where, "self")
+same_as_aten(functions, "abs ceil floor frac neg reciprocal sgn sign signbit trunc")
+same_as_aten(functions, "exp exp2 expm1 log log10 log1p log2 logaddexp rsqrt sqrt")
+same_as_aten(functions, "acos asin atan atan2 cos hypot sin tan")
+same_as_aten(functions, "acosh asinh atanh cosh sinh tanh erf erfc erfinv")
+same_as_aten(functions, "floor_divide fmax fmin maximum minimum isinf isnan nan_to_num")
+same_as_aten(functions, "bitwise_not logical_and logical_not logical_or logical_xor")
+same_as_aten(functions, "eq ge gt le lt ne copysign lerp masked_fill mul", "Tensor Scalar")
+same_as_aten(functions, "bitwise_and bitwise_or bitwise_xor remainder", "Tensor Scalar Scalar_Tensor")
+same_as_aten(functions, "bitwise_left_shift bitwise_right_shift", "Tensor Tensor_Scalar Scalar_Tensor")
+same_as_aten(functions, "clamp clamp_max clamp_min", "default Tensor")
+same_as_aten(functions, "div", "Tensor Scalar Tensor_mode Scalar_mode")
+same_as_aten(functions, "fmod", "Tensor Scalar")
+same_as_aten(functions, "pow", "Tensor_Tensor Tensor_Scalar Scalar")
+same_as_aten(functions, "round", "default decimals")
+same_as_aten(functions, "where", "self")
+same_as_aten(functions, "ldexp", "Tensor")
 operator("aten.__lshift__.Tensor", "aten.__lshift__.Scalar")(functions.bitwise_left_shift)
 operator("aten.__rshift__.Tensor", "aten.__rshift__.Scalar")(functions.bitwise_right_shift)
 

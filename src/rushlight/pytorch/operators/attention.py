@@ -10,12 +10,13 @@ import torch
 
 from rushlight import functions
 from rushlight.core import dtypes
+from rushlight.functions.networks import attention
 from rushlight.functions.networks.attention import attention_logits, scaled_dot_product_attention
 from rushlight.pytorch.operators.gradients import pull_back
 from rushlight.pytorch.registry import REWRITES, Deferred, operator, same_as_aten
 from rushlight.tensors.tensor import Tensor
 
-same_as_aten(scaled_dot_product_attention)
+same_as_aten(attention, "scaled_dot_product_attention")
 
 
 def _attention(

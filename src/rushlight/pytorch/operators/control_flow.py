@@ -10,9 +10,11 @@ from rushlight.core.errors import ArgumentError
 from rushlight.core.sizes import Size
 from rushlight.functions import control
 from rushlight.functions.checks import check
+from rushlight.pytorch.numbers import SymbolicFloat
 from rushlight.pytorch.registry import operator
 from rushlight.tensors.dispatch import read_sizes
 from rushlight.tensors.promotion import cast
+from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor
 
 Subgraph: TypeAlias = Callable[..., list[Any]]
@@ -46,7 +48,7 @@ def while_loop(
 @operator("aten._local_scalar_dense.default")
 def item(x: Tensor) -> Any:
     if x.dtype.is_floating_point:
-        return x.item()
+        return x.item() if state.trace is None else SymbolicFloat(x.detach().reshape(()).double())
     return read_sizes(x)[0] != 0 if x.dtype is dtypes.bool else read_sizes(x.long())[0]
 
 

@@ -9,23 +9,13 @@ from rushlight import functions
 from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
 from rushlight.core.sizes import Size
-from rushlight.functions.creation.factories import scalar_tensor
+from rushlight.functions.creation import factories
 from rushlight.pytorch.registry import operator, same_as_aten
 from rushlight.tensors.promotion import Scalar, TensorOrScalar, cast, cast_stored
 from rushlight.tensors.tensor import Tensor
 
-for function in (
-    functions.clone,
-    functions.full,
-    functions.full_like,
-    functions.ones,
-    functions.ones_like,
-    scalar_tensor,
-    functions.zeros,
-    functions.zeros_like,
-):
-    same_as_aten(function)
-
+same_as_aten(functions, "clone full full_like ones ones_like zeros zeros_like")
+same_as_aten(factories, "scalar_tensor")
 operator("aten.empty.memory_format")(functions.zeros)
 operator("aten.empty_like.default")(functions.zeros_like)
 operator("aten.lift_fresh_copy.default")(functions.clone)

@@ -22,7 +22,11 @@ def pull_back(function: Callable[..., Tensor], grad: Tensor, *inputs: Tensor) ->
             x.view_as(x) if is_tracked and x.requires_grad else x.detach().requires_grad_() for x in inputs
         ]
         result = function(*sources)
-        return differentiation.grad(result, sources, grad.to(result.dtype), create_graph=is_tracked)
+        if not result.requires_grad:
+            return tuple(x.new_zeros(x.shape) for x in inputs)
+        return differentiation.grad(
+            result, sources, grad.to(result.dtype), create_graph=is_tracked, materialize_grads=True
+        )
 
 
 def transposed(function: Callable[[Tensor], Tensor], grad: Tensor, shape: Sequence[Size]) -> Tensor:

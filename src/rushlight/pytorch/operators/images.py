@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from rushlight.core.sizes import Size
+from rushlight.functions.spatial import patches
 from rushlight.functions.spatial.grids import grid_sample
 from rushlight.functions.spatial.interpolation import interpolate
 from rushlight.functions.spatial.padding import pad
-from rushlight.functions.spatial.patches import fold, pixel_shuffle, pixel_unshuffle, unfold
+from rushlight.functions.spatial.patches import fold, unfold
 from rushlight.pytorch.operators.gradients import pull_back, transposed, wanted
 from rushlight.pytorch.registry import Limit, operator, same_as_aten
 from rushlight.tensors.promotion import Scalar
@@ -17,8 +18,8 @@ from rushlight.tensors.tensor import Tensor
 _SAMPLING_MODES = ("bilinear", "nearest", "bicubic")
 _PADDING_MODES = ("zeros", "border", "reflection")
 
-same_as_aten(pixel_shuffle)
-same_as_aten(pixel_unshuffle)
+same_as_aten(patches, "pixel_shuffle")
+same_as_aten(patches, "pixel_unshuffle")
 operator("aten.col2im.default")(fold)
 operator("aten.im2col.default")(unfold)
 

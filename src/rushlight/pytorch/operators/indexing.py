@@ -7,30 +7,20 @@ from typing import Any
 
 from rushlight import functions
 from rushlight.core import dtypes
+from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import Size
-from rushlight.functions import embedding
+from rushlight.functions.checks import check
 from rushlight.functions.indexing.subscripts import setitem
 from rushlight.pytorch.operators.gradients import transposed
 from rushlight.pytorch.registry import operator, same_as_aten
 from rushlight.tensors.tensor import Tensor
 
-for function in (
-    *(
-        functions.index_add,
-        functions.index_copy,
-        functions.index_select,
-        functions.masked_scatter,
-        functions.masked_select,
-        functions.nonzero,
-    ),
-    *(functions.scatter_add, functions.take, functions.tril, functions.triu),
-):
-    same_as_aten(function)
-
-same_as_aten(functions.index_fill, "int_Scalar", "int_Tensor")
-same_as_aten(functions.repeat_interleave, "Tensor")
-same_as_aten(functions.scatter, "src", "value", "reduce", "value_reduce")
-same_as_aten(functions.scatter_reduce, "two")
+same_as_aten(functions, "index_add index_copy index_select masked_select nonzero")
+same_as_aten(functions, "take tril triu")
+same_as_aten(functions, "index_fill", "int_Scalar int_Tensor")
+same_as_aten(functions, "repeat_interleave", "Tensor")
+same_as_aten(functions, "scatter", "src value reduce value_reduce")
+same_as_aten(functions, "scatter_reduce", "two")
 
 
 def _key(indices: Sequence[Tensor | None]) -> tuple[Any, ...]:
@@ -60,22 +50,29 @@ def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accum
 
 @operator("aten.gather.default")
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    return functions.gather(x, dim, index)
+    return functions.gather(x, dim, index) if index.numel() else x.new_zeros(index.shape)
 
 
-@operator("aten.embedding.default")
-def embed(
-    weight: Tensor, indices: Tensor, padding_idx: int, scale_grad_by_freq: bool, sparse: bool
-) -> Tensor:
-    padding = None if padding_idx < 0 else int(padding_idx)
-    return embedding(indices, weight, padding, scale_grad_by_freq=scale_grad_by_freq)
+@operator("aten.scatter_add.default")
+def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return functions.scatter_add(x, dim, index, source) if index.numel() else x.clone()
 
 
-@operator("aten.embedding_dense_backward.default")
-def embedding_backward(
-    grad: Tensor, indices: Tensor, rows: Size, padding_idx: int, scale_grad_by_freq: bool
-) -> Tensor:
-    def forward(weight: Tensor) -> Tensor:
-        return embed(weight, indices, padding_idx, scale_grad_by_freq, False)
+@operator("aten.put.default")
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    return index_put(x.flatten(), [index.flatten()], source.flatten(), accumulate).reshape(x.shape)
 
-    return transposed(forward, grad, (rows, grad.shape[-1]))
+
+@operator("aten.masked_scatter.default")
+def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """Find each element's source by counting, so that no size depends on the mask."""
+    x, mask = functions.broadcast_tensors(x, mask)
+    check(mask.sum() <= source.numel(), ShapeError, "masked_scatter's mask chooses more than its source has")
+    places = functions.where(mask, mask.flatten().cumsum(0).reshape(mask.shape), 0)
+    # The place before the first gives the other elements something to read.
+    return functions.where(mask, functions.pad(source.flatten(), (1, 0))[places.clamp(max=source.numel())], x)
+
+
+@operator("aten.masked_scatter_backward.default")
+def masked_scatter_backward(grad: Tensor, mask: Tensor, shape: Sequence[Size]) -> Tensor:
+    return transposed(lambda source: masked_scatter(functions.zeros_like(grad), mask, source), grad, shape)

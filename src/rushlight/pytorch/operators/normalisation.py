@@ -18,7 +18,7 @@ from rushlight.tensors.tensor import Tensor
 
 Gradients = tuple[Tensor | None, ...]
 
-same_as_aten(normalisation.rms_norm)
+same_as_aten(normalisation, "rms_norm")
 
 
 def _statistics(node: Node, *formulas: Callable[[], Tensor]) -> list[Deferred]:

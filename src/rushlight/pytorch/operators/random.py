@@ -7,26 +7,17 @@ from typing import Any
 from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.functions.networks.dropouts import draw, drop
-from rushlight.functions.randomness import random
-from rushlight.functions.randomness.sampling import multinomial
+from rushlight.functions.randomness import random, sampling
 from rushlight.pytorch.registry import Deferred, operator, same_as_aten
 from rushlight.tensors.promotion import widen
 from rushlight.tensors.tensor import Tensor
 
-for function in (
-    multinomial,
-    random.rand,
-    random.rand_like,
-    random.randn,
-    random.randn_like,
-    random.randperm,
-):
-    same_as_aten(function)
-
-same_as_aten(random.bernoulli, "default", "p")
-same_as_aten(random.randint, "default", "low")
-same_as_aten(random.randint_like, "default", "low_dtype")
-same_as_aten(random.normal, "Tensor_Tensor", "Tensor_float", "float_Tensor", "float_float")
+same_as_aten(sampling, "multinomial")
+same_as_aten(random, "rand rand_like randn randn_like randperm")
+same_as_aten(random, "bernoulli", "default p")
+same_as_aten(random, "randint", "default low")
+same_as_aten(random, "randint_like", "default low_dtype")
+same_as_aten(random, "normal", "Tensor_Tensor Tensor_float float_Tensor float_float")
 
 
 @operator("aten.bernoulli.Tensor")

@@ -7,31 +7,17 @@ from collections.abc import Callable, Sequence
 from rushlight import functions
 from rushlight.core.dtypes import DType
 from rushlight.core.sizes import Size
-from rushlight.functions import repeat, slice_axis
-from rushlight.functions.shaping.slicing import unfold
+from rushlight.functions import slice_axis
+from rushlight.functions.shaping import slicing
 from rushlight.pytorch.operators.gradients import transposed
 from rushlight.pytorch.registry import operator, same_as_aten
 from rushlight.tensors.tensor import Tensor
 
-for function in (
-    functions.cat,
-    functions.diagonal,
-    functions.flip,
-    functions.permute,
-    functions.roll,
-    functions.stack,
-    functions.t,
-    functions.unsqueeze,
-    repeat,
-    unfold,
-):
-    same_as_aten(function)
-
-for function in (functions.select, functions.transpose, functions.unbind):
-    same_as_aten(function, "int")
-
-same_as_aten(functions.split, "Tensor")
-same_as_aten(functions.squeeze, "default", "dim", "dims")
+same_as_aten(functions, "cat diagonal flip permute roll stack t unsqueeze repeat")
+same_as_aten(slicing, "unfold")
+same_as_aten(functions, "select transpose unbind", "int")
+same_as_aten(functions, "split", "Tensor")
+same_as_aten(functions, "squeeze", "default dim dims")
 operator("aten.split_with_sizes.default")(functions.split)
 operator("aten.slice.Tensor")(slice_axis)
 # Our tensors need not lie as PyTorch's do, so a view may have to copy.
