@@ -56,7 +56,7 @@ def refusal(node: Node) -> str | None:
         return None
     if node.op == "get_attr":
         return _unsupported_value(f"the constant {node.target}", _attribute(node))
-    name = _name(node)
+    name = name_of(node)
     if node.op != "call_function" or not (node.target in NUMBER_FUNCTIONS or name in OPERATORS):
         return f"{name} is not among the operators that Rushlight has"
     if reason := _unsupported_value(name, _examples((node, node.args, node.kwargs))):
@@ -78,7 +78,8 @@ def is_random(node: Node) -> bool:
     return arguments.get("dropout_p") != 0 and arguments.get("train") is not False
 
 
-def _name(node: Node) -> str:
+def name_of(node: Node) -> str:
+    """Return the name under which the table has, or would have, a node's operator."""
     target = node.target
     if isinstance(target, torch._ops.HigherOrderOperator):
         return f"higher_order.{target.name()}"
@@ -159,16 +160,15 @@ def _run(graph_module: GraphModule, device: Device, *arguments: Any) -> list[Any
 def _constant(value: Any, device: Device) -> Any:
     if isinstance(value, GraphModule):
         return functools.partial(_run, value, device)
-    shared = from_torch_tensor(value)
     if value.numel() <= _SMALL_CONSTANT:
-        return tensor(shared.numpy(), device=device)
-    return shared.to(device)
+        return tensor(value.tolist(), dtype=DTYPES[value.dtype], device=device).reshape(tuple(value.shape))
+    return from_torch_tensor(value).to(device)
 
 
 def _call(node: Node, value_of: Callable[[Any], Any], device: Device) -> Any:
     if node.target in NUMBER_FUNCTIONS:
         return NUMBER_FUNCTIONS[node.target](*map_aggregate(node.args, value_of))
-    operator = OPERATORS.get(_name(node))
+    operator = OPERATORS.get(name_of(node))
     if operator is None or (operator.limit and operator.limit(node, _examples(_named_arguments(node)))):
         raise UnsupportedError(refusal(node))
     positional, keywords = node.args, dict(node.kwargs)
@@ -203,7 +203,7 @@ def _without_symbolic_floats(node: Node, arguments: Any) -> Any:
     def replaced(value: Any) -> Any:
         if not isinstance(value, SymbolicFloat):
             return value
-        return value.tensor.to(dtype) if takes_tensors else value.tensor.item()
+        return value.tensor.to(dtype) if takes_tensors else value.read()
 
     return map_aggregate(arguments, replaced)
 

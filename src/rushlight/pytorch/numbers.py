@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -31,6 +31,8 @@ class SymbolicFloat:
 
     #: 0-d, in float64.
     tensor: Tensor
+    #: Gives the value at hand, under a guard.
+    read: Callable[[], float]
     #: Its numerator and positive denominator, if rounding that quotient gives what rounding the float does.
     ratio: tuple[Size, Size] | None = None
     is_exact: bool = False
@@ -38,6 +40,10 @@ class SymbolicFloat:
 
 def _tensor(number: Any) -> Tensor:
     return number.tensor if isinstance(number, SymbolicFloat) else cast(number, dtypes.float64)
+
+
+def _read(number: Any) -> Any:
+    return number.read() if isinstance(number, SymbolicFloat | SymbolicSize) else number
 
 
 def _exact_ratio(number: Any) -> tuple[Size, Size] | None:
@@ -57,14 +63,16 @@ def _on_tensors(plain: Callable[..., Any], traced: Callable[..., Tensor], *, tak
         if not is_symbolic or (takes_sizes and all(map(sizes.is_size, numbers))):
             return plain(*numbers)
         result = traced(*map(_tensor, numbers))
-        return read_sizes(result)[0] != 0 if result.dtype is dtypes.bool else SymbolicFloat(result)
+        if result.dtype is dtypes.bool:
+            return read_sizes(result)[0] != 0
+        return SymbolicFloat(result, lambda: plain(*map(_read, numbers)))
 
     return function
 
 
 def _float(number: Any) -> Any:
     if isinstance(number, SymbolicSize):
-        return SymbolicFloat(_tensor(number), (number, 1), is_exact=True)
+        return SymbolicFloat(_tensor(number), lambda: float(number), (number, 1), is_exact=True)
     return number if isinstance(number, SymbolicFloat) else float(number)
 
 
@@ -72,7 +80,7 @@ def _multiply(left: Any, right: Any) -> Any:
     result = _on_tensors(operator.mul, operator.mul, takes_sizes=True)(left, right)
     first, second = _exact_ratio(left), _exact_ratio(right)
     if isinstance(result, SymbolicFloat) and first and second:
-        return SymbolicFloat(result.tensor, (first[0] * second[0], first[1] * second[1]), is_exact=True)
+        return replace(result, ratio=(first[0] * second[0], first[1] * second[1]), is_exact=True)
     return result
 
 
@@ -80,7 +88,7 @@ def _divide(left: Any, right: Any) -> Any:
     result = _on_tensors(operator.truediv, operator.truediv, takes_sizes=False)(left, right)
     first, second = _exact_ratio(left), _exact_ratio(right)
     if isinstance(result, SymbolicFloat) and first and second and second[0] > 0:
-        return SymbolicFloat(result.tensor, (first[0] * second[1], first[1] * second[0]))
+        return replace(result, ratio=(first[0] * second[1], first[1] * second[0]))
     return result
 
 
@@ -104,7 +112,7 @@ def _whole(plain: Callable[[Any], Any], number: Any) -> Any:
 def _round(number: Any, digits: int | None = None) -> Any:
     if digits is None:
         return _whole(round, number)
-    return round(number.tensor.item() if isinstance(number, SymbolicFloat) else number, digits)
+    return round(_read(number), digits)
 
 
 def _extreme(of_sizes: Callable[..., Any], plain: Callable[..., Any], traced: Callable[..., Tensor]) -> Any:

@@ -78,6 +78,11 @@ def same_as_aten(module: ModuleType, names: str, overloads: str = "default") -> 
         operator(*(f"aten.{name}.{overload}" for overload in overloads.split()))(getattr(module, name))
 
 
+def only_floats(node: torch.fx.Node, arguments: dict[str, Any]) -> str | None:
+    """Refuse the integer form of an operator that averages, which PyTorch rounds in ways of its own."""
+    return None if node.meta["val"].is_floating_point() else "for integers"
+
+
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Return the decompositions that lead from all of ATen to the table, and leave the table's own whole."""
     importlib.import_module("rushlight.pytorch.operators")

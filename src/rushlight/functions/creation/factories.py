@@ -359,6 +359,10 @@ def arange(
         raise TypeError("arange() needs an end")
     start = 0 if start is None else start
     start, end, step = map(_number, (start, end, step))
+    if dtype is dtypes.int64:  # As in PyTorch, only this dtype drops fractions before counting.
+        start, end, step = (
+            x if sizes.is_size(x) or not math.isfinite(x) else int(x) for x in (start, end, step)
+        )
     if step == 0 or not (end >= start if step > 0 else end <= start):
         raise ShapeError(f"arange cannot go from {start} to {end} in steps of {step}")
     if all(map(sizes.is_size, (start, end, step))):
@@ -371,6 +375,8 @@ def arange(
             raise ShapeError(f"arange needs finite bounds, got {start} and {end}")
         count = math.ceil((end - start) / step)
         exact, default = dtypes.float64, get_default_dtype()
+        if dtype_or(dtype, default).is_integer:
+            start, step, exact = int(start), int(step), dtypes.int64
     values = cast(positions(count, devices.resolve(device)), exact)
     if isinstance(step, SymbolicSize) or step != 1:
         values = values * step

@@ -6,13 +6,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch.fx import Node
-
 from rushlight import functions
 from rushlight.core import sizes
 from rushlight.core.sizes import Size
 from rushlight.pytorch.operators.gradients import transposed
-from rushlight.pytorch.registry import operator
+from rushlight.pytorch.registry import only_floats, operator
 from rushlight.tensors.promotion import cast, widen
 from rushlight.tensors.tensor import Tensor
 
@@ -50,12 +48,8 @@ def _resized_rows(
     return terms.sum(-1)
 
 
-def _only_floats(node: Node, arguments: dict[str, Any]) -> str | None:
-    return None if node.meta["val"].is_floating_point() else "for integers"
-
-
 def _register(mode: str, weigh: Filter, radius: int) -> None:
-    @operator(f"aten._upsample_{mode}2d_aa.default", limit=_only_floats)
+    @operator(f"aten._upsample_{mode}2d_aa.default", limit=only_floats)
     def resize(x: Tensor, extents: Sequence[Size], is_aligned: bool, *factors: float | None) -> Tensor:
         result = widen(x)
         for wanted, factor in zip(extents[::-1], factors[::-1]):

@@ -48,7 +48,7 @@ def while_loop(
 @operator("aten._local_scalar_dense.default")
 def item(x: Tensor) -> Any:
     if x.dtype.is_floating_point:
-        return x.item() if state.trace is None else SymbolicFloat(x.detach().reshape(()).double())
+        return x.item() if state.trace is None else SymbolicFloat(x.detach().reshape(()).double(), x.item)
     return read_sizes(x)[0] != 0 if x.dtype is dtypes.bool else read_sizes(x.long())[0]
 
 

@@ -95,7 +95,7 @@ def embedding_bag(
         result.to(weight.dtype),
         lambda: shaped(1, bags.to(indices.dtype)),
         lambda: bag_sizes(2) * (mode != _SUM),
-        lambda: peak_rows() if mode == _MAX else functions.zeros_like(bag_sizes(3)),
+        lambda: peak_rows() if mode == _MAX else bag_sizes(3) * (mode != _SUM),
     )
 
 

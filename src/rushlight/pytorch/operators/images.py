@@ -11,7 +11,7 @@ from rushlight.functions.spatial.interpolation import interpolate
 from rushlight.functions.spatial.padding import pad
 from rushlight.functions.spatial.patches import fold, unfold
 from rushlight.pytorch.operators.gradients import pull_back, transposed, wanted
-from rushlight.pytorch.registry import Limit, operator, same_as_aten
+from rushlight.pytorch.registry import only_floats, operator, same_as_aten
 from rushlight.tensors.promotion import Scalar
 from rushlight.tensors.tensor import Tensor
 
@@ -51,14 +51,10 @@ def _blended(mode: str) -> Callable[..., Tensor]:
     return lambda x, size, align_corners, factors: interpolate(x, size, factors, mode, align_corners)
 
 
-_only_floats: Limit = lambda node, arguments: (  # noqa: E731
-    None if arguments["input"].is_floating_point() else "for integers"
-)
-
 operator(*(f"aten.upsample_nearest{rank}d.vec" for rank in (1, 2, 3)))(_nearest("nearest"))
 operator(*(f"aten._upsample_nearest_exact{rank}d.vec" for rank in (1, 2, 3)))(_nearest("nearest-exact"))
 for _mode, _rank in (("linear", 1), ("bilinear", 2), ("bicubic", 2), ("trilinear", 3)):
-    operator(f"aten.upsample_{_mode}{_rank}d.vec", limit=_only_floats)(_blended(_mode))
+    operator(f"aten.upsample_{_mode}{_rank}d.vec", limit=only_floats)(_blended(_mode))
 
 
 @operator("aten.grid_sampler_2d.default", "aten.grid_sampler_3d.default")

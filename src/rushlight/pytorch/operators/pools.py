@@ -9,7 +9,7 @@ from rushlight.core.sizes import Size
 from rushlight.functions.spatial import pooling
 from rushlight.functions.spatial.sliding import max_pool_gradient
 from rushlight.pytorch.operators.gradients import transposed
-from rushlight.pytorch.registry import Deferred, operator
+from rushlight.pytorch.registry import Deferred, only_floats, operator
 from rushlight.tensors.tensor import Tensor
 
 
@@ -20,7 +20,7 @@ def _register(
     adaptive_max_pool: Callable[..., Any],
     adaptive_average_pool: Callable[..., Tensor],
 ) -> None:
-    operator(f"aten.avg_pool{rank}d.default")(average_pool)
+    operator(f"aten.avg_pool{rank}d.default", limit=only_floats)(average_pool)
     operator(f"aten._adaptive_avg_pool{rank}d.default")(adaptive_average_pool)
 
     @operator(f"aten.max_pool{rank}d_with_indices.default")

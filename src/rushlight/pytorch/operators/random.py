@@ -9,7 +9,7 @@ from rushlight.core import dtypes
 from rushlight.functions.networks.dropouts import draw, drop
 from rushlight.functions.randomness import random, sampling
 from rushlight.pytorch.registry import Deferred, operator, same_as_aten
-from rushlight.tensors.promotion import widen
+from rushlight.tensors.promotion import fractional, widen
 from rushlight.tensors.tensor import Tensor
 
 same_as_aten(sampling, "multinomial")
@@ -50,5 +50,6 @@ def dropout(x: Tensor, p: float, train: bool | None) -> tuple[Tensor, Deferred]:
 
 @operator("aten.native_dropout_backward.default")
 def dropout_backward(grad: Tensor, mask: Tensor, scale: float) -> Tensor:
+    grad = fractional(grad)
     wide = widen(grad)
     return (wide * (mask.to(wide.dtype) * scale)).to(grad.dtype)

@@ -43,4 +43,4 @@ def histogram(x: Tensor, bins: int, low: float, high: float) -> Tensor:
 @operator("aten._unique2.default")
 def unique(x: Tensor, is_sorted: bool, has_inverse: bool, has_counts: bool) -> tuple[Tensor, ...]:
     values, inverse, counts = functions.unique(x, True, True, True)
-    return values, inverse if has_inverse or has_counts else counts[:0], counts if has_counts else counts[:0]
+    return values, inverse if has_inverse else counts[:0], counts if has_counts else counts[:0]
