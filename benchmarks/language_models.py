@@ -5,6 +5,7 @@ attention, and each of its figures is the better of the two.
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -19,6 +20,7 @@ import numpy as np
 from benchmarks import publishing
 from benchmarks.language_model_files import gguf_file
 from rushlight.cli.printing import progress
+from rushlight.llm.gguf.header import read_header
 from rushlight.measurement.machine import Machine
 from rushlight.runtime.threads import get_num_threads
 
@@ -26,6 +28,8 @@ MODELS = {"smollm2": "SmolLM2-135M", "llama1b": "Llama 3.2 1B's sizes"}
 QUANTISATIONS = ("Q4_0", "Q4_K_M", "Q8_0")
 LENGTHS = (512, 2048)
 NEW_TOKENS = 48
+#: Further runs that only give the first token, whose time varies most.
+STARTS = 3
 PAGE = "language-models.md"
 # Each runtime rounds activations to int8 in its own way, which leaves logits about this far apart.
 TOLERANCE = 0.1
@@ -120,8 +124,10 @@ def measure(path: Path, rounds: int, folder: Path, machine: Machine) -> tuple[Fi
             for runtime, runs in found.items():
                 bandwidth = max(bandwidth, machine.bytes_per_second(1 << 30))
                 runs.append(timed(runtime, path, folder))
+        for _, runtime in itertools.product(range(STARTS), (OURS, PEERS[0])):
+            found[runtime].append({"first": timed(runtime, path, folder, ())["first"]})
     best = [
-        {name: min(figures[name] for figures in runs) for name in runs[0]}
+        {name: min(figures[name] for figures in runs if name in figures) for name in runs[0]}
         for runs in (found.pop(OURS), [figures for runs in found.values() for figures in runs])
     ]
     return best[0] | {"cold": cold["first"], "bandwidth": bandwidth}, best[1]
@@ -129,9 +135,7 @@ def measure(path: Path, rounds: int, folder: Path, machine: Machine) -> tuple[Fi
 
 def weight_bytes(path: Path) -> int:
     """Count the bytes of the file's tensors. With a tied embedding, a token reads every one."""
-    import gguf
-
-    return sum(int(tensor.n_bytes) for tensor in gguf.GGUFReader(path).tensors)
+    return sum(tensor.size for tensor in read_header(path).tensors.values())
 
 
 def main() -> None:

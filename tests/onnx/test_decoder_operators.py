@@ -95,6 +95,14 @@ def test_products_with_float_zero_points_or_in_float16():
     agree(*product(4, 32, dtype=np.float16), 5e-3)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_traced_product_of_int8_activations_exports_at_the_default_opset(dtype, tmp_path):
+    model, inputs = product(4, 32, dtype=dtype)
+    loaded, path = rl.onnx.load(model), tmp_path / "model.onnx"
+    rl.onnx.export(lambda x: loaded(x), (rl.from_numpy(inputs[0]),), path, input_names=list(feeds(inputs)))
+    assert_same(peer(onnx.load(path), inputs), peer(model, inputs), 5e-3)
+
+
 @pytest.mark.parametrize("stored", [(1, 2, 3, 5), ()])
 def test_a_session_rounds_activations_whether_or_not_the_weights_are_stored(stored, monkeypatch):
     monkeypatch.setattr(codes, "_SLAB_BYTES", 1)

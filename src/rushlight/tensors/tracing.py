@@ -54,6 +54,8 @@ class Trace:
 
     #: Whether no other trace can follow this one, so that a branch on sizes must keep both its sides.
     is_for_file = False
+    #: Whether that file is an ONNX model, which no kernel of ours will run.
+    is_for_export = False
     #: The bounds of the inputs' sizes by their names, among which such a trace may look for other examples.
     size_bounds: Mapping[str, int] = {}
 

@@ -34,7 +34,7 @@ _LARGEST_TRIED_SIZE = 4096
 class _NotingTrace(Trace):
     """Notes the tensors that have names, and the operators of the loaded models that are called."""
 
-    is_for_file = True
+    is_for_file = is_for_export = True
     environment: WatchedEnvironment
 
     def __init__(self, size_names: Iterable[str]) -> None:

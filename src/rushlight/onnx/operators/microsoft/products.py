@@ -26,6 +26,7 @@ from rushlight.onnx.registry import Codes, Statistic
 from rushlight.onnx.wide_floats import is_for_gpu
 from rushlight.primitives.quantised import Coded
 from rushlight.tensors.promotion import cast, widen
+from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
@@ -173,7 +174,8 @@ def matmul_n_bits(
         return with_bias(block_linear(a, b), bias).to(a.dtype)
     if scales is None:
         raise ModelError("MatMulNBits needs its scales")
-    level = 0 if a.device.type == "cuda" or is_for_gpu.get() else accuracy_level
+    is_exported = state.trace is not None and state.trace.is_for_export
+    level = 0 if a.device.type == "cuda" or is_for_gpu.get() or is_exported else accuracy_level
     sizes = {"K": K, "N": N, "bits": bits, "block_size": block_size, "weight_prepacked": weight_prepacked}
     if (matrix := as_block_matrix(b, scales, zero_points, g_idx, accuracy_level=level, **sizes)) is not None:
         return with_bias(block_linear(a, matrix), bias).to(a.dtype)
