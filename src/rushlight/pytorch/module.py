@@ -18,6 +18,7 @@ from rushlight.core.devices import Device
 from rushlight.core.dtypes import DType
 from rushlight.core.errors import ArgumentError, TracingError, UnsupportedError
 from rushlight.functions.creation.factories import as_tensor
+from rushlight.jit.compiled import original
 from rushlight.nn.module import Module
 from rushlight.pytorch.exported.exporter import Modes
 from rushlight.pytorch.exported.members import Members, add_members, child
@@ -37,6 +38,7 @@ def convert(model: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sha
     if state.trace is not None:
         raise TracingError("a model cannot be converted from inside a function that is being traced")
     args = args if isinstance(args, tuple) else (args,)
+    model = original(model)
     if isinstance(model, torch.jit.ScriptModule):
         raise UnsupportedError(_TORCHSCRIPT)
     if isinstance(model, torch.nn.Module):

@@ -157,8 +157,10 @@ def test_modes_work_or_are_refused():
     for each in (fixed, rl.from_torch(model, x)):
         with pytest.raises(rl.UnsupportedError, match="exported in eval mode"):
             rl.nn.Sequential(each).train()
-    with pytest.warns(UserWarning, match="does not show its mode"):
-        rl.from_torch(torch.export.export(nn.ReLU(), (x,))).train()
+    program = torch.export.export(nn.ReLU(), (x,))
+    for each in (rl.from_torch(program), rl.from_torch(program.module(), x)):
+        with pytest.warns(UserWarning, match="does not show its mode"):
+            each.train()
 
 
 @dataclasses.dataclass
@@ -312,6 +314,28 @@ def test_a_lost_backward_is_refused():
     assert_same_gradients(module, model)
     with pytest.raises(rl.UnsupportedError, match="StraightThrough"):
         module(rl.tensor(x, requires_grad=True)).sum().backward()
+
+
+def test_effects_that_a_graph_loses_are_reported():
+    def count(self, x):
+        self.calls += 1
+        return x * self.calls
+
+    def clamp(self, x):
+        with torch.no_grad():
+            self.weight.clamp_(max=0.5)
+        return x * self.weight
+
+    x = torch.ones(1)
+    with pytest.warns(UserWarning, match="sets its attribute calls"):
+        rl.from_torch(module_of(count, calls=0), x)
+    with pytest.raises(rl.UnsupportedError, match="changes a container"):
+        rl.from_torch(module_of(lambda self, x, past: past.append(x) or x + 1), (x, []))
+    module = rl.from_torch(module_of(clamp, weight=nn.Parameter(torch.ones(1))), x)
+    result = module(x)
+    assert result.item() == module.weight.item() == 0.5
+    with pytest.raises(rl.UnsupportedError, match="in place under"):
+        result.backward()
 
 
 def test_compiled_code_sees_members_change():

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import enum
 import inspect
 import types
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -63,10 +65,12 @@ class Exporter:
         self.examples = list(map(_widened, examples, self.axes))
         self.program = self._export(model, self.examples, self.axes)
         self._modes_after_train: dict[bool, Modes] = {}
-        try:
-            self._model: torch.nn.Module | None = _without_weights(model)
-        except Exception:  # It may hold anything, such as a lock.
-            self._model = None
+        #: Whether it is an ExportedProgram's `module()`, whose `training` means nothing.
+        self.is_exported = isinstance(model, torch.fx.GraphModule) and "train" in vars(model)
+        self._model: torch.nn.Module | None = None
+        if not self.is_exported:
+            with contextlib.suppress(Exception):  # It may hold anything, such as a lock.
+                self._model = _without_weights(model)
 
     @property
     def can_export_again(self) -> bool:
@@ -82,9 +86,9 @@ class Exporter:
         model = _without_weights(self._model)
         before = _settings(model)
         model.train(mode)
-        if changed := [name for name, value in _settings(model).items() if before.get(name) != value]:
+        if changed := _changed(before, _settings(model)):
             raise UnsupportedError(
-                f"the model's own train({mode}) also changes {changed[0]}: "
+                f"the model's own train({mode}) also changes {changed}: "
                 "call it in PyTorch, and convert the model again"
             )
         return self._modes_after_train.setdefault(mode, modes_of(model))
@@ -100,18 +104,32 @@ class Exporter:
         axes = [{axis: Dim.AUTO for axis in own if shape[axis] > 1} for own, shape in zip(self.axes, shapes)]
         return self._export(model, examples, axes)
 
+    def _traced(
+        self, model: torch.nn.Module, values: Sequence[torch.Tensor], found: dict[str, Any]
+    ) -> list[Any]:
+        """Call the model, note its results' template in `found`, and tell of effects that a graph loses."""
+        arguments, settings = filled(self._call, values), _settings(model)
+        before = list(leaves(arguments, ""))
+        found["template"], results = _flattened(model(*arguments[0], **arguments[1]))
+        if [(x, id(y)) for x, y in leaves(arguments, "")] != [(x, id(y)) for x, y in before]:
+            raise UnsupportedError(
+                "the model changes a container among its arguments, and a graph cannot: return the new value"
+            )
+        if changed := _changed(settings, _settings(model)):
+            warnings.warn(
+                f"the model sets its attribute {changed}, which a graph does not repeat: each call will act "
+                "as the first did. Keep state in a buffer.",
+                stacklevel=1,
+            )
+        return results
+
     def _export(
         self, model: torch.nn.Module, examples: Sequence[torch.Tensor], axes: Sequence[Axes]
     ) -> Program:
         found: dict[str, Any] = {}
 
         def call(model: torch.nn.Module, values: Sequence[torch.Tensor]) -> list[Any]:
-            def results_of_model() -> list[Any]:
-                args, kwargs = filled(self._call, values)
-                found["template"], results = _flattened(model(*args, **kwargs))
-                return results
-
-            results, found["obstacles"] = gradients.with_obstacles(results_of_model)
+            results, found["obstacles"] = gradients.with_obstacles(lambda: self._traced(model, values, found))
             return results
 
         sizes = tuple(
@@ -162,6 +180,10 @@ def _settings(model: torch.nn.Module) -> dict[str, str]:
         for name, value in vars(module).items()
         if isinstance(value, _PLAIN) and name != "training"
     }
+
+
+def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> str | None:
+    return next((name for name in {**before, **after} if before.get(name) != after.get(name)), None)
 
 
 def _without_weights(model: Any) -> torch.nn.Module:

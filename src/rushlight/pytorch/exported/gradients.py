@@ -36,6 +36,8 @@ def with_detached_regions(program: ExportedProgram) -> tuple[ExportedProgram, li
             changed = inputs.get(_written(node))
             if isinstance(changed, Node) and _may_have_gradient(changed, program):
                 obstacles.append(f"changes {changed.name} in place under torch.no_grad()")
+        if obstacles:  # Results must keep some history, so that a backward pass comes and is refused.
+            break
         output = region.graph.output_node()
         for result in output.all_input_nodes:
             if isinstance(result.meta.get("val"), torch.Tensor):

@@ -62,6 +62,7 @@ def read_module(
         list(map(copied, exporter.examples)),
         _size_names(exporter.program, exporter.signature, given),
         exporter if exporter.can_export_again else None,
+        not exporter.is_exported,
     )
     return source, [
         Weight(
