@@ -42,7 +42,10 @@ _LLAMA_WORDS, _LLAMA_MERGES = 128000, 280147
 
 
 def gguf_file(model: str, quantisation: str) -> Path:
-    """Return one of `MODELS` in a quantisation of llama.cpp's, such as "Q4_K_M"."""
+    """Return one of `MODELS` in a quantisation of llama.cpp's, such as "Q4_K_M".
+
+    After a plus comes another type for the embedding, as in "Q4_K_M+Q8_0".
+    """
     if quantisation == "F16":
         return cached(f"{model}-F16", MODELS[model], ".gguf")
     name = f"{model}-{quantisation}"
@@ -62,7 +65,10 @@ def _quantise(source: Path, path: Path, quantisation: str) -> None:
 
     silence_llama_cpp()
     options = llama_cpp.llama_model_quantize_default_params()
-    options.ftype = gguf.LlamaFileType["ALL_F32" if quantisation == "F32" else f"MOSTLY_{quantisation}"]
+    mixture, _, embedding = quantisation.partition("+")
+    options.ftype = gguf.LlamaFileType["ALL_F32" if mixture == "F32" else f"MOSTLY_{mixture}"]
+    if embedding:
+        options.token_embedding_type = options.output_tensor_type = gguf.GGMLQuantizationType[embedding]
     if llama_cpp.llama_model_quantize(bytes(source), bytes(path), ctypes.byref(options)):
         raise RuntimeError(f"llama.cpp could not quantise {source} to {quantisation}")
 

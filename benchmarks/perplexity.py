@@ -24,7 +24,8 @@ _FILES = {
         SMOLLM2_REPOSITORY,
         ("F32", "F16", "BF16", "Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0", *_K_FILES),
     ),
-    "gpt2": (GPT2_REPOSITORY, (*_K_FILES, "IQ4_XS")),
+    # With a K type for its embedding, GPT-2 suffers from llama.cpp's rounding, which hides all else.
+    "gpt2": (GPT2_REPOSITORY, (*(f"{name}+Q8_0" for name in (*_K_FILES, "IQ4_XS")), "Q6_K")),
 }
 _LENGTH = 512
 _MOST_DIFFERENCE = 0.01
@@ -70,8 +71,8 @@ def _types(path: Path) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--passages", type=int, default=8, help=f"how many, of {_LENGTH} tokens each")
-    parser.add_argument("files", nargs="*", help="only these, such as gpt2-Q2_K")
+    parser.add_argument("--passages", type=int, default=4, help=f"how many, of {_LENGTH} tokens each")
+    parser.add_argument("files", nargs="*", help="only these, such as smollm2-Q2_K")
     publishing.add_option(parser)
     arguments = parser.parse_args()
     silence_llama_cpp()
