@@ -12,11 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 
+import rushlight as rl
 from benchmarks import publishing
 from benchmarks.language_model_files import gguf_file
 from rushlight.cli.printing import progress
@@ -28,8 +31,6 @@ MODELS = {"smollm2": "SmolLM2-135M", "llama1b": "Llama 3.2 1B's sizes"}
 QUANTISATIONS = ("Q4_0", "Q4_K_M", "Q8_0")
 LENGTHS = (512, 2048)
 NEW_TOKENS = 48
-#: Further runs that only give the first token, whose time varies most.
-STARTS = 3
 PAGE = "language-models.md"
 # Each runtime rounds activations to int8 in its own way, which leaves logits about this far apart.
 TOLERANCE = 0.1
@@ -109,96 +110,100 @@ def timed(runtime: str, path: Path, folder: Path, lengths: tuple[int, ...] = LEN
     return figures | {"first": figures["first"] - start}
 
 
-def measure(path: Path, rounds: int, folder: Path, machine: Machine) -> tuple[Figures, Figures]:
+def compare_logits(path: Path, folder: Path) -> None:
+    ours, theirs = (np.array(run(runtime + LOGITS, path, folder)) for runtime in (OURS, PEERS[0]))
+    if not (error := np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)) < TOLERANCE:
+        raise SystemExit(f"{path.name}: the logits are {error:.1%} from llama.cpp's")
+
+
+def best_figures(path: Path, folder: Path, rounds: int, lengths: tuple[int, ...]) -> list[Figures]:
     """Return our best figures, and the peer's."""
-    with progress() as show_step:
-        show_step(f"{path.name}: comparing the logits")
-        cold = timed(OURS, path, folder, ())
-        ours, theirs = (np.array(run(runtime + LOGITS, path, folder)) for runtime in (OURS, PEERS[0]))
-        if not (error := np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)) < TOLERANCE:
-            raise SystemExit(f"{path.name}: the logits are {error:.1%} from llama.cpp's")
-        found: dict[str, list[Figures]] = {runtime: [] for runtime in (OURS, *PEERS)}
-        bandwidth = 0.0
-        for number in range(rounds):
-            show_step(f"{path.name}: round {number + 1} of {rounds}")
-            for runtime, runs in found.items():
-                bandwidth = max(bandwidth, machine.bytes_per_second(1 << 30))
-                runs.append(timed(runtime, path, folder))
-        for _, runtime in itertools.product(range(STARTS), (OURS, PEERS[0])):
-            found[runtime].append({"first": timed(runtime, path, folder, ())["first"]})
-    best = [
-        {name: min(figures[name] for figures in runs if name in figures) for name in runs[0]}
-        for runs in (found.pop(OURS), [figures for runs in found.values() for figures in runs])
+    turns = [[timed(runtime, path, folder, lengths) for runtime in (OURS, *PEERS)] for _ in range(rounds)]
+    sides = [turn[0] for turn in turns], [figures for turn in turns for figures in turn[1:]]
+    return [{name: min(figures[name] for figures in runs) for name in runs[0]} for runs in sides]
+
+
+def reading_rates(path: Path) -> tuple[float, float]:
+    """Return the bytes of weights that decoding reads in a second, and the median share of the bandwidth.
+
+    A shared machine's bandwidth drifts, so the two are measured in turns, each as the best of five.
+    """
+    # With a tied embedding, a token reads every tensor.
+    size, machine = sum(tensor.size for tensor in read_header(path).tensors.values()), Machine()
+    tokens = rl.llm.load(path).generate(range(100, 100 + LENGTHS[0]), temperature=0, ignore_eos=True)
+    next(tokens)
+    turns = [
+        (size / min(timeit.repeat(tokens.__next__, number=1, repeat=5)), machine.bytes_per_second(1 << 30))
+        for _ in range(9)
     ]
-    return best[0] | {"cold": cold["first"], "bandwidth": bandwidth}, best[1]
+    return median(rate for rate, _ in turns), median(rate / most for rate, most in turns)
 
 
-def weight_bytes(path: Path) -> int:
-    """Count the bytes of the file's tensors. With a tied embedding, a token reads every one."""
-    return sum(tensor.size for tensor in read_header(path).tensors.values())
+def speed_rows(path: Path, folder: Path, rounds: int) -> Iterator[list[str]]:
+    compare_logits(path, folder)
+    both = best_figures(path, folder, rounds, LENGTHS)
+    for length in LENGTHS:
+        cells = [f"{length:,}"]
+        for kind in ("prompt", "decoding"):
+            ours, theirs = (figures[f"{kind} {length}"] for figures in both)
+            cells += [f"{1 / ours:,.1f}", f"{1 / theirs:,.1f}", f"{theirs / ours:.2f}"]
+        yield cells + [f"{figures['peak'] / 1024:,.0f}" if length == max(LENGTHS) else "" for figures in both]
+
+
+def start_rows(path: Path, folder: Path, rounds: int) -> Iterator[list[str]]:
+    cold = timed(OURS, path, folder, ())["first"]
+    ours, theirs = (figures["first"] for figures in best_figures(path, folder, 3 * rounds, ()))
+    rate, share = reading_rates(path)
+    yield [
+        f"{ours:.2f}",
+        f"{theirs:.2f}",
+        f"{ours / theirs:.2f}",
+        f"{cold:.1f}",
+        f"{rate / 1e9:.1f}",
+        f"{share:.0%}",
+    ]
+
+
+#: Each table's title, its heading after the model and the file, and what measures its rows.
+TABLES = {
+    "speed": (
+        f"Tokens a second in a prompt and for {NEW_TOKENS} tokens after it, and peak memory",
+        "tokens|prompt|llama.cpp|times as fast|decoding|llama.cpp|times as fast|MiB|llama.cpp",
+        speed_rows,
+    ),
+    "start": (
+        "Seconds to a process's first token, and how fast decoding reads the weights",
+        "first token|llama.cpp|times as long|from an empty cache|GB/s|of the bandwidth",
+        start_rows,
+    ),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--quantisations", nargs="+", default=QUANTISATIONS)
     parser.add_argument("--rounds", type=int, default=2)
     publishing.add_option(parser)
-    arguments, machine = parser.parse_args(), Machine()
-    speeds = [
-        (
-            "model",
-            "file",
-            "tokens",
-            *(x for kind in ("prompt", "decoding") for x in (kind, "llama.cpp", "times as fast")),
-        )
-    ]
-    costs = [
-        (
-            "model",
-            "file",
-            "peak memory",
-            "llama.cpp",
-            "first token",
-            "llama.cpp",
-            "from an empty cache",
-            "weights read",
-            "of the bandwidth",
-        )
-    ]
-    ratios: dict[str, list[float]] = {"prompt": [], "decoding": []}
-    for model in arguments.models:
-        for quantisation in arguments.quantisations:
-            path = gguf_file(model, quantisation)
-            with tempfile.TemporaryDirectory() as folder:
-                ours, theirs = both = measure(path, arguments.rounds, Path(folder), machine)
-            for length in LENGTHS:
-                cells = []
-                for kind, found in ratios.items():
-                    seconds = [figures[f"{kind} {length}"] for figures in both]
-                    found.append(seconds[1] / seconds[0])
-                    cells += [*(f"{1 / each:,.1f}" for each in seconds), f"{found[-1]:.2f}"]
-                speeds.append((MODELS[model], quantisation, f"{length:,}", *cells))
-            rate = weight_bytes(path) / ours[f"decoding {LENGTHS[0]}"]
-            costs.append(
-                (
-                    MODELS[model],
-                    quantisation,
-                    *(f"{figures['peak'] / 1024:,.0f} MiB" for figures in both),
-                    *(f"{seconds:.2f} s" for seconds in (ours["first"], theirs["first"], ours["cold"])),
-                    f"{rate / 1e9:.1f} GB/s",
-                    f"{rate / ours['bandwidth']:.0%}",
+    arguments = parser.parse_args()
+    for name in arguments.tables:
+        (title, columns, measure), rows = TABLES[name], []
+        for model, quantisation in itertools.product(arguments.models, arguments.quantisations):
+            with tempfile.TemporaryDirectory() as folder, progress() as show_step:
+                show_step(f"{name}: {model} {quantisation}")
+                found = measure(gguf_file(model, quantisation), Path(folder), arguments.rounds)
+                rows += [[MODELS[model], quantisation, *cells] for cells in found]
+        heading, notes = ["model", "file", *columns.split("|")], []
+        ratios = [column for label, *column in zip(heading, *rows) if label == "times as fast"]
+        if means := [geometric_mean(map(float, column)) for column in ratios]:
+            notes = [
+                "In the geometric mean, prompts are {:.2f} times as fast, and decoding {:.2f} times.".format(
+                    *means
                 )
-            )
-    prompts, decoding = map(geometric_mean, ratios.values())
-    notes = [
-        f"In the geometric mean, prompts are {prompts:.2f} times as fast, and decoding {decoding:.2f} times."
-    ]
-    options = {"publish": arguments.publish, "page": PAGE, "packages": ["llama-cpp-python"]}
-    title = f"Tokens a second in a prompt, and for {NEW_TOKENS} tokens after it"
-    publishing.report("llama-speed", title, speeds, notes=notes, **options)
-    title = "A whole process's memory and time to its first token, and how fast decoding reads the weights"
-    publishing.report("llama-costs", title, costs, **options)
+            ]
+        options = {"publish": arguments.publish, "page": PAGE, "packages": ["llama-cpp-python"]}
+        publishing.report(f"llama-{name}", title, [heading, *rows], notes=notes, **options)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
+import mmap
 import os
 import weakref
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from io import FileIO
 
 import numpy as np
@@ -34,11 +36,17 @@ class TensorReader:
     """Reads the tensors of one model."""
 
     def __init__(self, tensors: Iterable[StoredTensor]) -> None:
-        self._slab_size = min(sum(tensor.size for tensor in tensors), _SLAB_BYTES)
+        self._slab_size = min(
+            sum(tensor.size for tensor in tensors if tensor.type not in _FLOATS), _SLAB_BYTES
+        )
         # Held weakly, so that it goes at once if the loader converts its matrices to another precision.
         self._slab: Callable[[], Array | None] = lambda: None
         self._used = self._end = 0
         self._mapped = functools.cache(MappedFile)
+        # The system clears each page that is first touched. For one slab, that overlaps with the tokenizer.
+        executor = ThreadPoolExecutor(1)
+        self._first_slab: Future[Array] | None = executor.submit(_touched_bytes, self._slab_size)
+        executor.shutdown(wait=False)
 
     def read(self, tensor: StoredTensor, paired: int = 0) -> Tensor | BlockMatrix:
         """Read a tensor. If `paired` is a head's width, each head's even rows go before its odd ones."""
@@ -84,13 +92,24 @@ class TensorReader:
     def _allocate(self, size: int) -> Array:
         slab = self._slab()
         if slab is None or self._used + size > self._end:
-            aligned = aligned_bytes(max(size, self._slab_size))
+            first, self._first_slab = self._first_slab, None
+            aligned = (
+                first.result()
+                if first and size <= self._slab_size
+                else aligned_bytes(max(size, self._slab_size))
+            )
             slab = aligned.base
             assert slab is not None
             self._slab, self._used = weakref.ref(slab), aligned.ctypes.data - slab.ctypes.data
             self._end = self._used + aligned.size
         start, self._used = self._used, self._used + size + -size % ALIGNMENT
         return slab[start : start + size]
+
+
+def _touched_bytes(count: int) -> Array:
+    memory = aligned_bytes(count)
+    memory[:: mmap.PAGESIZE] = 0
+    return memory
 
 
 def _cut_short(file: FileIO) -> ModelError:
