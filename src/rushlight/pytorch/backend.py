@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
 from rushlight.core.errors import ArgumentError
 from rushlight.pytorch import registry
-from rushlight.pytorch.compiling import randomness, saving
+from rushlight.pytorch.compiling import freezing, randomness, saving
 from rushlight.pytorch.compiling.options import Options, checked_options
-from rushlight.pytorch.compiling.placing import is_tensor, value_of
 from rushlight.pytorch.compiling.reports import Report, explaining
 from rushlight.pytorch.compiling.splitting import Role, compile_module
 
@@ -37,8 +35,9 @@ def backend(
     if mode is not None:
         raise ArgumentError(f"mode={mode!r} is Inductor's: the rushlight back end takes only `options`")
     settings = checked_options(options or {})
+    frozen = freezing.model_places(module, example_inputs) if settings.freeze else set()
     compiler = aot_autograd(
-        inference_compiler=functools.partial(_compile_inference, settings=settings),
+        inference_compiler=functools.partial(_compile_inference, settings=settings, frozen=frozen),
         fw_compiler=functools.partial(_compile_forward, settings=settings),
         bw_compiler=_compile_backward,
         partition_fn=saving.partition,
@@ -54,9 +53,10 @@ def _decompositions() -> dict[Any, Callable[..., Any]]:
     return kept | randomness.DECOMPOSITIONS | saving.DECOMPOSITIONS
 
 
-def _compile_inference(module: fx.GraphModule, _: Sequence[Any], settings: Options) -> Callable[..., Any]:
-    frozen = _model_tensors(module) if settings.freeze else []
-    return _boxed(compile_module(module, Role(frozen, settings.precision)))
+def _compile_inference(
+    module: fx.GraphModule, _: Sequence[Any], settings: Options, frozen: Collection[int]
+) -> Callable[..., Any]:
+    return _boxed(compile_module(module, Role(freezing.inputs_at(module, frozen), settings.precision)))
 
 
 def _compile_forward(module: fx.GraphModule, _: Sequence[Any], settings: Options) -> Callable[..., Any]:
@@ -71,14 +71,6 @@ def _compile_forward(module: fx.GraphModule, _: Sequence[Any], settings: Options
 
 def _compile_backward(module: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
     return _boxed(compile_module(module, Role(is_backward=True)))
-
-
-def _model_tensors(module: fx.GraphModule) -> list[fx.Node]:
-    """Return the inputs that are parameters and buffers, of those that have one shape."""
-    context, inputs = torch._guards.TracingContext.try_get(), module.graph.find_nodes(op="placeholder")
-    places = context.fw_metadata.static_input_indices if context and context.fw_metadata else []
-    tensors = [inputs[place] for place in places if is_tensor(inputs[place])]
-    return [node for node in tensors if all(type(size) is int for size in value_of(node).shape)]
 
 
 def _boxed(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -331,6 +331,34 @@ def test_other_dtypes_and_devices_run_in_pytorch(report):
     assert all(any(word in reason for reason in report.fallbacks) for word in ("complex64", "meta", "fft"))
 
 
+def test_a_piece_that_cannot_be_compiled_runs_in_pytorch(report, monkeypatch):
+    def refuse(*arguments, **settings):
+        raise MemoryError("too large")
+
+    model, x = nn.Sequential(convolutional(), nn.Flatten()), torch.randn(2, 3, 10, 10)
+    monkeypatch.setattr("rushlight.pytorch.compiling.programs.compile_graph", refuse)
+    check_training(model, x)
+    assert len(report.fallbacks) == 2 and all("too large" in reason for reason in report.fallbacks)
+
+
+def test_a_float_that_is_read_from_a_tensor_stays_in_the_program(report):
+    fast = compiled(lambda x, y: x * (y.item() / 2))
+    for y in 1.5, -4.0:
+        assert_close(fast(torch.ones(3), torch.tensor(y)), torch.full((3,), y / 2))
+    assert len(report.programs) == 1 and not report.fallbacks
+
+
+def test_branches_and_loops_stay_in_the_program(report):
+    def function(x):
+        y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        return torch.while_loop(lambda y: y.abs().sum() < 50, lambda y: (y * 2,), (y,))
+
+    for x in torch.ones(4), -torch.ones(4):
+        y = x.sin() if x.sum() > 0 else x.cos()
+        assert_close(compiled(function)(x)[0], y * (16 if x.sum() > 0 else 32))
+    assert len(report.programs) == 1 and not report.fallbacks
+
+
 def test_a_bad_index_is_an_index_error():
     fast = compiled(nn.Embedding(4, 2))
     with pytest.raises(IndexError):
@@ -375,6 +403,18 @@ def test_a_frozen_buffer_that_the_model_writes_stays_live():
     fast = compiled(model, options={"freeze": True})
     assert_close(fast(x) + 1, fast(x))
     assert model.calls == 2
+
+
+def test_freezing_takes_buffers_but_not_a_cache_whose_writes_nobody_counts(report):
+    norm, x = nn.BatchNorm1d(4).eval(), torch.randn(2, 4)
+    fast = compiled(lambda x, cache: norm(x) + cache, options={"freeze": True})
+    with torch.inference_mode():
+        cache = torch.zeros(4)
+        torch._dynamo.mark_static_address(cache)
+        before = fast(x, cache)
+        cache += 1
+        assert_close(fast(x, cache), before + 1)
+    assert report.programs[0].startswith("inputs: float32[2, 4], float32[4]\n")
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("bfloat16", 0.02), ("int8", 0.05)])

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch import fx
+from torch._dynamo.source import is_from_unspecialized_param_buffer_source
+from torch._functorch._aot_autograd.descriptors import PlainAOTInput
 
 from rushlight.core.dtypes import Array
 from rushlight.pytorch.compiling.layouts import Placement, stored_array
@@ -16,6 +19,34 @@ from rushlight.runtime.packed_weights import PackedWeight, WeightStore, names_by
 
 # One for all graphs, since Dynamo makes several of one model: for a prompt and for a step, say.
 _store = WeightStore()
+
+
+def model_places(module: fx.GraphModule, examples: Sequence[Any]) -> set[int]:
+    """Return the places of the parameters and buffers among the inputs of one of Dynamo's graphs.
+
+    PyTorch counts no writes to a tensor that was made in inference mode, so such a buffer stays an input.
+    """
+
+    def is_frozen(node: fx.Node, example: Any) -> bool:
+        source = getattr(node, "_dynamo_source", None)
+        is_buffer = source is not None and is_from_unspecialized_param_buffer_source(source)
+        return isinstance(example, torch.nn.Parameter) or (
+            is_buffer and isinstance(example, torch.Tensor) and not example.is_inference()
+        )
+
+    inputs = zip(module.graph.find_nodes(op="placeholder"), examples)
+    return {place for place, pair in enumerate(inputs) if is_frozen(*pair)}
+
+
+def inputs_at(module: fx.GraphModule, places: Collection[int]) -> list[fx.Node]:
+    """Return the inputs of an ATen graph that stand for those of Dynamo's, and have one shape."""
+    return [
+        node
+        for node in module.graph.find_nodes(op="placeholder")
+        if isinstance(origin := node.meta.get("desc"), PlainAOTInput)
+        and origin.idx in places
+        and all(type(size) is int for size in node.meta["val"].shape)
+    ]
 
 
 class _Model(NamedTuple):
@@ -38,10 +69,8 @@ class PreparedWeights:
     def current(self, tensors: Sequence[torch.Tensor], placements: Sequence[Placement]) -> Prepared:
         """Return the weights for these inputs, packed again after any write that PyTorch has counted."""
         frozen = [tensors[place] for place in self._places]
-        key, stamp = (
-            tuple(map(id, frozen)),
-            [(x.data_ptr(), 0 if x.is_inference() else x._version) for x in frozen],
-        )
+        key = tuple(map(id, frozen))
+        stamp = [(x.data_ptr(), 0 if x.is_inference() else x._version) for x in frozen]
         if (model := self._models.get(key)) is None or model.stamp != stamp:
             models = self._models
             arrays = [

@@ -81,7 +81,7 @@ def dense_copy(tensor: torch.Tensor, placement: Placement) -> torch.Tensor:
     copy = torch.empty_strided(
         own, dense_strides(own, placement.layout.order), dtype=tensor.dtype, device="cpu"
     )
-    return copy.copy_(tensor.detach()[tuple(map(slice, own))])
+    return copy.copy_(tensor.detach()[tuple(map(slice, own))]).expand(tensor.shape)
 
 
 def stored_array(tensor: torch.Tensor, placement: Placement) -> Array:

@@ -18,7 +18,7 @@ from rushlight.core.errors import ShapeError, UnsupportedError
 from rushlight.core.sizes import is_size
 from rushlight.jit.recordings import Recording
 from rushlight.pytorch import interpreter
-from rushlight.pytorch.compiling.layouts import Layout, Order
+from rushlight.pytorch.compiling.layouts import Layout, Order, restrided
 from rushlight.pytorch.compiling.symbols import can_evaluate, evaluate, formula_of, is_symbol
 from rushlight.tensors.grad_mode import no_grad
 from rushlight.tensors.tensor import Tensor, wrap
@@ -49,7 +49,14 @@ class Piece:
     def run_in_pytorch(
         self, tensors: list[torch.Tensor], integers: list[int], values: Mapping[Any, int]
     ) -> Any:
-        outputs = self.module(*tensors, *integers, *(evaluate(size, values) for size in self.sizes))
+        # The graph's views were traced for the fakes' strides, which a saved tensor need not have.
+        given = tensors.copy()
+        for place, fake in enumerate(self.inputs):
+            if all(can_evaluate(formula_of(stride), values) for stride in fake.stride()):
+                given[place] = restrided(
+                    given[place], [evaluate(formula_of(x), values) for x in fake.stride()]
+                )
+        outputs = self.module(*given, *integers, *(evaluate(size, values) for size in self.sizes))
         news = [value.clone() for value in outputs[len(self.results) :]]
         for place, value in zip(self.written, news):
             tensors[place].copy_(value)

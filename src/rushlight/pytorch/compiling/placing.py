@@ -125,7 +125,10 @@ class Placing:
             return ready
         # Arithmetic on Python's numbers, and checks of them, are not worth a program or a word.
         makes_no_tensor = is_scalar or (value_of(node) is None and not is_write(node))
-        if makes_no_tensor and (ready % 2 == 0 or (refusal and not any(map(is_tensor, operands)))):
+        reads_tensor = any(map(is_tensor, operands))
+        # But a program takes no float, so it reads one from its tensor itself.
+        reads_float = reads_tensor and isinstance(value_of(node), torch.SymFloat) and not refusal
+        if makes_no_tensor and not reads_float and (ready % 2 == 0 or (refusal and not reads_tensor)):
             return self._in_pytorch(node, ready)
         if not refusal:
             return ready | 1

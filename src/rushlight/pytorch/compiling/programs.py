@@ -13,7 +13,6 @@ import torch
 from rushlight.compiler.building import inverse
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.devices import CPU
-from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import Symbol
 from rushlight.core.precision import Precision
 from rushlight.kernels.target import host_target
@@ -201,11 +200,12 @@ class PiecePrograms:
         try:
             yield _Variant(self._piece, geometry, tensors, self._precision)
             reason = "its program does not take the inputs that it was made for"
-        except RushlightError as error:
-            reason = str(error)
+        except Exception as error:  # Whatever we cannot do, PyTorch still can.
+            reason = f"{type(error).__name__}: {error}"
         # If the inputs are at fault, PyTorch raises its own error here, and the next call is traced afresh.
+        written = self._piece.written
         _InPytorch(self._piece).run(
-            geometry, [x.clone() if n in self._piece.written else x for n, x in enumerate(tensors)]
+            geometry, [x.clone() if n in written else x for n, x in enumerate(tensors)]
         )
         reports.note_fallback(f"a whole piece of the graph, since {reason}")
         yield _InPytorch(self._piece)
