@@ -405,6 +405,16 @@ def test_a_frozen_buffer_that_the_model_writes_stays_live():
     assert model.calls == 2
 
 
+@torch.inference_mode()
+def test_frozen_parameters_may_have_any_strides_and_come_from_inference_mode():
+    layer, x = nn.Linear(6, 5), torch.randn(2, 6)
+    layer.weight, layer.bias = (
+        nn.Parameter(torch.randn(12, 5)[::2].t()),
+        nn.Parameter(torch.ones(1).expand(5)),
+    )
+    assert_close(compiled(layer, options={"freeze": True})(x), layer(x))
+
+
 def test_freezing_takes_buffers_but_not_a_cache_whose_writes_nobody_counts(report):
     norm, x = nn.BatchNorm1d(4).eval(), torch.randn(2, 4)
     fast = compiled(lambda x, cache: norm(x) + cache, options={"freeze": True})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import weakref
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -45,13 +46,20 @@ def inputs_at(module: fx.GraphModule, places: Collection[int]) -> list[fx.Node]:
         for node in module.graph.find_nodes(op="placeholder")
         if isinstance(origin := node.meta.get("desc"), PlainAOTInput)
         and origin.idx in places
-        and all(type(size) is int for size in node.meta["val"].shape)
+        and all(type(size) is int for size in (*node.meta["val"].shape, *node.meta["val"].stride()))
     ]
 
 
+def _write_counts(tensors: Sequence[torch.Tensor]) -> list[int]:
+    try:
+        return list(map(operator.attrgetter("_version"), tensors))
+    except RuntimeError:  # A parameter that was made in inference mode has none.
+        return [tensor._version for tensor in tensors if not tensor.is_inference()]
+
+
 class _Model(NamedTuple):
-    #: Each tensor's address and count of writes, when it was packed.
-    stamp: list[tuple[int, int]]
+    #: The tensors' addresses and counts of writes, when they were packed.
+    stamp: list[int]
     prepared: Prepared
     #: The packed weights, their sources, and what drops this when a tensor goes.
     held: tuple[list[PackedWeight], list[Array], list[weakref.ref[Any]]]
@@ -70,7 +78,7 @@ class PreparedWeights:
         """Return the weights for these inputs, packed again after any write that PyTorch has counted."""
         frozen = [tensors[place] for place in self._places]
         key = tuple(map(id, frozen))
-        stamp = [(x.data_ptr(), 0 if x.is_inference() else x._version) for x in frozen]
+        stamp = [*map(torch.Tensor.data_ptr, frozen), *_write_counts(frozen)]
         if (model := self._models.get(key)) is None or model.stamp != stamp:
             models = self._models
             arrays = [

@@ -85,7 +85,10 @@ def dense_copy(tensor: torch.Tensor, placement: Placement) -> torch.Tensor:
 
 
 def stored_array(tensor: torch.Tensor, placement: Placement) -> Array:
-    """Return the row-major array over a dense tensor's memory."""
+    """Return the row-major array over a tensor's memory, or over a copy if it does not lie so."""
+    actual = placement_of(tensor.dtype, tensor.shape, tensor.stride(), bool(placement.layout.repeats))
+    if not actual.is_dense or actual.layout != placement.layout:
+        tensor = dense_copy(tensor, placement)
     strides = dense_strides(placement.stored, tuple(range(tensor.ndim)))
     return from_torch_tensor(torch.Tensor.as_strided(tensor.detach(), placement.stored, strides))._data
 

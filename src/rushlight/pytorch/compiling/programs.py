@@ -19,7 +19,6 @@ from rushlight.kernels.target import host_target
 from rushlight.pytorch.compiling import reports
 from rushlight.pytorch.compiling.freezing import PreparedWeights
 from rushlight.pytorch.compiling.layouts import (
-    Placement,
     dense_copy,
     dense_strides,
     lie_alike,
@@ -54,11 +53,14 @@ class _Geometry:
 
     def __init__(self, piece: Piece, may_repeat: Sequence[bool], *key: Any) -> None:
         *kinds, self.numbers, thread_count = key
-        self.placements: list[Placement] = list(map(placement_of, *kinds, may_repeat))
+        given = list(map(placement_of, *kinds, may_repeat))
+        # Dynamo's guards hold a frozen tensor to its fake's shape.
+        self.placements = given + [
+            placement_of(x.dtype, x.shape, x.stride(), False) for x in piece.inputs[len(given) :]
+        ]
         self.signature = tuple(x.layout for x in self.placements), tuple(x < 0 for x in self.numbers)
-        self.awkward = [place for place, x in enumerate(self.placements) if not x.is_dense]
+        self.awkward = [place for place, x in enumerate(given) if not x.is_dense]
         self.byte_counts = [x.byte_count for x in self.placements]
-        given = self.placements[: len(self.placements) - piece.frozen_count]
         self.shapes = (*(x.stored for x in given), *((abs(number), 0) for number in self.numbers))
         self.values = dict(zip(piece.symbols, self.numbers[len(piece.integers) :]))
         self.thread_count = thread_count
@@ -170,10 +172,11 @@ class PiecePrograms:
 
     def run(self, tensors: list[Any], integers: list[int], values: Mapping[Any, int]) -> Any:
         """Return the piece's results. `values` has those of its symbols, in their order."""
+        given = tensors[: len(tensors) - self._piece.frozen_count]
         geometry = self._geometry(
-            tuple(map(_dtype, tensors)),
-            tuple(map(_shape, tensors)),
-            tuple(map(_strides, tensors)),
+            tuple(map(_dtype, given)),
+            tuple(map(_shape, given)),
+            tuple(map(_strides, given)),
             (*integers, *values.values()),
             min(torch.get_num_threads(), threads.MOST_THREADS),
         )

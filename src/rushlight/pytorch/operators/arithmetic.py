@@ -18,6 +18,8 @@ same_as_aten(functions, "bitwise_and bitwise_or bitwise_xor remainder", "Tensor 
 same_as_aten(functions, "bitwise_left_shift bitwise_right_shift", "Tensor Tensor_Scalar Scalar_Tensor")
 same_as_aten(functions, "clamp clamp_max clamp_min", "default Tensor")
 same_as_aten(functions, "div", "Tensor Scalar Tensor_mode Scalar_mode")
+# PyTorch writes this one after its decompositions, where it turns a float into a tensor.
+same_as_aten(functions, "true_divide", "Tensor")
 same_as_aten(functions, "fmod", "Tensor Scalar")
 same_as_aten(functions, "pow", "Tensor_Tensor Tensor_Scalar Scalar")
 same_as_aten(functions, "round", "default decimals")
