@@ -13,6 +13,7 @@ import rushlight as rl
 from rushlight.core.errors import ModelError, RushlightError, UnsupportedError
 from rushlight.functions.linear_algebra.blocks import block_values
 from rushlight.functions.linear_algebra.ggml_blocks import LAYOUTS
+from rushlight.llm.configuration import read_configuration
 from rushlight.llm.gguf import read_gguf, tensors
 
 SETTINGS = {
@@ -86,6 +87,18 @@ def test_queries_are_unpermuted_band_by_band(tmp_path, monkeypatch, band_bytes):
     order = [6 * head + row for head in range(43) for row in (0, 2, 4, 1, 3, 5)]
     np.testing.assert_array_equal(values(read["model.layers.0.self_attn.q_proj.weight"]()), expected[order])
     assert read["model.layers.0.self_attn.k_proj.bias"]().tolist() == order[:12]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "pattern", "expected"),
+    [("qwen2", None, [None] * 30), ("qwen2", [True, False] * 15, [5, None] * 15), ("llama", None, [5] * 30)],
+)
+def test_qwen_slides_only_in_layers_that_are_listed(tmp_path, architecture, pattern, expected):
+    own = {key.removeprefix("llama."): value for key, value in SETTINGS.items()}
+    own |= {"block_count": 30, "attention.sliding_window": 5, "attention.sliding_window_pattern": pattern}
+    settings = {f"{architecture}.{key}": value for key, value in own.items()}
+    config = read_gguf(write(tmp_path, settings, architecture=architecture)).config
+    assert [layer.window for layer in read_configuration(config).layers] == expected
 
 
 def test_a_split_file_opens_from_any_part(tmp_path):

@@ -141,6 +141,27 @@ def test_every_end_token_counts(tmp_path):
     assert rl.llm.load(tmp_path).generation == {"eos_token_id": [7, 9, 2], "top_k": 3}
 
 
+def test_an_old_folder_has_its_generation_settings_in_its_config(tmp_path):
+    model = rl.llm.load(write(tmp_path, repetition_penalty=1.5, top_h=0.4))
+    assert model.generation == {"eos_token_id": [2], "repetition_penalty": 1.5, "top_h": 0.4}
+    with pytest.warns(RuntimeWarning, match="sets top_h"):
+        model.generate([1])
+
+
+@pytest.mark.parametrize("file", ["generation_config.json", "tokenizer.json", "tokenizer_config.json"])
+def test_a_link_to_nothing_is_not_an_absent_file(file, tmp_path):
+    (write(tmp_path) / file).symlink_to("lost")
+    with pytest.raises(rl.ModelError, match=f"{file}.*a link to nothing"):
+        rl.llm.load(tmp_path)
+
+
+def test_a_model_in_float64_generates(tmp_path):
+    model = rl.llm.load(write(tmp_path))
+    expected = logits(model)[0, -1].argmax()
+    model.double().register_forward_hook(lambda *_: None)  # A hook spares the compiler.
+    assert next(model.generate(IDS)).id == expected
+
+
 def test_a_table_of_factors_divides_the_frequencies():
     config = CONFIG | {"head_dim": 4, "rope_theta": 100.0, "rope_scaling": {"frequency_factors": [2, 5]}}
     assert read_configuration(config).rotaries[0].frequencies == pytest.approx([1 / 2, 0.1 / 5])

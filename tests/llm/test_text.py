@@ -72,6 +72,16 @@ def test_missing_and_damaged_files(tmp_path):
         Tokenizer.from_folder(tmp_path)
 
 
+def test_byte_order_marks_and_carriage_returns_are_no_part_of_a_file(tmp_path):
+    expected = write_sentencepiece(tmp_path).encode("ab")
+    (tmp_path / "chat_template.jinja").write_text("a\nb")
+    for path in tmp_path.iterdir():
+        path.write_text(path.read_text("utf-8"), "utf-8-sig", newline="\r\n")
+    tokenizer = Tokenizer.from_folder(tmp_path)
+    assert tokenizer.encode("ab") == expected
+    assert tokenizer.render_chat([{"role": "user", "content": ""}]) == "a\nb"
+
+
 def test_bad_texts_and_ids_are_refused(tmp_path):
     tokenizer = write_merges(tmp_path)
     with pytest.raises(InputError, match="surrogates"):

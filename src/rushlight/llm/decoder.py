@@ -202,9 +202,9 @@ class Decoder(Module):
 
     @property
     def cache_dtype(self) -> DType:
-        """float32 if all the matrices are, and otherwise float16."""
-        matrices = (module.weight for module in self.modules() if isinstance(module, MatrixLayer))
-        return dtypes.float32 if all(x.dtype is dtypes.float32 for x in matrices) else dtypes.float16
+        """That of the matrices if all are float32 or all float64, and otherwise float16."""
+        found = {module.weight.dtype for module in self.modules() if isinstance(module, MatrixLayer)}
+        return found.pop() if found in ({dtypes.float32}, {dtypes.float64}) else dtypes.float16
 
     def forward(self, ids: Tensor) -> Tensor:
         """Return the logits [batch, length, vocabulary] for ids [batch, length]."""
@@ -220,7 +220,7 @@ class Decoder(Module):
 
     def advance(self, ids: Tensor, cache: Cache, kept: Size) -> Tensor:
         """Add `ids` to the cache, and return the logits of the last `kept` positions."""
-        return self._logits(ids, cache.positions, cache.lengths, cache, kept)
+        return self._logits(ids, cache.positions, cache.lengths, cache, kept).float()
 
     def regime(self, length: int) -> list[int]:
         """Return what is equal for two lengths of a sequence only if its keys turn alike at both."""

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rushlight.core.errors import ModelError
+from rushlight.llm.options import CONFIG_SETTINGS
+from rushlight.llm.settings import Settings
 from rushlight.llm.sources import Source
+from rushlight.llm.text_files import read_json
 from rushlight.saving.mapping import mapped_tensors
 from rushlight.saving.shards import read_shards
 from rushlight.tensors.tensor import Tensor
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 SHARD_SUFFIX = ".safetensors"
-_TOKEN_SETTINGS = ("bos_token_id", "eos_token_id", "pad_token_id")
+_TOKEN_SETTINGS = ("bos_token_id", "pad_token_id")
 
 
 def read_folder(folder: Path) -> Source:
@@ -27,19 +28,6 @@ def read_folder(folder: Path) -> Source:
     weights = _with_experts_apart(_weights(folder))
     tokenizer = Tokenizer.from_folder(folder)
     return Source(config, _generation(folder, config), weights, tokenizer)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """Return the table in a JSON file."""
-    try:
-        table = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        raise ModelError(f"{str(path)!r} is missing, or is a link to nothing") from None
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{str(path)!r} is not valid JSON: {error}") from None
-    if not isinstance(table, dict):
-        raise ModelError(f"{str(path)!r} must hold a JSON object, not a {type(table).__name__}")
-    return table
 
 
 def _weights(folder: Path) -> dict[str, Callable[[], Tensor]]:
@@ -68,16 +56,11 @@ def _with_experts_apart(weights: dict[str, Callable[[], Tensor]]) -> dict[str, C
 
 def _generation(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
     """Return the settings for generation, with the end tokens of all the files that name any."""
-    path, inner = folder / "generation_config.json", config.get("text_config")
-    tables = [inner if isinstance(inner, dict) else {}, config, read_json(path) if path.exists() else {}]
-    tokens = {key: table[key] for table in tables for key in _TOKEN_SETTINGS if table.get(key) is not None}
-    ends: list[int] = []
-    for table in reversed(tables):
-        found = table.get("eos_token_id")
-        ids = found if isinstance(found, list) else [] if found is None else [found]
-        if not all(type(each) is int for each in ids):
-            raise ModelError(
-                f"the setting eos_token_id must be a token's id or a list of them, got {found!r}"
-            )
-        ends += ids
-    return {**tables[-1], **tokens, "eos_token_id": list(dict.fromkeys(ends))}
+    own = read_json(folder / "generation_config.json", is_optional=True)
+    own = own or {
+        key: config[key] for key in CONFIG_SETTINGS if key in config
+    }  # Where old folders have them.
+    tables = [Settings(config).table("text_config"), Settings(config), Settings(own)]
+    tokens = {key: table.values[key] for table in tables for key in _TOKEN_SETTINGS if key in table}
+    ends = [token for table in reversed(tables) for token in table.token_ids("eos_token_id")]
+    return {**own, **tokens, "eos_token_id": list(dict.fromkeys(ends))}

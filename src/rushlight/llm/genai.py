@@ -14,20 +14,16 @@ from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, Device
 from rushlight.core.dtypes import DType
-from rushlight.core.errors import (
-    ArgumentError,
-    ModelError,
-    UnsupportedError,
-)
+from rushlight.core.errors import ArgumentError, ModelError, UnsupportedError
 from rushlight.core.sizes import Size
 from rushlight.functions.checks import checked_indices
 from rushlight.functions.linear_algebra.blocks import BlockMatrix
 from rushlight.llm.cache import Cache
-from rushlight.llm.folders import read_json
 from rushlight.llm.genai_graphs import ATTENTION, KEPT, with_joined_rotary_tables, with_kept_rows
 from rushlight.llm.kinds import GENAI_CONFIG
 from rushlight.llm.model import LanguageModel
 from rushlight.llm.settings import Settings
+from rushlight.llm.text_files import read_json
 from rushlight.llm.tokenizer import Tokenizer
 from rushlight.llm.weights import Progress
 from rushlight.nn.module import Module
@@ -88,15 +84,9 @@ def _text(settings: Settings, key: str, default: str) -> str:
 
 def _generation(config: Settings) -> dict[str, Any]:
     """Return the settings for generation. GenAI's search has transformers' names for them."""
-    about = config.table("model").values
-    ends = about.get("eos_token_id", [])
-    ends = ends if isinstance(ends, list) else [ends]
-    if not all(type(each) is int for each in ends):
-        raise ModelError(
-            f"the setting model.eos_token_id must be a token's id or a list of them, got {ends!r}"
-        )
-    tokens: dict[str, Any] = {key: about[key] for key in ("bos_token_id", "pad_token_id") if key in about}
-    return {**config.table("search").values, **tokens, "eos_token_id": ends}
+    about = config.table("model")
+    tokens = {key: about.values[key] for key in ("bos_token_id", "pad_token_id") if key in about}
+    return {**config.table("search").values, **tokens, "eos_token_id": about.token_ids("eos_token_id")}
 
 
 @dataclass

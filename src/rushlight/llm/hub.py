@@ -13,6 +13,7 @@ from rushlight.core.errors import ModelError
 from rushlight.llm import folders
 from rushlight.llm.configuration import read_configuration
 from rushlight.llm.kinds import GENAI_CONFIG, Kind, choose_gguf, gguf_parts, kind_of
+from rushlight.llm.text_files import read_json
 from rushlight.saving.shards import shard_names
 
 _TOKENIZER_FILES = re.compile(
@@ -47,9 +48,7 @@ def fetch(name: str) -> Path:
         own = (file for file in files if file in (GENAI_CONFIG, folders.CONFIG) or ".onnx" in file)
         return fetch_inner([*wanted, *(file for file in own if "/" not in file)])
     folder = fetch_inner([folders.CONFIG])
-    read_configuration(
-        folders.read_json(folder / folders.CONFIG)
-    )  # Refuse a model before its gigabytes come.
+    read_configuration(read_json(folder / folders.CONFIG))  # Refuse a model before its gigabytes come.
     if folders.WEIGHTS in files:
         return fetch_inner([*wanted, folders.WEIGHTS])
     shards = shard_names(fetch_inner([folders.INDEX]) / folders.INDEX, folders.SHARD_SUFFIX)

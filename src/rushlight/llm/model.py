@@ -56,7 +56,8 @@ class LanguageModel(Module):
         They come from the program that generates, unless the model is being trained or traced.
         """
         if not isinstance(ids, Tensor) or not ids.dtype.is_integer:
-            raise DTypeError(f"ids must be a tensor of integers, got {getattr(ids, 'dtype', type(ids))}")
+            got = ids.dtype.name if isinstance(ids, Tensor) else type(ids).__name__
+            raise DTypeError(f"ids must be a Rushlight tensor of integers, got {got}")
         if ids.ndim != 2 or ids.shape[1] == 0:
             raise ShapeError(
                 f"ids must have the shape [batch, length], with a length above 0, got {ids.shape}"

@@ -15,13 +15,19 @@ from rushlight.core.dtypes import Array
 from rushlight.core.errors import ArgumentError
 
 #: Settings of transformers that would change the tokens, each with the value at which it does nothing.
-_NOT_APPLIED = {
+_NOT_APPLIED: dict[str, object] = {
     "bad_words_ids": [],
     "begin_suppress_tokens": [],
+    "dola_layers": None,
+    "encoder_no_repeat_ngram_size": 0,
+    "encoder_repetition_penalty": 1,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
+    "exponential_decay_length_penalty": None,
+    "force_words_ids": [],
     "forced_bos_token_id": None,
     "forced_eos_token_id": None,
+    "guidance_scale": 1,
     "min_length": 0,
     "min_new_tokens": 0,
     "no_repeat_ngram_size": 0,
@@ -29,8 +35,16 @@ _NOT_APPLIED = {
     "penalty_alpha": 0,
     "sequence_bias": [],
     "suppress_tokens": [],
+    "token_healing": False,
+    "top_h": None,
     "typical_p": 1,
+    "watermarking_config": None,
 }
+#: All that is read of a generation config, but for its tokens.
+CONFIG_SETTINGS = (
+    *("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"),
+    *("max_new_tokens", "stop_strings", *_NOT_APPLIED),
+)
 GREEDY = np.array([0, 0, 1, 0, 1], np.float32)
 _FLOAT32 = np.finfo(np.float32)
 

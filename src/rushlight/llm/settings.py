@@ -83,6 +83,15 @@ class Settings:
 
         return self._get(key, None, is_valid, f"a list of {f'{least} ' if least else ''}items of {allowed}")
 
+    def token_ids(self, key: str) -> list[int]:
+        """Return as a list what may be one id, several or none."""
+
+        def is_valid(value: Any) -> bool:
+            return all(type(item) is int for item in (value if isinstance(value, list) else [value]))
+
+        ids = self._get(key, [], is_valid, "a token's id or a list of them")
+        return ids if isinstance(ids, list) else [ids]
+
     def table(self, key: str) -> Settings:
         """Return the settings under a key, which are empty if it is absent."""
         values = self._get(key, {}, lambda value: isinstance(value, dict), "a table")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import tokenizers
 
 from rushlight.core.errors import ModelError, RushlightError
+from rushlight.llm.text_files import read_json, read_utf8
 from rushlight.llm.tokenizer import Tokenizer
 from rushlight.llm.vocabularies import SPLITTINGS, add_around, byte_level_tokenizer
 
@@ -31,13 +31,13 @@ def read_tokenizer(path: str | os.PathLike[str]) -> Tokenizer | None:
 
 
 def _read(folder: Path) -> Tokenizer | None:
-    settings = _read_json(folder / "tokenizer_config.json")
+    settings = _table(folder / "tokenizer_config.json")
     if "added_tokens_decoder" not in settings:
-        settings |= _read_json(folder / "special_tokens_map.json")
-    is_whole = (folder / "tokenizer.json").is_file()
+        settings |= _table(folder / "special_tokens_map.json")
+    is_whole = os.path.lexists(folder / "tokenizer.json")
     if is_whole:
-        backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    elif (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
+        backend = tokenizers.Tokenizer.from_buffer(read_utf8(folder / "tokenizer.json"))
+    elif all(os.path.lexists(folder / name) for name in ("vocab.json", "merges.txt")):
         backend = _from_merges(folder, settings)
     else:
         return None
@@ -50,13 +50,8 @@ def _read(folder: Path) -> Tokenizer | None:
     return Tokenizer(backend, end_ids=end_ids, templates=_read_templates(folder, settings), names=names)
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        return {}
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise ModelError(f"{path} is not a JSON object: {error}") from error
+def _table(path: Path) -> dict[str, Any]:
+    return read_json(path, is_optional=True)
 
 
 def _from_merges(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer:
@@ -65,9 +60,7 @@ def _from_merges(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer
         if splitting is None:
             raise ModelError(f"a {name} needs a tokenizer.json, which {folder} does not have")
     else:
-        splitting = _SPLITTING_OF_FAMILY.get(
-            _read_json(folder / "config.json").get("model_type", ""), "gpt-2"
-        )
+        splitting = _SPLITTING_OF_FAMILY.get(_table(folder / "config.json").get("model_type", ""), "gpt-2")
     ids, merges = tokenizers.models.BPE.read_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
     adds_space = bool(settings.get("add_prefix_space"))
     return byte_level_tokenizer(ids, merges, SPLITTINGS[splitting], adds_space=adds_space)
@@ -89,7 +82,7 @@ def _add_tokens(
     backend: tokenizers.Tokenizer, folder: Path, settings: dict[str, Any], names: dict[str, str]
 ) -> None:
     """Add the tokens that only the settings list. Each new one takes the next id."""
-    listed = {token: {"content": text} for text, token in _read_json(folder / "added_tokens.json").items()}
+    listed = {token: {"content": text} for text, token in _table(folder / "added_tokens.json").items()}
     listed |= {int(token): entry for token, entry in settings.get("added_tokens_decoder", {}).items()}
     further = settings.get("additional_special_tokens") or settings.get("extra_special_tokens") or []
     if isinstance(further, dict):
@@ -111,11 +104,11 @@ def _add_tokens(
 def _read_templates(folder: Path, settings: dict[str, Any]) -> dict[str, str]:
     """Return the chat templates by name. Files of their own come before the settings."""
     files = {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
-    if (folder / "chat_template.jinja").is_file():
+    if os.path.lexists(folder / "chat_template.jinja"):
         files["default"] = folder / "chat_template.jinja"
     if files:
-        return {name: path.read_text(encoding="utf-8") for name, path in files.items()}
-    stored = settings.get("chat_template") or _read_json(folder / "chat_template.json").get("chat_template")
+        return {name: read_utf8(path).decode() for name, path in files.items()}
+    stored = settings.get("chat_template") or _table(folder / "chat_template.json").get("chat_template")
     if isinstance(stored, list):
         return {entry["name"]: entry["template"] for entry in stored}
     return {"default": stored} if isinstance(stored, str) else dict(stored or {})

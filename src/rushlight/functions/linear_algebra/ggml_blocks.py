@@ -18,13 +18,12 @@ from rushlight.core.devices import CPU
 from rushlight.core.dtypes import Array, float16, float32, int32
 from rushlight.functions.linear_algebra.blocks import pack_blocks
 from rushlight.functions.shaping.joining import cat
-from rushlight.primitives.blocks import PANEL_ROWS, BlockFormat
+from rushlight.primitives.blocks import EACH_BYTE, PANEL_ROWS, BlockFormat
 from rushlight.tensors import acceleration
 from rushlight.tensors.dispatch import apply
 from rushlight.tensors.promotion import cast
 from rushlight.tensors.tensor import Tensor, literal, wrap
 
-_EACH_BYTE = 0x01010101
 #: Fewer elements than this are repacked by NumPy sooner than a program is loaded.
 _LARGE = 1 << 15
 #: What the 16 codes of IQ4_NL and IQ4_XS stand for.
@@ -95,7 +94,7 @@ def _fields(words: Tensor, bits: int) -> Tensor:
 
 def _quads(b: Tensor, start: int, stop: int, bits: int, run: int) -> Tensor:
     """Return the fields of some bytes, four to a word. Each `run` of bytes gives its lowest fields first."""
-    return _shifted(_grouped(_words(b, start, stop), run // 4), bits, 8) & ((1 << bits) - 1) * _EACH_BYTE
+    return _shifted(_grouped(_words(b, start, stop), run // 4), bits, 8) & ((1 << bits) - 1) * EACH_BYTE
 
 
 def _unsigned(words: Tensor) -> Tensor:
@@ -105,7 +104,7 @@ def _unsigned(words: Tensor) -> Tensor:
 
 def _five_bits(b: Tensor, start: int) -> Tensor:
     # Four copies of a nibble, seven bits apart, have each of its bits at the foot of a byte.
-    fifth = _fields(_words(b, start, start + 4), 4) * 0x00204081 & _EACH_BYTE
+    fifth = _fields(_words(b, start, start + 4), 4) * 0x00204081 & EACH_BYTE
     return _quads(b, start + 4, start + 20, 4, 16) | fifth << 4
 
 

@@ -146,10 +146,9 @@ def _rotary_scaling(
 def _windows(settings: Settings, architecture: str) -> dict[str, Any]:
     window = settings.size("attention.sliding_window", 4096 if architecture == "gemma2" else 0, least=0)
     config: dict[str, Any] = {"sliding_window": window or None}
-    if window and architecture not in ("gemma2", "gemma3", "phi3"):
-        config["use_sliding_window"] = True
-        if architecture == "llama":
-            config["model_type"] = "mistral"
+    if window and architecture == "llama":
+        config["model_type"] = "mistral"
+    # Converters copy Qwen's window even if it is switched off. So it applies only to layers that are listed.
     pattern = settings.values.get("attention.sliding_window_pattern")
     if isinstance(pattern, list):
         config["layer_types"] = ["sliding_attention" if slides else "full_attention" for slides in pattern]

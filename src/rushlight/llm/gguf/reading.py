@@ -103,9 +103,7 @@ def _weights(
             weights[".".join(family.tensor_names.get(part, part) for part in parts)] = functools.partial(
                 read, tensor
             )
-    if (
-        architecture == "llama"
-    ):  # Its biases are optional one by one, and Qwen in Llama's form lacks this one.
+    if architecture == "llama":  # Its biases are optional one by one. Qwen in Llama's form lacks this one.
         for name in [name for name in weights if name.endswith("q_proj.bias")]:
             zeros = functools.partial(functions.zeros, config["hidden_size"], dtype=float32, device=CPU)
             weights.setdefault(name.replace("q_proj", "o_proj"), zeros)

@@ -21,14 +21,12 @@ _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 _END_TEXTS = """
     <|eot_id|> <|eom_id|> <|eot|> <|im_end|> <|end|> <|endoftext|> <|end_of_text|> <end_of_turn>
     <end_of_utterance> <eos> <EOT> <\uff5cend\u2581of\u2581sentence\uff5c> <|fim_pad|> <|repo_name|>
-    <|file_sep|>
-    <fim_pad> <reponame>
+    <|file_sep|> <fim_pad> <reponame>
 """
 _END_KEYS = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
 #: A template's variables, by the keys of their tokens.
 _VARIABLES = {"bos": "bos_token", "eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
-#: Phi-3's markers swallow the white space after them. GGUF has no key for that, so llama.cpp goes by the
-#: name.
+#: Phi-3's markers swallow the white space after them. GGUF has no key for that, so go by its name.
 _PHI_3, _UNSTRIPPED = re.compile(r"phi[- ]?3", re.IGNORECASE), ("<unk>", "<s>", "<|endoftext|>")
 
 
