@@ -149,8 +149,8 @@ def test_a_seed_repeats_whatever_ran_before_and_the_config_gives_defaults(model)
     model.generation = {"do_sample": True, **SAMPLED}
     assert ids_of(model.generate(PROMPT, 30, seed=7, ignore_eos=True)) == first
     assert rl.equal(rl.get_rng_state(), before)
-    model.generation["num_beams"] = 4
-    with pytest.warns(RuntimeWarning, match="sets num_beams"):
+    model.generation |= {"num_beams": 4, "max_length": 20}
+    with pytest.warns(RuntimeWarning, match="sets num_beams, max_length"):
         model.generate(PROMPT)
 
 

@@ -32,8 +32,10 @@ def write_sentencepiece(folder, **settings):
 
 def write_merges(folder, **settings):
     pieces = [*ALPHABET, "ab", "Ġab", "<|endoftext|>"]
-    (folder / "vocab.json").write_text(json.dumps({piece: token for token, piece in enumerate(pieces)}))
-    (folder / "merges.txt").write_text("#version: 0.2\na b\nĠ ab\n", encoding="utf-8")
+    (folder / "vocab.json").write_text(
+        json.dumps({piece: token for token, piece in enumerate(pieces)}), "utf-8-sig"
+    )
+    (folder / "merges.txt").write_text("#version: 0.2\na b\nĠ ab\n", "utf-8-sig", newline="\r\n")
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return Tokenizer.from_folder(folder)
 

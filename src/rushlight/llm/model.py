@@ -106,7 +106,7 @@ class LanguageModel(Module):
             "speculate": speculate,
         }
         end_ids = self.tokenizer.end_ids if self.tokenizer else ()
-        options = read_options(self.generation, self.network.vocabulary, end_ids, given)
+        options = read_options(self.generation, self.network.vocabulary, self.network.context, end_ids, given)
         prompts = text_or_ids.tolist() if hasattr(text_or_ids, "tolist") else text_or_ids
         is_batch = isinstance(prompts, list | tuple) and prompts and not _is_id(prompts[0])
         return Generation(

@@ -43,7 +43,7 @@ _NOT_APPLIED: dict[str, object] = {
 #: All that is read of a generation config, but for its tokens.
 CONFIG_SETTINGS = (
     *("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty"),
-    *("max_new_tokens", "stop_strings", *_NOT_APPLIED),
+    *("max_length", "max_new_tokens", "stop_strings", *_NOT_APPLIED),
 )
 GREEDY = np.array([0, 0, 1, 0, 1], np.float32)
 _FLOAT32 = np.finfo(np.float32)
@@ -62,7 +62,7 @@ class Options:
 
 
 def read_options(
-    config: Mapping[str, Any], vocabulary: int, end_ids: Iterable[int], given: Mapping[str, Any]
+    config: Mapping[str, Any], vocabulary: int, context: int, end_ids: Iterable[int], given: Mapping[str, Any]
 ) -> Options:
     """Check the options that are `given`, and take those that are None from the config."""
 
@@ -91,13 +91,17 @@ def read_options(
         raise ArgumentError(f"repetition_penalty must be above 0, and 1 is none, got {settings[-1]!r}")
     if (seed := given["seed"]) is not None and not isinstance(seed, numbers.Integral):
         raise ArgumentError(f"seed must be a whole number or None, got {seed!r}")
-    if unapplied := [name for name, idle in _NOT_APPLIED.items() if config.get(name) not in (None, idle)]:
+    most_tokens, most_length = number("max_new_tokens", math.inf, numbers.Integral), config.get("max_length")
+    unapplied = [name for name, idle in _NOT_APPLIED.items() if config.get(name) not in (None, idle)]
+    if most_tokens == math.inf and isinstance(most_length, int) and most_length < context:
+        unapplied.append("max_length")
+    if unapplied:
         message = f"the model's generation config sets {', '.join(unapplied)}, which Rushlight does not apply"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     ends = config.get("eos_token_id")
     ends = [*end_ids, *([] if ends is None else ends if isinstance(ends, Iterable) else [ends])]
     return Options(
-        number("max_new_tokens", math.inf, numbers.Integral),
+        most_tokens,
         np.array(settings, np.float32),
         None if seed is None else int(seed),
         _stops(config.get("stop_strings") if given["stop"] is None else given["stop"]),

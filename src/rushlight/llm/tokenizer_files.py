@@ -61,7 +61,10 @@ def _from_merges(folder: Path, settings: dict[str, Any]) -> tokenizers.Tokenizer
             raise ModelError(f"a {name} needs a tokenizer.json, which {folder} does not have")
     else:
         splitting = _SPLITTING_OF_FAMILY.get(_table(folder / "config.json").get("model_type", ""), "gpt-2")
-    ids, merges = tokenizers.models.BPE.read_file(str(folder / "vocab.json"), str(folder / "merges.txt"))
+    ids, lines = read_json(folder / "vocab.json"), read_utf8(folder / "merges.txt").splitlines()
+    merges = [
+        line.decode().partition(" ")[::2] for line in lines if line and not line.startswith(b"#version")
+    ]
     adds_space = bool(settings.get("add_prefix_space"))
     return byte_level_tokenizer(ids, merges, SPLITTINGS[splitting], adds_space=adds_space)
 
