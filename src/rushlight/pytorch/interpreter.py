@@ -13,7 +13,7 @@ from torch.fx.node import map_aggregate, map_arg
 from torch.utils._pytree import tree_leaves
 
 from rushlight.core.devices import CPU, Device
-from rushlight.core.dtypes import float64
+from rushlight.core.dtypes import DType, float64, get_default_dtype
 from rushlight.core.errors import UnsupportedError
 from rushlight.functions import tensor
 from rushlight.pytorch import operators  # noqa: F401  (It fills the table.)
@@ -182,6 +182,11 @@ def _call(node: Node, value_of: Callable[[Any], Any], device: Device) -> Any:
     arguments = map_aggregate((positional, keywords), value_of)
     has_floats = any(isinstance(value_of(operand), SymbolicFloat) for operand in node.all_input_nodes)
     positional, keywords = _without_symbolic_floats(node, arguments) if has_floats else arguments
+    if (dtype := _other_default_dtype(node)) is not None:
+        if "device" in keywords:
+            keywords = {**keywords, "dtype": dtype}
+        elif torch.Tag.pointwise in node.target.tags:
+            positional = tuple(x.to(dtype) if isinstance(x, Tensor) else x for x in positional)
     result = operator.function(*positional, **keywords, **({"node": node} if operator.takes_node else {}))
     if has_floats and isinstance(result, Tensor):  # A 0-d tensor has more say in promotion than a number.
         return result.to(DTYPES[node.meta["val"].dtype])
@@ -191,6 +196,15 @@ def _call(node: Node, value_of: Callable[[Any], Any], device: Device) -> Any:
         (part() if _is_read(node, place) else None) if callable(part) else part
         for place, part in enumerate(result)
     )
+
+
+def _other_default_dtype(node: Node) -> DType | None:
+    """Return the dtype of a float that is made from no floats, unless ours by default is the same."""
+    dtype = getattr(node.meta.get("val"), "dtype", None)
+    if dtype is None or not dtype.is_floating_point or DTYPES[dtype] is get_default_dtype():
+        return None
+    operands = _examples(node.all_input_nodes)
+    return None if any(torch.is_tensor(x) and x.is_floating_point() for x in operands) else DTYPES[dtype]
 
 
 def _without_symbolic_floats(node: Node, arguments: Any) -> Any:

@@ -24,7 +24,7 @@ same_as_aten(functions, "fmod", "Tensor Scalar")
 same_as_aten(functions, "pow", "Tensor_Tensor Tensor_Scalar Scalar")
 same_as_aten(functions, "round", "default decimals")
 same_as_aten(functions, "where", "self")
-same_as_aten(functions, "ldexp", "Tensor")
+same_as_aten(functions, "ldexp true_divide", "Tensor")
 operator("aten.__lshift__.Tensor", "aten.__lshift__.Scalar")(functions.bitwise_left_shift)
 operator("aten.__rshift__.Tensor", "aten.__rshift__.Scalar")(functions.bitwise_right_shift)
 

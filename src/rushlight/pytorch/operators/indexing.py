@@ -8,7 +8,7 @@ from typing import Any
 from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
-from rushlight.core.sizes import Size
+from rushlight.core.sizes import Size, provably_equal
 from rushlight.functions.checks import check
 from rushlight.functions.indexing.subscripts import setitem
 from rushlight.pytorch.operators.gradients import transposed
@@ -48,14 +48,19 @@ def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accum
     return result
 
 
+def _is_empty(index: Tensor) -> bool:
+    """ATen checks neither the rank nor the dtype of an index with no elements."""
+    return provably_equal(index.numel(), 0)
+
+
 @operator("aten.gather.default")
 def gather(x: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
-    return functions.gather(x, dim, index) if index.numel() else x.new_zeros(index.shape)
+    return x.new_zeros(index.shape) if _is_empty(index) else functions.gather(x, dim, index)
 
 
 @operator("aten.scatter_add.default")
 def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    return functions.scatter_add(x, dim, index, source) if index.numel() else x.clone()
+    return x.clone() if _is_empty(index) else functions.scatter_add(x, dim, index, source)
 
 
 @operator("aten.put.default")
