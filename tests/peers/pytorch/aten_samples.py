@@ -242,6 +242,8 @@ def is_traceable(call):
     """Return whether PyTorch's own shape rule takes the call, and gives what its kernel does."""
     if call.target.name().startswith("aten::sym_"):  # Dynamo works sizes out by itself.
         return False
+    if call.target is aten.masked_select.default and call.expected.numel() > call.args[0].numel():
+        return False  # The rule bounds the result by the input's size, before broadcasting.
     with FakeTensorMode(shape_env=ShapeEnv(), static_shapes=True) as mode:
         args, kwargs = mapped(torch.Tensor, mode.from_tensor, (call.args, call.kwargs))
         try:

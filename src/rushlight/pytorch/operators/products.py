@@ -26,6 +26,8 @@ def cdist(left: Tensor, right: Tensor, p: float, compute_mode: int | None) -> Te
 
 @operator("aten._cdist_backward.default")
 def cdist_backward(grad: Tensor, left: Tensor, right: Tensor, p: float, distances: Tensor) -> Tensor:
+    if grad.numel() == 0 or left.shape[-1] == 0:  # Then PyTorch does not broadcast.
+        return functions.zeros_like(left)
     whole = left.expand(*grad.shape[:-2], *left.shape[-2:])
     return pull_back(lambda left: cdist(left, right, p, None), grad, whole)[0]
 
