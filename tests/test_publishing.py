@@ -34,7 +34,7 @@ def test_the_docs_have_a_place_for_every_table():
     sources = "".join(path.read_text() for path in Path(publishing.__file__).parent.glob("*.py"))
     names = re.findall(r'(?:publishing\.report|compare)\(\s*"([\w-]+)"', sources)
     assert "inference" in names
-    pages = "".join((publishing.DOCS / page).read_text() for page in ("performance.md", "reliability.md"))
+    pages = "".join(page.read_text(encoding="utf-8") for page in publishing.DOCS.glob("*.md"))
     for name in names:
         assert "new table" in publishing.with_section(pages, name, "new table")
 

@@ -95,7 +95,7 @@ def test_models_that_are_each_compiled_anew(tmp_path):
 def test_results_that_are_fed_back_reuse_their_memory_and_leave_none_as_they_grow(monkeypatch):
     """Together they are more than may otherwise lie idle, as a long KV cache is."""
     monkeypatch.setattr(allocation, "_MOST_SPARE_BYTES", 1 << 19)
-    monkeypatch.setattr(allocation, "_spares", allocation._Spares())
+    monkeypatch.setattr(allocation, "_spares", allocation.Spares())
     made, arena = [], allocation.Arena
     monkeypatch.setattr(allocation, "Arena", lambda size: made.append(size) or arena(size))
 

@@ -249,7 +249,7 @@ def batch_norm_gradients(
     """Return the wide gradients of `x`, a weight and a bias, given the mean and reciprocal deviation."""
     grad, axes = widen(grad), _beside_channels(x)
     centred, count = widen(x) - centre, sizes.product(x.shape[axis] for axis in axes)
-    along, level = total(grad * centred, axes) * scale, total(grad, axes)
+    along, level = total(grad * (centred * scale), axes), total(grad, axes)
     slope = (grad - level / count - centred * (along / count * scale)) * _scaled_by_channel(
         scale, weight, None
     )
