@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
@@ -70,7 +71,17 @@ def _compile_forward(module: fx.GraphModule, _: Sequence[Any], settings: Options
 
 
 def _compile_backward(module: fx.GraphModule, _: Sequence[Any]) -> Callable[..., Any]:
-    return _boxed(compile_module(module, Role(is_backward=True)))
+    function = compile_module(module, Role(is_backward=True))
+    return _boxed(lambda *arguments: function(*map(_materialised, arguments)))
+
+
+def _materialised(value: Any) -> Any:
+    """Copy a gradient whose values are not in its memory: autograd's lazy zeros, or a lazy negation.
+
+    Dynamo guards a forward pass against these, and nothing guards a backward pass.
+    """
+    is_lazy = isinstance(value, torch.Tensor) and (value._is_zerotensor() or value.is_neg())
+    return value.clone() if is_lazy else value
 
 
 def _boxed(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -213,6 +213,16 @@ def test_gradients_that_are_kept_are_not_recycled():
     assert [gradient.unique().tolist() for gradient in kept] == [[0], [2], [4]]
 
 
+def test_gradients_may_be_lazy_zeros_or_lazily_negated(report):
+    x, gradient = torch.randn(4, requires_grad=True), torch.randn(4)
+    losses = [torch.sum, lambda y: y.sgn().sum()]
+    fast = compiled(lambda x: x.sin())
+    for loss in losses:
+        assert_close(torch.autograd.grad(loss(fast(x)), x), torch.autograd.grad(loss(x.sin()), x))
+    assert_close(torch.autograd.grad(fast(x), x, torch._neg_view(gradient))[0], -gradient * x.cos())
+    assert not report.fallbacks
+
+
 def test_tied_weights_sum_their_gradients():
     model = nn.Sequential(nn.Embedding(11, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, 11))
     model[3].weight = model[0].weight
@@ -390,6 +400,29 @@ def test_freezing_packs_each_modules_weights_once(report):
     assert_close(fast(first, x), before)
     first.load_state_dict(second.state_dict())
     assert_close(fast(first, x), second(x))
+
+
+@pytest.mark.parametrize("is_step_compiled", [False, True])
+def test_a_frozen_model_follows_a_fused_optimiser(is_step_compiled):
+    model, x = nn.Linear(4, 4), torch.randn(2, 4)
+    fast = compiled(model, options={"freeze": True})
+    step = torch.optim.AdamW(model.parameters(), lr=0.5, fused=True).step
+    step = torch.compile(step, backend=backend) if is_step_compiled else step
+    for _ in range(3):
+        with torch.no_grad():
+            assert_close(fast(x), model(x))
+        model(x).sum().backward()
+        step()
+
+
+@torch.no_grad()
+def test_a_frozen_model_follows_a_batch_norms_statistics():
+    model, x = nn.BatchNorm1d(4), torch.randn(3, 4)
+    fast = compiled(model, options={"freeze": True})
+    for _ in range(2):
+        model.eval()
+        assert_close(fast(x), model(x))
+        model.train()(x * 5 + 3)
 
 
 @torch.no_grad()
