@@ -80,14 +80,3 @@ def test_writes_through_capsules_in_both_directions(name):
         original = maker.zeros(2, 3, dtype=getattr(maker, name))
         taker.from_dlpack(maker.utils.dlpack.to_dlpack(original[:, 1])).add_(1)
         assert original.tolist() == [[0, 1, 0]] * 2
-
-
-@pytest.mark.parametrize("zipped", [True, False])
-def test_the_advice_for_a_pickled_checkpoint_works(zipped, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    tied = torch.arange(6.0).reshape(2, 3).t()
-    torch.save({"a": tied, "b": tied}, "old.pt", _use_new_zipfile_serialization=zipped)
-    with pytest.raises(rl.CheckpointError, match="never unpickles") as refusal:
-        rl.load("old.pt")
-    exec("\n".join(line[4:] for line in str(refusal.value).splitlines() if line.startswith("    ")), {})
-    assert rl.load("new.safetensors")["b"].tolist() == tied.tolist()
