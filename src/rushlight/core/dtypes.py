@@ -94,6 +94,9 @@ int2 = DType("int2", "signed", 2, builtin=False)
 uint2 = DType("uint2", "unsigned", 2, builtin=False)
 
 
+GREATEST_FLOAT16 = 65504.0
+
+
 def named(name: str) -> DType:
     return BY_NAME[name]
 

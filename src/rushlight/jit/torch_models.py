@@ -37,7 +37,7 @@ def is_exported_program(value: Any) -> bool:
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
     kind = getattr(sys.modules.get(module), name, None)
-    # After `install_as`, those names are ours.
+    # A program may have put Rushlight itself in `sys.modules` under those names.
     return kind is not None and kind.__module__.startswith("torch.") and isinstance(value, kind)
 
 

@@ -10,8 +10,6 @@ from rushlight.core.dtypes import DType
 from rushlight.functions.creation.factories import arange
 from rushlight.tensors.tensor import Tensor
 
-_LARGEST_FLOAT16 = 65504.0
-
 
 class Cache:
     """The keys and values of some rows, and the places of the tokens that a step adds to them."""
@@ -34,7 +32,7 @@ class Cache:
 
     def _write(self, stored: Tensor, new: Tensor) -> Tensor:
         if stored.dtype is dtypes.float16:  # An infinity would make every later token NaN.
-            new = new.clamp(-_LARGEST_FLOAT16, _LARGEST_FLOAT16)
+            new = new.clamp(-dtypes.GREATEST_FLOAT16, dtypes.GREATEST_FLOAT16)
         rows = arange(new.shape[0]).unsqueeze(1)
         stored.transpose(0, 1)[:, rows, self.positions] = new.to(stored.dtype).transpose(0, 1)
         return stored.narrow(2, 0, self.total)

@@ -34,7 +34,7 @@ _POWER_EXP2 = (
 # fmt: on
 
 #: Adding one of these rounds to a whole number, which is then in the low bits of the sum.
-_ROUNDER_32 = 1.5 * 2**23
+ROUNDER_32 = 1.5 * 2**23
 _ROUNDER_64 = 1.5 * 2**52
 
 # Constants in two parts. The first is so short that its products with whole numbers are exact.
@@ -66,8 +66,8 @@ def _clamp(k: Kernel, x: Value, least: float, greatest: float) -> Value:
 
 def _reduce_by_ln2(k: Kernel, x: Value, bias: int) -> tuple[Value, Value]:
     """Write x as n ln(2) + r. Give r, and the int32 with n + bias in float32's exponent field."""
-    shifted = k.multiply_add(x, 1 / math.log(2), _ROUNDER_32 + bias)
-    n = shifted - (_ROUNDER_32 + bias)
+    shifted = k.multiply_add(x, 1 / math.log(2), ROUNDER_32 + bias)
+    n = shifted - (ROUNDER_32 + bias)
     return k.multiply_add(n, -_LN2_LOW, k.multiply_add(n, -_LN2_HIGH, x)), shifted.bits_as(int32) << 23
 
 
@@ -83,7 +83,7 @@ def exp(k: Kernel, x: Value) -> Value:
 def scaled_exp(k: Kernel, x: Value) -> Value:
     """Return exp(x) 2^EXP_SCALE_BITS for x <= 0, as in a softmax. Within 2.2 + |x| / 20 ulp down to -120."""
     x = k.maximum(LEAST_EXPONENT, x)
-    rounder = _ROUNDER_32 + 127 + EXP_SCALE_BITS
+    rounder = ROUNDER_32 + 127 + EXP_SCALE_BITS
     shifted = k.multiply_add(x, 1 / math.log(2), rounder)
     n = shifted - rounder
     if k.target.fused_multiply_add:

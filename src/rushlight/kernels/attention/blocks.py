@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from rushlight.core import dtypes
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.dtypes import float32, int32
 from rushlight.core.expressions import Index, Symbol, round_up
 from rushlight.kernels.arithmetic import mathematics
@@ -30,7 +31,6 @@ from rushlight.kernels.terms import Store, Term, extent_of
 
 # The values of one chunk of keys are read once for each tile of channels, from the first-level cache.
 _CHUNK_BYTES = 16 << 10
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class BlockWriter:
         return table_of(self.frame, copy.memory, extent_of(copy.column), 1)
 
     def _room_for(self, column: Symbol) -> Copy:
-        stride, line = self.padded(column), _CACHE_LINE // self.engine.dtype.itemsize
+        stride, line = self.padded(column), ALIGNMENT // self.engine.dtype.itemsize
         if stride % (4 * line) == 0:
             stride += line  # Otherwise a column would lie in few of the cache's sets.
         memory = self.frame.scratch(self.engine.dtype, self.capacity * stride)

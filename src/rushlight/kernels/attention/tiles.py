@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.expressions import Index, Symbol, minimum, round_up, split_linear, substitute
 from rushlight.kernels.arithmetic.operations import from_memory, memory_dtype
 from rushlight.kernels.attention.heads import Head, copy_rows, loads_of, width_of
@@ -23,7 +24,6 @@ FEW_QUERIES = 8
 
 # Memory is faster in several streams than in one. More than these cost more code than they save time.
 _STREAMS = 2
-_CACHE_LINE = 64
 # These bound the code: more would take longer to compile, and run no faster.
 _MOST_ROWS = 8
 _MOST_KEYS = 4
@@ -114,7 +114,7 @@ class _Matrix:
                 first = pointer + (
                     number // parts * self._evaluator.frame.index(stride) + number % parts * share
                 )
-            for place in range(0, share, _CACHE_LINE // pointer.dtype.itemsize):
+            for place in range(0, share, ALIGNMENT // pointer.dtype.itemsize):
                 (first + place).prefetch(level=2)
 
 

@@ -13,8 +13,9 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 
-from rushlight.core.dtypes import float32, int32
+from rushlight.core.dtypes import GREATEST_FLOAT16, float32, int32
 from rushlight.core.expressions import Symbol
+from rushlight.kernels.arithmetic.mathematics import ROUNDER_32
 from rushlight.kernels.attention.heads import Head, copy_rows, width_of
 from rushlight.kernels.attention.many_queries import Block, OnlineSoftmax
 from rushlight.kernels.frame import Frame
@@ -25,11 +26,8 @@ from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Term
 
 _GREATEST_WORD = 32767.0
-_GREATEST_FLOAT16 = 65504.0
 # Anything that is smaller counts as this much, so that its reciprocal is finite.
 _LEAST_SIZE = 2.0**-100
-#: Adding this rounds to a whole number, which is then in the low bits of the sum.
-_ROUNDER = 1.5 * 2**23
 
 
 def words_pay(target: Target, head: Head) -> bool:
@@ -44,7 +42,7 @@ def _words(low: Value, low_factor: Value, high: Value, high_factor: Value) -> Va
     """Scale and round two vectors, and pair their lanes."""
     k = low.kernel
     first, second = (
-        k.multiply_add(*x, _ROUNDER).bits_as(int32) for x in ((low, low_factor), (high, high_factor))
+        k.multiply_add(*x, ROUNDER_32).bits_as(int32) for x in ((low, low_factor), (high, high_factor))
     )
     return first & 0xFFFF | second << 16
 
@@ -93,7 +91,7 @@ class WordSoftmax(OnlineSoftmax):
     def copy_keys(self, first: Value, count: Value) -> None:
         k, lanes, stride = self.k, self.engine.lanes, self.padded(self.head.channel)
         self.first_key = first
-        self.keys.largest.value = self.values.largest.value = _GREATEST_FLOAT16
+        self.keys.largest.value = self.values.largest.value = GREATEST_FLOAT16
         # Measuring some rows before any is rounded lets their long chains of steps overlap.
         factors = k.local_array(float32, self.engine.width)
         with k.loop(count, step=self.engine.width) as start:

@@ -85,6 +85,16 @@ class BlockEngine:
         """The rows of the tiles that multiply panels as they are stored. A long span takes too much code."""
         return (1, 2, 4) if self.format.span <= 2 * CHUNK else (1, 2)
 
+    @property
+    def span_words(self) -> int:
+        """The words of one span of a whole panel."""
+        return self.format.span_words * PANEL_ROWS
+
+    @property
+    def span_records(self) -> int:
+        """The words of one span of a rounded row."""
+        return self.groups_in_span * self.rounding.record_words
+
     def read_span(self, words: Pointer) -> Iterator[GroupWeights]:
         """Decode a stored span. `words` points at the first word of a vector's first column."""
         format, rounding = self.format, self.rounding

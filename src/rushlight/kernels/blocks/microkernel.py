@@ -42,10 +42,6 @@ def _shared(define: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-def _span_words(engine: BlockEngine) -> int:
-    return engine.format.span_words * PANEL_ROWS
-
-
 @_shared
 def multiply_stored(
     k: Kernel,
@@ -62,11 +58,9 @@ def multiply_stored(
 
     Each stream has its own run of the panels. One that has none left repeats the last, and so does a row.
     """
-    lanes, span_words, groups = engine.lanes, _span_words(engine), engine.groups_in_span
+    lanes, span_words, groups = engine.lanes, engine.span_words, engine.groups_in_span
     record_words, columns = engine.rounding.record_words, range(0, PANEL_ROWS, lanes)
-    starts = [
-        records + k.minimum(row, rows - 1) * spans * (groups * record_words) for row in range(engine.rows)
-    ]
+    starts = [records + k.minimum(row, rows - 1) * spans * engine.span_records for row in range(engine.rows)]
     turns, size = (count + (STREAMS - 1)) // STREAMS, engine.rows * PANEL_ROWS
     totals = k.local_array(float32, STREAMS * size)
     # A span's lines are fetched a few at a time, between its groups.
@@ -101,7 +95,7 @@ def unpack(k: Kernel, engine: BlockEngine, stored: Pointer, unpacked: Pointer, s
     """Unpack one vector of columns."""
     steps, size = engine.rounding.code_words, unpacked_words(engine)
     with k.loop(spans) as span:
-        for group, weights in enumerate(engine.read_span(stored + span * _span_words(engine))):
+        for group, weights in enumerate(engine.read_span(stored + span * engine.span_words)):
             place = unpacked + (span * engine.groups_in_span + group) * size
             for step in range(steps):
                 (place + step * engine.width).store(weights.codes(step))
@@ -138,7 +132,7 @@ def multiply_rows(
     advance, fetched = ahead_words // (tiles * groups) + 1, k.variable(0)
 
     # Two tiles are enough to fetch as many words as they multiply.
-    share = _span_words(engine) * engine.width // (2 * PANEL_ROWS * engine.groups_in_span)
+    share = engine.span_words * engine.width // (2 * PANEL_ROWS * engine.groups_in_span)
 
     def multiply_tile(starts: Sequence[Pointer], own: Pointer) -> None:
         with k.loop(groups) as group:

@@ -38,10 +38,6 @@ class BlockProductNest:
     def _panel_count(self) -> Index:
         return ceil_divide(extent_of(self.column), PANEL_ROWS)
 
-    @property
-    def _span_words(self) -> int:
-        return self.engine.format.span_words * PANEL_ROWS
-
     def multiply_adds(self) -> tuple[Index, DType]:
         depth = self.spans * self.engine.format.span
         return extent_of(self.row) * extent_of(self.column) * depth, self.engine.dot.left
@@ -83,13 +79,13 @@ class BlockProductNest:
         first_panel, stop_panel = share(self._panel_count, grain, task % column_parts, column_parts)
         sums = frame.scratch(float32, _MOST_ROWS * STRIP)
         stride = k.select(are_few, _MOST_ROWS * STRIP // self.engine.stored_rows[-1], STRIP)
-        row_words = self.spans * engine.groups_in_span * engine.rounding.record_words
+        row_words = self.spans * engine.span_records
         records = frame.buffer(self.records, int32) + first_row * row_words
         panels = frame.buffer(self.panels_buffer, int32) + frame.index(self.panels_offset)
         evaluator.hoist_stores(self.stores)
         with k.loop(stop_panel, start=first_panel, step=stride // PANEL_ROWS) as first, frame.scope():
             count = k.minimum(stride // PANEL_ROWS, stop_panel - first)
-            own = panels + first * (self.spans * self._span_words)
+            own = panels + first * (self.spans * engine.span_words)
             self._multiply(frame, records, own, sums, stride, count, stop_row - first_row, engine.stored_rows)
             with frame.loop(self.row, first_row, stop_row) as row:
                 evaluator.hoist_stores(self.stores)
@@ -129,8 +125,7 @@ class BlockProductNest:
         most_spans = max(k.target.first_cache_bytes * 5 // 8 // (span_size * int32.itemsize), 1)
         slice_spans = -(-self.spans // -(-self.spans // most_spans))
         unpacked = frame.scratch(int32, slice_spans * span_size)
-        span_records = engine.groups_in_span * engine.rounding.record_words
-        row_words, panel_words = self.spans * span_records, self.spans * self._span_words
+        row_words, panel_words = self.spans * engine.span_records, self.spans * engine.span_words
         with k.loop(
             (rows + (engine.rows - 1)) // engine.rows * (engine.rows * STRIP), step=engine.lanes
         ) as place:
@@ -142,12 +137,14 @@ class BlockProductNest:
             with k.loop(columns, step=engine.width) as tile:
                 with k.loop(engine.width, step=engine.lanes) as vector:
                     column = k.minimum(tile + vector, columns - engine.lanes)
-                    start = column // PANEL_ROWS * panel_words + span * self._span_words + column % PANEL_ROWS
+                    start = (
+                        column // PANEL_ROWS * panel_words + span * engine.span_words + column % PANEL_ROWS
+                    )
                     microkernel.unpack(k, engine, panels + start, unpacked + vector, spans)
                 share, groups = (
                     spans * (engine.format.span_words * engine.width),
                     spans * engine.groups_in_span,
                 )
-                places = records + span * span_records, unpacked, sums + tile, panels + fetched.value
+                places = records + span * engine.span_records, unpacked, sums + tile, panels + fetched.value
                 microkernel.multiply_rows(k, engine, *places, share, rows, row_words, groups)
                 fetched.value += share

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from rushlight.core.dtypes import float32, int8, int16, int32
 from rushlight.core.expressions import Index, Symbol, minimum
+from rushlight.kernels.arithmetic.mathematics import ROUNDER_32
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
@@ -18,8 +19,6 @@ from rushlight.kernels.terms import Term, extent_of
 from rushlight.primitives.blocks import ACTIVATION_LEVELS, LEAST_STEP
 
 _LEAST_ELEMENTS = 1 << 13
-# Adding this leaves a small float's nearest integer in its low bits.
-_ROUNDER = 1.5 * 2**23
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class RoundingNest:
         # As integers, magnitudes are in order, with NaN last.
         largest = abs(values).bits_as(int32).folded(k.maximum)
         step = k.maximum(LEAST_STEP, largest.bits_as(float32) * (1 / ACTIVATION_LEVELS))
-        raised = (values * (1.0 / step) + _ROUNDER).bits_as(int32)
+        raised = (values * (1.0 / step) + ROUNDER_32).bits_as(int32)
         codes = (raised << 24) >> 24
         total = codes.folded(operator.add)
         if rounding.is_wide:

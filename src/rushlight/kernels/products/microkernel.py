@@ -14,10 +14,9 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from rushlight.core import dtypes
+from rushlight.core.allocation import ALIGNMENT
 from rushlight.kernels.language import POINTER, Kernel, Module, Pointer, Value
 from rushlight.kernels.products.engine import Sums, TileEngine, Turns
-
-_CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,8 @@ class Runs:
 
     def offset(self, passed: Value) -> Value:
         """Return where the line is that comes after this many bytes."""
-        line = passed.to(dtypes.uint32) // _CACHE_LINE
-        return (line // self.lines).to(dtypes.int64) * (self.stride - self.lines * _CACHE_LINE) + passed
+        line = passed.to(dtypes.uint32) // ALIGNMENT
+        return (line // self.lines).to(dtypes.int64) * (self.stride - self.lines * ALIGNMENT) + passed
 
 
 _PARAMETERS = [POINTER] * 4 + [dtypes.int64] * 9
@@ -153,8 +152,8 @@ def _define_multiply(
             advance = ahead_step * unroll // k.target.unroll
 
             def prefetch(_: Value) -> None:
-                for line in range(-(-engine.width * engine.dtype.itemsize * unroll // (2 * _CACHE_LINE))):
-                    passed = ahead.value + line * _CACHE_LINE
+                for line in range(-(-engine.width * engine.dtype.itemsize * unroll // (2 * ALIGNMENT))):
+                    passed = ahead.value + line * ALIGNMENT
                     (block.ahead.to(dtypes.uint8) + (runs.offset(passed) if runs else passed)).prefetch(
                         level=2
                     )

@@ -10,7 +10,7 @@ from rushlight.core import dtypes
 from rushlight.core.errors import ShapeError
 from rushlight.functions.creation.factories import positions
 from rushlight.functions.linear_algebra.blocks import BlockMatrix, pack_blocks
-from rushlight.primitives.blocks import PANEL_ROWS, BlockFormat
+from rushlight.primitives.blocks import EACH_BYTE, PANEL_ROWS, BlockFormat
 from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor
 
@@ -55,7 +55,7 @@ def _quads(packed: Tensor, bits: int) -> Tensor:
     words = functools.reduce(Tensor.__or__, raised, parts[0].to(dtypes.int32))
     if bits == 2:
         words = (words | words << 12) & 0x000F000F
-    return words if bits == 8 else (words | words << 8 - bits) & (2**bits - 1) * 0x01010101
+    return words if bits == 8 else (words | words << 8 - bits) & (2**bits - 1) * EACH_BYTE
 
 
 def group_for(block: int) -> int | None:
