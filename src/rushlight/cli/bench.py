@@ -49,7 +49,7 @@ def bench(
     rounds: Annotated[int, typer.Option(min=1, metavar="N", help="How many turns each runtime takes.")] = 10,
     threads: options.Threads = None,
     strict: options.Strict = False,
-    precision: options.Precision = options.PrecisionName.float32,
+    precision: options.Precision = "float32",
     device: options.Device = options.DeviceName.cpu,
     profile: Annotated[
         bool,
@@ -89,11 +89,12 @@ def bench(
             peers,
             threads=threads,
             strict=strict,
-            precision=precision.value,
+            precision=precision,
             providers=device.providers,
             show_step=show_step,
         ) as comparison:
-            errors = comparison.check(arrays, TOLERANCES[precision.value] if tolerance is None else tolerance)
+            usual = TOLERANCES.get(precision, TOLERANCES["int8"])  # A plan may have int8 throughout.
+            errors = comparison.check(arrays, usual if tolerance is None else tolerance)
             timings = comparison.time(arrays, seconds=seconds, rounds=rounds)
             measured = comparison.profile(arrays, seconds=seconds) if profile or trace else None
 

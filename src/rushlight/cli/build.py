@@ -37,7 +37,7 @@ def build(
             "aarch64+dotprod+bf16.",
         ),
     ] = "host",
-    precision: options.Precision = options.PrecisionName.float32,
+    precision: options.Precision = "float32",
     dimensions: options.Dimensions = None,
     inputs: options.Inputs = None,
 ) -> None:
@@ -56,7 +56,7 @@ def build(
     from rushlight.jit.torch_models import from_torch, is_exported_program
     from rushlight.onnx import load
 
-    builder = LibraryBuilder(folder, name, limits, target, precision.value)
+    builder = LibraryBuilder(folder, name, limits, target, precision)
     if is_exported_program(model):
         module = from_torch(model)
         names = list(module._example_inputs())

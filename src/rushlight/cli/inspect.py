@@ -20,7 +20,7 @@ def inspect(
         typer.Option(metavar="DIR", file_okay=False, help="Write each pass's graph and each kernel's code."),
     ] = None,
     strict: options.Strict = False,
-    precision: options.Precision = options.PrecisionName.float32,
+    precision: options.Precision = "float32",
     device: options.Device = options.DeviceName.cpu,
 ) -> None:
     """Show a model's inputs, outputs, operators and compiled plan.
@@ -60,7 +60,7 @@ def inspect(
     with printing.progress() as show_step:
         watcher = Watcher(show_step, dump)
         with observing(watcher):
-            runner = Runner(model, None, strict=strict, precision=precision.value)
+            runner = Runner(model, None, strict=strict, precision=precision)
             if device is options.DeviceName.cuda:
                 runner.move(on_gpu=True)
                 plans = [runner.explain_unrun(arrays)]

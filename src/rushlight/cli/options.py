@@ -3,11 +3,11 @@
 import enum
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rushlight.core.errors import UnsupportedError
+from rushlight.core.errors import PlanError, UnsupportedError
 
 if TYPE_CHECKING:
     from rushlight.onnx.descriptions import ValueDefinition
@@ -30,13 +30,24 @@ Strict = Annotated[
 ]
 
 
-class PrecisionName(enum.StrEnum):
-    float32 = "float32"
-    bfloat16 = "bfloat16"
-    int8 = "int8"
+def _parse_precision(text: str) -> object:
+    from rushlight.core.precision import checked_precision
+
+    try:
+        return checked_precision(text)
+    except (UnsupportedError, PlanError) as error:
+        raise typer.BadParameter(str(error)) from None
 
 
-Precision = Annotated[PrecisionName, typer.Option(help="How exactly to multiply by weights.")]
+#: A precision's name, or a `PrecisionPlan`.
+Precision = Annotated[
+    Any,
+    typer.Option(
+        parser=_parse_precision,
+        metavar="NAME|PLAN.json",
+        help="How exactly to multiply by weights: float32, bfloat16, int8, or a plan from `tune`.",
+    ),
+]
 
 
 class DeviceName(enum.StrEnum):

@@ -16,7 +16,7 @@ def run(
     inputs: options.Inputs = None,
     threads: options.Threads = None,
     strict: options.Strict = False,
-    precision: options.Precision = options.PrecisionName.float32,
+    precision: options.Precision = "float32",
     device: options.Device = options.DeviceName.cpu,
 ) -> None:
     """Run a model on .npy files and save its outputs."""
@@ -30,9 +30,7 @@ def run(
         set_num_threads(threads)
     with printing.progress() as show_step, observing(Watcher(show_step)):
         show_step("reading the model")
-        session = InferenceSession(
-            model, providers=device.providers, strict=strict, precision=precision.value
-        )
+        session = InferenceSession(model, providers=device.providers, strict=strict, precision=precision)
         options.require_tensors((*session.get_inputs(), *session.get_outputs()))
         paths = options.parse_inputs(inputs, [declared.name for declared in session.get_inputs()])
         arrays = files.read_arrays(paths)

@@ -20,7 +20,7 @@ from rushlight.core.dtypes import DType, float32, int8, int16, int32, uint8
 from rushlight.core.graph import Node
 from rushlight.kernels.language.dots import WORDS, Dot
 from rushlight.kernels.products.panels import Blocks, Halved, Storage
-from rushlight.primitives.quantised import Coded
+from rushlight.primitives.quantised import Coded, joined
 
 #: Up to this depth, no sum of products of two differences of bytes leaves int32.
 MOST_INTEGER_DEPTH = (2**31 - 1) // 383**2
@@ -59,6 +59,18 @@ def by_column(node: Node, of_weights: Node) -> Node:
         if node.primitive is primitives.matmul
         else building.reshape(of_weights, of_weights.shape[:-1])
     )
+
+
+def quantised_product(node: Node, left: Coded, right: Coded, **blocks: int) -> Node:
+    """Return the same product of coded operands, as a fused primitive."""
+    primitive = (
+        primitives.quantised_matmul
+        if node.primitive is primitives.matmul
+        else primitives.quantised_convolution
+    )
+    operands, codings = joined(left, right)
+    attributes = {"codings": codings, "dtype": node.dtype, **blocks, **node.attributes}
+    return Node(primitive, operands, attributes, node.shape, node.dtype, node.origin)
 
 
 def narrow_product(

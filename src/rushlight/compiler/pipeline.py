@@ -11,6 +11,7 @@ from rushlight.compiler.buffers import plan_buffers
 from rushlight.compiler.cpu.backend import CpuBackend
 from rushlight.compiler.emission import code_for
 from rushlight.compiler.gpu.backend import GpuBackend
+from rushlight.compiler.layers import Layers
 from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pass_manager import Pass, PassManager
 from rushlight.compiler.passes.assign_early import assign_early
@@ -37,10 +38,13 @@ def compile_graph(
     *,
     strict: bool = False,
     precision: Precision = "float32",
+    weight_names: Sequence[str | None] = (),
     limits: Mapping[Symbol, Index] | None = None,
     is_idempotent: bool = False,
 ) -> Program:
     """Compile a graph for a target.
+
+    A precision plan needs `weight_names`, which has the model's own name for each of the graph's weights.
 
     `limits` is for a program that runs without Python, and bounds the sizes that depend on data. Its driver
     checks those bounds, and the guards on the inputs' sizes too.
@@ -48,7 +52,8 @@ def compile_graph(
     A graph `is_idempotent` if its writes to inputs do not change what a second run computes. It may then
     make them before its last guard, which spares a copy of each such input.
     """
-    backend = (GpuBackend if target == GPU else CpuBackend)(target, precision)
+    layers = Layers(precision, {x: name for x, name in zip(graph.weights, weight_names) if name is not None})
+    backend = GpuBackend(target, precision) if target == GPU else CpuBackend(target, layers)
     with cache.read_only(when=any(isinstance(node.origin, SecretOrigin) for node in graph.walk())):
         return _compile(graph, backend, strict, limits, is_idempotent)
 

@@ -70,6 +70,10 @@ class ModelError(RushlightError, ValueError):
     """A file that is not a valid model."""
 
 
+class PlanError(RushlightError, ValueError):
+    """A precision plan that is damaged, is for another model, or cannot be made."""
+
+
 class CheckpointError(RushlightError, RuntimeError, ValueError):
     """A file that `load` cannot read, or values that `save` cannot write."""
 

@@ -12,7 +12,7 @@ from typing import Any
 from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.errors import ArgumentError, TracingError
-from rushlight.core.precision import checked_precision
+from rushlight.core.precision import GivenPrecision, checked_precision
 from rushlight.deploy import c_sources, folders, javascript, messages, processors
 from rushlight.deploy.bounds import Bounds
 from rushlight.deploy.limits import checked_limits
@@ -22,6 +22,7 @@ from rushlight.deploy.tracing import TracedModel, trace_model, trace_onnx
 from rushlight.jit.compiled import original
 from rushlight.jit.dynamic_shapes import DynamicShapes
 from rushlight.jit.torch_models import ready_to_trace
+from rushlight.jit.weight_names import names_for
 from rushlight.onnx.module import OnnxModule, load
 from rushlight.runtime import steps
 from rushlight.tensors.state import state
@@ -42,7 +43,7 @@ def build(
     input_names: Sequence[str] = (),
     output_names: Sequence[str] = (),
     target: str = "host",
-    precision: str = "float32",
+    precision: GivenPrecision = "float32",
 ) -> None:
     """Write a module, a function of tensors or an ONNX file to `folder`, where `make` gives a library.
 
@@ -80,7 +81,7 @@ class LibraryBuilder:
         name: str,
         limits: Mapping[str, int],
         target: str,
-        precision: str,
+        precision: GivenPrecision,
     ) -> None:
         if not isinstance(name, str) or not _NAME.fullmatch(name):
             raise ArgumentError(
@@ -99,7 +100,10 @@ class LibraryBuilder:
 
     def write(self, model: TracedModel) -> LibraryTables:
         bounds = Bounds(model, self.limits)
-        program = compile_graph(model.graph, self._target, precision=self._precision, limits=bounds.checked)
+        names = names_for(self._precision, model.source, model.recording.weights)
+        program = compile_graph(
+            model.graph, self._target, precision=self._precision, weight_names=names, limits=bounds.checked
+        )
         current_observer().step("Packing weights")
         tables, weights = tabulate(self._name, self._target, model, program, bounds)
         for step in dict.fromkeys(x for x in steps.walk(program.steps) if isinstance(x, steps.Untraced)):

@@ -40,6 +40,8 @@ _MADE_UP_SIZE = 8
 
 @dataclass(frozen=True)
 class TracedModel:
+    #: The module or the function that was traced.
+    source: Callable[..., Any]
     recording: Recording
     #: The recording's graph, but it writes only to its states, and gives only the model's results.
     graph: Graph
@@ -97,7 +99,7 @@ def trace_model(
     if not output_names:
         raise ArgumentError("there is nothing to build: the model returns no tensor")
     traced = TracedModel(
-        recording, _library_graph(recording, replaced), input_names, output_names, size_names
+        model, recording, _library_graph(recording, replaced), input_names, output_names, size_names
     )
     if not isinstance(model, OnnxModule) or len(model._outputs) != len(output_names):
         return traced

@@ -17,7 +17,7 @@ from rushlight.compiler.observation import current_observer
 from rushlight.core import loading
 from rushlight.core.errors import ArgumentError, TracingError
 from rushlight.core.guards import SizeEnvironment
-from rushlight.core.precision import Precision, checked_precision
+from rushlight.core.precision import GivenPrecision, Precision, checked_precision
 from rushlight.jit.arguments import Arguments
 from rushlight.jit.calls import Call
 from rushlight.jit.changing_sizes import Sites, Visits
@@ -60,7 +60,7 @@ class Compiled:
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         self._function, self._options = function, options
         self._bind_inputs = getattr(function, "_bind_inputs", None)
-        self._programs = Programs(strict=options.strict, precision=options.precision)
+        self._programs = Programs(strict=options.strict, precision=options.precision, model=function)
         self.stats = self._programs.stats
         self._sites = Sites()
         self._replays = ProgramFamily[Replay](_MOST_REPLAYS)
@@ -278,7 +278,7 @@ def _by_name(module: str, name: str) -> Any:
 def compile(
     model_or_function: Callable[..., Any] | None = None,
     dynamic_shapes: DynamicShapes = None,
-    precision: str = "float32",
+    precision: GivenPrecision = "float32",
     strict: bool = False,
     *,
     fullgraph: bool = False,
@@ -291,7 +291,8 @@ def compile(
     becomes symbolic when it is first seen to change, at the cost of one more compilation: at once with
     `dynamic=True`, and never with `dynamic=False`. `fullgraph` refuses a function whose Python would have
     to run on each call, and `strict` a program of which any part would run outside generated code.
-    A `precision` of "bfloat16" or "int8" rounds the operands of products by weights, for speed.
+    A `precision` of "bfloat16" or "int8" rounds the operands of products by weights, for speed. The
+    path of a plan from `rushlight tune` gives each layer of a module its own.
     `mode` takes PyTorch's values, which all give the same program here. With no function, it is a decorator.
 
     A `torch.nn.Module` goes through `torch.compile`'s back end, and an ExportedProgram through `from_torch`.

@@ -16,6 +16,7 @@ from rushlight.functions.randomness.generator import is_stream
 from rushlight.jit.following import Memo, Segment
 from rushlight.jit.launching import BoundProgram, SegmentProgram
 from rushlight.jit.watched_weights import Copies, WatchedWeights
+from rushlight.jit.weight_names import names_for
 from rushlight.kernels.gpu.target import GPU
 from rushlight.kernels.target import host_target
 from rushlight.runtime import cache
@@ -99,10 +100,11 @@ class _Variant(NamedTuple):
 class Programs(ProgramFamily[_Variant]):
     """All that one function has compiled. A signature is a segment's key, and a call a run of its Python."""
 
-    def __init__(self, *, strict: bool = False, precision: Precision = "float32") -> None:
+    def __init__(self, *, strict: bool = False, precision: Precision = "float32", model: Any = None) -> None:
+        """`model` is the module whose weights a precision plan names."""
         super().__init__()
         self.memo = Memo()
-        self.precision = precision
+        self.precision, self._model = precision, model
         #: Whether a backward pass has come for a call that did not expect one.
         self.has_met_backward = False
         self._strict, self._is_secret = strict, False
@@ -133,8 +135,8 @@ class Programs(ProgramFamily[_Variant]):
                 # A number never becomes fixed again, and models with the same code share a program.
                 kept = [old for old in row.variants if old.changing == changing]
                 program = next((old.program for old in kept if old.packed == packed), None)
-                program = program or self._compile(segment, *specialiser.graph(segment, packed))
                 sources = [memories[number] for number in packed]
+                program = program or self._compile(segment, sources, *specialiser.graph(segment, packed))
                 weights = WatchedWeights(program.executable, sources, self.weights, self._copies)
                 variant = _Variant(changing, packed, model, program, weights)
                 self.add(
@@ -144,11 +146,18 @@ class Programs(ProgramFamily[_Variant]):
         streams = [place for place, n in variant.program.possible_streams if is_stream(memories[n].tensor)]
         return BoundProgram(variant.program, variant.weights, numbers, streams)
 
-    def _compile(self, segment: Segment, graph: Graph, inputs: list[int]) -> SegmentProgram:
+    def _compile(
+        self, segment: Segment, weights: Sequence[Memory], graph: Graph, inputs: list[int]
+    ) -> SegmentProgram:
         target = GPU if segment.uses_gpu else self._target
         # A backward pass has a secret model's scalars too, though its nodes do not say where they came from.
         self._is_secret = self._is_secret or any(isinstance(x.origin, SecretOrigin) for x in segment.nodes)
+        names = names_for(self.precision, self._model, (memory.tensor for memory in weights))
         with cache.read_only(when=self._is_secret):
-            executable = load(compile_graph(graph, target, strict=self._strict, precision=self.precision))
+            executable = load(
+                compile_graph(
+                    graph, target, strict=self._strict, precision=self.precision, weight_names=names
+                )
+            )
         self.stats.compilations += 1
         return SegmentProgram(executable, segment, inputs)

@@ -9,6 +9,7 @@ from operator import attrgetter, methodcaller
 from pathlib import Path
 
 from rushlight.core.dtypes import Array
+from rushlight.core.precision import Precision
 from rushlight.measurement.agreement import require_agreement
 from rushlight.measurement.profile import Profile
 from rushlight.measurement.runtimes import PEERS, Runtime, Rushlight
@@ -27,7 +28,7 @@ class Comparison:
         threads: int | None,
         strict: bool,
         show_step: Callable[[str], None],
-        precision: str = "float32",
+        precision: Precision = "float32",
         providers: Sequence[str] | None = None,
     ) -> None:
         self._peers = peers

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rushlight.core.dtypes import Array
+from rushlight.core.precision import Precision
 from rushlight.measurement.errors import MeasurementError
 from rushlight.measurement.timing import median_duration
 
@@ -36,7 +37,7 @@ class Rushlight(Runtime):
         model: Path,
         threads: int | None,
         strict: bool,
-        precision: str,
+        precision: Precision,
         providers: Sequence[str] | None = None,
     ) -> None:
         from rushlight.onnx import InferenceSession

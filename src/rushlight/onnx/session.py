@@ -10,7 +10,7 @@ from typing import Any
 
 from rushlight.core import loading
 from rushlight.core.errors import InputError, UnsupportedError
-from rushlight.core.precision import checked_precision
+from rushlight.core.precision import GivenPrecision, checked_precision
 from rushlight.onnx.descriptions import Dimension, ModelMetadata, ValueDefinition
 from rushlight.onnx.model_files import Source
 from rushlight.onnx.options import RunOptions, SessionOptions
@@ -57,7 +57,7 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         *,
         strict: bool = False,
-        precision: str = "float32",
+        precision: GivenPrecision = "float32",
     ) -> None:
         with loading.one_at_a_time:
             from rushlight.onnx.running.runner import Runner

@@ -11,6 +11,7 @@ from rushlight.compiler.backends import Backend, CodeWriter, LoweredStage, Writt
 from rushlight.compiler.cpu.driver import CpuDriverWriter
 from rushlight.compiler.driver import DriverWriter
 from rushlight.compiler.fusion import Group
+from rushlight.compiler.layers import Layers
 from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.pass_manager import Pass
@@ -24,11 +25,11 @@ from rushlight.compiler.passes.raise_quantised import raise_quantised
 from rushlight.compiler.passes.round_activations import fits_block_kernel, round_activations
 from rushlight.compiler.passes.split_sums import split_sums
 from rushlight.compiler.passes.transpose_products import transpose_products
+from rushlight.compiler.passes.use_static_scales import use_static_scales
 from rushlight.compiler.passes.widen import widen
 from rushlight.compiler.term_building import StageFacts
 from rushlight.core.expressions import Index, maximum
 from rushlight.core.graph import Graph, Node
-from rushlight.core.precision import Precision
 from rushlight.kernels.language import Module
 from rushlight.kernels.launching import KernelWriter
 from rushlight.kernels.target import Target
@@ -36,9 +37,9 @@ from rushlight.runtime.program import BufferPlan, ContextLayout, PlacedShapes, S
 
 
 class CpuBackend(Backend):
-    def __init__(self, target: Target, precision: Precision) -> None:
+    def __init__(self, target: Target, layers: Layers) -> None:
         super().__init__(target)
-        self._precision = precision
+        self._layers = layers
 
     def has_kernel(self, fused: Node) -> bool:
         if fused.primitive is primitives.block_matmul:
@@ -50,8 +51,9 @@ class CpuBackend(Backend):
             "widen": widen,
             "transpose_products": transpose_products,
             "raise_quantised": raise_quantised,
+            "use_static_scales": partial(use_static_scales, layers=self._layers),
             "keep_narrow": partial(keep_narrow, target=self.target),
-            "lower_precision": partial(lower_precision, target=self.target, precision=self._precision),
+            "lower_precision": partial(lower_precision, target=self.target, layers=self._layers),
             "round_activations": partial(round_activations, target=self.target),
             "raise_attention": raise_attention,
             "split_sums": split_sums,

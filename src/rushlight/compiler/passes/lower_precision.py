@@ -12,6 +12,7 @@ from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import exact_nodes, static_nodes
 from rushlight.compiler.building import cast, elementwise, reduce, scalar
+from rushlight.compiler.layers import Layers
 from rushlight.compiler.narrow_products import (
     MOST_INTEGER_DEPTH,
     can_be_narrow,
@@ -24,7 +25,6 @@ from rushlight.compiler.tiling import winograd_tiles
 from rushlight.core.dtypes import bfloat16, float32, int8, int32
 from rushlight.core.expressions import ceil_divide
 from rushlight.core.graph import Graph, Node
-from rushlight.core.precision import Precision
 from rushlight.kernels.language.dots import bfloat16_dot, integer_dot
 from rushlight.kernels.target import Target
 from rushlight.primitives.quantised import Coded
@@ -35,13 +35,16 @@ _LEAST_CHANNELS = 16
 _LEAST_RANGE = float(np.finfo(np.float32).tiny) * 512
 
 
-def lower_precision(graph: Graph, target: Target, precision: Precision) -> Graph:
-    if precision == "float32":
+def lower_precision(graph: Graph, target: Target, layers: Layers) -> Graph:
+    if layers.precision == "float32":
         return graph
     static, exact = static_nodes(graph), exact_nodes(graph)
 
     def rule(original: Node, node: Node) -> Node:
         if not can_be_narrow(original, static) or node.dtype is not float32 or original in exact:
+            return node
+        precision = layers.precision_of(original).precision
+        if precision == "float32":
             return node
         (x, weight), (left_axes, right_axes) = node.operands, summed_axes(node)
         if building.typical(weight.shape[right_axes[0]]) < _LEAST_CHANNELS:

@@ -11,11 +11,17 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import is_view, static_nodes
 from rushlight.compiler.codes import are_small_codes, is_filled_with
 from rushlight.compiler.indexing import Position, variable, viewed
-from rushlight.compiler.narrow_products import BLOCK_SIZES, can_be_narrow, depth_of, summed_axes
+from rushlight.compiler.narrow_products import (
+    BLOCK_SIZES,
+    can_be_narrow,
+    depth_of,
+    quantised_product,
+    summed_axes,
+)
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol, symbols_of
 from rushlight.core.graph import Graph, Node
-from rushlight.primitives.quantised import Coded, joined
+from rushlight.primitives.quantised import Coded
 
 # Exporters and operators put only a few steps between the codes and their use.
 _MOST_STEPS = 12
@@ -39,7 +45,7 @@ def _raised(node: Node) -> Node | None:
         return None
     codes = _find_codes(x)
     if codes and (left := _factored(codes, left_axes)) and (right := _factored(weights, right_axes)):
-        return _quantised(node, left, right)
+        return quantised_product(node, left, right)
     if node.primitive is not primitives.matmul or node.dtype is not dtypes.float32:
         return None
     depth, columns = depth_of(node), node.shape[-1]
@@ -49,23 +55,12 @@ def _raised(node: Node) -> Node | None:
         )
         if blocked := _factored(by_block, [1]):
             rows = blocked.map_parts(functools.partial(_as_rows, count=depth // size, columns=columns))
-            return _quantised(node, Coded(x), rows, block_size=size)
+            return quantised_product(node, Coded(x), rows, block_size=size)
     return None
 
 
 def _as_rows(part: Node, count: int, columns: Index) -> Node:
     return building.reshape(building.expand(part, (count, 1, columns)), (count, columns))
-
-
-def _quantised(node: Node, left: Coded, right: Coded, **blocks: int) -> Node:
-    primitive = (
-        primitives.quantised_matmul
-        if node.primitive is primitives.matmul
-        else primitives.quantised_convolution
-    )
-    operands, codings = joined(left, right)
-    attributes = {"codings": codings, "dtype": node.dtype, **blocks, **node.attributes}
-    return Node(primitive, operands, attributes, node.shape, node.dtype, node.origin)
 
 
 def _factored(coded: Coded, axes: Sequence[int]) -> Coded | None:

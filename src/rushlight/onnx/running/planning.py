@@ -11,6 +11,7 @@ from rushlight.core.devices import CPU
 from rushlight.core.dtypes import Array
 from rushlight.functions.randomness.generator import default_generator
 from rushlight.jit.recordings import Recording
+from rushlight.jit.weight_names import names_for
 from rushlight.kernels.gpu.target import GPU
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.operators.microsoft.caches import copies_caches
@@ -73,8 +74,9 @@ class Planner:
         with no_grad():
             recording = Recording(function, [wrap(array, CPU) for array in inputs], size_names)
         target, strict, precision = settings
+        names = names_for(precision, self._module, recording.weights)
         program = compile_graph(
-            recording.graph, GPU if on_gpu else target, strict=strict, precision=precision
+            recording.graph, GPU if on_gpu else target, strict=strict, precision=precision, weight_names=names
         )
 
         known: dict[int, int | None] = {id(stream): number for number, stream in enumerate(self._streams)}

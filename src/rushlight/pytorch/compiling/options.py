@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rushlight.core.errors import ArgumentError
-from rushlight.core.precision import Precision, checked_precision
+from rushlight.core.precision import Precision, PrecisionPlan, checked_precision
 
 
 class Options(NamedTuple):
@@ -23,7 +23,12 @@ def checked_options(given: Mapping[str, Any]) -> Options:
     options = Options(**given)
     if not isinstance(options.freeze, bool):
         raise ArgumentError(f"the option 'freeze' must be True or False, got {options.freeze!r}")
-    if checked_precision(options.precision) != "float32" and not options.freeze:
+    if isinstance(checked_precision(options.precision), PrecisionPlan):
+        raise ArgumentError(
+            "a precision plan names a module's weights, and a back end is not told their names: "
+            "use rushlight.compile(rushlight.from_torch(model, example_inputs), precision=plan)"
+        )
+    if options.precision != "float32" and not options.freeze:
         raise ArgumentError(
             f"precision={options.precision!r} rounds the weights once, so it needs the option 'freeze': True"
         )
