@@ -25,7 +25,7 @@ from rushlight.llm.snapshots import Snapshot
 from rushlight.llm.steps import step
 from rushlight.llm.storage import Storage
 from rushlight.runtime import cache, threads
-from rushlight.runtime.driver import bind_sizes
+from rushlight.runtime.driver import binder
 from rushlight.runtime.executable import Executable, Prepared
 from rushlight.runtime.families import DECLINED, ProgramFamily
 from rushlight.runtime.packed_weights import PackedWeight, WeightStore
@@ -122,7 +122,7 @@ class Stepper:
                 "step", repr(host_target()), get_default_dtype().name, repr(snapshot.structure)
             )
             held = {loaded.slot for loaded in self.plans}
-            for plan, _, slot in self.plans.fetch(key, held, lambda x: bool(bind_sizes(x.program, shapes))):
+            for plan, _, slot in self.plans.fetch(key, held, lambda x: bool(binder(x.program)(shapes))):
                 yield _LoadedStep(plan, slot)
         with loading.one_at_a_time:
             from rushlight.llm.planning import plan_step

@@ -21,13 +21,11 @@ REMEMBERED_SHAPES = 1024
 _PROTOTYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-def bind_sizes(program: Program, shapes: tuple[tuple[int, ...], ...]) -> dict[Symbol, int] | None:
-    """Return the values of the symbols for inputs of these shapes, or None if the program is not for them."""
-    return guards.bind((pattern for pattern, _ in program.inputs), shapes, program.guards, {})
-
-
 def binder(program: Program) -> Callable[[tuple[tuple[int, ...], ...]], dict[Symbol, int] | None]:
-    """Return `bind_sizes` for one program. It remembers its answers, and matches equal inputs once."""
+    """Return a function from the inputs' shapes to the symbols' values, or to None if they do not fit.
+
+    It remembers its answers, and matches equal inputs once.
+    """
     numbers: dict[tuple[Index, ...], int] = {}
     kinds = [numbers.setdefault(tuple(pattern), len(numbers)) for pattern, _ in program.inputs]
     patterns = list(numbers)

@@ -135,13 +135,13 @@ class Executable:
     ) -> tuple[Any, Needs, Buffers | None, list[Array], list[Array]]:
         """Return a call's context, its needs, and the memory that the context points to."""
         needs = self.needs(bindings, pool)
-        inputs = [dense(array) for array in inputs]
-        outputs = [result_array(*layout) for layout in needs.outputs]
+        inputs = [*map(dense, inputs)]
+        outputs = [*itertools.starmap(result_array, needs.outputs)]
         context, buffers = self._context(prepared, needs, inputs, outputs, address_of)
         return context, needs, buffers, outputs, inputs
 
     def needs(self, bindings: dict[Symbol, int], pool: Pool) -> Needs:
-        return self._needs(pool.threads, *[bindings[symbol] for symbol in self._driver.given_symbols])
+        return self._needs(pool.threads, *map(bindings.__getitem__, self._driver.given_symbols))
 
     def run_into(
         self,

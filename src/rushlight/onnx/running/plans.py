@@ -13,7 +13,7 @@ from rushlight.core.precision import Precision
 from rushlight.core.streams import borrowed
 from rushlight.kernels.target import Target
 from rushlight.onnx.descriptions import Map, ModelMetadata, ValueDefinition
-from rushlight.runtime.driver import bind_sizes
+from rushlight.runtime.driver import binder
 from rushlight.runtime.executable import load
 from rushlight.runtime.families import DECLINED
 from rushlight.runtime.packed_weights import PackedWeight
@@ -51,7 +51,7 @@ class Plan(NamedTuple):
     def bind(self, inputs: Sequence[Array]) -> dict[Symbol, int] | None:
         """Return the values of the symbols for these inputs, or None if the plan is not for their shapes."""
         state_shapes = (getattr(source, "shape", _STREAM_SHAPE) for source in self.state)
-        return bind_sizes(self.program, (*(array.shape for array in inputs), *state_shapes))
+        return binder(self.program)((*(array.shape for array in inputs), *state_shapes))
 
 
 def fill(template: Any, leaves: Sequence[Any], make_map: Callable[..., Any] = Map) -> Any:
@@ -84,6 +84,8 @@ class LoadedPlan:
         self.plan, self.slot, self._weights = plan, slot, weights
         self._executable = load(plan.program)
         self._prepared = self._executable.prepare([weight.array for weight in weights])
+        #: Whether the model's outputs are just the program's.
+        self._is_flat = plan.results == list(range(len(plan.program.outputs)))
 
     def run(self, inputs: list[Array], streams: Sequence[Array], pool: Pool) -> Any:
         """Return the model's outputs, or `DECLINED` if the plan is not for these inputs."""
@@ -105,4 +107,4 @@ class LoadedPlan:
             return DECLINED
         if executable.program.is_for_gpu:
             outputs = list(map(gpu.download, outputs))
-        return fill(self.plan.results, outputs, _as_dicts)
+        return outputs if self._is_flat else fill(self.plan.results, outputs, _as_dicts)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import operator
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -23,11 +24,14 @@ from rushlight.onnx.running.model_cache import ModelCache
 from rushlight.onnx.running.pinned_files import SMALL, PinnedFiles
 from rushlight.onnx.running.plans import LoadedPlan, Settings
 from rushlight.runtime import threads
+from rushlight.runtime.driver import REMEMBERED_SHAPES
 from rushlight.runtime.families import COMPILATIONS_BEFORE_WARNING, DECLINED, ProgramFamily
 from rushlight.runtime.packed_weights import names_by_content
 
 if TYPE_CHECKING:
     from rushlight.onnx.running.planning import Draft, Planner
+
+_layout_of = operator.attrgetter("__class__", "dtype", "shape")
 
 
 class Runner:
@@ -56,6 +60,8 @@ class Runner:
                 self._cache.write_interface(interface)
         self.interface = interface
         self._inputs = Inputs(interface.required, interface.overridable)
+        #: By the names and layouts of arrays that have passed the checks as they are, what `_check` found.
+        self._checked: dict[tuple[Any, ...], tuple[str, dict[str, Any]]] = {}
         self._streams = [stream.copy() for stream in interface.streams]
         #: Whether the file's weights stay once they are packed: they are few, or cannot be read again.
         size = self._source.size if isinstance(self._source, PinnedFiles) else len(self._source or b"")
@@ -102,6 +108,23 @@ class Runner:
 
     def _bind(self, feed: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[Array]]:
         """Return the signature of these inputs, where each array goes in them, and the arrays."""
+        try:
+            layouts = (get_default_dtype(), *feed, *map(_layout_of, feed.values()))
+            known = self._checked.get(layouts)
+        except (AttributeError, TypeError):  # Not all are arrays.
+            return self._check(feed)
+        if known is not None:
+            return *known, [feed[name] for name in known[1]]
+        signature, template, inputs = self._check(feed)
+        if len(feed) == len(template) == len(inputs) and all(
+            type(number) is int and inputs[number] is feed.get(name) for name, number in template.items()
+        ):
+            if len(self._checked) >= REMEMBERED_SHAPES:
+                self._checked.clear()
+            self._checked[layouts] = signature, template
+        return signature, template, inputs
+
+    def _check(self, feed: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[Array]]:
         inputs: list[Array] = []
 
         def number(value: Any, dtype: DType) -> int:

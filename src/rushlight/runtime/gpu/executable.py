@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from rushlight.kernels.context import HEADER_SLOTS, Slot, Status
 from rushlight.primitives.evaluation import run_reference
 from rushlight.runtime import steps
 from rushlight.runtime.cancellation import current_cancellation
-from rushlight.runtime.driver import REMEMBERED_SHAPES, Driver, bind_sizes
+from rushlight.runtime.driver import Driver, binder
 from rushlight.runtime.gpu.function import GpuFunction, LoadedCode, placed
 from rushlight.runtime.gpu.requests import EndLoop, EndStep, Fetch
 from rushlight.runtime.preparation import complete
@@ -57,7 +56,7 @@ class GpuExecutable:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.bind = functools.lru_cache(REMEMBERED_SHAPES)(functools.partial(bind_sizes, program))
+        self.bind = binder(program)
         self._driver = Driver(program.code)
         self._loaded: dict[int, LoadedCode] = {}
 
