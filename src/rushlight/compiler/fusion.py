@@ -18,6 +18,7 @@ from rushlight.compiler.gpu.library import library_product
 from rushlight.compiler.indexing import memory_behind, reshape_groups
 from rushlight.compiler.packed import PRODUCTS, round_blocks
 from rushlight.compiler.passes.layout import Layout
+from rushlight.compiler.recurrence import recurrence
 from rushlight.core.expressions import Index, product
 from rushlight.core.graph import Graph, Node
 from rushlight.primitives import Family
@@ -113,7 +114,7 @@ class _Gatherer:
         elif node.primitive in PRODUCTS or node.primitive.family is Family.REDUCTION:
             group = Group("product" if node.primitive in PRODUCTS else "rows", node, [node])
             self.group_of[node], self.alignments[node] = group, Alignment(group, ())
-        elif node.primitive in (*OWN_KERNELS, *ATTENTION, round_blocks, library_product):
+        elif node.primitive in (*OWN_KERNELS, *ATTENTION, round_blocks, recurrence, library_product):
             self.group_of[node] = Group(node.primitive.name, node, [node])
 
     def _sibling_group(self, node: Node) -> Group | None:
@@ -319,6 +320,8 @@ def _through(site: _Site, node: Node, place: int) -> _Site:
     if node.primitive in ATTENTION:
         is_extra = 0 <= place - 3 < len(extras_of(node))
         repeats = is_extra and typical(operand.count) < typical(product(shape_of_scores(node)))
+    elif node.primitive is recurrence:
+        repeats = False  # What a step would compute again is a copy.
     else:
         # A pad or a join is larger than its operand without repeating any of it.
         may_repeat = node.primitive not in (primitives.pad, primitives.concatenate, primitives.scatter)

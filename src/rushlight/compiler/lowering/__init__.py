@@ -15,6 +15,7 @@ from rushlight.compiler.lowering.elementwise import (
     lower_scatter_start,
 )
 from rushlight.compiler.lowering.products import lower_product
+from rushlight.compiler.lowering.recurrence import lower_recurrence
 from rushlight.compiler.lowering.rows import lower_rows
 from rushlight.compiler.lowering.sorting import lower_sort, lower_suppression
 from rushlight.compiler.term_building import StageFacts
@@ -49,6 +50,7 @@ _LOWERINGS = {
     "round_blocks": lower_rounding,
     "attention": lower_attention,
     "attention_gradient": lower_attention_gradient,
+    "recurrence": lower_recurrence,
     "scan": lower_scan,
     "nonzero": lower_nonzero,
     "argsort": lower_sort,

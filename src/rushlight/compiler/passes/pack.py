@@ -100,7 +100,7 @@ def pack(graph: Graph, target: Target, is_in_loop: bool) -> Graph:
     return graph.rewrite(rule, keep_origins=True)
 
 
-def _panels(right: Node, engine: TileEngine) -> Node:
+def panels_of(right: Node, engine: TileEngine) -> Node:
     """Pack (*batch, depth, columns) as the engine reads it: (*batch, panels, steps, width * group)."""
     width, group = engine.width, engine.group
     *batch, depth, columns = right.shape
@@ -131,7 +131,7 @@ def _product(
     stored, unpacked = _in_input(right, stage.used_once) if is_plain else (right, None)
     schedule = choose_schedule(target, engine, rows, depth // engine.group, columns, unpacked)
     attributes = {"batch_rank": len(batch), "schedule": schedule, "order": tuple(order)}
-    right = stored if schedule.unpacked else _panels(right, engine)
+    right = stored if schedule.unpacked else panels_of(right, engine)
     return Node(packed_product, (left, right), attributes, tuple(shape), node.dtype, node.origin)
 
 
@@ -157,7 +157,7 @@ def _in_input(right: Node, inputs: Collection[Node]) -> tuple[Node, Unpacked | N
 
 def _by_picked_matrix(packed: Node, stack: Node, index: Index) -> Node:
     """Pack a whole stack of weights ahead, and have the product read one matrix's panels in place."""
-    (left, own), panels = packed.operands, _panels(stack, packed.attributes["schedule"].engine)
+    (left, own), panels = packed.operands, panels_of(stack, packed.attributes["schedule"].engine)
     return packed.with_operands([left, building.reshape(building.narrow(panels, 0, index, 1), own.shape)])
 
 
@@ -208,7 +208,7 @@ def _tiled(node: Node, target: Target, *, may_transform: bool) -> Node | None:
             _transformed(by_tap, plan[1]),
             building.reshape(by_tap, (product(by_tap.shape[:-1]), node.shape[1])),
         )
-        weights = [_panels(matrix, engine) for matrix in matrices]
+        weights = [panels_of(matrix, engine) for matrix in matrices]
         screen = screen_for(*plan, building.typical(x.shape[1]), engine.lanes)
         weights.append(building.derive(profile_filters, [weight], [screen.profile_size], screen=screen))
         method = {"axes": plan[0], "transforms": plan[1], "engine": engine}
