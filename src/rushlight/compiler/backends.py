@@ -82,9 +82,11 @@ class Backend(abc.ABC):
     def lower(self, group: Group, facts: StageFacts) -> list[Launch]:
         """Describe the launches of one fused group."""
 
-    def combine(self, launches: list[Launch], homes: Mapping[Node, Node]) -> list[Launch]:
-        """Return the launches as they are to run."""
-        return launches
+    @abc.abstractmethod
+    def combine(
+        self, launches: list[Launch], homes: Mapping[Node, Node], results: Sequence[Node]
+    ) -> list[Launch]:
+        """Return the launches as they are to run. `homes` has the nodes that use another's memory."""
 
     @abc.abstractmethod
     def writer(self, layout: ContextLayout, dump: Dump) -> CodeWriter:

@@ -151,7 +151,7 @@ def _lower(graph: Graph, backend: Backend, manager: PassManager, *, is_outermost
         launches, graph, updates, facts, backend.target, keeps_clean=is_outermost
     )
     overwritten = set(destinations)
-    launches = backend.combine(launches, homes)
+    launches = backend.combine(launches, homes, results)
 
     outside = (*graph.inputs, *graph.weights, *results)
     places = {node: place for place, node in enumerate(outside)}

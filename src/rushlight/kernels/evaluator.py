@@ -250,5 +250,9 @@ class Evaluator:
                 first.store(value.broadcast(offsets.lanes).shuffle(list(range(used))))
             elif step == 1:
                 first.store(value.broadcast(offsets.lanes), self.mask)
+            elif step is not None and (used := self._lanes_in_use(offsets.lanes)):
+                stride = self.frame.index(step)  # As with loads, separate stores are faster.
+                for lane in range(used):
+                    first[stride * lane] = value.lane(lane)
             else:
                 first.scatter(offsets, value, self.mask)

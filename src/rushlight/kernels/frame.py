@@ -83,6 +83,14 @@ class Frame:
     def buffer(self, number: int, dtype: DType) -> Pointer:
         return self._buffers[number].to(dtype)
 
+    @contextmanager
+    def with_buffers(self, buffers: list[Pointer]) -> Iterator[None]:
+        """Open a scope for the code of another nest, which numbers its buffers in its own way."""
+        outer, self._buffers = self._buffers, buffers
+        with self.scope():
+            yield
+        self._buffers = outer
+
     def scratch(self, dtype: DType, count: Index) -> Pointer:
         """Aligned memory that only this worker uses."""
         start = self._scratch + self.index(self.scratch_bytes)

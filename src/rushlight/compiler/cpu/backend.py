@@ -8,6 +8,7 @@ from functools import partial
 from rushlight import primitives
 from rushlight.compiler.attention import ATTENTION, fits_kernel
 from rushlight.compiler.backends import Backend, CodeWriter, LoweredStage, WrittenStage
+from rushlight.compiler.cpu.chains import chain_launches
 from rushlight.compiler.cpu.driver import CpuDriverWriter
 from rushlight.compiler.driver import DriverWriter
 from rushlight.compiler.fusion import Group
@@ -69,6 +70,11 @@ class CpuBackend(Backend):
 
     def lower(self, group: Group, facts: StageFacts) -> list[Launch]:
         return lower(group, facts, self.target)
+
+    def combine(
+        self, launches: list[Launch], homes: Mapping[Node, Node], results: Sequence[Node]
+    ) -> list[Launch]:
+        return chain_launches(launches, homes, results, self.target)
 
     def writer(self, layout: ContextLayout, dump: Dump) -> CodeWriter:
         return _Writer(self.target, layout)

@@ -50,7 +50,9 @@ class GpuBackend(Backend):
         is_call = group.anchor.primitive is library_product
         return [lower_product(group, facts)] if is_call else lower(group, facts, self.target)
 
-    def combine(self, launches: list[Launch], homes: Mapping[Node, Node]) -> list[Launch]:
+    def combine(
+        self, launches: list[Launch], homes: Mapping[Node, Node], results: Sequence[Node]
+    ) -> list[Launch]:
         return bundle_small_launches(launches, homes)
 
     def writer(self, layout: ContextLayout, dump: Dump) -> CodeWriter:

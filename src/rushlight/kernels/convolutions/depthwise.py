@@ -55,17 +55,27 @@ class DepthwiseNest:
         return frame.index(product(self._parts()))
 
     def emit_task(self, frame: Frame, task: Value) -> None:
-        k, tiles, lanes = frame.k, self.tiles, frame.k.target.lanes(float32)
         tile_parts, channel_parts = map(frame.index, self._parts())
-        first, stop = frame.share(frame.index(tiles.count), task // channel_parts, tile_parts)
-        grains = frame.share(
-            frame.index(ceil_divide(tiles.channels, _CHANNEL_GRAIN)), task % channel_parts, channel_parts
-        )
+        first, stop = frame.share(frame.index(self.tiles.count), task // channel_parts, tile_parts)
+        self._emit_tiles(frame, first, stop, task % channel_parts, channel_parts)
+
+    def emit_rows(self, frame: Frame, first: Value, stop: Value) -> None:
+        """The rows must be whole lines."""
+        tiles, parts = self.tiles, frame.index(ceil_divide(self.tiles.channels, _MOST_CHANNELS))
+        line_rows, line_tiles = product(map(extent_of, tiles.places[1:])), product(tiles.counts[1:])
+        numbers = [row // frame.index(line_rows) * frame.index(line_tiles) for row in (first, stop)]
+        with frame.k.loop(parts) as part, frame.scope():
+            self._emit_tiles(frame, numbers[0], numbers[1], part, parts)
+
+    def _emit_tiles(self, frame: Frame, first: Value, stop: Value, part: Value, parts: Value) -> None:
+        """Compute some tiles, for one of so many parts of the channels."""
+        k, tiles, lanes = frame.k, self.tiles, frame.k.target.lanes(float32)
+        grains = frame.share(frame.index(ceil_divide(tiles.channels, _CHANNEL_GRAIN)), part, parts)
         channels = grains[0] * _CHANNEL_GRAIN, k.minimum(grains[1] * _CHANNEL_GRAIN, tiles.channels)
         # The last vector overlaps the one before, and so may begin before the task's first channel.
         stride = _MOST_CHANNELS + _CHANNEL_GRAIN
         sums = frame.scratch(float32, tiles.outputs * stride) + _CHANNEL_GRAIN
-        table = frame.scratch(int64, math.prod(self._lines) * self._span)
+        table = tiles.new_table(frame, [*self._lines, self._span])
         zeros = frame.zeros(float32, tiles.channels)
         weights = frame.buffer(self.weight_buffer, float32)
         Evaluator(frame).hoist_stores(tiles.stores)

@@ -5,13 +5,15 @@ Under a dilation, a tile's outputs lie as far apart as the taps do, so that they
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from rushlight.core import dtypes
-from rushlight.core.expressions import Index, Symbol, ceil_divide, minimum, product
+from rushlight.core.expressions import Index, Symbol, ceil_divide, minimum, product, substitute
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value
@@ -57,12 +59,13 @@ class Tiles:
     stores: tuple[Store, ...]
 
     @property
-    def _counts(self) -> list[Index]:
+    def counts(self) -> list[Index]:
+        """The tiles along each axis."""
         return [axis.tile_count(extent_of(place)) for axis, place in zip(self.axes, self.places)]
 
     @property
     def count(self) -> Index:
-        return extent_of(self.batch) * product(self._counts)
+        return extent_of(self.batch) * product(self.counts)
 
     @property
     def outputs(self) -> int:
@@ -71,7 +74,7 @@ class Tiles:
     def locate(self, frame: Frame, number: Value) -> Tile:
         corner: list[Value] = []
         rest = number.to(dtypes.uint64)
-        for axis, count in zip(reversed(self.axes), reversed(self._counts)):
+        for axis, count in zip(reversed(self.axes), reversed(self.counts)):
             divisor = frame.index(count).to(dtypes.uint64)
             along, rest = rest % divisor, rest // divisor
             first = along // axis.dilation * (axis.outputs * axis.dilation) + along % axis.dilation
@@ -88,25 +91,40 @@ class Tiles:
             rest //= axis.outputs
         return inside
 
+    def new_table(self, frame: Frame, spans: Sequence[int]) -> Pointer:
+        """Return room for `fill_table`, whose last vector may pass the last entry."""
+        return frame.scratch(dtypes.int64, math.prod(spans) + frame.k.target.lanes(dtypes.int64))
+
     def fill_table(
         self, frame: Frame, tile: Tile, spans: Sequence[int], table: Pointer, zeros: Pointer
     ) -> None:
-        """The addresses of a block of inputs from the tile's first, in row-major order."""
+        """Store the addresses of a block of inputs from the tile's first, in row-major order."""
         k, entry = frame.k, frame.k.index(0)
         # The last tiles reach past the padding too.
-        inside = k.constant(1, dtypes.bool)
+        margins = [*self.margins, *(extent_of(x) - 1 - x.expression for x in self.sources)]
         with ExitStack() as loops:
             loops.enter_context(frame.scope({self.batch: tile.batch}))
-            for axis, source, first, span in zip(self.axes, self.sources, tile.corner, spans):
-                Evaluator(frame).hoist([], [self.offset, *self.margins])
+            for axis, source, first, span in zip(self.axes, self.sources, tile.corner, spans[:-1]):
+                Evaluator(frame).hoist([], [self.offset, *margins])
                 step = loops.enter_context(k.loop(span))
-                position, entry = first * axis.stride + step * axis.dilation, entry * span + step
-                loops.enter_context(frame.scope({source: position}))
-                inside &= position < frame.index(extent_of(source))
-            for margin in self.margins:
-                inside &= frame.index(margin) >= 0
-            address = frame.buffer(self.buffer, dtypes.float32) + frame.index(self.offset)
-            table.set_pointer(entry, k.select_pointer(inside, address, zeros))
+                loops.enter_context(frame.scope({source: first * axis.stride + step * axis.dilation}))
+                entry = entry * span + step
+            self._fill_line(frame, tile.corner[-1], spans[-1], margins, table + entry * spans[-1], zeros)
+
+    def _fill_line(
+        self, frame: Frame, first: Value, span: int, margins: list[Index], table: Pointer, zeros: Pointer
+    ) -> None:
+        """Fill the entries along the last axis, a vector at a time."""
+        k, axis, lanes = frame.k, self.axes[-1], frame.k.target.lanes(dtypes.int64)
+        start, lane = Symbol("start", extent=1 << 62), Symbol("entry", span + lanes)
+        spread = {self.sources[-1]: start.expression + lane.expression * axis.dilation}
+        offset, *margins = (substitute(index, spread) for index in (self.offset, *margins))
+        frame.known[start] = first * axis.stride
+        for entry in range(0, span, lanes):
+            with frame.scope({lane: k.lane_numbers(lanes) + entry}):
+                signs = functools.reduce(operator.or_, map(frame.index, margins))
+                source = frame.buffer(self.buffer, dtypes.float32)
+                (table + entry).set_pointers(source, frame.index(offset).broadcast(lanes), signs >= 0, zeros)
 
     def finish(
         self, frame: Frame, tile: Tile, sums: Pointer, stride: int, columns: tuple[Value, Value], lanes: int

@@ -168,7 +168,7 @@ class WinogradNest:
     def _sort_tiles(self, frame: Frame, first: Value, stop: Value) -> _Sorted:
         """Screen each tile. Transform its inputs if it passes, and else list its windows."""
         k, tiles = frame.k, self.tiles
-        table, zeros = frame.scratch(int64, math.prod(self._spans)), frame.zeros(float32, tiles.channels)
+        table, zeros = tiles.new_table(frame, self._spans), frame.zeros(float32, tiles.channels)
         transformed, direct = self._transformed_block(frame), self._direct_block(frame)
         inputs = frame.scratch(float32, self._points * self._point_stride(frame))
         places, passed = frame.scratch(int64, self._most_tiles(frame)), k.variable(0)

@@ -88,6 +88,15 @@ class Pointer:
     def set_pointer(self, slot: Value | int, pointer: Pointer) -> None:
         self.kernel.emit(f"store {pointer}, {self.to(dtypes.int64) + slot}")
 
+    def set_pointers(self, base: Pointer, offsets: Value, is_used: Value, other: Pointer) -> None:
+        """Fill a slot for each lane: with `base + offset` where that is used, and else with `other`."""
+        k, lanes = self.kernel, offsets.lanes
+        used, unused = (
+            Value(k, k.assign(f"ptrtoint {pointer} to i64"), dtypes.int64) for pointer in (base, other)
+        )
+        addresses = k.select(is_used, used + offsets * base.dtype.itemsize, unused).broadcast(lanes)
+        self.to(dtypes.int64).store(addresses)
+
     def prefetch(self, level: int = 1) -> None:
         """Ask for the line in this cache level. Any address will do: a prefetch never faults."""
         self.kernel.call_named("llvm.prefetch.p0", "void", self, "i32 0", f"i32 {4 - level}", "i32 1")

@@ -74,9 +74,17 @@ class LoopNest:
         return self._grid(frame).task_count()
 
     def emit_task(self, frame: Frame, task: Value) -> None:
-        evaluator, grid = Evaluator(frame), self._grid(frame)
+        Evaluator(frame).hoist_stores(self.stores)
+        with self._grid(frame).rows_of(task) as blocks:
+            self._emit_blocks(frame, *blocks)
+
+    def emit_rows(self, frame: Frame, first: Value, stop: Value) -> None:
+        Evaluator(frame).hoist_stores(self.stores)
+        with frame.loop(self.row, first, stop):
+            self._emit_blocks(frame)
+
+    def _emit_blocks(self, frame: Frame, start: Value | int = 0, stop: Value | None = None) -> None:
+        evaluator = Evaluator(frame)
         evaluator.hoist_stores(self.stores)
-        with grid.rows_of(task) as blocks:
-            evaluator.hoist_stores(self.stores)
-            for _ in evaluator.vector_blocks(self.column, grid.lanes, *blocks):
-                evaluator.store(*self.stores)
+        for _ in evaluator.vector_blocks(self.column, self._grid(frame).lanes, start, stop):
+            evaluator.store(*self.stores)

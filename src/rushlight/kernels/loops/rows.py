@@ -206,11 +206,18 @@ class RowNest:
         return self._grid(frame).task_count()
 
     def emit_task(self, frame: Frame, task: Value) -> None:
-        evaluator, lanes = Evaluator(frame), self._lanes(frame)
         with self._grid(frame).rows_of(task) as blocks:
-            evaluator.hoist([], [store.offset for store in self.stores])
-            for _ in evaluator.vector_blocks(self.column, lanes, *blocks) if self.column else [None]:
-                self._emit_row(evaluator, lanes)
+            self._emit_blocks(frame, *blocks)
+
+    def emit_rows(self, frame: Frame, first: Value, stop: Value) -> None:
+        with frame.loop(self.row, first, stop):
+            self._emit_blocks(frame)
+
+    def _emit_blocks(self, frame: Frame, start: Value | int = 0, stop: Value | None = None) -> None:
+        evaluator, lanes = Evaluator(frame), self._lanes(frame)
+        evaluator.hoist([], [store.offset for store in self.stores])
+        for _ in evaluator.vector_blocks(self.column, lanes, start, stop) if self.column else [None]:
+            self._emit_row(evaluator, lanes)
 
     def _emit_row(self, evaluator: Evaluator, lanes: int) -> None:
         roots = [store.value for store in self.stores]

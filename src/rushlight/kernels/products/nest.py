@@ -142,6 +142,21 @@ class ProductNest:
         panels = first * partition.strip, k.minimum(stop * partition.strip, frame.index(self._panels))
         self._emit_block(frame, rows, panels)
 
+    @property
+    def can_run_in_bands(self) -> bool:
+        """Whether a few rows at a time cost no more than all at once."""
+        return extent_of(self.batch) == 1 and self.left_stride == 1 and not self.schedule.unpacked
+
+    def emit_rows(self, frame: Frame, first: Value, stop: Value) -> None:
+        k, panels, tile = frame.k, frame.index(self._panels), self.engine.rows
+        frame.known[self.batch] = k.index(0)
+        tiles, blocks = ((stop - first + (size - 1)) // size for size in (tile, self.schedule.block_rows))
+        with k.loop(blocks) as block, k.loop(panels, step=self._most_panels) as panel, frame.scope():
+            low, high = (first + edge * tile for edge in frame.share(tiles, block, blocks))
+            self._emit_block(
+                frame, (low, k.minimum(high, stop)), (panel, k.minimum(panel + self._most_panels, panels))
+            )
+
     def _emit_block(self, frame: Frame, rows: tuple[Value, Value], panels: tuple[Value, Value]) -> None:
         engine = self.engine
         sums_stride = (panels[1] - panels[0]) * engine.width
