@@ -16,7 +16,7 @@ NOT_OPERATIONS = {
         ArgumentError AutogradError BFloat16Tensor BoolTensor ByteTensor CharTensor CheckpointError DTypeError
         DeviceError DivisionError DoubleTensor FloatTensor Generator HalfTensor IndexRangeError InputError
         IntTensor LongTensor ModelError RushlightError ShapeError ShortTensor Size Tensor TerminatedError
-        PlanError TracingError from_torch to_dlpack
+        PlanError TracingError install_as from_torch to_dlpack
         OutOfMemoryError get_float32_matmul_precision set_float32_matmul_precision
         UnsupportedError bfloat16 bool cdouble cfloat channels_last channels_last_3d compile complex128
         complex64 cond contiguous_format default_generator device double dtype e enable_grad finfo float
@@ -79,7 +79,10 @@ NOT_OPERATIONS = {
     """,
     "onnx": """
         ExecutionMode ExecutionOrder GraphOptimizationLevel InferenceSession ModelMetadata NodeArg RunOptions
-        SessionOptions export get_available_providers load
+        SessionOptions export get_available_providers load IOBinding OrtDevice OrtValue
+        disable_telemetry_events enable_telemetry_events get_all_providers get_build_info get_device
+        get_version_string preload_dlls print_debug_info set_default_logger_severity
+        set_default_logger_verbosity set_global_thread_pool_sizes set_seed
     """,
     "onnx.backend": "PreparedModel prepare run_model run_node supports_device",
     "testing": "assert_close assert_devices assert_gradients assert_reference operator",

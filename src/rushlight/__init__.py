@@ -8,6 +8,7 @@ from rushlight.core import loading as _loading
 
 if TYPE_CHECKING:
     from rushlight._tensor_names import *  # noqa: F403
+    from rushlight.aliases import install_as as install_as
     from rushlight.backends import get_float32_matmul_precision as get_float32_matmul_precision
     from rushlight.backends import set_float32_matmul_precision as set_float32_matmul_precision
     from rushlight.functions.control import cond as cond
@@ -28,6 +29,7 @@ _DEFERRED = {
     "get_float32_matmul_precision": "backends",
     "set_float32_matmul_precision": "backends",
     "get_num_threads": "runtime.threads",
+    "install_as": "aliases",
     "load": "saving",
     "save": "saving",
     "set_num_threads": "runtime.threads",
@@ -47,7 +49,7 @@ _SUBPACKAGES = (
     "utils",
 )
 # `from rushlight import primitives` asks this module for the name first.
-_LAYERS = ("compiler", "core", "functions", "jit", "kernels", "primitives", "runtime", "tensors")
+_LAYERS = ("aliases", "compiler", "core", "functions", "jit", "kernels", "primitives", "runtime", "tensors")
 
 _loading.generic_programs = functools.partial(importlib.import_module, f"{__name__}.jit.generic_programs")
 _loading.pytorch = lambda name: importlib.import_module(f"{__name__}.pytorch.{name}")
@@ -74,7 +76,9 @@ def _load(name: str) -> Any:
         return importlib.import_module(f"{__name__}.{name}")
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version(__name__)
-    if name == "__all__" or not (name.startswith("_") or _DEFERRED.get(name) == "runtime.threads"):
+    if name == "__all__" or not (
+        name.startswith("_") or _DEFERRED.get(name) in ("aliases", "runtime.threads")
+    ):
         _load_tensor_names()
     if name in _DEFERRED:
         return getattr(importlib.import_module(f"{__name__}.{_DEFERRED[name]}"), name)

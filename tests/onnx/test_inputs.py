@@ -126,7 +126,6 @@ def test_a_session_compiles_once_for_every_size():
     assert session.stats.compilations == 1
 
 
-@pytest.mark.parametrize("options", [{"providers": ["CUDAExecutionProvider"]}, {"sess_options": object()}])
-def test_a_session_refuses_what_it_cannot_honour(options):
-    with pytest.raises(rl.UnsupportedError, match=next(iter(options))):
-        rl.onnx.InferenceSession(MODEL, **options)
+def test_a_session_refuses_options_of_another_class():
+    with pytest.raises(rl.UnsupportedError, match="sess_options"):
+        rl.onnx.InferenceSession(MODEL, object())

@@ -1,5 +1,8 @@
 """What code that was written for ONNX Runtime, or for `onnx.backend`, asks of a session."""
 
+import pickle
+import warnings
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,7 +13,7 @@ import rushlight as rl
 import rushlight.onnx as ort
 from rushlight.runtime import threads
 
-CPU = "CPUExecutionProvider"
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 MODEL = parse(
     "(float[batch, 2] x, float[2] w) => (float[batch, 2] y) { y = Mul(x, w) }", w=np.float32([2, 3])
 )
@@ -59,22 +62,16 @@ def test_threads_are_honoured_and_tuning_is_accepted(monkeypatch):
     ("attempt", "error", "message"),
     [
         (lambda: setattr(ort.SessionOptions(), "enable_profiling", True), rl.UnsupportedError, "profiling"),
-        (lambda: ort.SessionOptions(optimized_model_filepath="a"), rl.UnsupportedError, "filepath"),
-        (lambda: ort.RunOptions(only_execute_path_to_fetches=True), rl.UnsupportedError, "fetches"),
+        (lambda: ort.SessionOptions().register_custom_ops_library("a.so"), rl.UnsupportedError, "a.so"),
+        (lambda: ort.set_default_logger_severity(5), rl.ArgumentError, "from 0 to 4"),
         (lambda: setattr(ort.SessionOptions(), "threads", 1), AttributeError, "threads"),
         (
-            lambda: ort.SessionOptions().add_session_config_entry("session.set_denormal_as_zero", "1"),
-            rl.UnsupportedError,
-            "denormal",
-        ),
-        (
-            lambda: ort.InferenceSession(MODEL, ort.SessionOptions(intra_op_num_threads=-1)),
+            lambda: ort.InferenceSession(MODEL, ort.SessionOptions(intra_op_num_threads=10**6)),
             rl.InputError,
             "intra_op_num_threads",
         ),
         (lambda: ort.InferenceSession(MODEL, onnxruntime.SessionOptions()), rl.UnsupportedError, "must be a"),
-        (lambda: ort.InferenceSession(MODEL, None, [CPU], [{"fast": "1"}]), rl.UnsupportedError, "fast"),
-        (lambda: ort.InferenceSession(MODEL, providers=CPU), rl.InputError, "list of names"),
+        (lambda: ort.InferenceSession(MODEL, providers=[1]), rl.InputError, "must hold names"),
         (lambda: ort.backend.prepare(MODEL, "CUDA"), rl.UnsupportedError, "CUDA"),
         (lambda: ort.backend.run_model(MODEL, [X, X]), rl.InputError, "got 2 inputs"),
     ],
@@ -84,10 +81,103 @@ def test_what_cannot_be_honoured_is_refused(attempt, error, message):
         attempt()
 
 
-def test_providers_are_preferences():
-    with pytest.warns(UserWarning, match="CUDAExecutionProvider is not available"):
-        session = ort.InferenceSession(MODEL, providers=[("CUDAExecutionProvider", {"device_id": 0}), CPU])
-    assert session.get_providers() == ort.get_available_providers() == [CPU]
+@pytest.mark.parametrize("providers", [[(CUDA, {"device_id": 0}), CPU], [CUDA], ["CoreMLExecutionProvider"]])
+def test_an_absent_provider_leaves_the_session_to_the_cpu(providers):
+    with pytest.warns(UserWarning, match=f"ExecutionProvider is not available, so {CPU} is used"):
+        session = ort.InferenceSession(MODEL, providers=providers)
+    assert session.get_providers() == session._providers == ort.get_available_providers() == [CPU]
+    assert ort.get_device() == "CPU"
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    with pytest.raises(rl.UnsupportedError, match="the CPU's is forbidden"):
+        ort.InferenceSession(MODEL, options, providers)
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda: ort.SessionOptions().add_session_config_entry("ep.fast", "1"),
+        lambda: ort.InferenceSession(MODEL, None, [CPU], [{"fast": "1"}]),
+        lambda: ort.InferenceSession(MODEL, fast=True, disabled_optimizers=["GeluFusion"]),
+    ],
+)
+def test_what_has_no_meaning_gives_a_warning(attempt):
+    with pytest.warns(UserWarning, match="fast"):
+        attempt()
+
+
+def test_a_log_of_errors_only_has_no_warnings(monkeypatch):
+    monkeypatch.setattr(ort.environment, "_default_severity", 2)
+    ort.set_default_logger_severity(3)
+    with warnings.catch_warnings(action="error"):
+        ort.SessionOptions().add_session_config_entry("ep.fast", "1")
+    with pytest.warns(UserWarning, match="fast"):
+        ort.SessionOptions(log_severity_level=1).add_session_config_entry("ep.fast", "1")
+
+
+def test_free_dimensions_are_fixed_as_in_onnx_runtime(tmp_path):
+    model = parse("(float[batch, rows, columns] x) => (float[batch, rows, columns] y) { y = Relu(x) }")
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[1].denotation = "DATA_TIME"
+    onnx.save(model, path := tmp_path / "model.onnx")
+    for runtime in (onnxruntime, ort):
+        options = runtime.SessionOptions()
+        options.add_free_dimension_override_by_name("batch", 2)
+        options.add_free_dimension_override_by_denotation("data_time", 3)
+        session = runtime.InferenceSession(path, options)
+        assert session.get_inputs()[0].shape == session.get_outputs()[0].shape == [2, 3, "columns"]
+        assert session.run(None, {"x": np.ones((2, 3, 4), np.float32)})[0].shape == (2, 3, 4)
+        with pytest.raises(runtime.capi.onnxruntime_pybind11_state.InvalidArgument):
+            session.run(None, {"x": np.ones((1, 3, 4), np.float32)})
+        assert (session._model_path, session._model_bytes) == (str(path), None)
+    assert ort.InferenceSession(path).get_inputs()[0].shape == ["batch", "rows", "columns"]
+
+
+def test_the_optimised_model_opens_in_onnx_runtime(tmp_path):
+    ort.InferenceSession(MODEL, ort.SessionOptions(optimized_model_filepath=str(tmp_path / "saved.onnx")))
+    assert onnxruntime.InferenceSession(tmp_path / "saved.onnx").run(None, {"x": X})[0].tolist() == [[2, 3]]
+
+
+def binary(operator, kind="float"):
+    text = f"(float[a, b] x, {kind}[c] z) => (float[] y) {{ y = {operator}(x, z) }}"
+    return parse(text).SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("model", "z"),
+    [
+        ("no such file.onnx", None),
+        (b"not a model", None),
+        (b"", None),
+        (binary("Unheard"), None),
+        (binary("Add"), np.ones(2)),
+        (binary("Add"), np.ones(3, np.float32)),
+        (binary("Gather", "int64"), np.int64([7])),
+        (binary("Reshape", "int64"), np.int64([7])),
+    ],
+    ids=["missing", "junk", "empty", "operator", "dtype", "shapes", "index", "reshape"],
+)
+def test_errors_are_caught_as_onnx_runtime_s(model, z):
+    def error_of(runtime):
+        with pytest.raises(Exception) as caught:
+            runtime.InferenceSession(model).run(None, {"x": X, "z": z})
+        return caught.value
+
+    ours = error_of(ort)
+    assert isinstance(
+        ours, getattr(ort.capi.onnxruntime_pybind11_state, type(error_of(onnxruntime)).__name__)
+    )
+    assert isinstance(pickle.loads(pickle.dumps(ours)), rl.RushlightError | FileNotFoundError)
+
+
+def test_inputs_are_checked_again_when_they_differ():
+    session, weight = ort.InferenceSession(MODEL), np.float32([4, 5])
+    for _ in range(2):
+        assert session.run(None, {"w": weight, "x": X})[0].tolist() == [[4, 5]]
+        assert session.run(None, {"x": X.astype(">f4")})[0].tolist() == [[2, 3]]
+        for feed in ({"x": weight, "w": X}, {"x": X.astype(np.int32)}, {"x": X, "v": weight}):
+            with pytest.raises(rl.InputError):
+                session.run(None, feed)
 
 
 def test_the_backend_runs_models_and_nodes():

@@ -9,6 +9,7 @@ import typer
 
 from rushlight.cli.bench import bench
 from rushlight.cli.build import build
+from rushlight.cli.exec import CONTEXT_SETTINGS, execute
 from rushlight.cli.inspect import inspect
 from rushlight.cli.language import chat, generate
 from rushlight.cli.printing import print_error
@@ -24,6 +25,7 @@ application = typer.Typer(
 )
 for command in (run, bench, inspect, build, chat, generate):
     application.command()(command)
+application.command("exec", context_settings=CONTEXT_SETTINGS)(execute)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,9 +1,13 @@
 """The exceptions that Rushlight raises.
 
-Each is also the built-in exception that PyTorch raises for the same mistake.
+Each is also the built-in exception that PyTorch raises for the same mistake, and the exceptions that
+ONNX Runtime does. It picks among several for one kind of mistake, by the operator that meets it.
 """
 
 import traceback
+
+from rushlight.core import statuses
+from rushlight.core.statuses import Fail, InvalidArgument, InvalidGraph, InvalidProtobuf, RuntimeException
 
 
 class RushlightError(Exception):
@@ -38,36 +42,40 @@ class RushlightError(Exception):
         return list(names)
 
 
-class ShapeError(RushlightError, RuntimeError):
+class ShapeError(RushlightError, RuntimeError, Fail, InvalidArgument, RuntimeException):
     """Sizes that an operation cannot take."""
 
 
-class DTypeError(RushlightError, RuntimeError, TypeError):
+class DTypeError(RushlightError, RuntimeError, TypeError, Fail, InvalidGraph):
     """Dtypes that an operation cannot take."""
 
 
-class DeviceError(RushlightError, RuntimeError):
+class DeviceError(RushlightError, RuntimeError, statuses.EPFail):
     """An unknown device, or tensors on different ones."""
 
 
-class IndexRangeError(RushlightError, IndexError, RuntimeError):
+class IndexRangeError(RushlightError, IndexError, RuntimeError, Fail, InvalidArgument):
     """An index or an axis outside its range."""
 
 
-class DivisionError(RushlightError, ZeroDivisionError, RuntimeError):
+class DivisionError(RushlightError, ZeroDivisionError, RuntimeError, Fail):
     """An integer division by zero."""
 
 
-class ArgumentError(RushlightError, ValueError, RuntimeError):
+class ArgumentError(RushlightError, ValueError, RuntimeError, Fail, InvalidArgument):
     """A number or an option outside what an operation takes."""
 
 
-class InputError(RushlightError, ValueError):
+class InputError(RushlightError, ValueError, RuntimeError, InvalidArgument):
     """A model's input that is missing, misnamed, misshapen or of the wrong dtype."""
 
 
-class ModelError(RushlightError, ValueError):
+class ModelError(RushlightError, ValueError, Fail, InvalidArgument, InvalidGraph, InvalidProtobuf):
     """A file that is not a valid model."""
+
+
+class MissingModelError(FileNotFoundError, statuses.NoSuchFile):
+    """A session's file that does not exist."""
 
 
 class PlanError(RushlightError, ValueError):
@@ -78,11 +86,11 @@ class CheckpointError(RushlightError, RuntimeError, ValueError):
     """A file that `load` cannot read, or values that `save` cannot write."""
 
 
-class UnsupportedError(RushlightError, NotImplementedError):
+class UnsupportedError(RushlightError, NotImplementedError, Fail, InvalidGraph, statuses.NotImplemented):
     """A valid request that Rushlight cannot carry out."""
 
 
-class OutOfMemoryError(RushlightError, RuntimeError, MemoryError):
+class OutOfMemoryError(RushlightError, RuntimeError, MemoryError, Fail, RuntimeException):
     """Tensors that are too large for the memory that the process, or the GPU, has left."""
 
 
@@ -94,7 +102,7 @@ class AutogradError(RushlightError, RuntimeError):
     """A gradient that cannot be recorded or computed."""
 
 
-class TerminatedError(RushlightError, RuntimeError):
+class TerminatedError(RushlightError, RuntimeError, Fail):
     """A run that was stopped before its end, as `RunOptions.terminate` asks."""
 
 

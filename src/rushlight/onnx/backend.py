@@ -49,6 +49,8 @@ def supports_device(device: str) -> bool:
 def prepare(model: Source, device: str = "CPU", **options: Any) -> PreparedModel:
     """Load a model, to be compiled by its first run. The options are those of `InferenceSession`."""
     if device in _GPU:
+        if absence := gpu.absence():
+            raise UnsupportedError(f"the device {device!r} is not available: {absence}")
         options = {"providers": [CUDA_PROVIDER], **options}
     elif not supports_device(device):
         raise UnsupportedError(f"the devices are 'CPU' and 'CUDA', got {device!r}")

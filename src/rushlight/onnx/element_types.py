@@ -41,3 +41,7 @@ def name_of(number: int) -> str:
 def dtype_of(number: int) -> DType:
     name = name_of(number)
     return dtypes.BY_NAME[_OUR_NAMES.get(name, name)]
+
+
+def number_of(dtype: DType) -> int:
+    return next(number for number, name in _NAMES.items() if _OUR_NAMES.get(name, name) == dtype.name)

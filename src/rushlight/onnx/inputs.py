@@ -11,7 +11,7 @@ import numpy as np
 
 from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import Array, DType
-from rushlight.core.errors import InputError, UnsupportedError
+from rushlight.core.errors import ArgumentError, InputError, UnsupportedError
 from rushlight.onnx.descriptions import Map, ValueDefinition
 
 if TYPE_CHECKING:
@@ -29,6 +29,17 @@ _CONVERTIBLE = {
     "complex": "biufc",
     "string": "U",
 }
+
+
+def misfit(name: str, result: Any, memory: Any) -> ArgumentError:
+    """Make the error for an output that the array or tensor bound to it cannot take."""
+
+    def layout(value: Any) -> str:
+        if not hasattr(value, "shape"):
+            return "no tensor"
+        return f"{value.dtype.name}{[sizes.hint_of(size) for size in value.shape]}"
+
+    return ArgumentError(f'output "{name}" is {layout(result)}, but is bound to memory of {layout(memory)}')
 
 
 class _TensorInput:
@@ -201,6 +212,10 @@ class Inputs:
                 raise InputError(f'input "{name}" is given twice, by position and by name')
             given[name] = value
         return given
+
+    def require_names(self, given: Mapping[str, Any]) -> None:
+        if any(each.name not in given for each in self._required if not isinstance(each, _OptionalInput)):
+            raise self._misnamed(given)
 
     def _misnamed(self, given: Mapping[str, Any]) -> InputError:
         known = {each.name for each in (*self._required, *self._optional)}

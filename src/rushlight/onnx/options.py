@@ -1,31 +1,45 @@
-"""ONNX Runtime's options. Those that only tune how it works are accepted, and the rest refused."""
+"""ONNX Runtime's options. Those that only tune how it works are accepted, and have no effect."""
 
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from rushlight.core.errors import InputError, TerminatedError, UnsupportedError
+from rushlight.core.errors import ArgumentError, TerminatedError, UnsupportedError
+from rushlight.onnx.environment import warn
 from rushlight.runtime.cancellation import Cancellation
 
-# The settings by name that bear on speed and memory, and never on a result.
-_TUNING_ENTRIES = frozenset(
-    {
-        "memory.enable_memory_arena_shrinkage",
-        "session.disable_prepacking",
-        "session.dynamic_block_base",
-        "session.force_spinning_stop",
-        "session.inter_op.allow_spinning",
-        "session.intra_op.allow_spinning",
-        "session.use_device_allocator_for_initializers",
-        "session.use_env_allocators",
-    }
+FORBIDS_CPU = "session.disable_cpu_ep_fallback"
+# How the entries begin that bear on speed and memory, or permit a shortcut that need not be taken.
+_TUNING_ENTRIES = (
+    "disable_synchronize_execution_providers",
+    "gpu_graph_id",
+    "memory.",
+    "mlas.",
+    "optimization.",
+    "session.allow_released_opsets_only",
+    "session.disable_",
+    "session.dynamic_block_base",
+    "session.enable_dq_matmulnbits_fusion",
+    "session.enable_quant_qdq_cleanup",
+    "session.external_data_loader.",
+    "session.force_spinning_stop",
+    "session.graph_optimizations_loop_level",
+    "session.inter_op.",
+    "session.intra_op.",
+    "session.intra_op_thread_affinities",
+    "session.load_model_format",
+    "session.prepack.",
+    "session.qdq",
+    "session.set_denormal_as_zero",
+    "session.strict_shape_type_inference",
+    "session.use_",
+    "session.x64quantprecision",
 )
-# Attributes that may only be off.
-_UNSUPPORTED = frozenset({"enable_profiling", "only_execute_path_to_fetches", "optimized_model_filepath"})
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -60,31 +74,37 @@ class _Options:
     log_verbosity_level: int = 0
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _UNSUPPORTED and value:
-            self._refuse(name)
-        object.__setattr__(self, name, value)
-
-    def _refuse(self, what: str) -> NoReturn:
-        raise UnsupportedError(f"{type(self).__name__} does not support {what}")
-
     def _add_entry(self, key: str, value: str) -> None:
-        if key not in _TUNING_ENTRIES:
-            self._refuse(f"the entry {key!r}")
+        if not key.startswith(_TUNING_ENTRIES):
+            warn(
+                f"the entry {key!r} has no effect in Rushlight",
+                severity=self.log_severity_level,
+                stacklevel=3,
+            )
         self._entries[key] = value
 
     def _entry(self, key: str) -> str:
         if key not in self._entries:
-            raise InputError(f"{type(self).__name__} has no entry {key!r}")
+            raise ArgumentError(f"{type(self).__name__} has no entry {key!r}")
         return self._entries[key]
+
+
+def _refuse(what: str) -> NoReturn:
+    raise UnsupportedError(f"SessionOptions does not support {what}")
+
+
+def _checked_size(size: int) -> int:
+    if operator.index(size) < 0:
+        raise ArgumentError(f"a dimension's size must not be negative, got {size}")
+    return operator.index(size)
 
 
 @dataclass(kw_only=True, slots=True)
 class SessionOptions(_Options):
     """Options of an `InferenceSession`. `intra_op_num_threads` sets its threads; 0 follows `set_num_threads`.
 
-    The others tune ONNX Runtime's optimiser, allocator and log, and have no effect here. Profiling and
-    saving an optimised model are refused.
+    `optimized_model_filepath` gets the model as it is, since Rushlight optimises only while it compiles.
+    Profiling is refused. The others tune ONNX Runtime's optimiser and allocator, and have no effect here.
     """
 
     intra_op_num_threads: int = 0
@@ -98,10 +118,30 @@ class SessionOptions(_Options):
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
     enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
     optimized_model_filepath: str = ""
+    _named_sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+    _denoted_sizes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "enable_profiling" and value:
+            _refuse("enable_profiling: use `rushlight bench MODEL --profile`")
+        object.__setattr__(self, name, value)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int, /) -> None:
+        """Fix the size of the dimensions that have this name. The model is compiled for just that size."""
+        self._named_sizes[name] = _checked_size(size)
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, size: int, /) -> None:
+        """Fix the size of the dimensions that have this denotation, such as "DATA_BATCH"."""
+        self._denoted_sizes[denotation.lower()] = _checked_size(size)
+
+    def register_custom_ops_library(self, path: str, /) -> NoReturn:
+        """Refuse a library of operators, which only ONNX Runtime can load."""
+        _refuse(f"libraries of custom operators, such as {path}")
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        """Set an entry that only tunes ONNX Runtime, such as "session.intra_op.allow_spinning"."""
+        """Set an entry. One that does more in ONNX Runtime than tune it gives a warning."""
         self._add_entry(key, value)
 
     def get_session_config_entry(self, key: str) -> str:
@@ -111,9 +151,9 @@ class SessionOptions(_Options):
 
 @dataclass(kw_only=True, slots=True)
 class RunOptions(_Options):
-    """Options of a run. Those for ONNX Runtime's log have no effect here.
+    """Options of a run, of which only `terminate` has an effect here.
 
-    Setting `terminate`, from any thread, ends every run that has these options with a `TerminatedError`.
+    Setting it, from any thread, ends every run that has these options with a `TerminatedError`.
     """
 
     _runs: set[Cancellation] = field(default_factory=set, init=False, repr=False, compare=False)
@@ -121,7 +161,7 @@ class RunOptions(_Options):
     only_execute_path_to_fetches: bool = False
 
     def __setattr__(self, name: str, value: Any) -> None:
-        _Options.__setattr__(self, name, value)
+        object.__setattr__(self, name, value)
         if name == "terminate" and value:
             for run in list(getattr(self, "_runs", ())):  # A copy has its fields set in any order.
                 run.request()

@@ -40,20 +40,37 @@ def get_available_providers() -> list[str]:
     return [CPU_PROVIDER] if gpu.absence() else [CUDA_PROVIDER, CPU_PROVIDER]
 
 
+def get_all_providers() -> list[str]:
+    """Return the execution providers that Rushlight has, whether or not this machine can use them."""
+    return [CUDA_PROVIDER, CPU_PROVIDER]
+
+
+def get_device() -> str:
+    """Return "GPU" if a session can use one, and otherwise "CPU"."""
+    return "CPU" if gpu.absence() else "GPU"
+
+
 def choose(
-    providers: Providers | None, options: Sequence[Mapping[str, Any]] | None, precision: Precision
+    providers: Providers | None,
+    options: Sequence[Mapping[str, Any]] | None,
+    precision: Precision,
+    *,
+    forbids_cpu: bool = False,
 ) -> Choice:
-    """The list is in order of preference: the first that can serve does. With no list that is the CPU's."""
+    """Return the first of the providers that can serve, or the CPU's if the machine has none of them."""
     listed = _by_name(providers, options) or {CPU_PROVIDER: {}}
     if unknown := listed.get(CPU_PROVIDER, {}).keys() - _TUNING_CPU_OPTIONS:
-        raise UnsupportedError(f"{CPU_PROVIDER} does not support the options {sorted(unknown)}")
+        warnings.warn(f"the options {sorted(unknown)} mean nothing to {CPU_PROVIDER}", stacklevel=3)
     obstacle = _obstacle(listed[CUDA_PROVIDER], precision) if CUDA_PROVIDER in listed else None
     usable = [name for name in listed if name == CPU_PROVIDER or (name == CUDA_PROVIDER and not obstacle)]
     why = f". For {CUDA_PROVIDER}, {obstacle}" if obstacle else ""
+    if forbids_cpu:
+        usable = [name for name in usable if name != CPU_PROVIDER]
+    elif not usable and (CUDA_PROVIDER not in listed or gpu.absence()):
+        usable = [CPU_PROVIDER]
     if not usable:
-        raise UnsupportedError(
-            f"providers must include one that is available, such as {CPU_PROVIDER!r}, got {list(listed)}{why}"
-        )
+        other = "the CPU's is forbidden" if forbids_cpu else f"{CPU_PROVIDER} is not listed"
+        raise UnsupportedError(f"none of the providers {list(listed)} can be used, and {other}{why}")
     if others := [name for name in listed if name not in usable]:
         warnings.warn(f"{', '.join(others)} is not available, so {usable[0]} is used{why}", stacklevel=3)
     return Choice(usable[0] == CUDA_PROVIDER, CPU_PROVIDER in usable)
@@ -76,9 +93,7 @@ def _obstacle(options: Mapping[str, Any], precision: Precision) -> str | None:
 def _by_name(
     providers: Providers | None, options: Sequence[Mapping[str, Any]] | None
 ) -> dict[str, Mapping[str, Any]]:
-    if isinstance(providers, str):
-        raise InputError(f"providers must be a list of names, got the string {providers!r}")
-    entries: Sequence[Any] = providers or ()
+    entries: Sequence[Any] = [providers] if isinstance(providers, str) else providers or ()
     if options:
         if len(options) != len(entries) or not all(isinstance(entry, str) for entry in entries):
             raise InputError("provider_options must have one dict for each name in providers")
@@ -87,9 +102,9 @@ def _by_name(
     for entry in entries:
         match entry:
             case str():
-                chosen[entry] = {}
+                chosen.setdefault(entry, {})
             case (str() as name, Mapping() as settings):
-                chosen[name] = settings
+                chosen.setdefault(name, settings)
             case _:
                 raise InputError(f"providers must hold names, or pairs of a name and a dict, got {entry!r}")
     return chosen

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
 import operator
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rushlight.core import loading
-from rushlight.core.errors import InputError, UnsupportedError
+from rushlight.core.errors import InputError, MissingModelError, UnsupportedError
 from rushlight.core.precision import GivenPrecision, checked_precision
+from rushlight.onnx.binding import IOBinding
 from rushlight.onnx.descriptions import Dimension, ModelMetadata, ValueDefinition
+from rushlight.onnx.environment import warn
+from rushlight.onnx.free_dimensions import Overrides
 from rushlight.onnx.model_files import Source
-from rushlight.onnx.options import RunOptions, SessionOptions
+from rushlight.onnx.options import FORBIDS_CPU, RunOptions, SessionOptions
 from rushlight.onnx.providers import CPU_PROVIDER, CUDA_PROVIDER, Providers, choose
+from rushlight.onnx.values import OrtValue, content_of
+
+if TYPE_CHECKING:
+    from rushlight.onnx.background import Callback
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,8 @@ class InferenceSession:
     The first run compiles it, or fetches its program and packed weights from the disk cache.
     A model that is given as bytes or as a `ModelProto` is never written there.
     It runs on the first of `providers` that is available, and by default on the CPU.
-    `strict` and `precision` mean what they do for `rushlight.compile`.
+    `strict` and `precision` mean what they do for `rushlight.compile`. `disabled_optimizers` names rewrites
+    of ONNX Runtime's, none of which Rushlight makes. Any other keyword gives a warning.
     """
 
     def __init__(
@@ -58,6 +69,9 @@ class InferenceSession:
         *,
         strict: bool = False,
         precision: GivenPrecision = "float32",
+        disabled_optimizers: Iterable[str] | None = None,
+        enable_fallback: bool = True,
+        **unknown: Any,
     ) -> None:
         with loading.one_at_a_time:
             from rushlight.onnx.running.runner import Runner
@@ -65,14 +79,44 @@ class InferenceSession:
 
         _check_options("sess_options", sess_options, SessionOptions)
         self._precision = checked_precision(precision)
-        choice = choose(providers, provider_options, self._precision)
-        self._options = copy.deepcopy(sess_options) or SessionOptions()
-        threads = operator.index(self._options.intra_op_num_threads)
-        count = checked_count(threads, "intra_op_num_threads") if threads else None
-        self._runner = Runner(path_or_bytes, count, strict=strict, precision=self._precision)
-        self._runner.move(*choice)
+        options = self._sess_options = copy.deepcopy(sess_options) or SessionOptions()
+        if unknown:
+            warn(f"InferenceSession has no use for {sorted(unknown)}", stacklevel=2)
+        self._forbids_cpu = options._entries.get(FORBIDS_CPU) == "1"
+        self._choice = choose(providers, provider_options, self._precision, forbids_cpu=self._forbids_cpu)
+        threads = operator.index(options.intra_op_num_threads)
+        try:
+            self._runner = Runner(
+                path_or_bytes,
+                checked_count(threads, "intra_op_num_threads") if threads > 0 else None,
+                strict=strict,
+                precision=self._precision,
+                overrides=Overrides(options._named_sizes, options._denoted_sizes),
+                log_severity=options.log_severity_level,
+            )
+        except FileNotFoundError as error:
+            raise MissingModelError(error.errno, error.strerror, error.filename) from None
+        self._enable_fallback = bool(int(enable_fallback))
+        self._move(self._choice.on_gpu)
         self._interface = self._runner.interface
         self._positions = {value.name: position for position, value in enumerate(self._interface.outputs)}
+        self._input_names = dict.fromkeys(
+            x.name for x in self._interface.required + self._interface.overridable
+        )
+        # Programs read these two of ONNX Runtime's attributes.
+        self._model_path = os.fspath(path_or_bytes) if isinstance(path_or_bytes, str | os.PathLike) else None
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        if options.optimized_model_filepath:
+            from rushlight.onnx.copying import save_copy
+
+            save_copy(
+                path_or_bytes,
+                options.optimized_model_filepath,
+                has_external_data=self._runner.has_external_data,
+            )
+
+    def _move(self, on_gpu: bool) -> None:
+        self._runner.move(on_gpu, self._choice.may_fall_back and self._enable_fallback)
 
     def run(
         self,
@@ -96,6 +140,45 @@ class InferenceSession:
                 results = self._runner.run(input_feed)
         return results if positions is None else [results[place] for place in positions]
 
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """Run as `run` does, with an `OrtValue` for each input and output."""
+        feed = {name: content_of(value) for name, value in input_dict_ort_values.items()}
+        return list(map(OrtValue, self.run(output_names, feed, run_options)))
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callback,
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Run on another thread, and there call `callback(outputs, user_data, error)`.
+
+        `error` is the message of a failure, or empty. The arrays must stay as they are until then.
+        """
+        from rushlight.onnx.background import submit
+
+        self._runner.inputs.require_names(feed := dict(input_feed))
+        submit(functools.partial(self.run, copy.copy(output_names), feed, run_options), callback, user_data)
+
+    def io_binding(self) -> IOBinding:
+        """Return a new, empty binding for `run_with_iobinding`."""
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: RunOptions | None = None) -> None:
+        """Run on the bound inputs, and write the bound outputs in place."""
+        _check_options("run_options", run_options, RunOptions)
+        if getattr(iobinding, "_session", None) is not self:
+            raise InputError("iobinding must come from this session's io_binding()")
+        with contextlib.nullcontext() if run_options is None else run_options._in_force():
+            iobinding._run()
+
     def _positions_of(self, output_names: Sequence[str]) -> list[int]:
         if isinstance(output_names, str):
             raise InputError(f"output_names must be a list of names or None, got the string {output_names!r}")
@@ -118,18 +201,33 @@ class InferenceSession:
         return [CUDA_PROVIDER, CPU_PROVIDER] if self._runner.on_gpu else [CPU_PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        """The options of each provider, of which none is in effect."""
-        return {name: {} for name in self.get_providers()}
+        """The options that are in effect for each provider."""
+        return {name: {"device_id": "0"} if name == CUDA_PROVIDER else {} for name in self.get_providers()}
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None
     ) -> None:
         """Run on the first of these providers that is available, from now on."""
-        self._runner.move(*choose(providers, provider_options, self._precision))
+        self._choice = choose(providers, provider_options, self._precision, forbids_cpu=self._forbids_cpu)
+        self._move(self._choice.on_gpu)
+
+    def disable_fallback(self) -> None:
+        """Have a failure of the GPU raise its error, even if the CPU's provider is listed."""
+        self._enable_fallback = False
+        self._move(self._runner.on_gpu)
+
+    def enable_fallback(self) -> None:
+        """Have a failure of the GPU move the session to the CPU, if its provider is listed."""
+        self._enable_fallback = True
+        self._move(self._runner.on_gpu)
+
+    def end_profiling(self) -> str:
+        """Return "", as ONNX Runtime does when it has written no profile."""
+        return ""
 
     def get_session_options(self) -> SessionOptions:
         """A copy of the options that the session was made with."""
-        return copy.deepcopy(self._options)
+        return copy.deepcopy(self._sess_options)
 
     def get_modelmeta(self) -> ModelMetadata:
         """The model's producer, names, version, descriptions and custom metadata."""
@@ -138,6 +236,11 @@ class InferenceSession:
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The inputs that have a value in the file, which a run may replace."""
         return _describe(self._interface.overridable)
+
+    # Programs also read ONNX Runtime's attributes behind those methods.
+    _inputs_meta, _outputs_meta = property(get_inputs), property(get_outputs)
+    _providers, _provider_options = property(get_providers), property(get_provider_options)
+    _model_meta, _overridable_initializers = property(get_modelmeta), property(get_overridable_initializers)
 
     @property
     def stats(self) -> Any:

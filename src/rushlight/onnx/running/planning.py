@@ -13,6 +13,7 @@ from rushlight.functions.randomness.generator import default_generator
 from rushlight.jit.recordings import Recording
 from rushlight.jit.weight_names import names_for
 from rushlight.kernels.gpu.target import GPU
+from rushlight.onnx.inputs import misfit
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.operators.microsoft.caches import copies_caches
 from rushlight.onnx.reader import read_model
@@ -59,15 +60,20 @@ class Planner:
         settings: Settings,
         *,
         on_gpu: bool,
+        updates: Mapping[int, str],
     ) -> Draft:
+        """`updates` has, by an output's position, the input that it is to overwrite in place of a result."""
+
         def function(tensors: list[Tensor]) -> list[Any]:
-            outer = is_for_gpu.set(on_gpu), copies_caches.set(True)
+            outer = is_for_gpu.set(on_gpu), copies_caches.set(not updates)
             try:
                 results = self._module.forward(**{name: fill(x, tensors) for name, x in template.items()})
             finally:
                 is_for_gpu.reset(outer[0])
                 copies_caches.reset(outer[1])
-            return list(results) if type(results) is tuple else [results]
+            outputs = list(results) if type(results) is tuple else [results]
+            targets = {position: tensors[template[name]] for position, name in updates.items()}
+            return self._stored(outputs, targets) if targets else outputs
 
         for stream, current in zip(self._streams, streams):
             stream._data = current  # A size or a branch may depend on the next draw.
@@ -82,10 +88,30 @@ class Planner:
         known: dict[int, int | None] = {id(stream): number for number, stream in enumerate(self._streams)}
         known[id(default_generator._state)] = None
         state = tuple(known.get(id(tensor), tensor._data) for tensor in recording.state)
-        written = (recording.state[place - len(inputs)] for place in recording.written)
+        written = (
+            recording.state[place - len(inputs)] for place in recording.written if place >= len(inputs)
+        )
         results = structures.unflatten(recording.results, itertools.count())
         return Draft(
             Plan(program, results, state, recording.hints),
             [tensor._data for tensor in recording.weights],
             needs_planner=any(id(tensor) not in known for tensor in written),
         )
+
+    def _stored(self, outputs: list[Any], targets: Mapping[int, Tensor]) -> list[Any]:
+        """Write outputs to their targets, and return the others, with None in the places of those."""
+        leaves: list[Tensor] = []
+        structure = structures.flatten(outputs, leaves)
+        # An output may be a view of an input that is about to change.
+        outputs = structures.unflatten(structure, (leaf.clone() for leaf in leaves))
+        for position, target in targets.items():
+            value = outputs[position]
+            if (
+                not isinstance(value, Tensor)
+                or value.dtype is not target.dtype
+                or value.shape != target.shape
+            ):
+                raise misfit(self.interface.outputs[position].name, value, target)
+            target.copy_(value)
+            outputs[position] = None
+        return outputs

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from rushlight.core import gpu, loading
+from rushlight.core.allocation import result_array
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
 from rushlight.core.precision import Precision
@@ -14,8 +15,9 @@ from rushlight.core.streams import borrowed
 from rushlight.kernels.target import Target
 from rushlight.onnx.descriptions import Map, ModelMetadata, ValueDefinition
 from rushlight.runtime.driver import binder
-from rushlight.runtime.executable import load
+from rushlight.runtime.executable import Needs, load
 from rushlight.runtime.families import DECLINED
+from rushlight.runtime.memory import address_of, dense
 from rushlight.runtime.packed_weights import PackedWeight
 from rushlight.runtime.program import Program
 from rushlight.runtime.threads import Pool
@@ -87,10 +89,15 @@ class LoadedPlan:
         #: Whether the model's outputs are just the program's.
         self._is_flat = plan.results == list(range(len(plan.program.outputs)))
 
-    def run(self, inputs: list[Array], streams: Sequence[Array], pool: Pool) -> Any:
-        """Return the model's outputs, or `DECLINED` if the plan is not for these inputs."""
+    def run(
+        self, inputs: list[Array], streams: Sequence[Array], pool: Pool, destinations: Mapping[int, Array]
+    ) -> Any:
+        """Return the model's outputs, or `DECLINED` if the plan is not for these inputs.
+
+        An output is stored in the destination that has its position, if it is known beforehand to fit.
+        """
         if not self.plan.state:
-            return self._run(inputs, pool)
+            return self._run(inputs, pool, destinations)
         with ExitStack() as loans:
             state = [
                 loans.enter_context(borrowed(_default_stream() if source is None else streams[source]))
@@ -98,13 +105,32 @@ class LoadedPlan:
                 else source
                 for source in self.plan.state
             ]
-            return self._run(inputs + state, pool)
+            return self._run(inputs + state, pool, destinations)
 
-    def _run(self, inputs: list[Array], pool: Pool) -> Any:
+    def _run(self, inputs: list[Array], pool: Pool, destinations: Mapping[int, Array]) -> Any:
         executable = self._executable
-        bindings = executable.bind(tuple([array.shape for array in inputs]))
-        if bindings is None or (outputs := executable.run(self._prepared, bindings, inputs, pool)) is None:
+        if (bindings := executable.bind(tuple([array.shape for array in inputs]))) is None:
+            return DECLINED
+        if destinations:
+            needs = executable.needs(bindings, pool)
+            memories, inputs = self._memories(needs, destinations), [*map(dense, inputs)]
+            outputs = executable.run_into(self._prepared, bindings, needs, inputs, memories, address_of, pool)
+        else:
+            outputs = executable.run(self._prepared, bindings, inputs, pool)
+        if outputs is None:
             return DECLINED
         if executable.program.is_for_gpu:
             outputs = list(map(gpu.download, outputs))
         return outputs if self._is_flat else fill(self.plan.results, outputs, _as_dicts)
+
+    def _memories(self, needs: Needs, destinations: Mapping[int, Array]) -> list[Array]:
+        """Return an array for each of the program's outputs that has a buffer of its own."""
+        program, results = self.plan.program, self.plan.results
+        given = {results[place]: x for place, x in destinations.items() if type(results[place]) is int}
+        own = (n for n, output in enumerate(program.outputs) if program.buffers.block_of(output[0]) is None)
+        return [
+            memory
+            if (memory := given.get(number)) is not None and (memory.shape, memory.dtype) == layout[:2]
+            else result_array(*layout)
+            for number, layout in zip(own, needs.outputs)
+        ]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import operator
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from rushlight.core.dtypes import Array, DType, get_default_dtype
 from rushlight.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from rushlight.core.precision import Precision
 from rushlight.kernels.target import host_target
+from rushlight.onnx.environment import warn
+from rushlight.onnx.free_dimensions import Overrides, overridden
 from rushlight.onnx.inputs import Inputs
 from rushlight.onnx.running.model_cache import ModelCache
 from rushlight.onnx.running.pinned_files import SMALL, PinnedFiles
@@ -31,6 +34,7 @@ from rushlight.runtime.packed_weights import names_by_content
 if TYPE_CHECKING:
     from rushlight.onnx.running.planning import Draft, Planner
 
+_NONE: Mapping[int, Any] = MappingProxyType({})
 _layout_of = operator.attrgetter("__class__", "dtype", "shape")
 
 
@@ -38,8 +42,16 @@ class Runner:
     """A compiled model, with NumPy arrays in and out. Many threads may run it at once."""
 
     def __init__(
-        self, source: object, thread_count: int | None, *, strict: bool, precision: Precision
+        self,
+        source: object,
+        thread_count: int | None,
+        *,
+        strict: bool,
+        precision: Precision,
+        overrides: Overrides | None = None,
+        log_severity: int = -1,
     ) -> None:
+        self._warn = functools.partial(warn, category=RuntimeWarning, severity=log_severity)
         self._plans = ProgramFamily[LoadedPlan]()
         self.stats = self._plans.stats
         self._thread_count, self._settings = thread_count, Settings(host_target(), strict, precision)
@@ -58,8 +70,13 @@ class Runner:
             interface = self._load(source if self._source is None else self._source).interface
             if self._cache:
                 self._cache.write_interface(interface)
+        #: What sets this session's plans apart from others of the same model and settings.
+        self._fixed_inputs = ""
+        if overrides is not None and any(overrides):
+            interface = overridden(interface, source, overrides)
+            self._fixed_inputs = repr([value.shape for value in interface.required])
         self.interface = interface
-        self._inputs = Inputs(interface.required, interface.overridable)
+        self.inputs = Inputs(interface.required, interface.overridable)
         #: By the names and layouts of arrays that have passed the checks as they are, what `_check` found.
         self._checked: dict[tuple[Any, ...], tuple[str, dict[str, Any]]] = {}
         self._streams = [stream.copy() for stream in interface.streams]
@@ -68,6 +85,10 @@ class Runner:
         self._keeps_planner = size <= SMALL
         self.on_gpu = self._may_fall_back = False
 
+    @property
+    def has_external_data(self) -> bool:
+        return isinstance(self._source, PinnedFiles) and bool(self._source.external_digests)
+
     def move(self, on_gpu: bool, may_fall_back: bool = False) -> None:
         """Choose the device of later runs, and whether the CPU takes over if the GPU fails."""
         with self._plans.lock:
@@ -75,20 +96,35 @@ class Runner:
                 self._plans.clear()
             self.on_gpu, self._may_fall_back = on_gpu, on_gpu and may_fall_back
 
-    def run(self, feed: Mapping[str, Any]) -> list[Any]:
+    def run(
+        self,
+        feed: Mapping[str, Any],
+        destinations: Mapping[int, Array] = _NONE,
+        updates: Mapping[int, str] = _NONE,
+    ) -> list[Any]:
+        """Return the outputs. Where it can, a run stores one in memory that is offered for its position.
+
+        `destinations` are dense arrays that overlap nothing. `updates` name dense inputs to overwrite.
+        """
         signature, template, inputs = self._bind(feed)
-        arguments, may_fall_back = (
-            (inputs, self._streams, threads.pool(self._thread_count)),
-            self._may_fall_back,
-        )
+        if self.on_gpu:
+            destinations = updates = _NONE
+        elif updates:
+            signature += f" {updates}"
+        arguments = inputs, self._streams, threads.pool(self._thread_count), destinations
+        may_fall_back = self._may_fall_back
         try:
-            outputs = self._plans.run(signature, arguments, lambda: self._make(signature, template, inputs))
+            outputs = self._plans.run(
+                signature, arguments, lambda: self._make(signature, template, inputs, updates)
+            )
         except (DeviceError, OutOfMemoryError) as error:
             if not may_fall_back:
                 raise
-            warnings.warn(f"the session runs on the CPU from now on: {error}", RuntimeWarning, stacklevel=3)
+            self._warn(f"the session runs on the CPU from now on: {error}", stacklevel=3)
         else:
             if outputs is not DECLINED:
+                for position in updates:
+                    outputs[position] = feed[updates[position]]
                 return outputs
             raise UnsupportedError(
                 "a size that depends on data came out differently in compiled code and in the reference"
@@ -103,7 +139,7 @@ class Runner:
         """Compile a plan for these inputs and explain it. Nothing is loaded, so this needs no GPU."""
         signature, template, inputs = self._bind(feed)
         with self._plans.lock:
-            plan = self._draft(template, inputs, self._size_names(signature, template, inputs)).plan
+            plan = self._draft(template, inputs, self._size_names(signature, template, inputs), {}).plan
         return explain(plan.program, plan.hints)
 
     def _bind(self, feed: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[Array]]:
@@ -131,10 +167,12 @@ class Runner:
             inputs.append(value if isinstance(value, np.ndarray) else value.detach().cpu()._data)
             return len(inputs) - 1
 
-        template = self._inputs.bind((), feed, number)
+        template = self.inputs.bind((), feed, number)
         return f"{template} {get_default_dtype().name}", template, inputs
 
-    def _make(self, signature: str, template: dict[str, Any], inputs: list[Array]) -> Iterator[LoadedPlan]:
+    def _make(
+        self, signature: str, template: dict[str, Any], inputs: list[Array], updates: Mapping[int, str]
+    ) -> Iterator[LoadedPlan]:
         """Yield the plans that the disk cache has for inputs of these shapes, and then compile one."""
         plans, size_names = self._plans, self._size_names(signature, template, inputs)
         if (key := self._key(signature)) and not current_observer().wants_artifacts:
@@ -144,7 +182,7 @@ class Runner:
                     self._planner = None
                 yield LoadedPlan(plan._replace(hints=plan.hints | plan.bind(inputs)), weights, slot)
         self._warn_if_restless(signature, inputs)
-        plan, sources, needs_planner = self._draft(template, inputs, size_names)
+        plan, sources, needs_planner = self._draft(template, inputs, size_names, updates)
         names = names_by_content(sources)
         weights = plans.weights.pack(plan.program, (sources.pop(0) for _ in names), names)
         plan = plan._replace(program=replace(plan.program, preparation=()))  # It may hold constants.
@@ -155,7 +193,7 @@ class Runner:
         """Return the disk cache's key for this signature's plans. For the GPU, it holds only machine code."""
         if self._cache is None or self.on_gpu:
             return None
-        return self._cache.key(repr(self._settings), signature)
+        return self._cache.key(repr(self._settings), self._fixed_inputs, signature)
 
     def _load(self, source: object) -> Planner:
         with loading.one_at_a_time:
@@ -165,10 +203,16 @@ class Runner:
         return self._planner
 
     def _draft(
-        self, template: dict[str, Any], inputs: list[Array], size_names: list[dict[int, str]]
+        self,
+        template: dict[str, Any],
+        inputs: list[Array],
+        size_names: list[dict[int, str]],
+        updates: Mapping[int, str],
     ) -> Draft:
         planner = self._planner or self._load(self._source)
-        draft = planner.draft(template, inputs, size_names, self._streams, self._settings, on_gpu=self.on_gpu)
+        draft = planner.draft(
+            template, inputs, size_names, self._streams, self._settings, on_gpu=self.on_gpu, updates=updates
+        )
         del planner
         self._keeps_planner |= draft.needs_planner
         if not self._keeps_planner:
@@ -182,7 +226,7 @@ class Runner:
     ) -> list[dict[int, str]]:
         """Return each input's symbolic axes: those that the file names, and those seen to change."""
         names: list[dict[int, str]] = [{} for _ in inputs]
-        for name, axes in self._inputs.size_names().items():
+        for name, axes in self.inputs.size_names().items():
             if axes:
                 names[template[name]] = axes
         # The history has the sizes first seen, by input and rank. None marks an axis that has changed.
@@ -205,4 +249,4 @@ class Runner:
         else:
             reason = "a sequence has a new length, or other inputs are given"
         message = f"the model keeps being compiled again, this time because {reason}"
-        warnings.warn(message, RuntimeWarning, stacklevel=7)
+        self._warn(message, stacklevel=7)
