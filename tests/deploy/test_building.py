@@ -48,13 +48,16 @@ def test_the_kernels_are_those_that_compile_runs(tmp_path):
     with rl.no_grad():
         compiled(x)
     (program,) = compiled._fast._programs.all()
-    (tmp_path / "compiled.o").write_bytes(program.executable.program.code.object_code)
+    code = program.executable.program.code
+    for number, content in enumerate([code.object_code, *code.kernel_files]):
+        (tmp_path / f"{number}.o").write_bytes(content)
     rl.deploy.build(compiled, tmp_path / "built", x, dynamic_shapes=sizes, max_sizes={"n": 9})
+    # A kernel's name ends in a digest of its IR.
     first, second = (
-        command("objdump", "--full-contents", path).stdout.partition("Contents")[2]
-        for path in (tmp_path / "compiled.o", tmp_path / "built/kernels/program.o")
+        set(re.findall(r"\w+_[0-9a-f]{24}", command("nm", *paths).stdout))
+        for paths in (tmp_path.glob("*.o"), [tmp_path / "built/kernels/program.o"])
     )
-    assert ".text" in first
+    assert len(first) == 4
     assert first == second
 
 

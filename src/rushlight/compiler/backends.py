@@ -10,6 +10,7 @@ from typing import NamedTuple
 from rushlight.compiler.driver import DriverWriter
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.lowering import Launch
+from rushlight.compiler.object_files import ObjectFiles
 from rushlight.compiler.observation import Dump
 from rushlight.compiler.pass_manager import Pass
 from rushlight.compiler.passes.layout import Layout
@@ -53,6 +54,10 @@ class CodeWriter(abc.ABC):
     def write_stage(self, stage: LoweredStage, slots: Sequence[int]) -> WrittenStage:
         """Write a stage's kernels. `slots` has, for each of its places, the slot with that address."""
 
+    def title_of(self, definition: str) -> str:
+        """Return the name by which people know one of the module's definitions."""
+        return definition
+
     @abc.abstractmethod
     def driver(self, buffers: BufferPlan, stages: Sequence[StageCode], checked: PlacedShapes) -> DriverWriter:
         """Return the writer of the driver. The host checks the `checked` shapes."""
@@ -89,5 +94,5 @@ class Backend(abc.ABC):
         """Return the launches as they are to run. `homes` has the nodes that use another's memory."""
 
     @abc.abstractmethod
-    def writer(self, layout: ContextLayout, dump: Dump) -> CodeWriter:
-        """Begin a program."""
+    def writer(self, layout: ContextLayout, dump: Dump, files: ObjectFiles) -> CodeWriter:
+        """Begin a program. The writer may have `files` start on the functions that it has completed."""

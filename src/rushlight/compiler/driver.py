@@ -89,9 +89,8 @@ class DriverWriter(abc.ABC):
     def frame(self, sizes: Iterable[Index], kind: type[Frame] = Frame) -> Frame:
         """Return a frame for these sizes. It must not be used across a request."""
         symbols = sorted({symbol for size in sizes for symbol in expressions.symbols_of(size)})
-        return kind(
-            self.k, self.context, {x: self.symbol_slots[x] for x in symbols if x in self.symbol_slots}
-        )
+        values = {x: self.context[self.symbol_slots[x]] for x in symbols if x in self.symbol_slots}
+        return kind(self.k, self.context, values)
 
     def size(self, size: Index) -> Value:
         return self.frame([size], _SaturatingFrame).index(size)

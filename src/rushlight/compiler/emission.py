@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 
 from rushlight.compiler.analysis import exact_nodes, is_view
 from rushlight.compiler.arena import plan_arena
@@ -13,6 +14,7 @@ from rushlight.compiler.buffers import block_for
 from rushlight.compiler.fusion import fuse
 from rushlight.compiler.in_place import without_assignments, write_in_place
 from rushlight.compiler.lowering import Launch
+from rushlight.compiler.object_files import ObjectFiles
 from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pass_manager import PassManager
 from rushlight.compiler.passes.layout import choose_layout
@@ -31,19 +33,27 @@ from rushlight.runtime import cache, encoding, steps
 from rushlight.runtime.program import BufferPlan, Check, Code, ContextLayout, PlacedShapes, StageCode
 
 
-def code_for(assembly: Assembly, buffers: BufferPlan, backend: Backend, manager: PassManager) -> Code:
-    structure = encoding.dumps((assembly.steps, assembly.outputs, tuple(assembly.bound), buffers)).decode()
+def code_for(
+    assembly: Assembly, buffers: BufferPlan, backend: Backend, manager: PassManager, *, is_standalone: bool
+) -> Code:
+    """Return the program's code. That of a standalone program is one object file, for any linker."""
+    structure = encoding.dumps(
+        (assembly.steps, assembly.outputs, tuple(assembly.bound), buffers, is_standalone)
+    ).decode()
     targets = repr((backend.target, host_target()))  # The driver of a program for the GPU runs on the host.
     key = cache.key_for(*map(str, assembly.stages), structure, targets)
     cached = None if manager.dump.is_wanted else cache.read(key)
     if cached is not None:
         return encoding.loads(cached)
-    code = _generate(assembly, buffers, backend, manager)
+    with closing(ObjectFiles(is_split=not is_standalone)) as files:
+        code = _generate(assembly, buffers, backend, manager, files)
     cache.write(key, encoding.dumps(code))
     return code
 
 
-def _generate(assembly: Assembly, buffers: BufferPlan, backend: Backend, manager: PassManager) -> Code:
+def _generate(
+    assembly: Assembly, buffers: BufferPlan, backend: Backend, manager: PassManager, files: ObjectFiles
+) -> Code:
     observer, dump = current_observer(), manager.dump
     observer.step("Fusing")
     calls = {step.number: step for step in steps.walk(assembly.steps) if isinstance(step, steps.Stage)}
@@ -59,7 +69,7 @@ def _generate(assembly: Assembly, buffers: BufferPlan, backend: Backend, manager
     layout = ContextLayout((*given, *assembly.bound), len(given), len(buffers.blocks), buffers.buffer_count)
 
     observer.step("Writing kernels")
-    writer, stages, launch_count = backend.writer(layout, dump), list[StageCode](), 0
+    writer, stages, launch_count = backend.writer(layout, dump, files), list[StageCode](), 0
     for number, stage in enumerate(lowered):
         registers = (*calls[number].inputs, *calls[number].weights, *calls[number].outputs)
         slots = [layout.first_address + buffers.buffer_of[register] for register in registers]
@@ -77,15 +87,14 @@ def _generate(assembly: Assembly, buffers: BufferPlan, backend: Backend, manager
     driver = writer.driver(buffers, stages, checked)
     driver.write(assembly.steps)
     for name, definition in writer.module.definitions.items():
-        dump(f"{name}.ll", definition.__str__)
-    source, target = str(writer.module), writer.module.target
-    dump("program.s", lambda: machine_code.assembly(source, target))
+        dump(f"{writer.title_of(name)}.ll", definition.__str__)
+    dump("program.s", lambda: machine_code.assembly(str(writer.module), writer.module.target))
     arena = [
         (sum(stage.part_bytes) + THREADS.expression * stage.scratch_bytes, number in certain)
         for number, stage in enumerate(stages)
     ]
     return Code(
-        machine_code.object_code(source, target),
+        *files.finish(writer.module),
         layout,
         layout.first_part + max((len(stage.part_bytes) for stage in stages), default=0),
         tuple(stages),

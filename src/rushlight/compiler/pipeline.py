@@ -94,7 +94,7 @@ def _compile(
         tuple(assembly.operations),
         assembly.outputs,
         buffers,
-        code_for(assembly, buffers, backend, manager),
+        code_for(assembly, buffers, backend, manager, is_standalone=limits is not None),
         backend.target == GPU,
     )
 

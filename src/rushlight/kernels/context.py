@@ -26,7 +26,8 @@ class Slot(enum.IntEnum):
     CHECK = 8
     VALUE = 9
     BOUND = 10
-    #: Set by the driver: the slots of the running launch's buffers, and the workers' own memory.
+    #: Set by the driver: the slots of the running launch's buffers, and the workers' own memory. The slots of
+    #: the launch's sizes lie before those of its buffers, in reverse.
     ARGUMENTS = 11
     SCRATCH = 12
     SCRATCH_STRIDE = 13

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Protocol, runtime_checkable
@@ -58,15 +57,13 @@ class Starting(Protocol):
 class Frame:
     """Evaluates index expressions. What it has computed is remembered until its scope ends."""
 
-    def __init__(self, k: Kernel, context: Pointer, symbols: Mapping[Symbol, int]) -> None:
-        """`symbols` has the slot of each that the function may use."""
+    def __init__(self, k: Kernel, context: Pointer, sizes: Mapping[Symbol, Value]) -> None:
+        """`sizes` has the value of each symbol that the function may use."""
         self.k = k
         self.context = context.to(dtypes.int64)
         #: How much of its own memory each worker needs for what `scratch` has handed out.
         self.scratch_bytes: Index = 0
-        self.known: ChainMap[Any, Value] = ChainMap({THREADS: self.context[Slot.THREADS]})
-        for symbol, slot in symbols.items():
-            self.known[symbol] = self.context[slot]
+        self.known: dict[Any, Value] = {THREADS: self.context[Slot.THREADS], **sizes}
         self._buffers: list[Pointer] = []
 
     def find_buffers(self, buffer_count: int) -> None:
@@ -124,7 +121,7 @@ class Frame:
     @contextmanager
     def scope(self, bindings: Mapping[Any, Value] | None = None) -> Iterator[None]:
         outer = self.known
-        self.known = outer.new_child(dict(bindings or {}))
+        self.known = {**outer, **bindings} if bindings else outer.copy()
         yield
         self.known = outer
 

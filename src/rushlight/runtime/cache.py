@@ -1,4 +1,4 @@
-"""The disk cache of programs and packed weights. It is disposable: any fault in it costs only time.
+"""The disk cache of programs, kernels and packed weights. It is disposable: a fault in it costs only time.
 
 An entry is replaced or deleted whole and never written in place, so a process that has one mapped
 keeps what it checked.
@@ -28,12 +28,12 @@ from rushlight.core.files import replacing
 
 _DEFAULT_MIB = 8192
 # Each kind has a folder and a share of the limit, so that one large model does not push out all code.
-_PROGRAMS, _WEIGHTS = "programs", "weights"
-_SIXTEENTHS = {_PROGRAMS: 1, _WEIGHTS: 15}
+_PROGRAMS, KERNELS, _WEIGHTS = "programs", "kernels", "weights"
+_SHARES = {_PROGRAMS: 1, KERNELS: 1, _WEIGHTS: 30}
 # Earlier releases kept copies of models' files here.
 _COPIES = "copies"
-# Trimming lists a whole folder, so of the small entries only one in this many sets it off.
-_TRIM_ONE_IN = 16
+# Trimming lists a whole folder, so small entries set it off by chance: this often while they fill it once.
+_TRIMS_IN_A_FILLING = 32
 _LARGE = 1 << 20
 _HUGE_PAGE = 2 << 20
 # An entry, or one that was being written. The folder may also hold files of the user's.
@@ -62,7 +62,7 @@ def _most_bytes(kind: str) -> int:
     text = os.environ.get("RUSHLIGHT_CACHE_MIB", "").strip() or str(_DEFAULT_MIB)
     if not text.isdecimal():
         raise InputError(f"RUSHLIGHT_CACHE_MIB must be a whole number, got {text!r}")
-    return (int(text) << 20) * _SIXTEENTHS[kind] // 16
+    return (int(text) << 20) * _SHARES[kind] // sum(_SHARES.values())
 
 
 @functools.cache
@@ -102,9 +102,9 @@ def _mark_used(path: Path) -> None:
         os.utime(path)
 
 
-def read(key: str) -> bytes | None:
+def read(key: str, kind: str = _PROGRAMS) -> bytes | None:
     try:
-        path = _private_folder(_PROGRAMS) / key
+        path = _private_folder(kind) / key
         content = path.read_bytes()
     except OSError:
         return None
@@ -115,8 +115,8 @@ def read(key: str) -> bytes | None:
     return payload
 
 
-def write(key: str, payload: bytes) -> None:
-    _write(_PROGRAMS, key, [_checksum(key, payload), payload], 32 + len(payload))
+def write(key: str, payload: bytes, kind: str = _PROGRAMS) -> None:
+    _write(kind, key, [_checksum(key, payload), payload], 32 + len(payload))
 
 
 def forget(key: str) -> None:
@@ -170,7 +170,7 @@ def _write(kind: str, key: str, pieces: Iterable[bytes | memoryview], size: int)
     try:
         folder(kind).mkdir(mode=0o700, parents=True, exist_ok=True)
         directory = _private_folder(kind)
-        if is_large or int(key, 16) % _TRIM_ONE_IN == 0:
+        if is_large or int(key, 16) % (most + 1) < size * _TRIMS_IN_A_FILLING:
             _trim(directory, most - size)
             _remove_copies()
         if is_large and shutil.disk_usage(directory).free < 2 * size:

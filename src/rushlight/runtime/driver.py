@@ -56,7 +56,7 @@ class Driver:
     """A program's loaded machine code. Any number of threads may call it at once, each with a context."""
 
     def __init__(self, code: Code) -> None:
-        self._library = Library(code.object_code, [ENTRY_POINT])
+        self._library = Library(code.object_code, [ENTRY_POINT], code.kernel_files)
         self._run = _PROTOTYPE(self._library.address(ENTRY_POINT))
         self.context_type = ctypes.c_int64 * code.slot_count
         self.given_symbols = code.context.symbols[: code.context.given_count]

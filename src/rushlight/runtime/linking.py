@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 import llvmlite.binding as llvm
 
-from rushlight.runtime import llvm_lock
+from rushlight.kernels import llvm_lock
 
 # A linker keeps 9 KB of each library that it has ever loaded, and itself takes 120 KB. So each serves this
 # many, and goes with the last of them.
@@ -35,8 +35,11 @@ def _unload(tracker: llvm.ResourceTracker, linker: llvm.LLJIT) -> None:
 class Library:
     """Loaded machine code. It is unloaded when this object goes."""
 
-    def __init__(self, object_code: bytes, names: Iterable[str]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(object_code).add_current_process()
+    def __init__(self, object_code: bytes, names: Iterable[str], others: Iterable[bytes] = ()) -> None:
+        """Link an object file with the `others` that it needs, and look up these names."""
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for content in (object_code, *others):
+            builder.add_object_img(content)
         for name in names:
             builder.export_symbol(name)
         generation, number = divmod(next(_library_numbers), _LIBRARIES_PER_LINKER)

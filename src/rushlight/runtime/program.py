@@ -143,7 +143,9 @@ class ContextLayout(NamedTuple):
 class Code:
     """A program's machine code, and what a host needs to call it. This is what the disk cache holds."""
 
+    #: The object file with the driver, and the others that it needs. A standalone program has no others.
     object_code: bytes
+    kernel_files: tuple[bytes, ...]
     context: ContextLayout
     slot_count: int
     stages: tuple[StageCode, ...]

@@ -1,9 +1,9 @@
-"""Compiling for a processor: every kernel is ours, and all are in one object file with the driver."""
+"""Compiling for a processor: every kernel is ours, and is linked with the driver."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 
 from rushlight import primitives
 from rushlight.compiler.attention import ATTENTION, fits_kernel
@@ -14,6 +14,7 @@ from rushlight.compiler.driver import DriverWriter
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.layers import Layers
 from rushlight.compiler.lowering import Launch, lower
+from rushlight.compiler.object_files import ObjectFiles
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.pass_manager import Pass
 from rushlight.compiler.passes.keep_narrow import keep_narrow
@@ -30,7 +31,7 @@ from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.use_static_scales import use_static_scales
 from rushlight.compiler.passes.widen import widen
 from rushlight.compiler.term_building import StageFacts
-from rushlight.core.expressions import Index, maximum
+from rushlight.core.expressions import maximum
 from rushlight.core.graph import Graph, Node
 from rushlight.kernels.language import Module
 from rushlight.kernels.launching import KernelWriter
@@ -76,27 +77,29 @@ class CpuBackend(Backend):
     ) -> list[Launch]:
         return chain_launches(launches, homes, results, self.target)
 
-    def writer(self, layout: ContextLayout, dump: Dump) -> CodeWriter:
-        return _Writer(self.target, layout)
+    def writer(self, layout: ContextLayout, dump: Dump, files: ObjectFiles) -> CodeWriter:
+        return _Writer(self.target, layout, files)
 
 
 class _Writer(CodeWriter):
-    def __init__(self, target: Target, layout: ContextLayout) -> None:
-        self.module, self._layout = Module(target), layout
+    def __init__(self, target: Target, layout: ContextLayout, files: ObjectFiles) -> None:
+        self.module, self._layout, self._files = Module(target), layout, files
         self._kernels, self._symbol_slots = KernelWriter(self.module), layout.symbol_slots()
 
     def write_stage(self, stage: LoweredStage, slots: Sequence[int]) -> WrittenStage:
         symbols = {symbol: self._symbol_slots[symbol] for symbol in stage.symbols}
-        names = []
-        scratch_bytes: Index = 0
+        kernels = []
         for launch in stage.launches:
             buffers = [slots[stage.places[node]] for node in launch.buffers]
-            name, own_bytes = self._kernels.launch(launch.group.kind, launch.nest, buffers, symbols)
-            scratch_bytes = scratch_bytes if name in names else maximum(scratch_bytes, own_bytes)
-            names.append(name)
-        return WrittenStage(names, scratch_bytes)
+            kernels.append(self._kernels.launch(launch.group.kind, launch.nest, buffers, symbols))
+            self._files.start_new(self.module)
+        scratch_bytes = reduce(maximum, dict.fromkeys([0, *(kernel.scratch_bytes for kernel in kernels)]))
+        return WrittenStage([kernel.name for kernel in kernels], scratch_bytes)
+
+    def title_of(self, definition: str) -> str:
+        return self._kernels.names.get(definition, definition)
 
     def driver(self, buffers: BufferPlan, stages: Sequence[StageCode], checked: PlacedShapes) -> DriverWriter:
         self._kernels.finish()
-        current_observer().step(f"Generating machine code for {len(self._kernels)} kernels")
+        current_observer().step(f"Generating machine code for {len(self._kernels.names)} kernels")
         return CpuDriverWriter(self.module, self._layout, buffers, stages, checked)

@@ -15,6 +15,7 @@ from rushlight.compiler.gpu.library import library_product
 from rushlight.compiler.gpu.matrices import lower_product, with_readable_matrices
 from rushlight.compiler.gpu.pack import pack_for_gpu
 from rushlight.compiler.lowering import Launch, lower
+from rushlight.compiler.object_files import ObjectFiles
 from rushlight.compiler.observation import Dump
 from rushlight.compiler.pass_manager import Pass
 from rushlight.compiler.passes.layout import Layout
@@ -55,7 +56,7 @@ class GpuBackend(Backend):
     ) -> list[Launch]:
         return bundle_small_launches(launches, homes)
 
-    def writer(self, layout: ContextLayout, dump: Dump) -> CodeWriter:
+    def writer(self, layout: ContextLayout, dump: Dump, files: ObjectFiles) -> CodeWriter:
         return _Writer(self.target, layout, dump)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -27,7 +26,7 @@ class GridFrame(Frame):
     def __init__(self, k: GridKernel, symbols: Sequence[Symbol], buffer_count: int) -> None:
         self.k = k
         self._status, self._launch = k.global_memory(k.parameter(), int64), k.parameter()
-        self.known = ChainMap({symbol: k.parameter() for symbol in symbols})
+        self.known = {symbol: k.parameter() for symbol in symbols}
         self._sizes = frozenset(symbols)
         self._parameters = [k.parameter() for _ in range(buffer_count)]
         #: In a bundle: the buffers of the part that is being written, and the blocks of the parts so far.

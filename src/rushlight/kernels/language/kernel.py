@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Final
@@ -15,14 +17,18 @@ from rushlight.kernels.target import Target
 #: Among a function's parameters, an address. The others are dtypes.
 POINTER: Final = None
 
+_GLOBAL_NAME = re.compile(r"@([\w.]+)")
+
 
 class Module:
-    """The functions that become one object file. Their names are ours, never a user's."""
+    """Functions that can call each other. Their names are ours, never a user's."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         #: The IR of each function and table, by name.
         self.definitions: dict[str, str] = {}
+        #: Each of those functions' types and name, as a declaration spells them.
+        self.headers: dict[str, str] = {}
         self.declarations: dict[str, str] = {}
 
     @contextmanager
@@ -44,6 +50,18 @@ class Module:
         k.emit("unreachable" if returns else "ret void")
         header = f"{type_text(returns) if returns else 'void'} @{name}({', '.join(map(str, arguments))})"
         self.definitions[name] = f"define {'' if exported else 'internal '}{header} #0 {{\n{k.body()}\n}}\n"
+        self.headers[name] = header
+
+    def name_by_content(self, name: str) -> str:
+        """Give a function that nothing calls yet a name that its code decides, and return that name.
+
+        Equal functions then are one, and have the same IR in every program.
+        """
+        text, header = self.definitions.pop(name), self.headers.pop(name)
+        new = f"{name}_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+        self.definitions[new] = text.replace(f"@{name}(", f"@{new}(", 1)
+        self.headers[new] = header.replace(f"@{name}(", f"@{new}(", 1)
+        return new
 
     def integer_table(self, name: str, numbers: Sequence[int]) -> None:
         """Define a constant array of int32."""
@@ -56,17 +74,30 @@ class Module:
         items = ", ".join(f"{slot} {{ptr @{function}, [0 x i64] poison}}" for function in functions)
         self.definitions[name] = f"@{name} = internal constant [{len(functions)} x {slot}] [{items}]\n"
 
+    def part(self, functions: Sequence[str]) -> str:
+        """Return the IR of these functions and the tables that they read, to be linked with the rest."""
+        texts = [self.definitions[name].replace("define internal ", "define ", 1) for name in functions]
+        known = set(functions)
+        for text in texts:  # The list grows, since a table may name functions.
+            for name in dict.fromkeys(_GLOBAL_NAME.findall(text)):
+                if name in known:
+                    continue
+                known.add(name)
+                if name in self.headers:
+                    texts.append(f"declare {self.headers[name]} #0")
+                else:
+                    texts.append(self.definitions.get(name) or self.declarations[name])
+        return self._source(texts)
+
     def __str__(self) -> str:
+        return self._source([*self.definitions.values(), *self.declarations.values()])
+
+    def _source(self, texts: Sequence[str]) -> str:
         # Without the two widths, LLVM splits 512-bit vectors in half on most Intel processors.
         bits = self.target.vector_bytes * 8
         attributes = f'nounwind noinline "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         return "\n".join(
-            [
-                f'target triple = "{self.target.triple}"',
-                *self.definitions.values(),
-                *self.declarations.values(),
-                f"attributes #0 = {{ {attributes} }}\n",
-            ]
+            [f'target triple = "{self.target.triple}"', *texts, f"attributes #0 = {{ {attributes} }}\n"]
         )
 
 
@@ -98,6 +129,7 @@ class Kernel:
         self.module = module
         self.target = module.target
         self._allocations: list[str] = []
+        self._prologue: list[str] = []
         self._lines: list[str] = []
         self._names = 0
         self._loop_exits: list[str] = []
@@ -105,7 +137,7 @@ class Kernel:
     # Instructions. Only the language itself calls these.
 
     def body(self) -> str:
-        return "\n".join([*self._allocations, *self._lines])
+        return "\n".join([*self._allocations, *self._prologue, *self._lines])
 
     def _fresh(self, prefix: str) -> str:
         self._names += 1
@@ -249,6 +281,13 @@ class Kernel:
         """Return from the function."""
         self.emit("ret void" if result is None else f"ret {result}")
         self._begin(self._fresh("dead"))
+
+    @contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Write straight-line code that runs first, so that all the function can use its values."""
+        lines, self._lines = self._lines, self._prologue
+        yield
+        self._lines = lines
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

@@ -50,7 +50,7 @@ class ShallowProductNest(ProductNest):
             for number in numbers:
                 with frame.scope({self.row: number}):
                     evaluator.hoist_stores(self.stores)
-                    hoisted.append(frame.known.maps[0])
+                    hoisted.append(frame.known)
             with k.loop(panels[1], start=panels[0]) as panel:
                 weights = right + panel * frame.index(taps * self.depth * engine.width)
                 sums = self._sums(k, table, [number - rows[0] for number in numbers], weights)
