@@ -5,6 +5,9 @@ import tempfile
 
 import pytest
 
+# ONNX Runtime reports its use over the network, unless this is set when it is imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 
 def pytest_configure(config):
     """Give the run an empty cache of compiled programs: it neither trusts nor fills the user's.

@@ -1,6 +1,7 @@
 """The runtimes that can be measured, each at its best settings behind one interface."""
 
 import importlib.metadata
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -61,6 +62,7 @@ class Rushlight(Runtime):
 
 class OnnxRuntime(Runtime):
     def __init__(self, model: Path, threads: int) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It would report its use over the network.
         try:
             import onnxruntime
         except ModuleNotFoundError as error:
