@@ -160,7 +160,8 @@ assert run("QuantizeLinear", floats([-1, 0.5, 900]), floats(0.5), np.uint8(10)).
     Family(
         "Strings",
         ("strings",),
-        "Strings are arrays of Python objects. RegexFullMatch needs RE2, which the extra `regex` installs.",
+        "Strings are arrays of Python objects. A pattern of more than a few classes of characters needs RE2, "
+        "which the extra `regex` installs.",
         """
 assert run("StringConcat", np.array(["rush"], object), np.array(["light"], object)).tolist() == ["rushlight"]
 """,
@@ -198,7 +199,7 @@ assert updated == (3, 2)
     ),
     Family(
         "Classical machine learning",
-        ("features", "estimators", "trees", "maps"),
+        ("features", "estimators", "support_vectors", "trees", "maps"),
         "The operators that converters from scikit-learn and its kin write. A map is a dict.",
         """
 rows = run("ZipMap", floats([[0.25, 0.75]]), domain="ai.onnx.ml", classlabels_strings=["cat", "dog"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from single_nodes import assert_same, compiled, eager, node_model, peer
 
-from rushlight.core.errors import ModelError
+from rushlight.core.errors import InputError, ModelError, ShapeError
 
 ML = {"domain": "ai.onnx.ml", "opset": 3}
 X = np.float32([[0.5, -2], [3, 1], [0, 0], [-1, 4]])
@@ -37,7 +37,31 @@ def classifier(ids, weights, **rest):
     return "TreeEnsembleClassifier", GAPS, trees("class", ids, weights, outputs=2, **rest)
 
 
+def machine(counts, kernel, has_probabilities=False, **rest):
+    """Return an SVMClassifier with this many random support vectors for each class."""
+    rng, classes = np.random.default_rng(0), len(counts)
+    pairs = classes * (classes - 1) // 2
+    sizes = {"support_vectors": 2 * sum(counts), "coefficients": (classes - 1) * sum(counts), "rho": pairs}
+    sizes |= {"prob_a": pairs, "prob_b": pairs} if has_probabilities else {}
+    tables = {name: (rng.normal(size=size) / 2).tolist() for name, size in sizes.items()}
+    settings = {"kernel_type": kernel, "kernel_params": [0.2, 0.5, 3], "vectors_per_class": counts}
+    labels = {"classlabels_strings": list("abcdefghij"[:classes]), "outputs": 2}
+    return "SVMClassifier", X, ML | tables | settings | labels | rest
+
+
+SUPPORTS = ML | {"coefficients": [1.0, -2], "rho": [0.25], "kernel_params": [0.2, 0, 0]}
 CASES = [
+    machine([2, 3], "LINEAR"),
+    machine([2, 3], "POLY", True),
+    machine([2, 1, 3], "SIGMOID", post_transform="SOFTMAX"),
+    machine([30, 1, 0, 2, 5, 1, 1, 7, 3], "RBF", True),
+    (
+        "SVMClassifier",
+        X,
+        SUPPORTS | {"coefficients": [*SHARES, -1], "classlabels_ints": [3, 5, 8], "outputs": 2},
+    ),
+    ("SVMRegressor", X, SUPPORTS | {"n_supports": 2, "support_vectors": SHARES[:4], "kernel_type": "RBF"}),
+    ("SVMRegressor", X, SUPPORTS | {"one_class": 1}),
     ("Scaler", X, ML | {"offset": [1.0, 2], "scale": [0.5, 3]}),
     *(("Normalizer", X, ML | {"norm": norm}) for norm in ("MAX", "L1", "L2")),
     ("Imputer", GAPS, ML | {"imputed_value_floats": [7.0, 8], "replaced_value_float": np.nan}),
@@ -65,6 +89,36 @@ def test_agrees_with_onnx_runtime(name, x, attributes):
     model = node_model(name, [x], **attributes)
     for run in (eager, compiled):
         assert_same(run(model, [x]), peer(model, [x]), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes"),
+    [
+        ("FeatureVectorizer", ML | {"inputdimensions": [1, 3]}),
+        ("CDist", {"domain": "com.microsoft", "opset": 1, "metric": "euclidean"}),
+    ],
+)
+def test_two_inputs_agree_with_onnx_runtime(name, attributes):
+    inputs = [X, X[::-1] + 1]
+    model = node_model(name, inputs, **attributes)
+    assert_same(compiled(model, inputs), peer(model, inputs), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [{"rho": [1.0, 2]}, {"vectors_per_class": [6, -1]}, {"prob_a": [1.0]}, {"support_vectors": [1.0] * 15}],
+    ids=str,
+)
+def test_broken_support_vector_machines_are_refused(damage):
+    name, x, attributes = machine([2, 3], "RBF", **damage)
+    with pytest.raises((ModelError, ShapeError)):
+        eager(node_model(name, [x], **attributes), [x])
+
+
+def test_an_unknown_category_can_be_refused():
+    model = node_model("OneHotEncoder", [X], **ML, cats_int64s=[0, 3], zeros=0)
+    with pytest.raises(InputError, match="categories"):
+        compiled(model, [X])
 
 
 @pytest.mark.parametrize(("child", "message"), [(0, "cycle"), (9, "no node")])

@@ -24,6 +24,7 @@ OWN_KERNELS = (
     primitives.nonzero,
     primitives.argsort,
     primitives.suppress_overlaps,
+    primitives.decision_trees,
 )
 
 

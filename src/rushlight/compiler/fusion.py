@@ -303,6 +303,8 @@ def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) ->
         if node.primitive in (*PRODUCTS, library_product):
             demanded.update(map(memory_behind, node.operands))
             continue
+        if node.primitive is primitives.decision_trees:
+            demanded.update(node.operands[1:])
         own = {_Site(group_of[node], None, False)} if node in group_of else sites[node]
         is_root = node in group_of and (group_of[node].kind != "loop" or group_of[node].anchor is node)
         depth = (_Depth() if is_root else depths[node]).under(node)

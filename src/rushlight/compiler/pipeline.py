@@ -16,6 +16,7 @@ from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pass_manager import Pass, PassManager
 from rushlight.compiler.passes.assign_early import assign_early
 from rushlight.compiler.passes.decompose import decompose
+from rushlight.compiler.passes.fold_into_leaves import fold_into_leaves
 from rushlight.compiler.passes.merge_siblings import merge_siblings
 from rushlight.compiler.passes.order_updates import with_stage_ends_first
 from rushlight.compiler.passes.simplify import share, simplify
@@ -64,6 +65,7 @@ def _compile(
     passes: dict[str, Pass] = {
         "decompose": partial(decompose, has_kernel=backend.has_kernel),
         "simplify": simplify,
+        "fold_into_leaves": fold_into_leaves,
         **backend.passes(),
         "share": share,
         "split_extremes": split_extremes,

@@ -205,6 +205,8 @@ def read_attribute(attribute: messages.AttributeProto, model_files: ModelFiles |
     if (field := _ATTRIBUTE_FIELDS.get(attribute.type)) is None:
         raise ModelError(f'attribute "{attribute.name}" has no value')
     value = getattr(attribute, field)
+    if field in ("floats", "ints"):  # A forest has millions.
+        return tuple(value)
     return tuple(map(convert, value)) if field in _LIST_FIELDS else convert(value)
 
 

@@ -177,7 +177,10 @@ def _has_type(value: object, annotation: Any) -> bool:
     if origin in (typing.Union, types.UnionType):
         return any(_has_type(value, part) for part in parts)
     if origin is tuple:
-        return isinstance(value, tuple) and all(_has_type(item, parts[0]) for item in value)
+        if not isinstance(value, tuple):
+            return False
+        one_of_each_class = dict(zip(map(type, value), value)).values()  # A forest's lists have millions.
+        return all(_has_type(item, parts[0]) for item in one_of_each_class)
     return isinstance(value, annotation)
 
 

@@ -79,6 +79,7 @@ from rushlight.primitives.sources import (
     placeholder,
     read_size,
 )
+from rushlight.primitives.trees import decision_trees, decision_trees_on_host
 from rushlight.primitives.views import diagonal, expand, permute, reinterpret, reshape, slice, windows
 
 __all__ = [
@@ -107,6 +108,8 @@ __all__ = [
     "convolution",
     "copy",
     "cos",
+    "decision_trees",
+    "decision_trees_on_host",
     "diagonal",
     "divide",
     "equal",

@@ -21,6 +21,7 @@ from rushlight.primitives.primitive import Family, Primitive
 from rushlight.primitives.selection import checked_key
 
 #: These only move elements, so they can do it on the bits of a dtype that CuPy lacks a kernel for.
+_ONLY_NUMPY = (primitives.log_sum_scan, primitives.suppress_overlaps, primitives.decision_trees)
 _MOVES = {
     primitives.bitcast,
     primitives.concatenate,
@@ -61,7 +62,7 @@ def has_definition(primitive: Primitive, operands: Sequence[DType], attributes: 
     if _only_moves(primitive, attributes):
         return True
     dtype = operands[0]
-    if dtype.storage_only or primitive in (primitives.log_sum_scan, primitives.suppress_overlaps):
+    if dtype.storage_only or primitive in _ONLY_NUMPY:
         return False
     if primitive is primitives.cast:
         return _casts_exactly(dtype, attributes["dtype"])

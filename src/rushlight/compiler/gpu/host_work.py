@@ -1,4 +1,4 @@
-"""Leave `nonzero`, sorts and non-maximum suppression to the host, since only the CPU has their kernels."""
+"""Leave `nonzero`, sorts, non-maximum suppression and trees to the host: only the CPU has their kernels."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ _ON_HOST = {
     primitives.nonzero: primitives.nonzero_on_host,
     primitives.argsort: primitives.argsort_on_host,
     primitives.suppress_overlaps: primitives.suppress_overlaps_on_host,
+    primitives.decision_trees: primitives.decision_trees_on_host,
 }
 
 

@@ -18,6 +18,7 @@ from rushlight.compiler.lowering.products import lower_product
 from rushlight.compiler.lowering.recurrence import lower_recurrence
 from rushlight.compiler.lowering.rows import lower_rows
 from rushlight.compiler.lowering.sorting import lower_sort, lower_suppression
+from rushlight.compiler.lowering.trees import lower_trees
 from rushlight.compiler.term_building import StageFacts
 from rushlight.core.graph import Node
 from rushlight.kernels.frame import Nest
@@ -55,4 +56,5 @@ _LOWERINGS = {
     "nonzero": lower_nonzero,
     "argsort": lower_sort,
     "suppress_overlaps": lower_suppression,
+    "decision_trees": lower_trees,
 }

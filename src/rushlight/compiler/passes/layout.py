@@ -97,6 +97,9 @@ class _Chooser:
             node = self._with_readable_rows(node)
         if node.primitive is block_product:
             node = node.with_operands([node.operands[0], self._dense(node.operands[1])])
+        if node.primitive is primitives.decision_trees:
+            x, *tables = node.operands
+            node = node.with_operands([x, *(self.copy(t) if is_view(t) else t for t in tables)])
         if node.primitive is tiled_convolution:
             # Bounding the views above its `prefer_order` may have made a copy in another order.
             padded, *weights = node.operands

@@ -31,16 +31,17 @@ _BATCH = 8
 _ELEMENTS_BETWEEN_POLLS = 1 << 20
 
 
-def _key_dtype(dtype: DType) -> DType:
+def key_dtype(dtype: DType) -> DType:
     return dtypes.uint64 if dtype.itemsize == 8 else dtypes.uint32
 
 
 def _key_bits(dtype: DType) -> int:
     """Return how many of a key's low bits can be set."""
-    return _key_dtype(dtype).bits if dtype.is_floating_point else 8 * dtype.itemsize
+    return key_dtype(dtype).bits if dtype.is_floating_point else 8 * dtype.itemsize
 
 
-def _key_of(value: Value, dtype: DType, descending: bool) -> Value:
+def key_of(value: Value, dtype: DType, descending: bool = False) -> Value:
+    """Return an unsigned integer in the order of the values, as `primitives.trees.keys_of` does."""
     k, bits = value.kernel, _key_bits(dtype)
     if dtype.is_floating_point:
         pattern = value.bits_as(int64 if bits == 64 else dtypes.int32)
@@ -48,7 +49,7 @@ def _key_of(value: Value, dtype: DType, descending: bool) -> Value:
         # Both zeros become 0, and every NaN one number above infinity's.
         nan = 0x7FF8 << 48 if bits == 64 else 0x7FC0 << 16
         value = k.select(value.is_nan(), nan, k.select(pattern < 0, -magnitude, magnitude))
-    key = value.to(_key_dtype(dtype))
+    key = value.to(key_dtype(dtype))
     if value.dtype.is_signed:
         key += 1 << (bits - 1)
     return key ^ ((1 << bits) - 1) if descending else key
@@ -61,7 +62,7 @@ def _room(length: Index, count: Index) -> Index:
 
 def ranking_bytes(dtype: DType, length: Index, count: Index) -> Index:
     """Return the memory that finding the first `count` of `length` elements needs."""
-    return 2 * _room(length, count) * (int64.itemsize + _key_dtype(dtype).itemsize)
+    return 2 * _room(length, count) * (int64.itemsize + key_dtype(dtype).itemsize)
 
 
 class Ranking:
@@ -71,11 +72,11 @@ class Ranking:
         self._frame, self._dtype, self._count = frame, dtype, count
         self._is_partial = count != length
         self._k = k = frame.k
-        self._lanes, self._digits = k.target.lanes(_key_dtype(dtype)), _key_bits(dtype) // 8
+        self._lanes, self._digits = k.target.lanes(key_dtype(dtype)), _key_bits(dtype) // 8
         # Each array has two halves, between which the sort moves the list.
         self._room = frame.index(_room(length, count))
         self._indices = memory.to(int64)
-        self._keys = (self._indices + 2 * self._room).to(_key_dtype(dtype))
+        self._keys = (self._indices + 2 * self._room).to(key_dtype(dtype))
         self._counters = frame.scratch(int64, self._digits * _BUCKETS)
         self._filled, self._effort = k.variable(0), k.variable(0)
         #: Up to this length, comparing all pairs in vectors beats going through the buckets.
@@ -98,7 +99,7 @@ class Ranking:
         bound, is_open = k.variable(k.constant(0, self._keys.dtype)), k.variable(k.constant(1, dtypes.bool))
         filled.value = 0
         for block in evaluator.vector_blocks(step, lanes):
-            keys = _key_of(evaluator.value(element), self._dtype, descending).broadcast(lanes)
+            keys = key_of(evaluator.value(element), self._dtype, descending).broadcast(lanes)
             wanted = (keys < bound.value) | is_open.value
             if eligible is not None:
                 wanted &= evaluator.value(eligible)

@@ -33,6 +33,7 @@ from rushlight.onnx.operators import (  # noqa: F401
     shapes,
     signals,
     strings,
+    support_vectors,
     training,
     trees,
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import statistics
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,7 +12,6 @@ from rushlight.core.dtypes import Array
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.features import DOMAIN, Floats, Integers, Strings, one_of
-from rushlight.onnx.operators.strings import map_elements
 from rushlight.onnx.registry import operator
 from rushlight.tensors.tensor import Tensor, literal
 
@@ -21,12 +20,8 @@ def _softmax_of_nonzero(scores: Tensor) -> Tensor:
     return functions.where(scores == 0, 0.0, functions.where(scores == 0, -np.inf, scores).softmax(-1))
 
 
-def _probit(share: float) -> float:
-    return (
-        statistics.NormalDist().inv_cdf(share)
-        if 0 < share < 1
-        else {0.0: -np.inf, 1.0: np.inf}.get(share, np.nan)
-    )
+def _probit(shares: Tensor) -> Tensor:
+    return (functions.erfinv(2 * shares.double() - 1) * math.sqrt(2)).to(shares.dtype)
 
 
 #: In the order of their numbers.
@@ -35,7 +30,7 @@ TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = {
     "SOFTMAX": lambda scores: scores.softmax(-1),
     "LOGISTIC": functions.sigmoid,
     "SOFTMAX_ZERO": _softmax_of_nonzero,
-    "PROBIT": lambda scores: map_elements("probit", _probit, scores.dtype, scores),
+    "PROBIT": _probit,
 }
 
 
@@ -43,12 +38,15 @@ def transformed(scores: Tensor, post_transform: str) -> Tensor:
     return choose("post_transform", post_transform, TRANSFORMS)(scores)
 
 
-def classified(scores: Tensor, labels: Array, post_transform: str) -> tuple[Tensor, Tensor]:
-    """The label with the best score in each row, and the transformed scores."""
+def labelled(labels: Array, scores: Tensor) -> Tensor:
+    """Return the label with the best score in each row."""
     if scores.shape[1] != len(labels):
         raise ModelError(f"there are scores for {scores.shape[1]} classes, and {len(labels)} labels")
-    best = functions.take_along(literal(labels, scores.device), scores.argmax(1), 0)
-    return best, transformed(scores, post_transform).float()
+    return functions.take_along(literal(labels, scores.device), scores.argmax(1), 0)
+
+
+def classified(scores: Tensor, labels: Array, post_transform: str) -> tuple[Tensor, Tensor]:
+    return labelled(labels, scores), transformed(scores, post_transform).float()
 
 
 def as_rows(x: Tensor) -> Tensor:
@@ -57,7 +55,7 @@ def as_rows(x: Tensor) -> Tensor:
     return functions.atleast_2d(x)
 
 
-def _linear(x: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
+def linear_scores(x: Tensor, coefficients: Floats, intercepts: Floats) -> Tensor:
     rows = as_rows(x).float()
     features = int(rows.shape[1])
     if (
@@ -81,7 +79,7 @@ def linear_regressor(
     post_transform: str = "NONE",
     targets: int = 1,
 ) -> Tensor:
-    scores = _linear(x, coefficients, intercepts)
+    scores = linear_scores(x, coefficients, intercepts)
     if scores.shape[1] != targets:
         raise ShapeError(f"{len(coefficients)} coefficients do not fit {targets} targets and shape {x.shape}")
     return transformed(scores, post_transform)
@@ -100,7 +98,7 @@ def linear_classifier(
 ) -> tuple[Tensor, Tensor]:
     """`multi_class` records how the model was trained. One score for two classes is that of the second."""
     labels = one_of("labels", integers=classlabels_ints, strings=classlabels_strings)
-    scores = _linear(x, coefficients, intercepts)
+    scores = linear_scores(x, coefficients, intercepts)
     if len(labels) == 2 and scores.shape[1] == 1:
         scores = functions.cat([-scores, scores], 1)
     return classified(scores, labels, post_transform)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ from rushlight import functions
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError, InputError, ModelError, ShapeError
+from rushlight.functions.checks import check
+from rushlight.onnx import texts
 from rushlight.onnx.operators.arguments import choose, need_rank
-from rushlight.onnx.operators.strings import map_elements
+from rushlight.onnx.operators.forests import look_up
+from rushlight.onnx.operators.strings import each_element
 from rushlight.onnx.registry import Map, operator
 from rushlight.tensors.tensor import Tensor, literal
 
@@ -41,19 +45,22 @@ def one_of(
 
 
 def _looked_up(name: str, x: Tensor, keys: Array, values: Array, default: Any) -> Tensor:
-    """The value of each element's last key. NaN matches NaN, and with no default a stranger is refused."""
+    """The value of each element's last key. NaN matches NaN."""
     if len(keys) != len(values):
         raise ModelError(f"{name} has {len(keys)} keys and {len(values)} values")
     if (x.dtype is dtypes.string) != (keys.dtype == object):
         raise DTypeError(f"{name} has keys of {dtypes.from_numpy(keys.dtype).name}, got {x.dtype.name}")
-    table = {key if key == key else None: value for key, value in zip(keys.tolist(), values.tolist())}
-
-    def look_up(key: Any) -> Any:
-        if (value := table.get(key if key == key else None, default)) is None:
-            raise InputError(f"{key!r} is not one of the categories of {name}")
-        return value
-
-    return map_elements(name, look_up, dtypes.from_numpy(values.dtype), x)
+    if x.dtype is dtypes.string:
+        table, dtype = dict(zip(keys.tolist(), values.tolist())), dtypes.from_numpy(values.dtype)
+        return each_element(name, partial(texts.look_up, table=table, default=default, dtype=dtype), x, dtype)
+    if x.dtype.is_integer and keys.dtype.kind == "i":
+        x = x.long()
+    elif not (x.dtype is dtypes.float32 and keys.dtype == np.float32):
+        x = x.double()
+    keys, values = keys.astype(x.dtype.numpy), np.append(values, np.array([default], values.dtype))
+    if values.dtype in (np.float32, np.float64, np.int64):
+        return look_up(x, keys, values)
+    return functions.take_along(literal(values, x.device), look_up(x, keys, np.arange(len(values))), 0)
 
 
 @operator("LabelEncoder", since=2, domain=DOMAIN)
@@ -120,7 +127,9 @@ def one_hot_encoder(
 ) -> Tensor:
     keys = one_of("categories", integers=cats_int64s, strings=cats_strings)
     x = x.long() if x.dtype.is_floating_point else x
-    places = _looked_up("OneHotEncoder", x, keys, np.arange(len(keys), dtype=np.int64), -1 if zeros else None)
+    places = _looked_up("OneHotEncoder", x, keys, np.arange(len(keys), dtype=np.int64), -1)
+    if not zeros:
+        check(places >= 0, InputError, "a value is not one of the categories of OneHotEncoder")
     return (places.unsqueeze(-1) == functions.arange(len(keys), device=x.device)).float()
 
 
@@ -130,6 +139,20 @@ def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
     need_rank("ArrayFeatureExtractor", x, 1)
     rows = functions.atleast_2d(x)
     return functions.take_along(rows, indices.flatten(), rows.ndim - 1)
+
+
+@operator("FeatureVectorizer", since=1, domain=DOMAIN)
+def feature_vectorizer(*features: Tensor, inputdimensions: Integers) -> Tensor:
+    """The inputs' rows side by side. Each is cut to its given length, or filled up with zeros."""
+    if len(features) != len(inputdimensions) or min(inputdimensions, default=-1) < 0:
+        raise ModelError(
+            f"FeatureVectorizer needs a length for each of {len(features)} inputs: {inputdimensions}"
+        )
+    parts = []
+    for x, length in zip(features, inputdimensions):
+        rows = functions.atleast_2d(x).flatten(1).float()[:, :length]
+        parts += [rows, rows.new_zeros(rows.shape[0], length - rows.shape[1])]
+    return functions.cat(parts, 1)
 
 
 @operator("Binarizer", since=1, domain=DOMAIN)

@@ -4,33 +4,28 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from rushlight import functions
-from rushlight.core import dtypes
+from rushlight.core import dtypes, sizes
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import DTypeError, ModelError, ShapeError, UnsupportedError
-from rushlight.core.sizes import broadcast_shapes
 from rushlight.functions import control
+from rushlight.onnx import texts
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import operator
 from rushlight.tensors.tensor import Tensor, literal
 
-_CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 # The languages in which Unicode's rules of case have exceptions.
 _SPECIAL_CASING = ("az", "lt", "tr")
 
 
-def map_elements(name: str, function: Callable[..., Any], dtype: DType, *tensors: Tensor) -> Tensor:
-    """Apply a Python function to each element, with broadcasting."""
-
-    def mapped(*arrays: Array) -> list[Array]:
-        return [np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object).astype(dtype.numpy)]
-
-    shape = broadcast_shapes(*(tensor.shape for tensor in tensors))
-    return control.call_on_host(name, mapped, tensors, [(shape, dtype)])[0]
+def each_element(name: str, function: Callable[[Array], list[Array]], x: Tensor, dtype: DType) -> Tensor:
+    """Have the host compute one element of this dtype from each of `x`."""
+    return control.call_on_host(name, function, [x], [(x.shape, dtype)])[0]
 
 
 def _need_strings(name: str, *tensors: Tensor) -> None:
@@ -42,41 +37,63 @@ def _need_strings(name: str, *tensors: Tensor) -> None:
 @operator("StringConcat", since=20)
 def string_concat(a: Tensor, b: Tensor) -> Tensor:
     _need_strings("StringConcat", a, b)
-    return map_elements("StringConcat", str.__add__, dtypes.string, a, b)
+    shape = sizes.broadcast_shapes(a.shape, b.shape)
+    return control.call_on_host("StringConcat", texts.concatenate, [a, b], [(shape, dtypes.string)])[0]
 
 
 @operator("RegexFullMatch", since=20)
 def regex_full_match(x: Tensor, *, pattern: str) -> Tensor:
-    """Python's own `re` reads some of RE2's patterns differently, and can take exponential time."""
-    try:
-        import re2
-    except ImportError as error:
-        raise UnsupportedError("RegexFullMatch needs google-re2, which the extra `regex` installs") from error
     _need_strings("RegexFullMatch", x)
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        expression = re2.compile(pattern, options)
-    except re2.error as error:
-        raise ModelError(f"the pattern {pattern!r} is not in RE2's syntax: {error}") from error
-    return map_elements("RegexFullMatch", lambda text: bool(expression.fullmatch(text)), dtypes.bool, x)
+    texts.compiled_pattern(pattern)
+    return each_element("RegexFullMatch", partial(texts.match_whole, pattern=pattern), x, dtypes.bool)
+
+
+@operator("Tokenizer", since=1, domain="com.microsoft")
+def tokenizer(
+    x: Tensor,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: tuple[str, ...] = (),
+    tokenexp: str = "",
+) -> Tensor:
+    """Each text's tokens along a new last axis. An empty separator, or the pattern ".", gives characters."""
+    _need_strings("Tokenizer", x)
+    if x.ndim not in (1, 2):
+        raise ShapeError(f"Tokenizer needs a vector or a matrix of texts, got shape {x.shape}")
+    if not (separators or tokenexp):
+        raise ModelError("Tokenizer needs separators or a tokenexp")
+    pattern = "" if separators or tokenexp == "." else tokenexp
+    separators = () if separators == ("",) else separators
+    if mincharnum < 1 or (mincharnum > 1 and not (pattern or separators)):
+        raise ModelError(f"mincharnum must be positive, and 1 for single characters, got {mincharnum}")
+    for each in filter(None, (pattern, *separators)):
+        texts.compiled_pattern(each)
+    tokenise = partial(
+        texts.tokenise,
+        pattern=pattern,
+        separators=separators,
+        least=mincharnum,
+        has_marks=bool(mark),
+        padding=pad_value,
+    )
+    return control.call_on_host("Tokenizer", tokenise, [x], [((*x.shape, None), dtypes.string)])[0]
+
+
+@operator("MurmurHash3", since=1, domain="com.microsoft")
+def murmur_hash(x: Tensor, *, positive: int = 1, seed: int = 0) -> Tensor:
+    if x.dtype is not dtypes.string and (x.dtype.itemsize not in (4, 8) or x.dtype.is_complex):
+        raise DTypeError(f"MurmurHash3 needs strings, or numbers of 32 or 64 bits, got {x.dtype.name}")
+    dtype = dtypes.uint32 if positive else dtypes.int32
+    return each_element("MurmurHash3", partial(texts.hash_elements, seed=seed, dtype=dtype), x, dtype)
 
 
 @operator("StringSplit", since=20)
 def string_split(x: Tensor, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Tensor, ...]:
     """The parts along a new last axis, padded with empty strings, and the number of parts."""
     _need_strings("StringSplit", x)
-
-    def split(texts: Array) -> list[Array]:
-        rows = [
-            text.split(delimiter, maxsplit) if delimiter else text.strip().split(None, maxsplit)
-            for text in texts.flat
-        ]
-        width = max(map(len, rows), default=0)
-        padded = np.array([row + [""] * (width - len(row)) for row in rows], object)
-        counts = np.array([len(row) for row in rows], np.int64)
-        return [padded.reshape(*texts.shape, width), counts.reshape(texts.shape)]
-
+    split = partial(texts.split, delimiter=delimiter, most_splits=maxsplit)
     types = [((*x.shape, None), dtypes.string), (x.shape, dtypes.int64)]
     return tuple(control.call_on_host("StringSplit", split, [x], types))
 
@@ -96,15 +113,12 @@ def string_normalizer(
         raise ShapeError(f"StringNormalizer needs shape (count,) or (1, count), got {x.shape}")
     if locale[:2].lower() in _SPECIAL_CASING:
         raise UnsupportedError(f"the rules of case of the locale {locale!r} are not supported")
-    change = choose("case_change_action", case_change_action, _CASE_CHANGES)
-    key = _CASE_CHANGES["NONE" if is_case_sensitive else "LOWER"]
-    dropped = set(map(key, stopwords))
-
-    def normalise(texts: Array) -> list[Array]:
-        kept = [change(text) for text in texts.flat if key(text) not in dropped]
-        return [np.array(kept or [""], object).reshape(*texts.shape[:-1], -1)]
-
-    return control.call_on_host("StringNormalizer", normalise, [x], [((*x.shape[:-1], None), x.dtype)])[0]
+    choose("case_change_action", case_change_action, texts.CASE_CHANGES)
+    key = "NONE" if is_case_sensitive else "LOWER"
+    dropped = dict.fromkeys(map(texts.CASE_CHANGES[key], stopwords))
+    normalise = partial(texts.normalise, change=case_change_action, key=key, dropped=dropped)
+    count = None if stopwords or x.shape[-1] == 0 else x.shape[-1]
+    return control.call_on_host("StringNormalizer", normalise, [x], [((*x.shape[:-1], count), x.dtype)])[0]
 
 
 @operator("TfIdfVectorizer", since=9)
@@ -137,19 +151,14 @@ def count_ngrams(
         )
     if min(ngram_indexes) < 0 or min_gram_length < 1:
         raise ModelError("TfIdfVectorizer needs indexes of at least 0, and lengths of at least 1")
-    columns, width = dict(zip(grams, ngram_indexes)), max(ngram_indexes) + 1
-
-    def count(tokens: Array) -> list[Array]:
-        counts = np.zeros((*tokens.shape[:-1], width), np.float32)
-        for place in np.ndindex(tokens.shape[:-1]):
-            row = tokens[place].tolist()
-            for length in range(min_gram_length, min(max_gram_length, len(ngram_counts)) + 1):
-                for step in range(1, 2 if length == 1 else min(max_skip_count, len(row)) + 2):
-                    for gram in zip(*(row[offset * step :] for offset in range(length))):
-                        if gram in columns:
-                            counts[(*place, columns[gram])] += 1
-        return [counts]
-
+    tables: dict[int, dict[Any, int]] = {}
+    for gram, column in zip(grams, ngram_indexes):
+        if min_gram_length <= len(gram) <= max_gram_length:
+            tables.setdefault(len(gram), {})[gram if len(gram) > 1 else gram[0]] = column
+    width = max(ngram_indexes) + 1
+    count = partial(
+        texts.count_ngrams, columns=tuple(tables.items()), most_skipped=max_skip_count, width=width
+    )
     (counts,) = control.call_on_host(
         "TfIdfVectorizer", count, [x], [((*x.shape[:-1], width), dtypes.float32)]
     )

@@ -1,118 +1,43 @@
-"""Ensembles of decision trees. Both of ai.onnx.ml's encodings become one `_Forest`, walked on the host."""
+"""Ensembles of decision trees. Both of ai.onnx.ml's encodings become one `Forest`."""
 
 from __future__ import annotations
-
-import graphlib
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from rushlight import functions
-from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
-from rushlight.core.errors import ModelError, ShapeError
-from rushlight.functions import control
+from rushlight.core.errors import ModelError
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.estimators import TRANSFORMS, as_rows, classified, transformed
 from rushlight.onnx.operators.features import DOMAIN, Floats, Integers, Strings, one_of
+from rushlight.onnx.operators.forests import Branches, Forest, Mode, Votes, check_lengths, check_range
 from rushlight.onnx.registry import operator
 from rushlight.tensors.tensor import Tensor, literal
 
-# Both are in the order of their numbers.
-_AGGREGATES = {"AVERAGE": np.add, "SUM": np.add, "MIN": np.fmin, "MAX": np.fmax}
-_COMPARISONS = {
-    "BRANCH_LEQ": np.less_equal,
-    "BRANCH_LT": np.less,
-    "BRANCH_GTE": np.greater_equal,
-    "BRANCH_GT": np.greater,
-    "BRANCH_EQ": np.equal,
-    "BRANCH_NEQ": np.not_equal,
-}
-_MEMBER = len(_COMPARISONS)
+# In the order of their numbers.
+_AGGREGATES = {"AVERAGE": "add", "SUM": "add", "MIN": "minimum", "MAX": "maximum"}
+_LEAF = -1
+# The older encoding has no sets, and spells its modes out.
+_NAMED_MODES = {mode.name: int(mode) for mode in Mode if mode is not Mode.BRANCH_MEMBER} | {"LEAF": _LEAF}
 
 
-def _check_range(name: str, values: Any, low: int, high: int) -> None:
-    if np.size(values) and not low <= np.min(values) <= np.max(values) < high:
-        raise ModelError(
-            f"the trees' {name} must lie in [{low}, {high}), got {np.min(values)} to {np.max(values)}"
-        )
+def _integers(values: Integers) -> Array:
+    return np.fromiter(values, np.int64, len(values))
 
 
-def _check_lengths(name: str, *lists: Any) -> None:
-    if len(lengths := {len(each) for each in lists}) > 1:
-        raise ModelError(f"the lists that describe the trees' {name} differ in length: {sorted(lengths)}")
+def _scores(forest: Forest, x: Tensor, aggregate: str) -> Tensor:
+    combine = choose("aggregate_function", aggregate, _AGGREGATES)
+    totals = forest.totals(as_rows(x), combine)
+    if combine != "add":
+        return functions.where(totals.isnan(), 0.0, totals)
+    # A target without a vote has a total of -0.0.
+    return (totals / len(forest.roots) if aggregate == "AVERAGE" else totals) + 0.0
 
 
-@dataclass(frozen=True)
-class _Forest:
-    """Arrays with an element for each branching node. A link is a node's position, or `~leaf`."""
-
-    roots: Array
-    features: Array
-    modes: Array
-    thresholds: Array
-    if_true: Array
-    if_false: Array
-    nan_is_true: Array
-    #: Each node that tests membership with each of its members, as node + member * i.
-    members: Array
-    #: (leaves, targets), with NaN where a leaf says nothing of a target.
-    weights: Array
-
-    def __post_init__(self) -> None:
-        links = self.if_true, self.if_false
-        _check_lengths("nodes", self.features, self.modes, self.thresholds, self.nan_is_true, *links)
-        _check_range("modes", self.modes, 0, _MEMBER + 1)
-        _check_range("links", np.concatenate([self.roots, *links]), -len(self.weights), len(self.modes))
-        try:
-            graphlib.TopologicalSorter(dict(enumerate(np.stack(links, 1).tolist()))).prepare()
-        except graphlib.CycleError:
-            raise ModelError("the trees' nodes form a cycle") from None
-
-    def _leaves(self, rows: Array) -> Array:
-        """Where each row ends in each tree. All descend together, a level at a time."""
-        places = np.tile(self.roots, len(rows))
-        walking = np.flatnonzero(places >= 0)
-        while walking.size:
-            nodes = places[walking]
-            values, modes = rows[walking // len(self.roots), self.features[nodes]], self.modes[nodes]
-            holds = np.isnan(values) & self.nan_is_true[nodes]
-            for mode, compare in enumerate(_COMPARISONS.values()):
-                holds |= (modes == mode) & compare(values, self.thresholds[nodes])
-            if self.members.size:
-                holds |= np.isin(nodes + 1j * values, self.members)
-            places[walking] = np.where(holds, self.if_true[nodes], self.if_false[nodes])
-            walking = walking[places[walking] >= 0]
-        return ~places.reshape(len(rows), len(self.roots))
-
-    def scores(self, x: Tensor, aggregate: str) -> Tensor:
-        rows, combine = as_rows(x).double(), choose("aggregate_function", aggregate, _AGGREGATES)
-        if self.features.size and (self.features.min() < 0 or rows.shape[1] <= int(self.features.max())):
-            raise ShapeError(
-                f"the trees read features {self.features.min()} to {self.features.max()} of shape {x.shape}"
-            )
-        weights = np.where(np.isnan(self.weights), 0, self.weights) if combine is np.add else self.weights
-
-        def evaluate(rows: Array) -> list[Array]:
-            totals = np.full((len(rows), weights.shape[1]), 0.0 if combine is np.add else np.nan)
-            for leaves in self._leaves(rows).T:
-                combine(totals, weights[leaves], out=totals)
-            return [np.where(np.isnan(totals), 0.0, totals)]
-
-        shape = rows.shape[0], weights.shape[1]
-        (totals,) = control.call_on_host("TreeEnsemble", evaluate, [rows], [(shape, dtypes.float64)])
-        return totals / len(self.roots) if aggregate == "AVERAGE" else totals
-
-
-def _leaf_weights(leaves: Sequence[int], targets: Integers, weights: Any, shape: tuple[int, int]) -> Array:
-    _check_lengths("leaves", leaves, targets, weights)
-    _check_range("targets", targets, 0, shape[1])
-    table, places = np.full(shape, np.nan), (np.array(leaves, np.int64), np.array(targets, np.int64))
-    table[places] = 0
-    np.add.at(table, places, weights)
-    return table
+def _links(are_leaves: Integers, numbers: Integers) -> Array:
+    check_lengths("nodes", are_leaves, numbers)
+    check_range("links", links := _integers(numbers), 0, 1 << 62)
+    return np.where(_integers(are_leaves), ~links, links)
 
 
 @operator("TreeEnsemble", since=5, domain=DOMAIN)
@@ -137,62 +62,91 @@ def tree_ensemble(
     tree_roots: Integers,
 ) -> Tensor:
     """`nodes_hitrates` is only a hint for speed."""
-    _check_range("aggregate_function", aggregate_function, 0, len(_AGGREGATES))
-    _check_range("post_transform", post_transform, 0, len(TRANSFORMS))
-    _check_lengths("nodes", nodes_trueleafs, nodes_truenodeids, nodes_falseleafs, nodes_falsenodeids)
-    members = np.empty(0) if membership_values is None else membership_values.astype(np.float64)
-    # A NaN ends each node's set.
-    ends, testers = np.isnan(members), np.flatnonzero(nodes_modes == _MEMBER)
-    sets = np.cumsum(ends)[~ends]
-    _check_range("sets of members", sets, 0, len(testers))
-    leaf_count = len(leaf_targetids)
-    forest = _Forest(
-        roots=np.array(tree_roots, np.int64),
-        features=np.array(nodes_featureids, np.int64),
-        modes=nodes_modes,
-        thresholds=nodes_splits.astype(np.float64),
-        if_true=np.where(nodes_trueleafs, np.invert(nodes_truenodeids), nodes_truenodeids),
-        if_false=np.where(nodes_falseleafs, np.invert(nodes_falsenodeids), nodes_falsenodeids),
-        nan_is_true=np.array(nodes_missing_value_tracks_true or [0] * len(nodes_modes), bool),
-        members=testers[sets] + 1j * members[~ends],
-        weights=_leaf_weights(range(leaf_count), leaf_targetids, leaf_weights, (leaf_count, n_targets)),
+    check_range("aggregate_function", aggregate_function, 0, len(_AGGREGATES))
+    check_range("post_transform", post_transform, 0, len(TRANSFORMS))
+    check_range("roots", tree_roots, 0, nodes_modes.size)
+    branches = Branches(
+        _integers(nodes_featureids),
+        nodes_modes.ravel(),
+        nodes_splits.ravel(),
+        _links(nodes_trueleafs, nodes_truenodeids),
+        _links(nodes_falseleafs, nodes_falsenodeids),
+        _integers(nodes_missing_value_tracks_true or (0,) * nodes_modes.size) != 0,
     )
-    scores = forest.scores(x, list(_AGGREGATES)[aggregate_function])
+    leaves = len(leaf_targetids)
+    votes = Votes(np.arange(leaves), _integers(leaf_targetids), leaf_weights.ravel(), leaves, n_targets)
+    # A NaN ends each branch's set.
+    members = np.empty(0, np.float32) if membership_values is None else membership_values.ravel()
+    ends, testers = np.isnan(members), np.flatnonzero(branches.modes == Mode.BRANCH_MEMBER)
+    check_range("sets of members", sets := np.cumsum(ends)[~ends], 0, len(testers))
+    forest = Forest(_integers(tree_roots), branches, votes, (testers[sets], members[~ends]))
+    scores = _scores(forest, x, list(_AGGREGATES)[aggregate_function])
     return transformed(scores, list(TRANSFORMS)[post_transform]).to(x.dtype)
 
 
+class _Names:
+    """The nodes of the older encoding, which names each by its tree and a number."""
+
+    def __init__(self, trees: Array, numbers: Array) -> None:
+        names = self._joined(trees, numbers)
+        self._order = np.argsort(names, kind="stable")
+        self._sorted = names[self._order]
+        if (repeats := self._order[1:][np.diff(self._sorted) == 0]).size:
+            raise ModelError(f"tree {trees[repeats[0]]} has more than one node {numbers[repeats[0]]}")
+
+    @staticmethod
+    def _joined(trees: Array, numbers: Array) -> Array:
+        check_range("numbers", np.append(trees, numbers), -(1 << 31), 1 << 31)
+        return (trees << 32) + numbers
+
+    def find(self, trees: Array, numbers: Array) -> Array:
+        """Return the places of these nodes in the lists."""
+        names = self._joined(trees, numbers)
+        places = np.searchsorted(self._sorted[:-1], names)
+        if (absent := np.flatnonzero(self._sorted[places] != names)).size:
+            raise ModelError(f"tree {trees[absent[0]]} has no node {numbers[absent[0]]}")
+        return self._order[places]
+
+
 def _numbered_forest(
-    names: tuple[Integers, Integers],
-    children: tuple[Integers, Integers],
-    tests: tuple[Strings, Integers, Array, Integers],
+    nodes: tuple[Integers, Integers, Integers, Integers, Integers],
+    tests: tuple[Strings, Array, Integers],
     votes: tuple[Integers, Integers, Integers, Array],
     target_count: int,
-) -> _Forest:
-    """From the older encoding, which lists leaves among the nodes and names each by its tree and a number."""
-    modes, features, thresholds, nan_is_true = tests
-    nan_is_true = nan_is_true or (0,) * len(modes)
-    _check_lengths("nodes", *names, *children, modes, features, thresholds, nan_is_true)
-    _check_lengths("leaves", *votes)
-    is_leaf = np.array([mode == "LEAF" for mode in modes], bool)
-    links = dict(zip(zip(*names), np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1).tolist()))
-    branches = np.flatnonzero(~is_leaf).tolist()
-    try:
-        if_true, if_false = ([links[names[0][node], ids[node]] for node in branches] for ids in children)
-        leaves = [~links[name] for name in zip(*votes[:2])]
-    except KeyError as error:
-        raise ModelError(f"the trees have no node {error}") from None
-    _check_range("weighted leaves", leaves, 0, len(modes))
-    numbers = {name: number for number, name in enumerate(_COMPARISONS)}
-    return _Forest(
-        roots=np.array(sorted(set(links.values()) - {*if_true, *if_false}), np.int64),
-        features=np.array(features, np.int64)[branches],
-        modes=np.array([choose("a node's mode", modes[node], numbers) for node in branches], np.int64),
-        thresholds=thresholds.astype(np.float64)[branches],
-        if_true=np.array(if_true, np.int64),
-        if_false=np.array(if_false, np.int64),
-        nan_is_true=np.array(nan_is_true, bool)[branches],
-        members=np.empty(0),
-        weights=_leaf_weights(leaves, *votes[2:], (int(is_leaf.sum()), target_count)),
+) -> Forest:
+    """Read the older encoding, which lists leaves among the nodes."""
+    (spellings, thresholds, nan_is_true), weights = tests, votes[3]
+    nan_is_true = nan_is_true or (0,) * len(spellings)
+    check_lengths("nodes", *nodes, spellings, thresholds, nan_is_true)
+    check_lengths("leaves", *votes)
+    check_range("count of nodes", len(spellings), 1, 1 << 31)
+    for spelling in dict.fromkeys(spellings):
+        choose("a node's mode", spelling, _NAMED_MODES)
+    modes = np.fromiter(map(_NAMED_MODES.__getitem__, spellings), np.int8, len(spellings))
+    trees, numbers, features, *sides = map(_integers, nodes)
+    names, is_branch = _Names(trees, numbers), modes != _LEAF
+    links = np.where(is_branch, np.cumsum(is_branch) - 1, -np.cumsum(~is_branch))
+    if_true, if_false = (names.find(trees[is_branch], side[is_branch]) for side in sides)
+
+    # A tree starts at its first node that has no parent. Pruning may have left others.
+    orphans = np.flatnonzero(np.bincount(np.append(if_true, if_false), minlength=len(modes)) == 0)
+    rooted, firsts = np.unique(trees[orphans], return_index=True)
+    if len(rooted) < len(np.unique(trees)):
+        raise ModelError("the trees' nodes form a cycle")
+    voting_trees, voting_numbers, targets = map(_integers, votes[:3])
+    leaves, leaf_count = ~links[names.find(voting_trees, voting_numbers)], int((~is_branch).sum())
+    check_range("weighted leaves", leaves, 0, leaf_count)
+    return Forest(
+        links[orphans[np.sort(firsts)]],
+        Branches(
+            features[is_branch],
+            modes[is_branch],
+            thresholds[is_branch],
+            links[if_true],
+            links[if_false],
+            _integers(nan_is_true)[is_branch] != 0,
+        ),
+        Votes(leaves, targets, weights, leaf_count, target_count),
     )
 
 
@@ -231,13 +185,12 @@ def tree_regressor(
     thresholds = one_of("thresholds", floats=nodes_values, array=nodes_values_as_tensor)
     weights = one_of("weights", floats=target_weights, array=target_weights_as_tensor)
     forest = _numbered_forest(
-        (nodes_treeids, nodes_nodeids),
-        (nodes_truenodeids, nodes_falsenodeids),
-        (nodes_modes, nodes_featureids, thresholds, nodes_missing_value_tracks_true),
+        (nodes_treeids, nodes_nodeids, nodes_featureids, nodes_truenodeids, nodes_falsenodeids),
+        (nodes_modes, thresholds, nodes_missing_value_tracks_true),
         (target_treeids, target_nodeids, target_ids, weights),
         n_targets,
     )
-    scores = _with_base(forest.scores(x, aggregate_function), base_values, base_values_as_tensor)
+    scores = _with_base(_scores(forest, x, aggregate_function), base_values, base_values_as_tensor)
     return transformed(scores, post_transform).float()
 
 
@@ -272,13 +225,12 @@ def tree_classifier(
     thresholds = one_of("thresholds", floats=nodes_values, array=nodes_values_as_tensor)
     weights = one_of("weights", floats=class_weights, array=class_weights_as_tensor)
     forest = _numbered_forest(
-        (nodes_treeids, nodes_nodeids),
-        (nodes_truenodeids, nodes_falsenodeids),
-        (nodes_modes, nodes_featureids, thresholds, nodes_missing_value_tracks_true),
+        (nodes_treeids, nodes_nodeids, nodes_featureids, nodes_truenodeids, nodes_falsenodeids),
+        (nodes_modes, thresholds, nodes_missing_value_tracks_true),
         (class_treeids, class_nodeids, class_ids, weights),
         len(labels),
     )
-    scores = _with_base(forest.scores(x, "SUM"), base_values, base_values_as_tensor)
+    scores = _with_base(_scores(forest, x, "SUM"), base_values, base_values_as_tensor)
     if len(labels) == 2 and len(set(class_ids)) == 1:
         second = scores[:, class_ids[0]]
         is_probability = post_transform == "NONE" and weights.min() >= 0
