@@ -20,7 +20,7 @@ def small_cache(monkeypatch):
     """Small images then take several bands."""
     target = replace(host_target(), second_cache_bytes=32 << 10)
     monkeypatch.setattr(programs, "host_target", lambda: target)
-    monkeypatch.setattr(cache, "read", lambda key: None)  # The key does not say whether launches chain.
+    monkeypatch.setattr(cache, "read", lambda *_: None)  # The key does not say whether launches chain.
     threads = rl.get_num_threads()
     with cache.read_only(when=True):
         yield
