@@ -180,7 +180,7 @@ def test_repeated_keys_are_found_to_be_shared(spelling, monkeypatch):
     monkeypatch.setattr(
         AttentionNest, "emit_task", lambda x, *rest: groups.append(x.head.group) or emit(x, *rest)
     )
-    monkeypatch.setattr(cache, "read", lambda key: None)
+    monkeypatch.setattr(cache, "read", lambda *_: None)
     query, keys, values = operands(group=6, dtype=rl.float32, length=1, capacity=30)
     fast = rl.compile(SPELLINGS[spelling], [{0: "batch"}] * 3, strict=True)
     result = fast(rl.tensor(query).flatten(1, 2), keys, values).unflatten(1, (2, 6))
