@@ -119,6 +119,21 @@ def test_narrow_precisions(target, precision, instruction, error, tmp_path):
                 library(x)
 
 
+def test_attention_in_bfloat16(tmp_path):
+    x = np.random.default_rng(0).standard_normal((1, 2, 37, 24), np.float32)
+    library, names = built(
+        lambda x: F.scaled_dot_product_attention(x, x.flip(3), x, is_causal=True),
+        tmp_path,
+        (x,),
+        target=EXTENDED,
+        precision="bfloat16",
+    )
+    powers = np.tril(np.exp(x.astype(float) @ x[..., ::-1].mT / 24**0.5))
+    expected = powers / powers.sum(-1, keepdims=True) @ x
+    assert np.linalg.norm(library(x)[0] - expected) < 5e-3 * np.linalg.norm(expected)
+    assert arm_instructions(library) == {"bfdot"} and "multiply_float32" not in names
+
+
 @pytest.mark.parametrize("target", ["aarch64", "wasm32"])
 def test_winograd_keeps_zeros_and_does_not_spread_a_marker(target, tmp_path):
     generator = np.random.default_rng(0)

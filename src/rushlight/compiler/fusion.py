@@ -96,6 +96,7 @@ class _Gatherer:
     def __init__(self, graph: Graph, layout: Layout, positions: dict[Node, int]) -> None:
         self.layout = layout
         self._nodes, self._positions, self._users = graph.nodes, positions, graph.users()
+        self._outputs = set(graph.outputs)
         self.group_of: dict[Node, Group] = {}
         self.alignments: dict[Node, Alignment] = {}
         for node in graph.nodes:
@@ -113,6 +114,9 @@ class _Gatherer:
             self.group_of[node], self.alignments[node] = group, Alignment(group, ())
         elif node.primitive in PRODUCTS or node.primitive.family is Family.REDUCTION:
             group = Group("product" if node.primitive in PRODUCTS else "rows", node, [node])
+            self.group_of[node], self.alignments[node] = group, Alignment(group, ())
+        elif node.primitive is primitives.attention:
+            group = Group("attention", node, [node])
             self.group_of[node], self.alignments[node] = group, Alignment(group, ())
         elif node.primitive in (*OWN_KERNELS, *ATTENTION, round_blocks, recurrence, library_product):
             self.group_of[node] = Group(node.primitive.name, node, [node])
@@ -161,6 +165,11 @@ class _Gatherer:
     def _fits(self, node: Node, operand: Node) -> bool:
         alignment, family = self.alignments[operand], node.primitive.family
         anchor = alignment.group.anchor
+        if alignment.group.kind == "attention":  # It stores one tensor, which it may round.
+            is_rounding = node.primitive is primitives.cast and node.dtype.is_floating_point
+            moves = node.primitive in (primitives.reshape, primitives.permute)
+            is_private = len(self._users[operand]) == 1 and operand not in self._outputs
+            return is_private and (is_rounding or (moves and node not in self.layout.scrambled))
         if alignment.group.kind == "product":
             if node.primitive in (primitives.reshape, primitives.permute):
                 return node not in self.layout.scrambled

@@ -54,8 +54,13 @@ def _transforms(window: int) -> Iterator[Transform]:
             yield Transform(size, part)
 
 
-def winograd_tiles(node: Node, target: Target) -> tuple[tuple[TiledAxis, ...], tuple[Transform, ...]] | None:
-    """The cheapest transforms, if they are well ahead of a direct sum. A batch that varies counts as 1."""
+def winograd_tiles(
+    node: Node, target: Target, direct_speed: int = 1
+) -> tuple[tuple[TiledAxis, ...], tuple[Transform, ...]] | None:
+    """Return the cheapest transforms, if they are well ahead of a direct sum.
+
+    A batch that varies counts as 1. The direct sum would multiply `direct_speed` times as fast as float32.
+    """
     geometry = _geometry(node, target)
     if not geometry or len(geometry) > 3 or any(stride != 1 for _, stride, _ in geometry):
         return None
@@ -85,4 +90,4 @@ def winograd_tiles(node: Node, target: Target) -> tuple[tuple[TiledAxis, ...], t
     places = batch * math.prod(map(typical, node.shape[2:]))
     direct = (places + _WEIGHT_COST) * typical(node.operands[1].count)
     best = min(choices, key=cost, default=None)
-    return (axes_for(best), best) if best and cost(best) * _LEAST_GAIN <= direct else None
+    return (axes_for(best), best) if best and cost(best) * _LEAST_GAIN * direct_speed <= direct else None

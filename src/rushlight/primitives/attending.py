@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NotRequired, TypeAlias
 
 import numpy as np
 
@@ -72,7 +72,13 @@ def _softmax(logits: Value, kind: SoftmaxKind) -> Value:
 
 
 def _attention(
-    query: Value, key: Value, value: Value, *extras: Value, formula: Formula, softmax: SoftmaxKind | None
+    query: Value,
+    key: Value,
+    value: Value,
+    *extras: Value,
+    formula: Formula,
+    softmax: SoftmaxKind | None,
+    **_: bool,
 ) -> Value:
     weights = formula(matmul(query, transposed(key)), *extras)
     return matmul(_softmax(weights, softmax) if softmax else weights, value)
@@ -81,7 +87,15 @@ def _attention(
 #: `softmax(formula(query @ key.mT, *extras)) @ value`, for (..., queries, features), (..., keys, features)
 #: and (..., keys, channels). The leading axes broadcast. Extras, such as a scale and masks, broadcast to the
 #: scores. Before a `softmax` the formula is elementwise. With none, it may reduce rows too.
-attention = fused("attention", _infer_attention, _attention, formula=Formula, softmax=SoftmaxKind | None)
+#: The compiler sets `in_bfloat16` if its kernel may round the operands of both products to that.
+attention = fused(
+    "attention",
+    _infer_attention,
+    _attention,
+    formula=Formula,
+    softmax=SoftmaxKind | None,
+    in_bfloat16=NotRequired[bool],
+)
 
 
 def _infer_gradient(query: Operand, key: Operand, value: Operand, *others: Operand, **_: Any) -> TensorType:

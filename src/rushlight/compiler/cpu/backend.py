@@ -26,6 +26,7 @@ from rushlight.compiler.passes.raise_attention import raise_attention
 from rushlight.compiler.passes.raise_quantised import raise_quantised
 from rushlight.compiler.passes.raise_recurrence import raise_recurrence
 from rushlight.compiler.passes.round_activations import fits_block_kernel, round_activations
+from rushlight.compiler.passes.round_attention import round_attention
 from rushlight.compiler.passes.split_sums import split_sums
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.use_static_scales import use_static_scales
@@ -59,6 +60,7 @@ class CpuBackend(Backend):
             "lower_precision": partial(lower_precision, target=self.target, layers=self._layers),
             "round_activations": partial(round_activations, target=self.target),
             "raise_attention": raise_attention,
+            "round_attention": partial(round_attention, target=self.target, precision=self._layers.precision),
             "raise_recurrence": partial(raise_recurrence, target=self.target),
             "split_sums": split_sums,
         }

@@ -11,6 +11,7 @@ from rushlight.compiler.analysis import workspace
 from rushlight.compiler.attention import extras_of, shape_of_scores
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.indexing import Position, unflatten
+from rushlight.compiler.lowering.positions import aligned_position
 from rushlight.compiler.term_building import StageFacts, TermBuilder
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol, product, substitute
@@ -45,7 +46,7 @@ class _Lowering:
         sizes = query_count * sharing, key_count, keys.shape[-1], values.shape[-1]
         query, key, feature, channel = map(Symbol, ("query", "key", "feature", "channel"), sizes)
         batch, member, batch_at = _batch_at(node, sharing)
-        self._batch_at, first_at = (
+        self.batch_at, first_at = (
             tuple(substitute(index, {member: number}) for index in batch_at)
             for number in (_at(query) % sharing, 0)
         )
@@ -67,14 +68,14 @@ class _Lowering:
         self.head = Head(batch, query, key, feature, channel, *matrices, scores, weights, softmax, sharing)
 
     def read(self, operand: Node, row: Index, column: Index) -> Term:
-        return self._read_at(operand, (*self._batch_at, row, column))
+        return self._read_at(operand, (*self.batch_at, row, column))
 
     def _read_at(self, operand: Node, position: Position) -> Term:
         return self.builder.term(operand, indexing.broadcast_back(position, operand.shape))
 
     def store(self, row: Symbol, column: Symbol, *position: Index) -> Store:
         """Return the store of an element that the kernel supplies, at this position within one batch."""
-        offset = self.builder.offset(self.node, (*self._batch_at, *position))
+        offset = self.builder.offset(self.node, (*self.batch_at, *position))
         value = Product(self.node.dtype, (row.expression, column.expression))
         return Store(self.builder.buffer(self.node), offset, value)
 
@@ -148,8 +149,12 @@ def _heads_sharing_keys(group: Group, facts: StageFacts) -> int:
 def lower_attention(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
     lowering = _Lowering(group, facts, _heads_sharing_keys(group, facts))
     head, builder = lowering.head, lowering.builder
-    store = lowering.store(head.query, head.channel, lowering.position, _at(head.channel))
-    nest = AttentionNest(attention_engine(target, group.anchor.dtype), head, store, len(builder.buffers))
+    node, (output,) = group.anchor, group.outputs
+    builder.supplied[node] = lambda: Product(node.dtype, (head.query.expression, head.channel.expression))
+    position = (*lowering.batch_at, lowering.position, _at(head.channel))
+    store = builder.store(output, aligned_position(output, facts, position))
+    engine, in_bfloat16 = attention_engine(target, node.dtype), node.attributes.get("in_bfloat16", False)
+    nest = AttentionNest(engine, head, store, len(builder.buffers), in_bfloat16)
     if nest.workspace_bytes != 0:
         builder.buffer(Node(workspace, (), {}, (nest.workspace_bytes,), dtypes.uint8))
     return nest, builder

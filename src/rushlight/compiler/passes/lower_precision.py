@@ -53,7 +53,8 @@ def lower_precision(graph: Graph, target: Target, layers: Layers) -> Graph:
             dot = integer_dot(target, has_small_weights=True)
             weights = _weight_codes(weight, right_axes, small=dot.needs_small_weights)
             return integer_product(node, _input_codes(x, left_axes), weights, dot)
-        if node.primitive is primitives.convolution and winograd_tiles(node, target):
+        speed = 2 if bfloat16_dot(target) else 1
+        if node.primitive is primitives.convolution and winograd_tiles(node, target, direct_speed=speed):
             return node  # That saves more than bfloat16 would, but cannot bear its rounding.
         return half_product(node, x, cast(weight, bfloat16), bfloat16_dot(target))
 

@@ -40,15 +40,16 @@ def from_memory(k: Kernel, value: Value, dtype: DType, keeps_nan_bits: bool = Tr
 
 
 def to_memory(k: Kernel, value: Value, dtype: DType) -> Value:
-    """What to store for a register value. A float32 that is not yet rounded to `dtype` is rounded."""
+    """What to store for a register value."""
     if dtype not in _FRACTION_BITS:
         return value
-    bits, fraction_bits = value.bits_as(int32), _FRACTION_BITS[dtype]
-    fraction = (1 << fraction_bits) - 1
-    payload = k.maximum((bits >> (23 - fraction_bits)) & fraction, 1)
+    bits = value.bits_as(int32)
+    if dtype is bfloat16:
+        return (bits >> 16).to(uint16)
+    fraction = (1 << _FRACTION_BITS[dtype]) - 1
+    payload = k.maximum((bits >> (23 - _FRACTION_BITS[dtype])) & fraction, 1)
     nan = ((bits >> 16) & ~fraction | payload).to(uint16)
-    number = _narrow_float16(k, value) if dtype is float16 else (_round_off(bits, 16) >> 16).to(uint16)
-    return k.select(value.is_nan(), nan, number)
+    return k.select(value.is_nan(), nan, _narrow_float16(k, value))
 
 
 def round_to(k: Kernel, value: Value, dtype: DType) -> Value:

@@ -174,7 +174,7 @@ class BlockWriter:
             rows=stop - start,
             taps=1,
             first=0,
-            depth=width_of(copy.column) // self.multiplier.group,
+            depth=-(-width_of(copy.column) // self.multiplier.group),
             stride=1,
             sums_stride=self.engine.width,
             resume=0,

@@ -9,7 +9,7 @@ from rushlight.core.expressions import Index, Symbol, substitute
 from rushlight.kernels.attention.softmax import Softmax
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.terms import Apply, Load, Product, Store, Term, extent_of
+from rushlight.kernels.terms import Apply, Load, Product, Store, Term, extent_of, walk
 
 # Rows often lie far apart, where the processor would not fetch the next by itself.
 _ROWS_AHEAD = 12
@@ -102,6 +102,7 @@ def copy_rows(
 
 def store_row(evaluator: Evaluator, store: Store, column: Symbol, row: Pointer) -> None:
     lanes = evaluator.k.target.lanes(row.dtype)
+    (result,) = (term for term in walk([store.value]) if isinstance(term, Product))
     for block in evaluator.vector_blocks(column, lanes):
-        evaluator.frame.known[store.value] = (row + block * lanes).load(lanes)
+        evaluator.frame.known[result] = (row + block * lanes).load(lanes)
         evaluator.store(store)

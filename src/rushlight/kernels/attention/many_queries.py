@@ -201,6 +201,9 @@ class OnlineSoftmax(BlockWriter):
             place = self.scores + key * width
             weight = place.load(width) * block.gain.load(width)
             place.store(k.select(weight.is_nan(), 0.0, weight) if softmax.kind == "cleared" else weight)
+        self.mix_weights(block, start, stop)
+
+    def mix_weights(self, block: Block, start: Value, stop: Value) -> None:
         self.mix(self.values, self.values_by_column, self.scores, block.sums, start, stop, resume=1)
 
     def _divide(self, block: Block) -> Value:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rushlight.core.dtypes import DType, float32
+from rushlight.core.dtypes import DType, bfloat16, float32
 from rushlight.core.expressions import Index, ceil_divide, is_nonnegative, maximum, minimum
 from rushlight.kernels.attention import few_queries, many_queries
 from rushlight.kernels.attention.few_queries import Pieces, PieceWriter
 from rushlight.kernels.attention.heads import Head
 from rushlight.kernels.attention.many_queries import OnlineSoftmax, blocks_in_task
+from rushlight.kernels.attention.pairs import PairSoftmax
 from rushlight.kernels.attention.tiles import FEW_QUERIES
 from rushlight.kernels.attention.words import WordSoftmax, words_pay
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
@@ -31,6 +32,8 @@ class AttentionNest:
     store: Store
     #: The buffer of `workspace_bytes`, unless that is 0.
     workspace: int
+    #: Whether many queries under a softmax multiply in bfloat16.
+    in_bfloat16: bool = False
 
     @property
     def _has_softmax(self) -> bool:
@@ -48,7 +51,8 @@ class AttentionNest:
 
     def multiply_adds(self) -> tuple[Index, DType]:
         head = self.head
-        return head.score_count * (extent_of(head.feature) + extent_of(head.channel)), self.engine.dtype
+        dtype = bfloat16 if self.in_bfloat16 and self._has_softmax else self.engine.dtype
+        return head.score_count * (extent_of(head.feature) + extent_of(head.channel)), dtype
 
     def _cases(self, frame: Frame) -> Iterator[bool]:
         """Branch on whether the queries are few."""
@@ -97,6 +101,11 @@ class AttentionNest:
         has_queries = frame.index(extent_of(self.head.query)) > 0
         return k.select(has_queries, parts.value * frame.index(extent_of(self.head.batch)), 0)
 
+    def _online_softmax(self, frame: Frame) -> OnlineSoftmax:
+        if words_pay(frame.k.target, self.head):
+            return WordSoftmax(frame, self.engine, self.head)
+        return (PairSoftmax if self.in_bfloat16 else OnlineSoftmax)(frame, self.engine, self.head)
+
     def emit_task(self, frame: Frame, task: Value) -> None:
         engine, head, store = self.engine, self.head, self.store
         for are_few in self._cases(frame):
@@ -112,7 +121,6 @@ class AttentionNest:
                 # Under a causal mask the later blocks take longer, so they go first.
                 blocks = frame.share(frame.index(self._blocks()), parts - 1 - part, parts)
                 if self._has_softmax:
-                    writer = WordSoftmax if words_pay(frame.k.target, head) else OnlineSoftmax
-                    writer(frame, engine, head).emit(store, blocks)
+                    self._online_softmax(frame).emit(store, blocks)
                 else:
                     many_queries.emit_by_any_weights(frame, engine, head, store, blocks)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Index
-from rushlight.kernels.language.dots import SMALL_BYTES, Dot
+from rushlight.kernels.language.dots import BFLOAT16, SMALL_BYTES, Dot
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.panels import Storage
 from rushlight.kernels.target import Target
@@ -128,7 +128,7 @@ def choose_schedule(
         if (
             0 < depth <= _MOST_SHALLOW_STEPS
             and expected_rows >= _LEAST_SHALLOW_ROWS
-            and not engine.dot
+            and engine.dot in (None, BFLOAT16)
             and columns % engine.lanes == 0
             # Every tile of rows reads all the weights.
             and depth * columns * itemsize <= target.second_cache_bytes // 2

@@ -19,7 +19,7 @@ from rushlight.kernels.terms import Apply, Choice, Lookup, extent_of, walk
 # The epilogue is written once for each register of the tile, so it must be a few single instructions.
 _MOST_OPERATIONS = 8
 _SIMPLE = frozenset(
-    {"add", "subtract", "multiply", "multiply_add", "divide", "maximum", "minimum", "less", "where"}
+    {"add", "subtract", "multiply", "multiply_add", "divide", "maximum", "minimum", "less", "where", "cast"}
 )
 
 

@@ -1,0 +1,25 @@
+"""`precision="bfloat16"`: let attention round the operands of its products, where that is faster."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from rushlight import primitives
+from rushlight.compiler.analysis import exact_nodes
+from rushlight.core.graph import Graph, Node
+from rushlight.core.precision import Precision
+from rushlight.kernels.language.dots import bfloat16_dot
+from rushlight.kernels.target import Target
+
+
+def round_attention(graph: Graph, target: Target, precision: Precision) -> Graph:
+    if precision != "bfloat16" or bfloat16_dot(target) is None:
+        return graph
+    exact = exact_nodes(graph)
+
+    def rule(original: Node, node: Node) -> Node:
+        if node.primitive is not primitives.attention or original in exact:
+            return node
+        return replace(node, attributes={**node.attributes, "in_bfloat16": True})
+
+    return graph.rewrite(rule, keep_origins=True)
