@@ -16,11 +16,17 @@ Rows = Iterator[tuple[str, ...]]
 _PASSAGE_TOKENS = 128
 
 
-def _answers(model: Path, feeds: Iterable[dict[str, Array]], keep: Callable[[Array], Array]) -> list[Array]:
-    """For each precision, float32 first: what `keep` takes from the output for each feed."""
+def _answers(
+    model: Path, feeds: Iterable[dict[str, Array]], keep: Callable[[list[Array]], Array]
+) -> list[Array]:
+    """For each precision, float32 first: what `keep` takes from the outputs for each feed."""
     feeds = list(feeds)
     sessions = (InferenceSession(model, strict=True, precision=precision) for precision in PRECISIONS)
-    return [np.stack([keep(session.run(None, feed)[0][0]) for feed in feeds]) for session in sessions]
+    return [np.stack([keep(session.run(None, feed)) for feed in feeds]) for session in sessions]
+
+
+def _first(outputs: list[Array]) -> Array:
+    return outputs[0][0]
 
 
 def _unit(vectors: Array) -> Array:
@@ -42,7 +48,7 @@ def minilm(most: int) -> Rows:
     texts = samples.sentences()[: min(most, 500)]
     encodings = samples.tokenizer(models.MINILM_REPOSITORY).encode_batch(texts)
     feeds = (samples.minilm_feed(np.array([encoding.ids], np.int64)) for encoding in encodings)
-    answers = _answers(models.minilm(), feeds, lambda states: states.mean(0))
+    answers = _answers(models.minilm(), feeds, lambda outputs: _first(outputs).mean(0))
     yield from _cosines(f"MiniLM, {len(texts)} sentences", "the embeddings", answers)
     likenesses = (_unit(vectors) @ _unit(vectors).T - 2 * np.eye(len(texts)) for vectors in answers)
     yield _same("same nearest sentence", [likeness.argmax(1) for likeness in likenesses])
@@ -74,10 +80,41 @@ def _classifier(
     centre, scale = (np.array(values, np.float32)[:, None, None] for values in (mean, deviation))
     images = (samples.photographs()[:most] - centre) / scale
     feeds = ({"pixel_values": image[None]} for image in images)
-    # Softmax ignores a shift of all the logits, which would only flatter the cosine.
-    answers = _answers(model(), feeds, lambda logits: logits - logits.mean())
-    yield from _cosines(f"{name}, {len(images)} crops of photographs", "the centred logits", answers)
+    # Softmax ignores a shift of all the logits, which would only flatter the error.
+    answers = _answers(model(), feeds, lambda outputs: _first(outputs) - outputs[0].mean())
+    yield _errors(f"{name}, {len(images)} crops of photographs", "the centred logits", answers)
     yield _same("same most likely class", [logits.argmax(1) for logits in answers])
+
+
+def _errors(name: str, what: str, answers: list[Array]) -> tuple[str, ...]:
+    errors = (np.linalg.norm(each - answers[0]) / np.linalg.norm(answers[0]) for each in answers)
+    return name, f"relative error of {what}", *(f"{error:.2%}" for error in errors)
+
+
+def _clips(most: int) -> Array:
+    """Return the last 24 seconds of the recording, where there is speech, in clips of 8."""
+    return samples.speech()[-24 * 16000 :].reshape(3, 1, -1)[:most]
+
+
+def whisper(most: int) -> Rows:
+    waveforms = [samples.speech(), *_clips(most)[:, 0]][:most]
+    answers = _answers(workloads.WHISPER.model(), map(samples.whisper_feed, waveforms), _first)
+    yield _errors(f"Whisper-tiny's encoder, {len(waveforms)} clips", "the states", answers)
+
+
+def wav2vec2(most: int) -> Rows:
+    feeds = [{"input_values": (clip - clip.mean()) / clip.std()} for clip in _clips(most)]
+    answers = _answers(models.wav2vec2(), feeds, lambda outputs: np.concatenate(outputs, -1))
+    logits, states = ([each[..., part] for each in answers] for part in (np.s_[:32], np.s_[32:]))
+    yield _errors(f"wav2vec2, {len(feeds)} clips", "the logits", logits)
+    yield _errors("", "the last states", states)
+    yield _same("same most likely letter", [each.argmax(-1) for each in logits])
+
+
+def spectrogram(most: int) -> Rows:
+    feeds = [{"input": clip * 32767} for clip in _clips(most)]
+    answers = _answers(models.mel_spectrogram(), feeds, _first)
+    yield _errors(f"openWakeWord's spectrogram, {len(feeds)} clips", "the bands", answers)
 
 
 CHECKS = {
@@ -87,6 +124,9 @@ CHECKS = {
     "resnet50": partial(
         _classifier, "ResNet-50", models.resnet50, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
     ),
+    "whisper": whisper,
+    "wav2vec2": wav2vec2,
+    "spectrogram": spectrogram,
 }
 
 

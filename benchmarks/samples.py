@@ -1,7 +1,8 @@
-"""Real inputs, as installed: the prose of Python's language reference, and scikit-image's photographs."""
+"""Real inputs: the prose of Python's language reference, scikit-image's photographs, and a recording."""
 
 import importlib.metadata
 import re
+import wave
 from pydoc_data.topics import topics
 
 import huggingface_hub
@@ -56,6 +57,19 @@ def minilm_passage(length: int) -> dict[str, Array]:
     vocabulary = tokenizer(models.MINILM_REPOSITORY)
     vocabulary.enable_truncation(length)
     return minilm_feed(np.array([vocabulary.encode(" ".join(paragraphs())).ids], np.int64))
+
+
+def speech() -> Array:
+    """Thirty seconds of a conversation, from pyannote's package, at 16 kHz and from -1 to 1."""
+    path = models.from_wheel("speech", "pyannote.audio==3.3.2", "pyannote/audio/sample/sample.wav")
+    with wave.open(str(path)) as file:
+        return np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(1 << 15)
+
+
+def whisper_feed(waveform: Array) -> dict[str, Array]:
+    from transformers import WhisperFeatureExtractor
+
+    return dict(WhisperFeatureExtractor()(waveform, sampling_rate=16000, return_tensors="np"))
 
 
 def photographs() -> Array:

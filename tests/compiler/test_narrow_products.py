@@ -185,7 +185,7 @@ def assert_rounded(precision, result, expected):
 def test_precision_of_matmuls_and_convolutions(processor, precision, monkeypatch):
     imitate(processor, monkeypatch)
     generator = np.random.default_rng(0)
-    shapes = (80, 403), (403, 70), (403, 9), (2, 19, 9, 9), (30, 19, 3, 3)
+    shapes = (80, 403), (403, 70), (403, 39), (2, 35, 9, 9), (30, 35, 3, 3)
     x, first, second, image, filters = (generator.standard_normal(shape, np.float32) for shape in shapes)
     # Each row and each column has a scale of its own.
     by_row, by_column = (

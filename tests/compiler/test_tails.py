@@ -150,7 +150,7 @@ def matmul(fixed):
     return lambda x, y: (x @ y, x.mT @ x, x @ x.mT), [(2, "m", "n"), ("n", fixed)]
 
 
-@case(precisions=EVERY_PRECISION, reaches=["ShallowProductNest"])
+@case(precisions=("float32", "bfloat16"), reaches=["ShallowProductNest"])
 def shallow_products(fixed):
     columns = 16 * (1 + fixed % 5 + 4 * (fixed % 2))  # Whole vectors, in whole panels or not.
     filters, bias, matrix = weight(columns, 16, 3), weight(columns), weight(fixed, 16)

@@ -44,10 +44,11 @@ profile_filters = Primitive(
     "profile_filters", Family.OTHER, only_compiled, filter_profile, attributes={"screen": Screen}
 )
 
-#: The row-major records of (*rows, depth), rounded to int8 in groups.
+#: The row-major records of (*rows, depth), rounded to int8 in groups. With a centre and factors as further
+#: operands, it rounds the rotated groups of `(x - centre) * factors`.
 round_blocks = compiled_primitive("round_blocks", Family.CONTRACTION, rounding=Rounding)
 
-#: Such records times the panels of a `block_matmul`.
+#: Such records, viewed as (*rows, *taps, words), times the panels of a `block_matmul` give (*rows, columns).
 block_product = compiled_primitive("block_product", Family.CONTRACTION, engine=BlockEngine)
 
 #: These read their operands straight from memory, and take an epilogue.
@@ -61,6 +62,10 @@ narrow_matmul = compiled_primitive(
 narrow_convolution = compiled_primitive(
     "narrow_convolution", Family.CONTRACTION, **convolution.attributes, **narrow_matmul.attributes
 )
+
+#: The same for float32 operands that `rotate_products` is to round.
+int8_matmul = compiled_primitive("int8_matmul", Family.CONTRACTION)
+int8_convolution = compiled_primitive("int8_convolution", Family.CONTRACTION, **convolution.attributes)
 
 #: The operand, copied into `order` unless that order's innermost axis is contiguous already.
 prefer_order = compiled_primitive("prefer_order", Family.ELEMENTWISE, order=Integers)

@@ -25,6 +25,7 @@ from rushlight.compiler.passes.place_results import place_results
 from rushlight.compiler.passes.raise_attention import raise_attention
 from rushlight.compiler.passes.raise_quantised import raise_quantised
 from rushlight.compiler.passes.raise_recurrence import raise_recurrence
+from rushlight.compiler.passes.rotate_products import rotate_products
 from rushlight.compiler.passes.round_activations import fits_block_kernel, round_activations
 from rushlight.compiler.passes.round_attention import round_attention
 from rushlight.compiler.passes.split_sums import split_sums
@@ -66,7 +67,7 @@ class CpuBackend(Backend):
         }
 
     def pack(self, graph: Graph, is_in_loop: bool) -> Graph:
-        return pack(graph, self.target, is_in_loop)
+        return pack(rotate_products(graph, self.target), self.target, is_in_loop)
 
     def after_layout(self, graph: Graph, layout: Layout, result_count: int) -> Graph:
         return place_results(graph, layout, result_count)

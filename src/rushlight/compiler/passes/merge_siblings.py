@@ -9,7 +9,7 @@ from dataclasses import replace
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import static_nodes
-from rushlight.compiler.packed import narrow_matmul
+from rushlight.compiler.packed import int8_matmul, narrow_matmul
 from rushlight.core.graph import Graph, Node
 
 
@@ -18,7 +18,7 @@ def merge_siblings(graph: Graph) -> Graph:
     families: dict[Hashable, list[Node]] = defaultdict(list)
     family_of: dict[Node, list[Node]] = {}
     for node in graph.nodes:
-        if node.primitive in (primitives.matmul, narrow_matmul) and node not in static:
+        if node.primitive in (primitives.matmul, narrow_matmul, int8_matmul) and node not in static:
             x, weight = node.operands
             if weight in static and weight.rank == 2:
                 family_of[node] = families[x, *node.attributes.values()]

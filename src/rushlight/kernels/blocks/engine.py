@@ -15,7 +15,7 @@ from rushlight.core.dtypes import float16, float32, int16, int32, uint16, uint32
 from rushlight.kernels.arithmetic import conversions
 from rushlight.kernels.blocks.rounding import Rounding
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.language.dots import SIGNED_BYTES, SMALL_BYTES, WORDS, Dot, integer_dot
+from rushlight.kernels.language.dots import SIGNED_BYTES, SMALL_BYTES, WORDS, Dot, integer_dot, reinterpreted
 from rushlight.kernels.target import Target
 from rushlight.primitives.blocks import (
     ACTIVATION_LEVELS,
@@ -47,20 +47,24 @@ class BlockEngine:
     rows: int
     vectors: int
     lanes: int
+    #: Whether both operands are rotated before they are rounded, in whole groups (`rotation.py`).
+    is_rotated: bool = False
 
     @staticmethod
-    def choose(target: Target, format: BlockFormat) -> BlockEngine:
-        dot = integer_dot(target, has_small_weights=format.bits < 8)
+    def choose(target: Target, format: BlockFormat, *, is_rotated: bool = False) -> BlockEngine:
+        dot = integer_dot(target, has_small_weights=format.bits < 8 or is_rotated)
         if dot == SIGNED_BYTES and format.bits == 8 and format.has_offsets:
             dot = WORDS  # A record has no room for the sum that would make such codes signed.
         rows, vectors = next(tile for tile in target.tiles if tile[1].bit_count() == 1)
         if dot in (WORDS, SMALL_BYTES):
             rows = min(rows, 4)  # These need registers for their products, and gain nothing from more rows.
-        return BlockEngine(format, dot, rows, vectors, target.lanes(int32))
+        if dot == SMALL_BYTES and is_rotated:
+            vectors = min(vectors, 2)  # Each has sums in 16 bits and in 32.
+        return BlockEngine(format, dot, rows, vectors, target.lanes(int32), is_rotated)
 
     @property
     def name(self) -> str:
-        return f"{self.format}_{self.dot}_{self.rows}"
+        return f"{self.format}_{self.dot}_{self.rows}" + "_rotated" * self.is_rotated
 
     @property
     def width(self) -> int:
@@ -74,7 +78,8 @@ class BlockEngine:
     @property
     def rounding(self) -> Rounding:
         factor = 1 if self.format.has_offsets else 128 * self._is_recentred - self.format.zero
-        return Rounding(self.format.rounding_group, self.dot == WORDS, factor)
+        group = self.format.group if self.is_rotated else self.format.rounding_group
+        return Rounding(group, self.dot == WORDS, factor, self.is_rotated and self.dot == SMALL_BYTES)
 
     @property
     def groups_in_span(self) -> int:
@@ -152,22 +157,34 @@ class BlockEngine:
                 product, before = own[vector].to(float32), place.load(self.lanes)
                 if self.format.has_offsets:
                     product, before = product * step, k.multiply_add(total, weights.factor(1), before)
+                elif self.rounding.is_bounded:
+                    product *= step
                 else:
                     product = k.multiply_add(product, step, total)
                 place.store(k.multiply_add(product, weights.factor(0), before))
 
+    def _runs(self) -> list[range]:
+        """Return the steps that are summed at a time. Before VNNI, x86 does that in 16 bits."""
+        steps = self.rounding.code_words
+        if self.rounding.is_bounded:
+            return self.rounding.runs
+        most = (2**15 - 1) // (2 * ACTIVATION_LEVELS * ((1 << self.format.bits) - 1))
+        length = most if self.dot == SMALL_BYTES else steps
+        return [range(first, min(first + length, steps)) for first in range(0, steps, length)]
+
+    def _first_sum(self, record: Pointer, run: int) -> Value:
+        """Return what a run starts from. Bounded sums wrap, and fit only once the zero point is taken out."""
+        if self.rounding.is_bounded:
+            return reinterpreted(record[self.rounding.code_words + 1 + run].broadcast(self.lanes), int16)
+        zero = record.kernel.constant(0, int32, self.lanes)
+        return reinterpreted(zero, int16) if self.dot == SMALL_BYTES else zero
+
     def _integer_sums(self, records: Sequence[Pointer], columns: Sequence[GroupWeights]) -> list[list[Value]]:
-        k, steps = records[0].kernel, self.rounding.code_words
-        zero = k.constant(0, int32, self.lanes)
+        zero, is_short = records[0].kernel.constant(0, int32, self.lanes), self.dot == SMALL_BYTES
         sums = [[zero for _ in columns] for _ in records]
-        # Before VNNI, x86 multiplies bytes into 16 bits. Small codes can be summed there for some steps.
-        is_short = self.dot == SMALL_BYTES
-        run = (2**15 - 1) // (2 * ACTIVATION_LEVELS * ((1 << self.format.bits) - 1)) if is_short else steps
-        for first in range(0, steps, run):
-            parts = [
-                [k.constant(0, int16, 2 * self.lanes) if is_short else zero for _ in columns] for _ in records
-            ]
-            for step in range(first, min(first + run, steps)):
+        for number, run in enumerate(self._runs()):
+            parts = [[self._first_sum(record, number)] * len(columns) for record in records]
+            for step in run:
                 codes = [weights.codes(step) for weights in columns]
                 for record, own in zip(records, parts):
                     element = record[step].broadcast(self.lanes)

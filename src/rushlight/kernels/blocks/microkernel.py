@@ -46,7 +46,7 @@ def _shared(define: Callable[..., None]) -> Callable[..., None]:
 def multiply_stored(
     k: Kernel,
     engine: BlockEngine,
-    records: Pointer,
+    table: Pointer,
     panels: Pointer,
     sums: Pointer,
     sums_stride: Value,
@@ -56,11 +56,12 @@ def multiply_stored(
 ) -> None:
     """Multiply up to a tile of rows by `count` panels, and store the sums.
 
-    Each stream has its own run of the panels. One that has none left repeats the last, and so does a row.
+    `table` has the address of each row's records. Each stream has its own run of the panels. One that has
+    none left repeats the last, and so does a row.
     """
     lanes, span_words, groups = engine.lanes, engine.span_words, engine.groups_in_span
     record_words, columns = engine.rounding.record_words, range(0, PANEL_ROWS, lanes)
-    starts = [records + k.minimum(row, rows - 1) * spans * engine.span_records for row in range(engine.rows)]
+    starts = [table.pointer_at(k.minimum(row, rows - 1), int32) for row in range(engine.rows)]
     turns, size = (count + (STREAMS - 1)) // STREAMS, engine.rows * PANEL_ROWS
     totals = k.local_array(float32, STREAMS * size)
     # A span's lines are fetched a few at a time, between its groups.
@@ -115,18 +116,19 @@ def _read_unpacked(engine: BlockEngine, start: Pointer) -> GroupWeights:
 def multiply_rows(
     k: Kernel,
     engine: BlockEngine,
-    records: Pointer,
+    table: Pointer,
     unpacked: Pointer,
     sums: Pointer,
     ahead: Pointer,
     ahead_words: Value,
     rows: Value,
-    row_words: Value,
+    passed: Value,
     groups: Value,
 ) -> None:
     """Add a slice's products to `sums`, whose rows are a strip wide. Meanwhile, fetch the words `ahead`.
 
-    The last row is repeated to fill a tile or half of one, so `sums` must have whole tiles.
+    A row's slice is `passed` words after its address in `table`. The last row is repeated to fill a tile or
+    half of one, so `sums` must have whole tiles.
     """
     tiles = (rows + (engine.rows - 1)) // engine.rows
     advance, fetched = ahead_words // (tiles * groups) + 1, k.variable(0)
@@ -149,5 +151,7 @@ def multiply_rows(
     with k.loop(rows, step=engine.rows) as first:
         for is_whole in k.branches(rows - first > engine.rows // 2):
             count = engine.rows if is_whole else engine.rows // 2
-            starts = [records + k.minimum(first + row, rows - 1) * row_words for row in range(count)]
+            starts = [
+                table.pointer_at(k.minimum(first + row, rows - 1), int32) + passed for row in range(count)
+            ]
             multiply_tile(starts, sums + first * STRIP)

@@ -1,10 +1,13 @@
-"""The kernel for a block product, with its epilogue. A task is a block of rows by some columns."""
+"""The kernel for a block product, with its epilogue. A task is a block of rows by some columns.
+
+In a convolution, a row is a place of the result, and has records for each tap of its window.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from rushlight.core.dtypes import DType, float32, int32
+from rushlight.core.dtypes import DType, float32, int32, int64
 from rushlight.core.expressions import Index, Symbol, ceil_divide, maximum, minimum
 from rushlight.kernels.blocks import microkernel
 from rushlight.kernels.blocks.engine import BlockEngine
@@ -26,9 +29,13 @@ class BlockProductNest:
     engine: BlockEngine
     row: Symbol
     column: Symbol
+    tap: Symbol
+    #: The spans of one tap.
     spans: int
-    #: The buffer of the rounded rows.
+    #: The buffer of the rounded rows, and where a row's and a tap's records are in it.
     records: int
+    row_offset: Index
+    tap_offset: Index
     panels_buffer: int
     panels_offset: Index
     product: Product
@@ -38,15 +45,23 @@ class BlockProductNest:
     def _panel_count(self) -> Index:
         return ceil_divide(extent_of(self.column), PANEL_ROWS)
 
+    @property
+    def _all_spans(self) -> Index:
+        return extent_of(self.tap) * self.spans
+
+    @property
+    def _stored_rows(self) -> tuple[int, ...]:
+        return self.engine.stored_rows if extent_of(self.tap) == 1 else ()
+
     def multiply_adds(self) -> tuple[Index, DType]:
-        depth = self.spans * self.engine.format.span
+        depth = self._all_spans * self.engine.format.span
         return extent_of(self.row) * extent_of(self.column) * depth, self.engine.dot.left
 
     def _parts(self, are_few: bool) -> tuple[Index, Index, int]:
         """Return into how many parts the rows and the columns are cut, and the panels that stay together."""
         rows, columns = extent_of(self.row), extent_of(self.column)
         # Reading the weights takes as long as a tile's worth of rows does.
-        work = (rows + self.engine.rows) * columns * self.spans * self.engine.format.span
+        work = (rows + self.engine.rows) * columns * self._all_spans * self.engine.format.span
         wanted, grain = (
             tasks_wanted(work, _LEAST_MULTIPLICATIONS),
             STREAMS if are_few else STRIP // PANEL_ROWS,
@@ -59,7 +74,7 @@ class BlockProductNest:
 
     def _partition(self, frame: Frame) -> tuple[Value, list[Value]]:
         """Return whether the rows are few, and the parts that follow from that."""
-        are_few = frame.index(extent_of(self.row)) <= self.engine.stored_rows[-1]
+        are_few = frame.index(extent_of(self.row)) <= max(self._stored_rows, default=0)
         both = zip(self._parts(are_few=True), self._parts(are_few=False))
         return are_few, [frame.k.select(are_few, *map(frame.index, pair)) for pair in both]
 
@@ -79,14 +94,17 @@ class BlockProductNest:
         first_panel, stop_panel = share(self._panel_count, grain, task % column_parts, column_parts)
         sums = frame.scratch(float32, _MOST_ROWS * STRIP)
         stride = k.select(are_few, _MOST_ROWS * STRIP // self.engine.stored_rows[-1], STRIP)
-        row_words = self.spans * engine.span_records
-        records = frame.buffer(self.records, int32) + first_row * row_words
+        table = frame.scratch(int64, _MOST_ROWS)
+        with frame.loop(self.row, first_row, stop_row) as row:
+            table.set_pointer(
+                row - first_row, frame.buffer(self.records, int32) + frame.index(self.row_offset)
+            )
         panels = frame.buffer(self.panels_buffer, int32) + frame.index(self.panels_offset)
         evaluator.hoist_stores(self.stores)
         with k.loop(stop_panel, start=first_panel, step=stride // PANEL_ROWS) as first, frame.scope():
             count = k.minimum(stride // PANEL_ROWS, stop_panel - first)
-            own = panels + first * (self.spans * engine.span_words)
-            self._multiply(frame, records, own, sums, stride, count, stop_row - first_row, engine.stored_rows)
+            own = panels + first * frame.index(self._all_spans * engine.span_words)
+            self._multiply(frame, table, own, sums, stride, count, stop_row - first_row, self._stored_rows)
             with frame.loop(self.row, first_row, stop_row) as row:
                 evaluator.hoist_stores(self.stores)
                 row_sums = sums + ((row - first_row) * stride - first * PANEL_ROWS)
@@ -97,7 +115,7 @@ class BlockProductNest:
     def _multiply(
         self,
         frame: Frame,
-        records: Pointer,
+        table: Pointer,
         panels: Pointer,
         sums: Pointer,
         stride: Value,
@@ -107,44 +125,46 @@ class BlockProductNest:
     ) -> None:
         """Multiply by the first of these tiles that holds all the rows, or else strip by strip."""
         if not tiles:
-            return self._multiply_strip(frame, records, panels, sums, count, rows)
+            return self._multiply_strip(frame, table, panels, sums, count, rows)
         for fits in frame.cases(tiles[0] - extent_of(self.row)):
             if fits:
                 engine = replace(self.engine, rows=tiles[0])
                 microkernel.multiply_stored(
-                    frame.k, engine, records, panels, sums, stride, count, self.spans, rows
+                    frame.k, engine, table, panels, sums, stride, count, self.spans, rows
                 )
             else:
-                self._multiply(frame, records, panels, sums, stride, count, rows, tiles[1:])
+                self._multiply(frame, table, panels, sums, stride, count, rows, tiles[1:])
 
     def _multiply_strip(
-        self, frame: Frame, records: Pointer, panels: Pointer, sums: Pointer, count: Value, rows: Value
+        self, frame: Frame, table: Pointer, panels: Pointer, sums: Pointer, count: Value, rows: Value
     ) -> None:
         k, engine = frame.k, self.engine
         span_size = microkernel.unpacked_words(engine) * engine.groups_in_span
         most_spans = max(k.target.first_cache_bytes * 5 // 8 // (span_size * int32.itemsize), 1)
         slice_spans = -(-self.spans // -(-self.spans // most_spans))
         unpacked = frame.scratch(int32, slice_spans * span_size)
-        row_words, panel_words = self.spans * engine.span_records, self.spans * engine.span_words
+        panel_words = frame.index(self._all_spans * engine.span_words)
         with k.loop(
             (rows + (engine.rows - 1)) // engine.rows * (engine.rows * STRIP), step=engine.lanes
         ) as place:
             (sums + place).store(k.constant(0, float32, engine.lanes))
         # The next strip is fetched during this one.
         fetched, columns = k.variable(count * panel_words), count * PANEL_ROWS
-        with k.loop(self.spans, step=slice_spans) as span:
-            spans = k.minimum(slice_spans, self.spans - span)
+        with frame.loop(self.tap) as tap, k.loop(self.spans, step=slice_spans) as span:
+            spans, passed = (
+                k.minimum(slice_spans, self.spans - span),
+                (tap * self.spans + span) * engine.span_words,
+            )
+            first = frame.index(self.tap_offset) + span * engine.span_records
             with k.loop(columns, step=engine.width) as tile:
                 with k.loop(engine.width, step=engine.lanes) as vector:
                     column = k.minimum(tile + vector, columns - engine.lanes)
-                    start = (
-                        column // PANEL_ROWS * panel_words + span * engine.span_words + column % PANEL_ROWS
-                    )
+                    start = column // PANEL_ROWS * panel_words + passed + column % PANEL_ROWS
                     microkernel.unpack(k, engine, panels + start, unpacked + vector, spans)
                 share, groups = (
                     spans * (engine.format.span_words * engine.width),
                     spans * engine.groups_in_span,
                 )
-                places = records + span * engine.span_records, unpacked, sums + tile, panels + fetched.value
-                microkernel.multiply_rows(k, engine, *places, share, rows, row_words, groups)
+                places = table, unpacked, sums + tile, panels + fetched.value
+                microkernel.multiply_rows(k, engine, *places, share, rows, first, groups)
                 fetched.value += share

@@ -19,6 +19,8 @@ from rushlight.kernels.terms import Term, extent_of
 from rushlight.primitives.blocks import ACTIVATION_LEVELS, LEAST_STEP
 
 _LEAST_ELEMENTS = 1 << 13
+#: The words whose bounded codes are summed in 16 bits.
+RUN_WORDS = 8
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,22 @@ class Rounding:
     #: Whether codes take 16 bits. Each quad is then two words: its even codes, and its odd ones.
     is_wide: bool
     factor: int
+    #: Whether codes are scaled for sums in 16 bits (`rotation.py`). Each run then has a sum of its own.
+    is_bounded: bool = False
 
     @property
     def code_words(self) -> int:
         return self.group // (2 if self.is_wide else 4)
 
     @property
+    def runs(self) -> list[range]:
+        """The words of each run of bounded codes."""
+        count = self.code_words // RUN_WORDS
+        return [range(first, self.code_words, count) for first in range(count)]
+
+    @property
     def record_words(self) -> int:
-        return self.code_words + 2
+        return self.code_words + 1 + (len(self.runs) if self.is_bounded else 1)
 
 
 @dataclass(frozen=True)
@@ -52,12 +62,14 @@ class RoundingNest:
     def task_count(self, frame: Frame) -> Value:
         return frame.index(self._tasks())
 
+    def _rows(self, frame: Frame, task: Value) -> tuple[Value, Value]:
+        return frame.share(frame.index(extent_of(self.row)), task, frame.index(self._tasks()))
+
     def emit_task(self, frame: Frame, task: Value) -> None:
         evaluator, group, words = Evaluator(frame), self.rounding.group, self.rounding.record_words
-        rows = frame.share(frame.index(extent_of(self.row)), task, frame.index(self._tasks()))
         row_words = frame.index(extent_of(self.step) // group * words)
         evaluator.hoist([self.element])
-        with frame.loop(self.row, *rows) as row:
+        with frame.loop(self.row, *self._rows(frame, task)) as row:
             evaluator.hoist([self.element])
             records = frame.buffer(self.records, int32) + row * row_words
             for number in evaluator.vector_blocks(self.step, group):

@@ -1,0 +1,158 @@
+"""Rounding to int8 after a Hadamard rotation, which spreads each large element over its whole group.
+
+Weights are rotated alike, so their products are unchanged. Rotated groups are close to normally distributed,
+which also lets x86 before VNNI sum in 16 bits. There a run of 8 words adds 16 products in each half of a
+lane. The scales keep the norms of those 16 codes so small that, by Cauchy-Schwarz, no sum can overflow. That
+costs such data a third of a bit.
+
+Byte `b` of word `w` is element `b * words + w` of the rotated group, so packing takes no shuffles. The words
+of a run are those that are equal modulo the number of runs.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rushlight.core.dtypes import Array, float32, int16, int32, int64
+from rushlight.core.expressions import ceil_divide
+from rushlight.kernels.arithmetic.mathematics import ROUNDER_32
+from rushlight.kernels.blocks.rounding import RUN_WORDS, Rounding, RoundingNest
+from rushlight.kernels.evaluator import Evaluator
+from rushlight.kernels.frame import Frame
+from rushlight.kernels.language import POINTER, Kernel, Pointer, Value
+from rushlight.kernels.language.dots import reinterpreted
+from rushlight.kernels.terms import Term, extent_of
+from rushlight.primitives.blocks import ACTIVATION_LEVELS, LEAST_STEP, PANEL_ROWS
+
+#: The code of a weight of 0.
+ZERO_CODE = 128
+# Rounding 16 numbers adds at most 2 to their norm, and (172 + 2) * (186 + 2) < 2 ** 15.
+_ACTIVATION_NORM, _WEIGHT_NORM = 172, 186
+# So many weights stay in the cache through all the steps of their rounding.
+_CHUNK = 1 << 16
+
+
+@dataclass(frozen=True)
+class RotatingNest(RoundingNest):
+    """Rounds `(element - centre) * factor`, and fills a row's last group with zeros."""
+
+    centre: Term
+    factor: Term
+
+    def emit_task(self, frame: Frame, task: Value) -> None:
+        k, evaluator, rounding = frame.k, Evaluator(frame), self.rounding
+        groups, lanes = ceil_divide(extent_of(self.step), rounding.group), 2 * k.target.lanes(float32)
+        values, terms = (
+            frame.zeros(float32, groups * rounding.group),
+            (self.element, self.centre, self.factor),
+        )
+        evaluator.hoist(terms)
+        with frame.loop(self.row, *self._rows(frame, task)) as row:
+            evaluator.hoist(terms)
+            for block in evaluator.vector_blocks(self.step, lanes):
+                element, centre, factor = map(evaluator.value, terms)
+                moved = ((element - centre) * factor).broadcast(lanes)
+                used = moved if evaluator.mask is None else k.select(evaluator.mask, moved, 0.0)
+                (values + block * lanes).store(used)
+            records = frame.buffer(self.records, int32) + row * frame.index(groups * rounding.record_words)
+            _round_groups(k, rounding, values, records, frame.index(groups))
+
+
+def _round_groups(k: Kernel, rounding: Rounding, values: Pointer, records: Pointer, count: Value) -> None:
+    name = f"rotate_{rounding.group}"
+    if name not in k.module.definitions:
+        with (
+            k.module.function(name, [POINTER, POINTER, int64]) as (inner, (source, result, groups)),
+            inner.loop(groups) as group,
+        ):
+            start, words = source.to(float32) + group * rounding.group, rounding.group // 4
+            quarters = _rotated([(start + place * words).load(words) for place in range(4)])
+            _write_record(rounding, quarters, result.to(int32) + group * rounding.record_words)
+    k.call(name, values, records, count)
+
+
+def _rotated(quarters: list[Value]) -> list[Value]:
+    """Return the Walsh-Hadamard transform, not normalised."""
+    k, lanes = quarters[0].kernel, quarters[0].lanes
+    for level in range(lanes.bit_length() - 1):
+        partners = [lane ^ 1 << level for lane in range(lanes)]
+        signs = (1 - (k.lane_numbers(lanes, int32) >> level & 1) * 2).to(float32)
+        quarters = [k.multiply_add(x, signs, x.shuffle(partners)) for x in quarters]
+    for _ in range(2):
+        a, b, c, d = quarters
+        quarters = [a + b, c + d, a - b, c - d]
+    return quarters
+
+
+def _by_run(x: Value, combine: Callable[[Value, Value], Value], runs: int) -> Value:
+    return x if x.lanes == runs else _by_run(combine(*x.halves()), combine, runs)
+
+
+def _step(rounding: Rounding, quarters: list[Value]) -> Value:
+    k, (a, b, c, d) = quarters[0].kernel, quarters
+    # `vpmaddubsw` saturates unless the sums of pairs fit a code too.
+    sizes = [*quarters, a + b, c + d] if rounding.is_bounded else quarters
+    # As integers, magnitudes are in order, with NaN last.
+    largest = abs(sizes[0]).bits_as(int32)
+    for x in sizes[1:]:
+        largest = k.maximum(largest, abs(x).bits_as(int32))
+    step = k.maximum(LEAST_STEP, largest.folded(k.maximum).bits_as(float32) * (1 / ACTIVATION_LEVELS))
+    if not rounding.is_bounded:
+        return step
+    inverse = 1.0 / step  # Squares of codes cannot overflow.
+    a, b, c, d = (x * inverse for x in quarters)
+    runs = len(rounding.runs)
+    halves = (_by_run(k.multiply_add(x, x, y * y), operator.add, runs) for x, y in ((a, b), (c, d)))
+    norm = k.intrinsic("sqrt", k.maximum(*halves).folded(k.maximum))
+    return step * k.maximum(1.0, norm * (1 / _ACTIVATION_NORM))
+
+
+def _write_record(rounding: Rounding, quarters: list[Value], record: Pointer) -> None:
+    k, step, words = record.kernel, _step(rounding, quarters), quarters[0].lanes
+    # The low bits of these floats are the codes, in two's complement.
+    a, b, c, d = (k.multiply_add(x, 1.0 / step, ROUNDER_32).bits_as(int32) for x in quarters)
+    even, odd = (a & 0xFFFF) | c << 16, (b & 0xFFFF) | d << 16
+    if rounding.is_wide:
+        record.store(even.shuffle([word + side for word in range(words) for side in (0, words)], odd))
+    else:
+        record.store((even & 0x00FF00FF) | (odd & 0x00FF00FF) << 8)
+    floats = record.to(float32) + rounding.code_words
+    floats[0] = step = step + step * 0.0  # An infinity becomes NaN.
+    pairs = reinterpreted(reinterpreted(even, int16) + reinterpreted(odd, int16), int32)
+    if rounding.is_bounded:
+        sums = _by_run(reinterpreted(pairs, int16), operator.add, 2 * len(rounding.runs))
+        (floats + 1).to(int16).store(sums * rounding.factor)
+    else:
+        total = ((pairs << 16 >> 16) + (pairs >> 16)).folded(operator.add)
+        floats[1] = (total * rounding.factor).to(float32) * step
+
+
+def rotated_panels(weights: Array, factors: Array, *, rounding: Rounding) -> Array:
+    """Rotate, round and pack (columns, taps, channels), for inputs that are multiplied by `factors`."""
+    (columns, taps, channels), group, words = weights.shape, rounding.group, rounding.group // 4
+    groups, panels = -(-channels // group), -(-columns // PANEL_ROWS)
+    bits = np.arange(group)
+    rotation = (1 - 2.0 * (np.bitwise_count(bits[:, None] & bits) & 1)).astype(np.float32)
+    inverses = 1 / (factors * group)
+    packed = np.zeros((panels, taps * groups, 1 + words, PANEL_ROWS), np.int32)
+    count = max(_CHUNK // (PANEL_ROWS * taps * channels), 1)
+    for first in range(0, panels, count):
+        own, part = packed[first : first + count], weights[first * PANEL_ROWS : (first + count) * PANEL_ROWS]
+        padded = np.zeros((len(own) * PANEL_ROWS, taps, groups * group), np.float32)
+        np.multiply(part, inverses, out=padded[: len(part), :, :channels])
+        # With the groups along the last axis, every reduction is over whole rows.
+        rotated = rotation @ padded.reshape(-1, group).T
+        scales = np.maximum(np.abs(rotated).max(0) / ACTIVATION_LEVELS, LEAST_STEP)
+        rotated /= scales
+        if rounding.is_bounded:
+            squares = np.square(rotated).reshape(2, 2 * RUN_WORDS, -1, len(scales)).sum(1)
+            excess = np.maximum(np.sqrt(squares.max((0, 1))) / _WEIGHT_NORM, 1)
+            rotated, scales = rotated / excess, scales * excess
+        a, b, c, d = ((rotated + (ROUNDER_32 + ZERO_CODE)).view(np.int32) & 255).reshape(4, words, -1)
+        spans = np.vstack([scales.view(np.int32), a | b << 8 | c << 16 | d << 24])
+        own[:] = spans.reshape(1 + words, len(own), PANEL_ROWS, -1).transpose(1, 3, 0, 2)
+    return packed.reshape(panels, -1, PANEL_ROWS)
