@@ -30,7 +30,7 @@ NOT_OPERATIONS = {
     "autograd": "Function FunctionCtx backward grad once_differentiable enable_grad no_grad set_grad_enabled",
     "backends": "cuda cudnn mps",
     "cuda": "OutOfMemoryError device_count empty_cache is_available manual_seed manual_seed_all synchronize",
-    "deploy": "build",
+    "deploy": "build compile_to_file",
     "llm": "Generation LanguageModel Token load",
     "Tensor": """
         backward data data_ptr detach detach_ device dim element_size grad grad_fn is_contiguous is_leaf item

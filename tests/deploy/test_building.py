@@ -10,7 +10,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import rushlight as rl
-from rushlight.deploy import processors
+from rushlight.kernels import processors
 from rushlight.kernels.target import TARGETS
 from tests.deploy.libraries import Library, command
 from tests.deploy.test_built_models import saved, value

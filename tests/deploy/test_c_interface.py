@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import rushlight as rl
-from rushlight.deploy import checksums, processors
+from rushlight.deploy import checksums
+from rushlight.kernels import processors
 from rushlight.kernels.context import ENTRY_POINT
 from tests.deploy.libraries import PROGRAMS, SANITIZERS, WARNINGS, Library, RunError, command
 

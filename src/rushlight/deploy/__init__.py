@@ -1,5 +1,6 @@
-"""A model as a small C library, or as a WebAssembly module, that runs without Python."""
+"""A model as a C library or a WebAssembly module that runs without Python, or as one compiled file."""
 
 from rushlight.deploy.building import build
+from rushlight.deploy.compiled.writing import compile_to_file
 
-__all__ = ["build"]
+__all__ = ["build", "compile_to_file"]

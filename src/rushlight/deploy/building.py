@@ -13,7 +13,7 @@ from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pipeline import compile_graph
 from rushlight.core.errors import ArgumentError, TracingError
 from rushlight.core.precision import GivenPrecision, checked_precision
-from rushlight.deploy import c_sources, folders, javascript, messages, processors
+from rushlight.deploy import c_sources, folders, javascript, messages
 from rushlight.deploy.bounds import Bounds
 from rushlight.deploy.limits import checked_limits
 from rushlight.deploy.tables import LibraryTables
@@ -23,6 +23,7 @@ from rushlight.jit.compiled import original
 from rushlight.jit.dynamic_shapes import DynamicShapes
 from rushlight.jit.torch_models import ready_to_trace
 from rushlight.jit.weight_names import names_for
+from rushlight.kernels import processors
 from rushlight.onnx.module import OnnxModule, load
 from rushlight.runtime import steps
 from rushlight.tensors.state import state

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from rushlight.deploy import checksums, processors, weights
+from rushlight.deploy import checksums, weights
 from rushlight.deploy.folders import Files, filled, port_lines, shipped
 from rushlight.deploy.objects import renamed_elf
 from rushlight.deploy.tables import LibraryTables, Phrase, Port
-from rushlight.kernels import machine_code
+from rushlight.kernels import machine_code, processors
 from rushlight.kernels.context import ENTRY_POINT, Slot, Status
 from rushlight.kernels.pool import pool_module
 from rushlight.kernels.pool_layout import RECORD_SLOTS, PoolSlot, ThreadSlot

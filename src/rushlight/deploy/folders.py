@@ -11,8 +11,8 @@ from pathlib import Path
 
 from rushlight.core.errors import ArgumentError
 from rushlight.core.files import flush_to_disk, lock_of, taking_turns
-from rushlight.deploy.processors import describe
 from rushlight.deploy.tables import LibraryTables
+from rushlight.kernels.processors import describe
 
 #: Whole, or in parts.
 Content = bytes | Iterable[bytes | memoryview]

@@ -119,9 +119,7 @@ def trace_onnx(
     from rushlight.onnx.outline import Outline
     from rushlight.onnx.sample_inputs import sample_inputs
 
-    tables = {**model._literals, **model._buffers, **model._parameters}
-    arrays = {name: tensor._data for name, tensor in tables.items() if tensor is not None}
-    outline = Outline(replace(model._definition.graph, initializers=arrays))
+    outline = Outline.of(model)
     for value in (*outline.inputs.values(), *model._outputs):
         if not value.type.startswith(("tensor", "undefined")):
             raise UnsupportedError(f'"{value.name}" is of type {value.type}, and a library has only tensors')

@@ -7,6 +7,7 @@ from typing import Any
 
 from rushlight.compiler import building
 from rushlight.compiler.observation import current_observer
+from rushlight.core.expressions import Symbol
 from rushlight.core.graph import Graph
 from rushlight.tensors import structures
 from rushlight.tensors.tensor import Tensor, wrap
@@ -24,14 +25,17 @@ class Recording:
         replaced: Collection[Tensor] = (),
         *,
         size_bounds: Mapping[str, int] | None = None,
+        assumed_sizes: Mapping[Symbol, int] | None = None,
     ) -> None:
         """`replaced` holds, once the function returns, further tensors from outside that are state.
 
-        `size_bounds` is for a built library, which cannot be traced again for other sizes.
+        `size_bounds` is for a library or a compiled file, which cannot be traced again for other sizes.
+        `assumed_sizes` replaces the values that sizes from data have for these arguments.
         """
         current_observer().step("Tracing")
         trace = Trace()
         trace.is_for_file, trace.size_bounds = size_bounds is not None, size_bounds or {}
+        trace.assumed_sizes = assumed_sizes or {}
         outputs: list[Tensor] = []
         with trace.active():
             results = function(list(map(trace.add_input, arguments, size_names)))

@@ -3,6 +3,8 @@
 It is an array of 8-byte slots: this header, the value of each symbol, the capacity of each block, the
 address of each buffer, and then the driver's own slots. Code holds no address of its own, so one object
 file serves any process and any number of calls at once.
+
+Compiled files outlast releases, so the slots up to BOUND, LAST_POLL and the statuses keep their numbers.
 """
 
 import enum
@@ -40,6 +42,9 @@ class Slot(enum.IntEnum):
 
 
 HEADER_SLOTS = len(Slot)
+
+#: In LAST_POLL: one of Python's signal handlers raised, and the pool holds the exception.
+HANDLER_RAISED = -1
 
 #: `void run(context)`
 ENTRY_POINT = "run"

@@ -1,6 +1,7 @@
 """The memory of a thread pool: an array of 8-byte slots, shared by its code and by its host."""
 
 import enum
+import zlib
 
 #: Slots come in groups of two cache lines (some processors fetch pairs), so that what one thread writes
 #: does not slow another's reads.
@@ -53,3 +54,8 @@ class ThreadSlot(enum.IntEnum):
 
 
 RECORD_SLOTS = 3 * GROUP
+
+# Raise this with any change to the pool's code that compiled files are to benefit from.
+_REVISION = 1
+#: A compiled file brings the pool's code, which serves any release in which this is the same.
+POOL_KIND = zlib.crc32(repr((_REVISION, RECORD_SLOTS, *PoolSlot, *ThreadSlot)).encode())

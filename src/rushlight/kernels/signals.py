@@ -8,12 +8,9 @@ call that ends before the first look pays only for reading the clock.
 from __future__ import annotations
 
 from rushlight.core import dtypes
-from rushlight.kernels.context import Slot
+from rushlight.kernels.context import HANDLER_RAISED, Slot
 from rushlight.kernels.language import POINTER, Module, clock
 from rushlight.kernels.pool_layout import PoolSlot
-
-#: In a context's LAST_POLL: a handler raised, and the pool holds the exception.
-HANDLER_RAISED = -1
 
 # Another thread may keep the GIL from us for 5 ms, which must stay a small share.
 _INTERVAL_MICROSECONDS = 200_000

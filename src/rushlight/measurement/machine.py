@@ -11,9 +11,8 @@ from rushlight.core import dtypes
 from rushlight.core.allocation import aligned_bytes
 from rushlight.core.dtypes import Array, DType
 from rushlight.kernels import machine_code, probes
-from rushlight.kernels.context import HEADER_SLOTS, Slot
+from rushlight.kernels.context import HANDLER_RAISED, HEADER_SLOTS, Slot
 from rushlight.kernels.language import Module
-from rushlight.kernels.signals import HANDLER_RAISED
 from rushlight.kernels.target import host_target
 from rushlight.runtime.linking import Library
 from rushlight.runtime.threads import pool

@@ -9,11 +9,14 @@ from typing import Any
 
 from rushlight.core.errors import UnsupportedError
 from rushlight.core.files import replacing
+from rushlight.onnx.compiled import is_compiled_file
 from rushlight.onnx.model_files import SERIALISED, ModelFiles
 
 
 def save_copy(source: Any, destination: str, *, has_external_data: bool) -> None:
     files = ModelFiles(source)
+    if is_compiled_file(source):
+        raise UnsupportedError("optimized_model_filepath needs an ONNX model, not a compiled file")
     if Path(destination).suffix == ".ort":
         raise UnsupportedError(f"optimized_model_filepath must name an ONNX file, got {destination}")
     if has_external_data and files.path and not files.path.parent.samefile(Path(destination).parent):

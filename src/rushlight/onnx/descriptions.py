@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from rushlight.core.dtypes import DType
+from rushlight.core.dtypes import Array, DType
 
 if TYPE_CHECKING:
     from rushlight.tensors.tensor import Tensor
@@ -53,3 +53,12 @@ class ModelMetadata:
     description: str = ""
     version: int = 0
     custom_metadata_map: dict[str, str] = field(default_factory=dict)
+
+
+class Interface(NamedTuple):
+    required: tuple[ValueDefinition, ...]
+    overridable: tuple[ValueDefinition, ...]
+    outputs: tuple[ValueDefinition, ...]
+    metadata: ModelMetadata
+    #: The first state of each random stream that a node with a seed has to itself.
+    streams: tuple[Array, ...]

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rushlight.core.errors import InputError
-from rushlight.onnx.descriptions import ValueDefinition
+from rushlight.onnx.descriptions import Interface, ValueDefinition
 from rushlight.onnx.model_files import SERIALISED, ModelFiles
-
-if TYPE_CHECKING:
-    from rushlight.onnx.running.plans import Interface
 
 
 class Overrides(NamedTuple):

@@ -21,8 +21,9 @@ from rushlight.onnx.definitions import (
     without_trailing_gaps,
 )
 from rushlight.onnx.descriptions import Dimension, ModelMetadata, ValueDefinition
+from rushlight.onnx.impostors import HEAD_BYTES, other_format
 from rushlight.onnx.messages import messages
-from rushlight.onnx.model_files import LFS_POINTER, SERIALISED, ModelFiles
+from rushlight.onnx.model_files import SERIALISED, ModelFiles
 from rushlight.onnx.stored_tensors import read_sparse_tensor, read_tensor
 from rushlight.onnx.wire import WireError, separate_weights
 
@@ -39,13 +40,6 @@ _ATTRIBUTE_FIELDS = dict(
     )
 )
 _LIST_FIELDS = {"floats", "ints", "strings", "tensors", "graphs", "sparse_tensors", "type_protos"}
-
-# How the files begin that people most often give in place of a model.
-_IMPOSTORS = {
-    LFS_POINTER: "is a Git LFS pointer, not the model itself: fetch it with `git lfs pull`",
-    b"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint, not an ONNX model",
-    b"<!DOCTYPE": "is a web page, not an ONNX model",
-}
 
 
 def read_model(source: object, *, may_borrow: bool = False) -> ModelDefinition:
@@ -87,12 +81,11 @@ def _is_model_proto(source: object) -> TypeGuard[messages.ModelProto]:
 
 
 def _parse(file: BinaryIO, name: str, lender: bytes | None) -> tuple[messages.ModelProto, dict[int, Array]]:
-    head = file.read(max(map(len, _IMPOSTORS)))
+    head = file.read(HEAD_BYTES)
     if not head:
         raise ModelError(f"{name} is empty")
-    for beginning, complaint in _IMPOSTORS.items():
-        if head.startswith(beginning):
-            raise ModelError(f"{name} {complaint}")
+    if complaint := other_format(head):
+        raise ModelError(f"{name} {complaint}")
     try:
         structure, weights = separate_weights(file, lender)
         return messages.ModelProto.FromString(structure), weights

@@ -15,6 +15,7 @@ from rushlight.core import loading
 from rushlight.core.errors import InputError, MissingModelError, UnsupportedError
 from rushlight.core.precision import GivenPrecision, checked_precision
 from rushlight.onnx.binding import IOBinding
+from rushlight.onnx.compiled import is_compiled_file
 from rushlight.onnx.descriptions import Dimension, ModelMetadata, ValueDefinition
 from rushlight.onnx.environment import warn
 from rushlight.onnx.free_dimensions import Overrides
@@ -25,6 +26,8 @@ from rushlight.onnx.values import OrtValue, content_of
 
 if TYPE_CHECKING:
     from rushlight.onnx.background import Callback
+    from rushlight.onnx.compiled.runner import FileRunner
+    from rushlight.onnx.running.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,17 @@ def _describe(values: Sequence[ValueDefinition]) -> list[NodeArg]:
     return [NodeArg(value.name, value.type, list(shape or ())) for value, shape in zip(values, shapes)]
 
 
+def _runner_for(source: Source) -> type[Runner | FileRunner]:
+    """Import only the one that is needed, since imports are much of the time to a first answer."""
+    if is_compiled_file(source):
+        from rushlight.onnx.compiled.runner import FileRunner
+
+        return FileRunner
+    from rushlight.onnx.running.runner import Runner
+
+    return Runner
+
+
 def _check_options(name: str, options: object, kind: type) -> None:
     """ONNX Runtime's own objects do not list their entries, so nothing could be refused of them."""
     if options is not None and not isinstance(options, kind):
@@ -54,6 +68,7 @@ class InferenceSession:
     """Runs an ONNX model as compiled code, with NumPy arrays in and out.
 
     The first run compiles it, or fetches its program and packed weights from the disk cache.
+    A path that ends in ".rushlight" is a compiled file: it holds machine code, and needs neither.
     A model that is given as bytes or as a `ModelProto` is never written there.
     It runs on the first of `providers` that is available, and by default on the CPU.
     `strict` and `precision` mean what they do for `rushlight.compile`. `disabled_optimizers` names rewrites
@@ -74,7 +89,7 @@ class InferenceSession:
         **unknown: Any,
     ) -> None:
         with loading.one_at_a_time:
-            from rushlight.onnx.running.runner import Runner
+            runner = _runner_for(path_or_bytes)
             from rushlight.runtime.threads import checked_count
 
         _check_options("sess_options", sess_options, SessionOptions)
@@ -86,7 +101,7 @@ class InferenceSession:
         self._choice = choose(providers, provider_options, self._precision, forbids_cpu=self._forbids_cpu)
         threads = operator.index(options.intra_op_num_threads)
         try:
-            self._runner = Runner(
+            self._runner = runner(
                 path_or_bytes,
                 checked_count(threads, "intra_op_num_threads") if threads > 0 else None,
                 strict=strict,

@@ -13,9 +13,8 @@ from rushlight.core.allocation import ALIGNMENT, result_array
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import TensorLayout
-from rushlight.kernels.context import HEADER_SLOTS, Slot, Status
+from rushlight.kernels.context import HANDLER_RAISED, HEADER_SLOTS, Slot, Status
 from rushlight.kernels.frame import THREADS
-from rushlight.kernels.signals import HANDLER_RAISED
 from rushlight.runtime.buffers import Buffers
 from rushlight.runtime.cancellation import current_cancellation
 from rushlight.runtime.driver import REMEMBERED_SHAPES, Driver, binder, check_shapes, evaluator

@@ -12,14 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.core import forks
+from rushlight.core import forks, loading
 from rushlight.core.allocation import aligned_bytes
 from rushlight.core.errors import InputError
-from rushlight.kernels import machine_code
-from rushlight.kernels.pool import pool_module
-from rushlight.kernels.pool_layout import RECORD_SLOTS, PoolSlot, ThreadSlot
-from rushlight.kernels.target import host_target
-from rushlight.runtime import cache
+from rushlight.kernels.pool_layout import POOL_KIND, RECORD_SLOTS, PoolSlot, ThreadSlot
+from rushlight.kernels.target import Target, host_target
 from rushlight.runtime.cores import paid_cores
 from rushlight.runtime.linking import Library
 
@@ -27,6 +24,7 @@ MOST_THREADS = 1024
 
 _chosen: int | None = None
 _default: int | None = None
+_offered_code: bytes | None = None
 _pools: dict[tuple[int, ctypes.CDLL | None], Pool] = {}
 _creating = forks.new_lock()
 
@@ -67,15 +65,30 @@ def _keep_for_ever(thing: object) -> None:
     ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))(thing)
 
 
-@functools.cache
-def _library() -> Library:
-    target = host_target()
+def pool_code(target: Target) -> bytes:
+    with loading.one_at_a_time:  # A compiled file needs none of these.
+        from rushlight.kernels import machine_code
+        from rushlight.kernels.pool import pool_module
+        from rushlight.runtime import cache
+
     key = cache.key_for("pool", repr(target))
     code = cache.read(key)
     if code is None:
         code = machine_code.object_code(str(pool_module(target, for_python=True)), target)
         cache.write(key, code)
-    library = Library(code, ["parallel_for", "work"])
+    return code
+
+
+def offer_pool(kind: int, code: bytes) -> None:
+    """Take the pool's code from a compiled file, unless the pool has changed since that was written."""
+    global _offered_code
+    if kind == POOL_KIND:
+        _offered_code = code
+
+
+@functools.cache
+def _library() -> Library:
+    library = Library(_offered_code or pool_code(host_target()), ["parallel_for", "work"])
     _keep_for_ever(library)
     return library
 

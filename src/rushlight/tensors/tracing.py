@@ -58,6 +58,8 @@ class Trace:
     is_for_export = False
     #: The bounds of the inputs' sizes by their names, among which such a trace may look for other examples.
     size_bounds: Mapping[str, int] = {}
+    #: Values to trace at for the sizes from data, whatever the inputs at hand give.
+    assumed_sizes: Mapping[Symbol, int] = {}
 
     def __init__(self, environment: SizeEnvironment | None = None) -> None:
         self.environment = environment or SizeEnvironment()
@@ -525,7 +527,10 @@ class Trace:
 
     def new_size(self, hint: int = _MADE_UP_SIZE) -> Symbol:
         """Return a symbol for a size that the program finds as it runs."""
-        self.found_sizes.append(self.environment.new_symbol(f"size{len(self.environment.hints)}", hint))
+        name = f"size{len(self.environment.hints)}"
+        assumed = hint if self.scope else self.assumed_sizes.get(Symbol(name), hint)
+        self.has_other_sizes |= assumed != hint
+        self.found_sizes.append(self.environment.new_symbol(name, assumed))
         return self.found_sizes[-1]
 
     def size_from_data(self, value: int) -> tuple[Symbol, Size]:

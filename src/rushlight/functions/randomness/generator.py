@@ -12,6 +12,7 @@ import numpy as np
 from rushlight import primitives
 from rushlight.core import devices, dtypes, streams
 from rushlight.core.devices import CPU, Device
+from rushlight.core.dtypes import Array
 from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Size
 from rushlight.tensors.autograd.mutation import write
@@ -27,8 +28,8 @@ _STATE_BYTES = 16
 _streams: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 
-def _new_stream(words: Sequence[int]) -> Tensor:
-    stream = wrap(np.array(words, np.int64), CPU)
+def _new_stream(words: Sequence[int] | Array) -> Tensor:
+    stream = wrap(np.asarray(words, np.int64), CPU)
     _streams[id(stream)] = stream
     return stream
 
@@ -106,7 +107,7 @@ class Generator:
 
 
 default_generator = Generator()
-default_generator.seed()
+default_generator._state = _new_stream(streams.DEFAULT_STREAM)
 
 
 def manual_seed(seed: int) -> Generator:

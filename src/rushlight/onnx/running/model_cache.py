@@ -13,8 +13,8 @@ import os
 from typing import Any
 
 from rushlight.core.errors import ModelError
+from rushlight.onnx.descriptions import Interface
 from rushlight.onnx.running.pinned_files import PinnedFiles
-from rushlight.onnx.running.plans import Interface
 from rushlight.runtime import cache, encoding
 
 

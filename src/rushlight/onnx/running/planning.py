@@ -13,11 +13,12 @@ from rushlight.functions.randomness.generator import default_generator
 from rushlight.jit.recordings import Recording
 from rushlight.jit.weight_names import names_for
 from rushlight.kernels.gpu.target import GPU
+from rushlight.onnx.descriptions import Interface
 from rushlight.onnx.inputs import misfit
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.operators.microsoft.caches import copies_caches
 from rushlight.onnx.reader import read_model
-from rushlight.onnx.running.plans import Interface, Plan, Settings, fill
+from rushlight.onnx.running.plans import Plan, Settings, fill
 from rushlight.onnx.wide_floats import is_for_gpu
 from rushlight.tensors import structures
 from rushlight.tensors.grad_mode import no_grad
@@ -37,7 +38,7 @@ class Planner:
     """The model as a module, with the weights of its file."""
 
     def __init__(self, source: object) -> None:
-        self._module = module = OnnxModule(read_model(source, may_borrow=True))
+        self.module = module = OnnxModule(read_model(source, may_borrow=True))
         module.requires_grad_(False)
         # A constant would live as long as the preparation, but a weight goes as soon as it is packed.
         for name in module._interpreter.codes() & module._literals.keys():
@@ -63,34 +64,49 @@ class Planner:
         updates: Mapping[int, str],
     ) -> Draft:
         """`updates` has, by an output's position, the input that it is to overwrite in place of a result."""
+        for stream, current in zip(self._streams, streams):
+            stream._data = current  # A size or a branch may depend on the next draw.
+        recording = self.record(template, inputs, size_names, on_gpu=on_gpu, updates=updates)
+        return self.compile(recording, settings._replace(target=GPU) if on_gpu else settings)
+
+    def record(
+        self,
+        template: Mapping[str, Any],
+        inputs: Sequence[Array],
+        size_names: Sequence[Mapping[int, str]],
+        *,
+        on_gpu: bool = False,
+        updates: Mapping[int, str] | None = None,
+        **options: Any,
+    ) -> Recording:
+        """Trace the model. The options are those of `Recording`."""
 
         def function(tensors: list[Tensor]) -> list[Any]:
             outer = is_for_gpu.set(on_gpu), copies_caches.set(not updates)
             try:
-                results = self._module.forward(**{name: fill(x, tensors) for name, x in template.items()})
+                results = self.module.forward(**{name: fill(x, tensors) for name, x in template.items()})
             finally:
                 is_for_gpu.reset(outer[0])
                 copies_caches.reset(outer[1])
             outputs = list(results) if type(results) is tuple else [results]
-            targets = {position: tensors[template[name]] for position, name in updates.items()}
+            targets = {position: tensors[template[name]] for position, name in (updates or {}).items()}
             return self._stored(outputs, targets) if targets else outputs
 
-        for stream, current in zip(self._streams, streams):
-            stream._data = current  # A size or a branch may depend on the next draw.
         with no_grad():
-            recording = Recording(function, [wrap(array, CPU) for array in inputs], size_names)
+            return Recording(function, [wrap(array, CPU) for array in inputs], size_names, **options)
+
+    def compile(self, recording: Recording, settings: Settings) -> Draft:
         target, strict, precision = settings
-        names = names_for(precision, self._module, recording.weights)
+        names = names_for(precision, self.module, recording.weights)
         program = compile_graph(
-            recording.graph, GPU if on_gpu else target, strict=strict, precision=precision, weight_names=names
+            recording.graph, target, strict=strict, precision=precision, weight_names=names
         )
 
         known: dict[int, int | None] = {id(stream): number for number, stream in enumerate(self._streams)}
         known[id(default_generator._state)] = None
         state = tuple(known.get(id(tensor), tensor._data) for tensor in recording.state)
-        written = (
-            recording.state[place - len(inputs)] for place in recording.written if place >= len(inputs)
-        )
+        first = len(recording.graph.inputs) - len(state)
+        written = (recording.state[place - first] for place in recording.written if place >= first)
         results = structures.unflatten(recording.results, itertools.count())
         return Draft(
             Plan(program, results, state, recording.hints),

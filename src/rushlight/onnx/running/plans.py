@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from rushlight.core import gpu, loading
+from rushlight.core import gpu
 from rushlight.core.allocation import result_array
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
 from rushlight.core.precision import Precision
-from rushlight.core.streams import borrowed
+from rushlight.core.streams import DEFAULT_STREAM, borrowed
 from rushlight.kernels.target import Target
-from rushlight.onnx.descriptions import Map, ModelMetadata, ValueDefinition
+from rushlight.onnx.descriptions import Map
 from rushlight.runtime.driver import binder
 from rushlight.runtime.executable import Needs, load
 from rushlight.runtime.families import DECLINED
@@ -23,15 +23,6 @@ from rushlight.runtime.program import Program
 from rushlight.runtime.threads import Pool
 
 _STREAM_SHAPE = (2,)
-
-
-class Interface(NamedTuple):
-    required: tuple[ValueDefinition, ...]
-    overridable: tuple[ValueDefinition, ...]
-    outputs: tuple[ValueDefinition, ...]
-    metadata: ModelMetadata
-    #: The first state of each random stream that a node with a seed has to itself.
-    streams: tuple[Array, ...]
 
 
 class Settings(NamedTuple):
@@ -71,13 +62,6 @@ def _as_dicts(keys: Array, values: Array) -> Any:
     return dict(zip(names, rows)) if values.ndim == 1 else [dict(zip(names, row)) for row in rows]
 
 
-def _default_stream() -> Array:
-    with loading.one_at_a_time:
-        from rushlight.functions.randomness.generator import default_generator
-
-    return default_generator._state._data
-
-
 class LoadedPlan:
     """A plan that is ready to run, the same whether it was just compiled or came from the cache."""
 
@@ -100,7 +84,7 @@ class LoadedPlan:
             return self._run(inputs, pool, destinations)
         with ExitStack() as loans:
             state = [
-                loans.enter_context(borrowed(_default_stream() if source is None else streams[source]))
+                loans.enter_context(borrowed(DEFAULT_STREAM if source is None else streams[source]))
                 if source is None or isinstance(source, int)
                 else source
                 for source in self.plan.state

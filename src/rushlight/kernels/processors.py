@@ -1,8 +1,9 @@
-"""The target of a build, and what its library must ask of a processor before it runs."""
+"""Targets by their names, and what code for one must ask of a processor before it runs."""
 
 from __future__ import annotations
 
 import ctypes
+import sys
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from rushlight.kernels.target import TARGETS, Target, host_target
 
 
 class Feature(NamedTuple):
-    """A bit that must be set in one of the words that `runtime/processor.c` reads."""
+    """A bit that must be set in one of the words that `deploy/runtime/processor.c` reads."""
 
     name: str
     word: int
@@ -101,7 +102,9 @@ def required_features(target: Target) -> list[Feature]:
     table = _X86 if target.is_x86 else _ARM
     names = {*_IMPLIED.get(target.cpu, ()), *(x[1:] for x in target.features.split(",") if x.startswith("+"))}
     names |= {f"system support for {state}" for name, state in _SAVED_BY_SYSTEM.items() if name in names}
-    if not target.is_x86 and target.cpu not in _IMPLIED:
+    if not target.is_x86:
+        names.update(_IMPLIED["generic"])
+    if not target.is_x86 and target.cpu not in _IMPLIED and sys.platform == "linux":
         # An Arm core's name implies features that LLVM does not list. This machine has every one of them.
         getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
         names |= {name for name, word, bit in table.values() if getauxval(_AT_HWCAPS[word]) >> bit & 1}

@@ -1,0 +1,1 @@
+"""Writing compiled files, which `onnx/compiled/` opens."""

@@ -1,0 +1,88 @@
+"""Every release opens `format-1.rushlight`. Never write it again: a new format gets a file of its own.
+
+It is GRAPH, compiled for x86-64-v2 on Linux.
+"""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rushlight as rl
+from rushlight.onnx import InferenceSession
+
+FILE = Path(__file__).with_name("format-1.rushlight")
+GRAPH = """pinned (int64[n] ids) => (int64[n] values, int64[1, k] places, string[n] names, float[1] draw)
+<int64[3] table = {7, 0, -2}, string[3] labels = {"a", "b", "ç"}> {
+    values = Gather(table, ids)
+    places = NonZero(values)
+    names = Gather(labels, ids)
+    draw = RandomUniform<shape = [1], seed = 1.0>()
+}"""
+
+runs_here = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="the file is for x86-64 and Linux"
+)
+
+
+@runs_here
+def test_it_runs():
+    session = InferenceSession(FILE)
+    assert [(x.name, x.type, x.shape) for x in session.get_inputs()] == [("ids", "tensor(int64)", ["n"])]
+    assert session.get_modelmeta().graph_name == "pinned"
+    draws = set()
+    for ids in ([2, 1, 0, -1], [1], [], [0, 1] * 50_000):
+        ids = np.array(ids, np.int64)
+        values, places, names, draw = session.run(None, {"ids": ids})
+        np.testing.assert_array_equal(values, np.array([7, 0, -2])[ids], strict=True)
+        np.testing.assert_array_equal(places, np.nonzero(values), strict=True)
+        np.testing.assert_array_equal(names, np.array(["a", "b", "ç"], object)[ids], strict=True)
+        draws.add(draw.item())
+    assert len(draws) == 4
+    assert all(0 <= draw < 1 for draw in draws)
+    with pytest.raises(rl.IndexRangeError, match=r'(?s)index 3 .* size 3.*node "Gather"'):
+        session.run(None, {"ids": [3]})
+
+
+@runs_here
+def test_a_new_process_needs_no_cache_and_no_compiler(tmp_path):
+    script = """
+import sys
+from rushlight.onnx import InferenceSession
+print(InferenceSession(sys.argv[1]).run(["values"], {"ids": [2, 0]})[0].tolist())
+print([name for name in ("onnx", "rushlight.compiler", "rushlight.tensors") if name in sys.modules])
+"""
+    environment = os.environ | {"RUSHLIGHT_CACHE_DIR": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", script, FILE], env=environment, text=True)
+    assert printed.splitlines() == ["[-2, 7]", "[]"]
+
+
+@runs_here
+def test_any_damage_is_named(tmp_path):
+    content, path = FILE.read_bytes(), tmp_path / "damaged.rushlight"
+    places = [*range(70), *range(70, len(content), 397), len(content) - 1]
+    flipped = (content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :] for at in places)
+    for damaged in (*flipped, *(content[:at] for at in places), content + b"\n"):
+        path.write_bytes(damaged)
+        with pytest.raises(rl.RushlightError, match=r"damaged\.rushlight (is|has format) "):
+            InferenceSession(path)
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    content = FILE.read_bytes()
+    (tmp_path / "later.rushlight").write_bytes(content[:8] + (99).to_bytes(4, "little") + content[12:])
+    with pytest.raises(rl.UnsupportedError, match=r"has format 99.*upgrade Rushlight"):
+        InferenceSession(tmp_path / "later.rushlight")
+
+
+def test_machine_code_opens_only_under_its_own_extension(tmp_path):
+    (tmp_path / "model.onnx").symlink_to(FILE)
+    for source in (tmp_path / "model.onnx", FILE.read_bytes()):
+        with pytest.raises(rl.ModelError, match=r"holds machine code.*ends in \.rushlight"):
+            InferenceSession(source)
+    with pytest.raises(rl.ModelError, match="only a session opens it"):
+        rl.onnx.load(FILE)
