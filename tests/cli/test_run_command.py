@@ -75,7 +75,7 @@ def test_a_bad_input_keeps_the_old_output(rushlight, embedding, ids, causes):
         (INPUTS[:2], "bias"),
         ((*INPUTS, "--input", "mask=ids.npy"), "mask"),
         ((*INPUTS, "--input", "ids=ids.npy"), "twice"),
-        (("--input", "ids.npy"), "NAME=FILE.npy"),
+        (("--input", "ids.npy"), "NAME=ids.npy"),
         (("--input", "ids="), "NAME=FILE.npy"),
         (("--input", "ids=absent.npy"), "absent.npy: No such file"),
         (("--input", "ids=."), "directory"),
@@ -106,7 +106,7 @@ DAMAGED_ARRAYS = {
     "empty": b"",
     "text": b"1, 2, 3, 4, 5, 6\n",
     "truncated": _saved(np.save)[:-5],
-    "archive": _saved(np.savez),
+    "archive": _saved(np.savez)[:-30],
     "open bracket": _with_header("{'descr': '<i8', 'shape': (2,"),
     "bad dtype": _with_header("{'descr': ',,', 'fortran_order': False, 'shape': (2,)}"),
     "empty dtype": _with_header("{'descr': (), 'fortran_order': False, 'shape': (2,)}"),
@@ -169,6 +169,6 @@ def test_a_terminal_shows_progress(rushlight, embedding, monkeypatch):
         assert b"reading the model" in shown.read(4096)
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "inspect", "build"])
+@pytest.mark.parametrize("command", ["run", "bench", "inspect", "compile", "build"])
 def test_a_missing_argument_shows_the_usage(rushlight, command):
     rushlight(command).assert_refused(f"Usage: rushlight {command}", "Missing argument")

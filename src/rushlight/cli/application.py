@@ -9,6 +9,7 @@ import typer
 
 from rushlight.cli.bench import bench
 from rushlight.cli.build import build
+from rushlight.cli.compile import compile
 from rushlight.cli.exec import CONTEXT_SETTINGS, execute
 from rushlight.cli.inspect import inspect
 from rushlight.cli.language import chat, generate
@@ -23,7 +24,7 @@ application = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, bench, inspect, build, chat, generate):
+for command in (run, bench, inspect, compile, build, chat, generate):
     application.command()(command)
 application.command("exec", context_settings=CONTEXT_SETTINGS)(execute)
 

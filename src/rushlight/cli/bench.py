@@ -57,7 +57,11 @@ def bench(
     ] = False,
     trace: Annotated[
         Path | None,
-        typer.Option(metavar="OUT.json", help="Profile, and also write one run as a trace for Perfetto."),
+        typer.Option(
+            parser=options.path,
+            metavar="OUT.json",
+            help="Profile, and also write one run as a trace for Perfetto.",
+        ),
     ] = None,
 ) -> None:
     """Time a model, alone or beside other runtimes.
@@ -69,19 +73,22 @@ def bench(
         raise typer.BadParameter("only kernels on the processor can be profiled", param_hint="--device")
 
     from rushlight.cli import files, profiles
+    from rushlight.cli.inputs import read_inputs
     from rushlight.measurement.comparison import Comparison
+    from rushlight.onnx.compiled import is_compiled_file
     from rushlight.onnx.outline import Outline
     from rushlight.onnx.sample_inputs import sample_inputs
 
+    if is_compiled_file(model) and (against or profile or trace):
+        raise typer.BadParameter("--against, --profile and --trace need the ONNX file, not a compiled one")
     with printing.progress() as show_step:
         show_step("reading the model")
         outline = Outline(model)
         options.require_tensors((*outline.inputs.values(), *outline.outputs.values()))
-        paths = options.parse_inputs(inputs, outline.inputs)
-        given = files.read_arrays(paths)
+        given = read_inputs(inputs, list(outline.inputs.values()))
         if trace is not None:
-            files.check_destination(trace, sources=[model, *paths.values()])
-        arrays = sample_inputs(outline, sizes, default_size=_MADE_UP_SIZE, given=given)
+            files.check_destination(trace, sources=[model, *given.paths])
+        arrays = sample_inputs(outline, sizes, default_size=_MADE_UP_SIZE, given=given.arrays)
         del outline  # It holds a copy of the weights.
         peers = [peer.value for peer in dict.fromkeys(against or ())]
         with Comparison(

@@ -14,13 +14,13 @@ def build(
         Path,
         typer.Argument(
             metavar="MODEL",
-            exists=True,
-            dir_okay=False,
-            help="An ONNX file, or a .pt2 file from torch.export.",
+            parser=lambda text: options.model_path(text, (".onnx", ".pt2")),
+            help="An ONNX file, a .pt2 file from torch.export, or a folder that holds one.",
         ),
     ],
     folder: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", file_okay=False, help="The folder to write.")
+        Path,
+        typer.Option("--output", "-o", parser=options.folder, metavar="DIR", help="The folder to write."),
     ],
     name: Annotated[
         str, typer.Option("--name", metavar="NAME", help="What the library's files and functions start with.")
@@ -48,23 +48,29 @@ def build(
     """
     limits, sizes = options.parse_dimensions(bounds, "--max"), options.parse_dimensions(dimensions)
 
-    from rushlight.cli import files
+    from rushlight.cli.inputs import read_inputs
     from rushlight.cli.watching import Watcher
     from rushlight.compiler.observation import observing
     from rushlight.deploy.building import LibraryBuilder
     from rushlight.deploy.tracing import trace_converted, trace_onnx
     from rushlight.jit.torch_models import from_torch, is_exported_program
     from rushlight.onnx import load
+    from rushlight.onnx.descriptions import ValueDefinition
 
     builder = LibraryBuilder(folder, name, limits, target, precision)
     if is_exported_program(model):
         module = from_torch(model)
-        names = list(module._example_inputs())
+        declared = [
+            ValueDefinition(
+                name, "tensor", getattr(example, "dtype", None), (None,) * getattr(example, "ndim", 0)
+            )
+            for name, example in module._example_inputs().items()
+        ]
         builder.take_limits_of(module)
     else:
         module = load(model)
-        names = [value.name for value in (*module._inputs.required, *module._inputs.overridable)]
-    given = files.read_arrays(options.parse_inputs(inputs, names))
+        declared = [*module._inputs.required, *module._inputs.overridable]
+    given = read_inputs(inputs, declared).arrays
     with printing.progress() as show_step, observing(Watcher(show_step)):
         trace = trace_converted if is_exported_program(model) else trace_onnx
         tables = builder.write(trace(module, builder.limits, sizes, given))

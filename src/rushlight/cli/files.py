@@ -1,26 +1,15 @@
-"""The files that commands read and write: one .npy for each input, and one .npz for the outputs."""
+"""The files that commands write."""
 
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import InputError, UnsupportedError
 from rushlight.core.files import replacing
-
-
-def read_arrays(paths: Mapping[str, Path]) -> dict[str, Array]:
-    return {name: _read_array(path) for name, path in paths.items()}
-
-
-def _read_array(path: Path) -> Array:
-    with path.open("rb") as file:
-        try:
-            return np.lib.format.read_array(file, allow_pickle=False)
-        except Exception as error:  # The header is Python source: a damaged one fails in almost any way.
-            raise InputError(f"{path} is not a usable .npy file: {error}") from error
 
 
 def check_destination(path: Path, sources: Iterable[Path]) -> None:
@@ -32,6 +21,28 @@ def check_destination(path: Path, sources: Iterable[Path]) -> None:
             raise InputError(f"cannot write to {path}: it is not a regular file")
         if any(path.samefile(source) for source in sources):
             raise InputError(f"cannot write to {path}: this command reads it")
+
+
+def as_arrays(outputs: Mapping[str, Any]) -> dict[str, Array]:
+    """Take sequences and maps apart, into arrays with names such as "boxes/0" and "scores/keys"."""
+    arrays: dict[str, Array] = {}
+    for name, array in (pair for output in outputs.items() for pair in _parts(*output)):
+        if arrays.setdefault(name, array) is not array:
+            raise UnsupportedError(f'an output and a part of another are both called "{name}"')
+    return arrays
+
+
+def _parts(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    first = value[0] if isinstance(value, list) and value else value
+    if isinstance(first, dict):  # A classifier's maps all have the same keys.
+        yield f"{name}/keys", np.array(list(first))
+        rows = list(first.values()) if first is value else [list(row.values()) for row in value]
+        yield f"{name}/values", np.array(rows)
+    elif isinstance(value, list) and value:
+        for number, item in enumerate(value):
+            yield from _parts(f"{name}/{number}", item)
+    else:
+        yield name, np.asarray([] if value is None else value)
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -1,22 +1,82 @@
 """The arguments that several commands share, and how their text is read."""
 
 import enum
-from collections.abc import Collection, Iterable, Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from rushlight.cli.printing import printable
 from rushlight.core.errors import PlanError, UnsupportedError
 
 if TYPE_CHECKING:
     from rushlight.onnx.descriptions import ValueDefinition
     from rushlight.onnx.session import NodeArg
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", exists=True, dir_okay=False, help="An ONNX file.")]
+_MOST_LISTED = 12
+
+
+def path(text: str) -> Path:
+    """Expand `~`, which a shell leaves alone in quotes and after "="."""
+    return Path(os.path.expanduser(text))
+
+
+def folder(text: str) -> Path:
+    if os.path.isfile(named := path(text)):
+        raise typer.BadParameter(f"{text!r} is a file")
+    return named
+
+
+def model_path(text: str, suffixes: Sequence[str] = (".onnx",)) -> Path:
+    """Return the file that is named, or the only model in the folder that is.
+
+    A compiled file is never picked from a folder: it holds machine code, so the user must name it.
+    """
+    if not os.path.exists(named := path(text)):
+        raise typer.BadParameter(f"there is no file or folder {text!r}")
+    if not named.is_dir():
+        return named
+    # Hugging Face's repositories keep theirs one level down.
+    levels = [sorted(x for x in named.glob(level) if _is_visible_file(x, named)) for level in ("*", "*/*")]
+    for files in levels:
+        if len(found := [file for file in files if file.suffix.lower() in suffixes]) == 1:
+            return found[0]
+        if found:
+            raise typer.BadParameter(f"{text} holds several models, so name one: {_listed(found, named)}")
+    others = _listed([*levels[0], *levels[1]], named)
+    raise typer.BadParameter(f"{text} holds no {' or '.join(suffixes)} file{others and ', but '}{others}")
+
+
+def _is_visible_file(file: Path, folder: Path) -> bool:
+    return file.is_file() and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+
+
+def _listed(files: Sequence[Path], folder: Path) -> str:
+    names = [printable(str(file.relative_to(folder))) for file in files[:_MOST_LISTED]]
+    return ", ".join(names) + (f" and {len(files) - len(names)} more" if files[_MOST_LISTED:] else "")
+
+
+Model = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL",
+        parser=model_path,
+        help="An ONNX file, a folder that holds one, or a .rushlight file.",
+    ),
+]
+OnnxModel = Annotated[
+    Path, typer.Argument(metavar="MODEL", parser=model_path, help="An ONNX file, or a folder that holds one.")
+]
 Inputs = Annotated[
     list[str] | None,
-    typer.Option("--input", "-i", metavar="NAME=FILE.npy", help="One input's values. Repeat for each."),
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="[NAME=]VALUES",
+        help="An .npy, .npz or .pb file, or values such as sr=16000 or ids=[1,2,3]. Repeat for each.",
+    ),
 ]
 Dimensions = Annotated[
     list[str] | None,
@@ -34,7 +94,7 @@ def _parse_precision(text: str) -> object:
     from rushlight.core.precision import checked_precision
 
     try:
-        return checked_precision(text)
+        return checked_precision(os.path.expanduser(text))
     except (UnsupportedError, PlanError) as error:
         raise typer.BadParameter(str(error)) from None
 
@@ -80,21 +140,6 @@ def parse_dimensions(settings: Sequence[str] | None, option: str = "--dim") -> d
             raise typer.BadParameter(f"{name!r} is given twice", param_hint=option)
         sizes[name] = int(size)
     return sizes
-
-
-def parse_inputs(settings: Sequence[str] | None, input_names: Collection[str]) -> dict[str, Path]:
-    """Both a name and a path may hold "=", so the longest of the model's names that fits decides."""
-    paths: dict[str, Path] = {}
-    for setting in settings or ():
-        fitting = (name for name in input_names if setting.startswith(f"{name}="))
-        name = max(fitting, key=len, default=setting.partition("=")[0])
-        path = setting[len(name) + 1 :]
-        if not (name and path):
-            raise typer.BadParameter(f"expected NAME=FILE.npy, got {setting!r}", param_hint="--input")
-        if name in paths:
-            raise typer.BadParameter(f"{name!r} is given twice", param_hint="--input")
-        paths[name] = Path(path)
-    return paths
 
 
 def require_tensors(values: Iterable["NodeArg | ValueDefinition"]) -> None:
