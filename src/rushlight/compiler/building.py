@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -132,6 +133,11 @@ def typical(size: Index) -> int:
     Use it for any choice that can change a result's bits or a weight's packing. Fusion is one: it decides
     which products and sums are rounded once.
     """
+    return size if isinstance(size, int) else _typical(size)
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _typical(size: Index) -> int:
     return expected(size, {})
 
 

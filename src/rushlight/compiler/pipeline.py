@@ -23,6 +23,7 @@ from rushlight.compiler.passes.simplify import share, simplify
 from rushlight.compiler.passes.split_extremes import split_extremes
 from rushlight.compiler.preparation import plan_preparation
 from rushlight.compiler.stages import with_assignments_last, with_own_outputs, with_own_states
+from rushlight.core.collector import collector_paused
 from rushlight.core.errors import UnsupportedError
 from rushlight.core.expressions import Index, Symbol
 from rushlight.core.graph import Graph, SecretOrigin
@@ -33,6 +34,7 @@ from rushlight.runtime import cache
 from rushlight.runtime.program import HostOperation, Program
 
 
+@collector_paused()
 def compile_graph(
     graph: Graph,
     target: Target,

@@ -9,8 +9,11 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
+
+from rushlight.core import forks
 
 Index: TypeAlias = "int | Expression"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -19,24 +22,29 @@ Monomial: TypeAlias = "tuple[Atom, ...]"
 _PROOF_DEPTH = 8
 # Generated code computes in int64, so two divisions do not become one whose numbers would pass this.
 _GREATEST_MERGED = 1 << 56
+# Points at which a claim is tried before a proof is sought, since most are false and a failing search is
+# long. Each has the value of every size, and whether loop variables are at their ends or at 0.
+_TRIALS = ((1, True), (1 << 32, False), (1 << 32, True))
+
+_NO_SYMBOLS: frozenset[Symbol] = frozenset()
+_ONLY_INT = frozenset([int])
+_atoms: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
+_interning = forks.new_lock()  # The `setdefault` of a weak dictionary is not one step.
 
 
 class Atom:
-    """A factor that the algebra does not look into."""
+    """A factor that the algebra does not look into. Equal atoms are one object."""
 
-    __slots__ = ("_hash", "key", "symbols")
+    __slots__ = ("__weakref__", "key", "symbols", "trials")
     key: str
     symbols: frozenset[Symbol]
+    #: Its value at each of `_TRIALS`, or None if it has none there.
+    trials: tuple[int | None, ...]
 
-    def _identify(self, key: str) -> None:
+    def _interned(self, key: str) -> Self:
         self.key = key
-        self._hash = hash(key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Atom) and self.key == other.key
-
-    def __hash__(self) -> int:
-        return self._hash
+        with _interning:
+            return _atoms.setdefault(key, self)
 
     def __lt__(self, other: Atom) -> bool:
         return self.key < other.key
@@ -50,13 +58,27 @@ class Symbol(Atom):
     """An unknown that is at least 0 and, if it has an extent, less than that."""
 
     __slots__ = ("extent", "name")
+    name: str
+    extent: Index | None
 
-    def __init__(self, name: str, extent: Index | None = None) -> None:
-        self.name = name
-        self.extent = extent
+    def __new__(cls, name: str, extent: Index | None = None) -> Symbol:
         # The quotes keep a name such as "a + b" apart from the sum.
-        self._identify(repr(name) if extent is None else f"{name!r}<({key_of(extent)})")
-        self.symbols = frozenset([self])
+        key = repr(name) if extent is None else f"{name!r}<({key_of(extent)})"
+        if (known := _atoms.get(key)) is not None:
+            return known
+        self = super().__new__(cls)
+        self.name, self.extent, self.symbols = name, extent, frozenset([self])
+        if extent is None:
+            self.trials = tuple(size for size, _ in _TRIALS)
+        else:
+            self.trials = tuple(
+                None if count is None or count < 1 else is_at_end * (count - 1)
+                for count, (_, is_at_end) in zip(_trials(extent), _TRIALS)
+            )
+        return self._interned(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Symbol, (self.name, self.extent)
 
     def __repr__(self) -> str:
         return self.name if self.name.isidentifier() else repr(self.name)
@@ -66,13 +88,25 @@ class Operation(Atom):
     """A floor division, a minimum or a maximum that could not be worked out."""
 
     __slots__ = ("kind", "left", "right")
+    kind: Literal["floor_divide", "min", "max"]
+    left: Index
+    right: Index
 
-    def __init__(self, kind: Literal["floor_divide", "min", "max"], left: Index, right: Index) -> None:
-        self.kind = kind
-        self.left = left
-        self.right = right
-        self._identify(f"{kind}({key_of(left)},{key_of(right)})")
+    def __new__(cls, kind: Literal["floor_divide", "min", "max"], left: Index, right: Index) -> Operation:
+        key = f"{kind}({key_of(left)},{key_of(right)})"
+        if (known := _atoms.get(key)) is not None:
+            return known
+        self = super().__new__(cls)
+        self.kind, self.left, self.right = kind, left, right
         self.symbols = symbols_of(left) | symbols_of(right)
+        self.trials = tuple(
+            None if x is None or y is None or (kind == "floor_divide" and y < 1) else _ON_NUMBERS[kind](x, y)
+            for x, y in zip(_trials(left), _trials(right))
+        )
+        return self._interned(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Operation, (self.kind, self.left, self.right)
 
     def __repr__(self) -> str:
         if self.kind == "floor_divide":
@@ -84,25 +118,47 @@ class Operation(Atom):
 class Expression:
     """A polynomial that is not constant."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_key", "_symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
-        self._hash = hash(frozenset(terms.items()))
+        # These are worked out when first needed, which for most expressions is never.
+        self._hash, self._key = 0, ""
+        self._symbols: frozenset[Symbol] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expression, (self.terms,)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Expression) and self._hash == other._hash and self.terms == other.terms
+        return type(other) is Expression and self.terms == other.terms
 
     def __hash__(self) -> int:
+        if not self._hash:
+            self._hash = hash(frozenset(self.terms.items()))
         return self._hash
 
     def __add__(self, other: Index) -> Index:
-        terms = dict(self.terms)
-        for monomial, coefficient in terms_of(other).items():
-            terms[monomial] = terms.get(monomial, 0) + coefficient
-        return from_terms(terms)
+        return self._plus(other, 1)
+
+    def __sub__(self, other: Index) -> Index:
+        return self._plus(other, -1)
+
+    def _plus(self, other: Index, sign: int) -> Index:
+        if not (added := terms_of(other)):
+            return self
+        terms = self.terms.copy()
+        for monomial, coefficient in added.items():
+            if total := terms.get(monomial, 0) + sign * coefficient:
+                terms[monomial] = total
+            else:
+                del terms[monomial]
+        return Expression(terms) if any(terms) else terms.get((), 0)
 
     def __mul__(self, other: Index) -> Index:
+        if type(other) is int:
+            if other == 1:
+                return self
+            return other and Expression({monomial: c * other for monomial, c in self.terms.items()})
         terms: dict[Monomial, int] = {}
         for left, left_coefficient in self.terms.items():
             for right, right_coefficient in terms_of(other).items():
@@ -115,9 +171,6 @@ class Expression:
 
     def __neg__(self) -> Index:
         return self * -1
-
-    def __sub__(self, other: Index) -> Index:
-        return self + -other
 
     def __rsub__(self, other: Index) -> Index:
         return -self + other
@@ -155,10 +208,14 @@ def from_terms(terms: Mapping[Monomial, int]) -> Index:
 
 def key_of(value: Index) -> str:
     """Text that is equal exactly when the expressions are, in every process."""
-    return "+".join(
-        "*".join([str(coefficient), *(atom.key for atom in monomial)])
-        for monomial, coefficient in sorted(terms_of(value).items())
-    )
+    if not isinstance(value, Expression):
+        return str(value) if value else ""
+    if not value._key:
+        value._key = "+".join(
+            "*".join([str(coefficient), *(atom.key for atom in monomial)])
+            for monomial, coefficient in sorted(value.terms.items())
+        )
+    return value._key
 
 
 def atoms_of(value: Index) -> list[Atom]:
@@ -166,14 +223,32 @@ def atoms_of(value: Index) -> list[Atom]:
 
 
 def symbols_of(value: Index) -> frozenset[Symbol]:
-    return frozenset().union(*(atom.symbols for monomial in terms_of(value) for atom in monomial))
+    if not isinstance(value, Expression):
+        return _NO_SYMBOLS
+    if value._symbols is None:
+        value._symbols = _NO_SYMBOLS.union(*[atom.symbols for monomial in value.terms for atom in monomial])
+    return value._symbols
+
+
+def _trials(value: Index) -> list[int | None]:
+    """Return the value at each of `_TRIALS`, or None where one of its atoms has none."""
+    results: list[int | None] = []
+    for trial in range(len(_TRIALS)):
+        total = 0
+        try:
+            for monomial, term in terms_of(value).items():
+                for atom in monomial:
+                    term *= atom.trials[trial]  # type: ignore[operator]
+                total += term
+        except TypeError:
+            results.append(None)
+        else:
+            results.append(total)
+    return results
 
 
 def product(values: Iterable[Index]) -> Index:
-    result: Index = 1
-    for value in values:
-        result = result * value
-    return result
+    return math.prod(values)
 
 
 def ceil_divide(dividend: Index, divisor: Index) -> Index:
@@ -264,6 +339,7 @@ def _is_modest(*values: Index) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=1 << 12, typed=True)
 def minimum(left: Index, right: Index) -> Index:
     if is_nonnegative(right - left):
         return left
@@ -272,6 +348,7 @@ def minimum(left: Index, right: Index) -> Index:
     return Operation("min", *sorted((left, right), key=key_of)).expression
 
 
+@functools.lru_cache(maxsize=1 << 12, typed=True)
 def maximum(left: Index, right: Index) -> Index:
     if is_nonnegative(left - right):
         return left
@@ -287,7 +364,7 @@ def is_nonnegative(value: Index, depth: int = _PROOF_DEPTH) -> bool:
         return value >= 0
     if all(c > 0 and all(map(_is_nonnegative_atom, monomial)) for monomial, c in value.terms.items()):
         return True
-    if depth == 0:
+    if depth == 0 or any(trial is not None and trial < 0 for trial in _trials(value)):
         return False
     for monomial, coefficient in value.terms.items():
         atom = monomial[0] if len(monomial) == 1 else None
@@ -340,6 +417,11 @@ _OPERATIONS: dict[str, Callable[[Index, Index], Index]] = {
     "min": minimum,
     "max": maximum,
 }
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {
+    "floor_divide": lambda dividend, divisor: divisor and dividend // divisor,
+    "min": min,
+    "max": max,
+}
 
 
 def substitute(value: Index, replacements: Mapping[Any, Index]) -> Index:
@@ -366,19 +448,30 @@ def substitute(value: Index, replacements: Mapping[Any, Index]) -> Index:
 
 
 def evaluate(value: Index, bindings: Mapping[Symbol, int]) -> int:
-    result = substitute(value, bindings)
-    assert isinstance(result, int), f"{result} has no value yet"
-    return result
+    """Return the value for these values of its symbols."""
+    if isinstance(value, int):
+        return value
+    total = 0
+    for monomial, term in value.terms.items():
+        for atom in monomial:
+            if isinstance(atom, Operation):
+                term *= _ON_NUMBERS[atom.kind](evaluate(atom.left, bindings), evaluate(atom.right, bindings))
+            else:
+                term *= bindings[atom]  # type: ignore[index]
+        total += term
+    return total
 
 
 def map_sizes(attribute: Any, function: Callable[[Any], Any], kind: type = Expression) -> Any:
     """Apply `function` to every symbolic size in an attribute: a size, or nested tuples and dicts."""
+    if type(attribute) is tuple and _ONLY_INT.issuperset(map(type, attribute)):
+        return attribute
     if isinstance(attribute, kind):
         return function(attribute)
-    if kind is Expression and hasattr(attribute, "map_sizes"):  # A region.
-        return attribute.map_sizes(function)
     if isinstance(attribute, tuple):
         return tuple([item if type(item) is int else map_sizes(item, function, kind) for item in attribute])
     if isinstance(attribute, dict):
         return {name: map_sizes(item, function, kind) for name, item in attribute.items()}
+    if kind is Expression and hasattr(attribute, "map_sizes"):  # A region.
+        return attribute.map_sizes(function)
     return attribute

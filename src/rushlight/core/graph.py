@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rushlight.core.dtypes import DType
-from rushlight.core.expressions import Index, Symbol, map_sizes, product, symbols_of
+from rushlight.core.expressions import Expression, Index, Symbol, map_sizes, product, symbols_of
 from rushlight.core.guards import Guard
 
 TensorLayout: TypeAlias = tuple[tuple[Index, ...], DType]
@@ -93,12 +94,8 @@ class Node:
     @property
     def symbols(self) -> set[Symbol]:
         found: set[Symbol] = set()
-
-        def note(size: Index) -> Index:
-            found.update(symbols_of(size))
-            return size
-
-        map_sizes((self.shape, self.attributes), note)
+        _add_symbols(self.shape, found)
+        _add_symbols(self.attributes.values(), found)
         return found
 
     @property
@@ -150,13 +147,23 @@ class Graph:
         depth; they take the original's place in the order, and with `keep_origins` its origin.
         """
         replaced: dict[Node, Node] = {}
-        placed = {*self.inputs, *self.weights}
+        placed, is_untouched = {*self.inputs, *self.weights}, replaced.keys().isdisjoint
         ordered: list[Node] = []
         for original in self.nodes:
-            node = original.with_operands(replaced.get(operand, operand) for operand in original.operands)
-            replaced[original] = rule(original, node)
+            node, old = original, original.operands
+            if not is_untouched(old):
+                operands = tuple(map(replaced.get, old, old))
+                node = Node(node.primitive, operands, node.attributes, node.shape, node.dtype, node.origin)
+            if (node := rule(original, node)) is not original:
+                replaced[original] = node
+            if node in placed:
+                continue
             first_new = len(ordered)
-            _place(replaced[original], placed, ordered)
+            if placed.issuperset(node.operands):
+                placed.add(node)
+                ordered.append(node)
+            else:
+                _place(node, placed, ordered)
             if keep_origins:
                 for new in ordered[first_new:]:
                     new.origin = original.origin
@@ -165,7 +172,7 @@ class Graph:
     def substitute(self, replacements: Mapping[Node, Node]) -> Graph:
         """Return the graph with each read of these placeholders replaced."""
         graph = self.rewrite(
-            lambda _, node: node.with_operands(replacements.get(x, x) for x in node.operands)
+            lambda _, node: node.with_operands(map(replacements.get, node.operands, node.operands))
         )
         return graph.with_outputs([replacements.get(node, node) for node in graph.outputs])
 
@@ -173,7 +180,8 @@ class Graph:
         placed = {*self.inputs, *self.weights, *self.nodes}
         ordered = list(self.nodes)
         for output in outputs:
-            _place(output, placed, ordered)
+            if output not in placed:
+                _place(output, placed, ordered)
         return self._with(ordered, outputs)
 
     def _with(self, nodes: list[Node], outputs: list[Node]) -> Graph:
@@ -193,10 +201,13 @@ class Graph:
         mapped: dict[Node, Node] = {}
         given = set(self.inputs)
         for node in (*self.inputs, *self.nodes):
-            attributes, shape = map_sizes((node.attributes, node.shape), function)
+            attributes, shape = (
+                node.attributes and map_sizes(node.attributes, function),
+                map_sizes(node.shape, function),
+            )
             if node in given:
                 attributes = {"declared": node, **attributes}
-            operands = tuple(mapped.get(operand, operand) for operand in node.operands)
+            operands = tuple(map(mapped.get, node.operands, node.operands))
             mapped[node] = Node(node.primitive, operands, attributes, shape, node.dtype, node.origin)
         inputs, nodes, outputs = (
             [mapped.get(node, node) for node in part] for part in (self.inputs, self.nodes, self.outputs)
@@ -246,6 +257,26 @@ def _place(root: Node, placed: set[Node], ordered: list[Node]) -> None:
         elif (node := stack.pop()) not in placed:
             placed.add(node)
             ordered.append(node)
+
+
+def _add_symbols(items: Iterable[Any], found: set[Symbol]) -> None:
+    """Add the symbols of the sizes among these attributes."""
+    for item in items:
+        if type(item) is int:
+            continue
+        if type(item) is Expression:
+            found |= symbols_of(item)
+        elif type(item) is tuple:
+            _add_symbols(item, found)
+        elif not isinstance(item, np.ndarray | DType | str):
+            sizes: list[Index] = []
+            map_sizes(item, functools.partial(_noted, sizes))
+            found.update(*map(symbols_of, sizes))
+
+
+def _noted(sizes: list[Index], size: Index) -> Index:
+    sizes.append(size)
+    return size
 
 
 def _brief(value: object) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -50,6 +51,16 @@ def bind(
             if expected != size:
                 return None
     return bindings if all(guard.holds(bindings) for guard in guards) else None
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _resolve(size: Index, eliminations: frozenset[tuple[expressions.Atom, Index]]) -> Index:
+    replacements = dict(eliminations)
+    for _ in replacements:  # No chain of them is longer, unless it is a circle.
+        if (simpler := expressions.substitute(size, replacements)) == size:
+            break
+        size = simpler
+    return size
 
 
 class UndecidedError(Exception):
@@ -123,11 +134,7 @@ class SizeEnvironment:
 
     def resolve(self, size: Index) -> Index:
         """The size in its simplest form, given the equalities that are guarded."""
-        for _ in self._replacements:  # No chain of them is longer, unless it is a circle.
-            if (simpler := expressions.substitute(size, self._replacements)) == size:
-                break
-            size = simpler
-        return size
+        return size if isinstance(size, int) or not self.eliminations else _resolve(size, self.eliminations)
 
     def hint(self, size: Index) -> int:
         return expressions.evaluate(size, self.hints)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from rushlight.core.collector import collector_paused
 from rushlight.jit.arguments import Arguments, modes
 from rushlight.jit.calls import Call, StopAtCut
 from rushlight.jit.effects import (
@@ -126,6 +127,7 @@ class ObservedCall:
         finally:
             self.undo()
 
+    @collector_paused()
     def finish(self) -> Replay | None:
         """Run the last program, and return the replay if there is one."""
         settlement = self._call.settle()

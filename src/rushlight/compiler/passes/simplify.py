@@ -42,7 +42,9 @@ def share(graph: Graph) -> Graph:
     seen: dict[Hashable, Node] = {}
 
     def rule(_: Node, node: Node) -> Node:
-        attributes = tuple((name, _key(value)) for name, value in node.attributes.items())
+        attributes = (
+            tuple([(name, _key(x)) for name, x in node.attributes.items()]) if node.attributes else ()
+        )
         return seen.setdefault((node.primitive, node.operands, attributes), node)
 
     return graph.rewrite(rule)
@@ -79,7 +81,10 @@ def _simplified(node: Node, *, exact: bool) -> Node:
 
 def _folded(node: Node) -> Node:
     """Return the node as a constant if it is a small one, and as a fill if its elements are all equal."""
-    if node.symbols or not all(operand.primitive is primitives.constant for operand in node.operands):
+    for operand in node.operands:
+        if operand.primitive is not primitives.constant:
+            return node
+    if node.symbols:
         return node
     if node.primitive is primitives.constant:
         value = node.attributes["value"]

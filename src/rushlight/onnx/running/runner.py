@@ -16,6 +16,7 @@ import numpy as np
 from rushlight.compiler.explanation import explain
 from rushlight.compiler.observation import current_observer
 from rushlight.core import loading
+from rushlight.core.collector import collector_paused
 from rushlight.core.dtypes import Array, DType, get_default_dtype
 from rushlight.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
 from rushlight.core.precision import Precision
@@ -195,6 +196,7 @@ class Runner:
             return None
         return self._cache.key(repr(self._settings), self._fixed_inputs, signature)
 
+    @collector_paused()
     def _load(self, source: object) -> Planner:
         with loading.one_at_a_time:
             from rushlight.onnx.running.planning import Planner
@@ -202,6 +204,7 @@ class Runner:
         self._planner = Planner(source)
         return self._planner
 
+    @collector_paused()
     def _draft(
         self,
         template: dict[str, Any],
