@@ -38,7 +38,9 @@ def plan(tmp_path):
 def by_hand(model, x, greatest=1.55):
     """The model with its first layer's operands rounded by NumPy."""
     first, first_bias, second, second_bias = (p.numpy().astype(float) for p in model.parameters())
-    step, steps = (greatest + 1) / 255, np.abs(first).max(1, keepdims=True) / 127
+    # The sum of each pair of weights fits a code too.
+    largest = np.abs(np.hstack([first, first[:, ::2] + first[:, 1::2]])).max(1, keepdims=True)
+    step, steps = (greatest + 1) / 255, largest / 127
     x = np.rint(np.clip(x, -1, greatest) / step) * step
     return np.maximum(x @ (np.rint(first / steps) * steps).T + first_bias, 0) @ second.T + second_bias
 

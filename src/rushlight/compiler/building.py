@@ -108,13 +108,13 @@ def narrow(x: Node, axis: int, start: Index, size: Index) -> Node:
     return derive(primitives.slice, [x], shape, starts=starts, shape=shape, steps=(1,) * x.rank)
 
 
-def pad_with_zeros(x: Node, before: Sequence[Index], after: Sequence[Index]) -> Node:
-    """Pad the last axes."""
+def pad_with_zeros(x: Node, before: Sequence[Index], after: Sequence[Index], zero: int = 0) -> Node:
+    """Pad the last axes. Among codes, `zero` is the zero point."""
     if all(amount == 0 for amount in (*before, *after)):
         return x
     before, after = ((0,) * (x.rank - len(amounts)) + tuple(amounts) for amounts in (before, after))
     shape = [low + size + high for low, size, high in zip(before, x.shape, after)]
-    return derive(primitives.pad, [x, scalar(0, x.dtype)], shape, before=before, after=after)
+    return derive(primitives.pad, [x, scalar(zero, x.dtype)], shape, before=before, after=after)
 
 
 def pad_axis(x: Node, axis: int, after: Index) -> Node:

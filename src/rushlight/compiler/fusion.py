@@ -14,6 +14,7 @@ from rushlight import primitives
 from rushlight.compiler.analysis import OWN_KERNELS, is_view
 from rushlight.compiler.attention import ATTENTION, extras_of, shape_of_scores
 from rushlight.compiler.building import typical
+from rushlight.compiler.codes import decode
 from rushlight.compiler.gpu.library import library_product
 from rushlight.compiler.indexing import memory_behind, reshape_groups
 from rushlight.compiler.packed import PRODUCTS, round_blocks
@@ -303,7 +304,10 @@ def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) ->
 
     for node in reversed(graph.nodes):
         is_needed = node in outputs or node in demanded or node.primitive.has_effect
-        if node in group_of:
+        if node.primitive is decode and not is_needed:  # Its codes take less memory.
+            if node in group_of:
+                group_of.pop(node).members.remove(node)
+        elif node in group_of:
             if is_needed or any(site.group is not group_of[node] for site in sites[node]):
                 stored.add(node)
         elif is_needed or (sites[node] and is_worth_storing(node)):

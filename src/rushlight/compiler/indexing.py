@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from rushlight import primitives
 from rushlight.compiler.analysis import is_view
 from rushlight.compiler.building import inverse, scalar_value
+from rushlight.core.dtypes import int8, uint8
 from rushlight.core.expressions import Index, Symbol, is_nonnegative, product
 from rushlight.core.graph import Node
 
@@ -115,33 +116,46 @@ def unpadded(pad: Node, position: Sizes) -> tuple[Position, tuple[Index, ...]]:
     return inner, tuple(margin for margin in margins if not is_nonnegative(margin))
 
 
-def _is_addressable(node: Node) -> bool:
-    return is_view(node) or (node.primitive is primitives.pad and scalar_value(node.operands[1]) == 0)
+def _way_to_memory(node: Node) -> tuple[list[Node], Node, int]:
+    """Return the views and pads that an address can see through, what lies under them, and their padding.
+
+    All the pads have one value. It is 0, or among bytes any code, since that may be the zero point.
+    """
+    way, padding = [], None
+    while is_view(node) or node.primitive is primitives.pad:
+        if not is_view(node):
+            value = scalar_value(node.operands[1])
+            is_allowed = value == 0 or (value is not None and node.dtype in (int8, uint8))
+            if not is_allowed or padding not in (None, value):
+                break
+            padding = value
+        way.append(node)
+        node = node.operands[0]
+    return way, node, padding or 0
 
 
 def memory_behind(node: Node) -> Node:
-    """The tensor under any views and zero padding."""
-    while _is_addressable(node):
-        node = node.operands[0]
-    return node
+    """The tensor under any views and padding."""
+    return _way_to_memory(node)[1]
 
 
 @dataclass(frozen=True)
 class Address:
     base: Node
     offset: Index
-    #: If one of these is negative, the element is a zero of the padding.
+    #: If one of these is negative, the element is `padding`.
     margins: tuple[Index, ...]
+    padding: int
 
 
 def address_of(node: Node, position: Sizes, orders: Mapping[Node, Order]) -> Address:
     """Where an element is found, once `memory_behind(node)` has been stored."""
     margins: tuple[Index, ...] = ()
-    while _is_addressable(node):
-        if is_view(node):
-            position = viewed(node, position)
+    way, base, padding = _way_to_memory(node)
+    for step in way:
+        if is_view(step):
+            position = viewed(step, position)
         else:
-            position, more = unpadded(node, position)
+            position, more = unpadded(step, position)
             margins += more
-        node = node.operands[0]
-    return Address(node, offset_of(position, node.shape, orders[node]), margins)
+    return Address(base, offset_of(position, base.shape, orders[base]), margins, padding)

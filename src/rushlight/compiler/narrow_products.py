@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,20 @@ import numpy as np
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.building import cast, elementwise, reduce, scalar
-from rushlight.compiler.codes import is_filled_with, levels_of
+from rushlight.compiler.codes import is_filled_with, is_zero_within, known_number, levels_of
 from rushlight.compiler.packed import narrow_convolution, narrow_matmul
+from rushlight.compiler.tiling import depthwise_tiles
 from rushlight.core.dtypes import DType, float32, int8, int16, int32, uint8
 from rushlight.core.graph import Node
-from rushlight.kernels.language.dots import WORDS, Dot
+from rushlight.kernels.language.dots import WORDS, Dot, integer_dot
 from rushlight.kernels.products.panels import Blocks, Halved, Storage
+from rushlight.kernels.target import Target
 from rushlight.primitives.quantised import Coded, joined
 
 #: Up to this depth, no sum of products of two differences of bytes leaves int32.
 MOST_INTEGER_DEPTH = (2**31 - 1) // 383**2
+# Up to this many taps, float32 holds every sum of products of a byte and a difference of bytes.
+_MOST_DEPTHWISE_TAPS = 2**24 // (255 * 383)
 #: A slice of the depth holds the largest. The smallest spends as much on scales as on codes.
 BLOCK_SIZES = (128, 64, 32, 16)
 
@@ -33,6 +38,18 @@ def can_be_narrow(node: Node, static: set[Node]) -> bool:
     if node in static or node.primitive not in (primitives.matmul, primitives.convolution):
         return False
     return has_one_weight(node) and node.operands[1] in static
+
+
+def can_be_integer(node: Node, static: set[Node]) -> bool:
+    """Return whether the node is a product by one static matrix, or by static filters in any groups."""
+    is_grouped = (
+        node.primitive is primitives.convolution and node not in static and node.operands[1] in static
+    )
+    return is_grouped or can_be_narrow(node, static)
+
+
+def is_depthwise(node: Node) -> bool:
+    return not has_one_weight(node) and node.operands[1].shape[:2] == (node.attributes["groups"], 1)
 
 
 def has_one_weight(node: Node) -> bool:
@@ -104,8 +121,10 @@ def _shifted(coded: Coded, dtype: DType) -> tuple[Node, Node | None]:
         codes = elementwise(primitives.subtract, cast(codes, int16), scalar(shift, int16))
     if is_filled_with(coded.zero or scalar(0, int32), shift):
         return cast(codes, dtype), None
-    zero = cast(coded.zero, int32) if coded.zero else scalar(0, int32)
-    return cast(codes, dtype), elementwise(primitives.subtract, zero, scalar(shift, int32))
+    zero = coded.zero or scalar(0, int32)
+    if (number := known_number(zero)) is not None:
+        return cast(codes, dtype), scalar(number - shift, int32)
+    return cast(codes, dtype), elementwise(primitives.subtract, cast(zero, int32), scalar(shift, int32))
 
 
 def _less(codes: Node, zero: Node | None) -> Node:
@@ -113,24 +132,30 @@ def _less(codes: Node, zero: Node | None) -> Node:
     return wide if zero is None else elementwise(primitives.subtract, wide, zero)
 
 
-def integer_product(node: Node, left: Coded, right: Coded, dot: Dot) -> Node:
+def integer_product(node: Node, left: Coded, right: Coded, dot: Dot | None) -> Node:
     """Return the product of two coded operands, through exact int32 sums of their codes.
 
     With zero points `y` and `z`, `(a - y) @ (b - z)` is `a @ b - y * sum(b - z) - sum(a) * z`.
+    With no `dot`, it is a depthwise convolution.
     """
     left_axes, right_axes = summed_axes(node)
     changed: dict[str, Any] = {}
-    weights, weight_zero = _shifted(right, int8)
+    weights, weight_zero = (
+        _shifted(right, int8) if dot else (_less(right.codes, right.zero and cast(right.zero, int32)), None)
+    )
     if dot == WORDS:
         zero = left.zero and cast(left.zero, int32)
         codes, zero = cast(_less(left.codes, zero), int16), None
     else:
-        codes, zero = _shifted(left, dot.left)
-    if zero is not None and node.primitive is primitives.convolution:
-        # Padding stands for a real zero, so it must hold the zero point.
+        codes, zero = _shifted(left, dot.left if dot else uint8)
+    # Padding stands for a real zero, so it must hold the zero point.
+    is_convolution, number = node.primitive is primitives.convolution, zero and known_number(zero)
+    if is_convolution and number is not None and weight_zero is None:
+        changed = {"zero": number}
+    elif is_convolution and zero is not None:
         centred = _less(codes, zero)
         padded = building.pad_with_zeros(centred, node.attributes["before"], node.attributes["after"])
-        codes = codes if padded is centred else cast(elementwise(primitives.add, padded, zero), dot.left)
+        codes = codes if padded is centred else cast(elementwise(primitives.add, padded, zero), codes.dtype)
         changed = dict.fromkeys(("before", "after"), (0,) * (node.rank - 2))
     corrections = []
     if zero is not None:
@@ -143,16 +168,43 @@ def integer_product(node: Node, left: Coded, right: Coded, dot: Dot) -> Node:
             shape = (node.shape[0], 1, *node.shape[2:])
             totals = building.derive(node.primitive, [totals, ones], shape, **node.attributes | changed)
         corrections.append((totals, by_column(node, weight_zero) if weight_zero.rank else weight_zero))
-    result = narrow_product(node, codes, weights, dot, Halved(int8) if dot == WORDS else None, **changed)
+    if dot:
+        result = narrow_product(node, codes, weights, dot, Halved(int8) if dot == WORDS else None, **changed)
+    else:
+        result = replace(
+            narrow_product(node, codes, cast(weights, float32), None, None, **changed), dtype=node.dtype
+        )
     for factors in corrections:
-        result = elementwise(primitives.subtract, result, elementwise(primitives.multiply, *factors))
-    result = cast(result, node.dtype)
-    if right.scale:
-        result = elementwise(primitives.multiply, result, by_column(node, right.scale))
-    # This comes last, so that a huge input overflows only if its result does.
-    if left.scale:
-        result = elementwise(primitives.multiply, result, left.scale)
-    return result
+        correction = cast(elementwise(primitives.multiply, *factors), result.dtype)
+        result = elementwise(primitives.subtract, result, correction)
+    # The input's scale comes last, so that a huge input overflows only if its result does.
+    scales = [scale for scale in (right.scale and by_column(node, right.scale), left.scale) if scale]
+    if len(scales) == 2 and (number := known_number(scales[1])) is not None:
+        scales = [elementwise(primitives.multiply, scales[0], scalar(number, node.dtype))]
+    return functools.reduce(
+        functools.partial(elementwise, primitives.multiply), scales, cast(result, node.dtype)
+    )
+
+
+def coded_product(
+    node: Node, left: Coded, right: Coded, target: Target, *, has_small_weights: bool
+) -> Node | None:
+    """Return the product of codes whose scales and zero points leave its sums, if a kernel takes it."""
+    # Sums of int32 wrap in any order, but floats must not.
+    if node.dtype is not int32 and depth_of(node) > MOST_INTEGER_DEPTH:
+        return None
+    dot = integer_dot(target, has_small_weights=has_small_weights)
+    if node.primitive is primitives.matmul:
+        return integer_product(node, left, right, dot)
+    # Padding among bytes is the zero point, which must then be a code itself.
+    can_pad = is_zero_within(left, *levels_of(left))
+    if is_depthwise(node):
+        in_floats = node.with_operands(cast(operand, float32) for operand in node.operands)
+        fits = can_pad and depth_of(node) <= _MOST_DEPTHWISE_TAPS and depthwise_tiles(in_floats, target)
+        return integer_product(node, left, right, None) if fits else None
+    dot = dot if can_pad else WORDS
+    is_whole = right.codes.shape[1] % dot.group == 0 and _shifted(right, int8)[1] is None
+    return integer_product(node, left, right, dot) if has_one_weight(node) or is_whole else None
 
 
 def block_product(node: Node, left: Node, weights: Coded, blocks: Blocks) -> Node:

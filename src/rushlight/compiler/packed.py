@@ -54,13 +54,18 @@ block_product = compiled_primitive("block_product", Family.CONTRACTION, engine=B
 #: These read their operands straight from memory, and take an epilogue.
 PRODUCTS = (packed_product, tiled_convolution, block_product)
 
-#: `matmul` by a static matrix and `convolution` by static filters, in one group, with narrow operands.
-#: The attribute `storage` says how the weights are kept, and `dot` what multiplies them.
+#: `matmul` by a static matrix and `convolution` by static filters, with narrow operands. The attribute
+#: `storage` says how the weights are kept, `dot` what multiplies them, and `zero` which code is padding.
+#: A depthwise convolution has no `dot`: it takes uint8 codes, and whole weights in float32.
 narrow_matmul = compiled_primitive(
     "narrow_matmul", Family.CONTRACTION, dot=Dot | None, storage=Storage | None
 )
 narrow_convolution = compiled_primitive(
-    "narrow_convolution", Family.CONTRACTION, **convolution.attributes, **narrow_matmul.attributes
+    "narrow_convolution",
+    Family.CONTRACTION,
+    **convolution.attributes,
+    **narrow_matmul.attributes,
+    zero=NotRequired[int],
 )
 
 #: The same for float32 operands that `rotate_products` is to round.

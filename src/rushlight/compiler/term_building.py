@@ -110,7 +110,7 @@ class TermBuilder:
                     rest = self.term(addend, indexing.broadcast_back(position, addend.shape))
                     return Apply(node.dtype, "multiply_add", (*factors, rest), False, None)
         check = _number_in(self.checks, node) if can_fail(node) else None
-        return Apply(node.dtype, node.primitive.name, tuple(self._operands(node, position)), exact, check)
+        return applied(node.dtype, node.primitive.name, self._operands(node, position), exact, check)
 
     def _concatenate(self, node: Node, position: Position) -> Term:
         axis = node.attributes["axis"]
@@ -152,6 +152,14 @@ class TermBuilder:
         for symbol, index, size in reversed(list(zip(symbols, terms, sizes))):
             result = Lookup(node.dtype, symbol, index, size, node.attributes["wrap"], check, result)
         return result
+
+
+def applied(dtype: DType, name: str, operands: Sequence[Term], exact: bool, check: int | None) -> Term:
+    """Return an operation's term. Codes that one kernel both makes and decodes stay floats."""
+    codes = operands[0] if name == "decode" else None
+    if isinstance(codes, Apply) and codes.name == "encode" and operands[1] is codes.arguments[1]:
+        name, operands = "multiply", [Apply(dtype, "recode", codes.arguments, False, None), operands[2]]
+    return Apply(dtype, name, tuple(operands), exact, check)
 
 
 def _number_in(nodes: list[Node], node: Node) -> int:

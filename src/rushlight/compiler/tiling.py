@@ -31,7 +31,7 @@ _LONGEST_DEPTHWISE_LINE = 32
 def _geometry(node: Node, target: Target) -> list[tuple[int, int, int]] | None:
     """Each axis's window, stride and dilation, if a tiled kernel can take the convolution."""
     x, weight = node.operands
-    if node.dtype is not dtypes.float32 or x.dtype is not node.dtype or weight.symbols:
+    if weight.dtype is not dtypes.float32 or x.dtype not in (weight.dtype, dtypes.uint8) or weight.symbols:
         return None
     axes = list(zip(map(typical, weight.shape[2:]), node.attributes["strides"], node.attributes["dilations"]))
     has_vectors = isinstance(x.shape[1], int) and x.shape[1] >= target.lanes(node.dtype)

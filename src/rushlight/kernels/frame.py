@@ -94,12 +94,12 @@ class Frame:
         self.scratch_bytes += expressions.round_up(count * dtype.itemsize, ALIGNMENT)
         return start.to(dtype)
 
-    def zeros(self, dtype: DType, count: Index) -> Pointer:
-        """Scratch memory filled with zeros: what a table of addresses points to for padding."""
+    def zeros(self, dtype: DType, count: Index, zero: int = 0) -> Pointer:
+        """Scratch memory filled with zeros, or a zero point: what a table of addresses has for padding."""
         lanes = self.k.target.lanes(dtype)
         zeros = self.scratch(dtype, count + lanes)
         with self.k.loop(self.index(count), step=lanes) as position:
-            (zeros + position).store(self.k.constant(0, dtype, lanes))
+            (zeros + position).store(self.k.constant(zero, dtype, lanes))
         return zeros
 
     def fail(self, status: Status, check: int, value: Value | int = 0, bound: Value | int = 0) -> None:

@@ -17,6 +17,7 @@ from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.object_files import ObjectFiles
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.pass_manager import Pass
+from rushlight.compiler.passes.keep_codes import keep_codes
 from rushlight.compiler.passes.keep_narrow import keep_narrow
 from rushlight.compiler.passes.layout import Layout
 from rushlight.compiler.passes.lower_precision import lower_precision
@@ -56,10 +57,11 @@ class CpuBackend(Backend):
             "widen": widen,
             "transpose_products": transpose_products,
             "raise_quantised": raise_quantised,
-            "use_static_scales": partial(use_static_scales, layers=self._layers),
             "keep_narrow": partial(keep_narrow, target=self.target),
+            "use_static_scales": partial(use_static_scales, target=self.target, layers=self._layers),
             "lower_precision": partial(lower_precision, target=self.target, layers=self._layers),
             "round_activations": partial(round_activations, target=self.target),
+            "keep_codes": keep_codes,
             "raise_attention": raise_attention,
             "round_attention": partial(round_attention, target=self.target, precision=self._layers.precision),
             "raise_recurrence": partial(raise_recurrence, target=self.target),

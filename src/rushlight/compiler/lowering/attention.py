@@ -12,7 +12,7 @@ from rushlight.compiler.attention import extras_of, shape_of_scores
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.indexing import Position, unflatten
 from rushlight.compiler.lowering.positions import aligned_position
-from rushlight.compiler.term_building import StageFacts, TermBuilder
+from rushlight.compiler.term_building import StageFacts, TermBuilder, applied
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol, product, substitute
 from rushlight.core.graph import Node
@@ -106,7 +106,7 @@ def _term(formula: Formula, inputs: list[Term], key: Symbol) -> Term:
                         False,
                         None,
                     )
-        return Apply(step.dtype, step.primitive.name, tuple(operands), step.is_exact, None)
+        return applied(step.dtype, step.primitive.name, operands, step.is_exact, None)
 
     return formula.evaluate(inputs, compute)
 

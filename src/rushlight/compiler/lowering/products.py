@@ -46,6 +46,8 @@ def _tiled(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermB
         column,
         result,
         tuple(builder.store(x, aligned_position(x, facts, position)) for x in group.outputs),
+        padded.dtype,
+        address.padding,
     )
     buffers = [builder.buffer(indexing.memory_behind(weight)) for weight in weights]
     if "transforms" not in node.attributes:
@@ -64,6 +66,8 @@ def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest
     stride = row_stride(rows.offset, rows.margins, loops.step)
     assert stride is not None, "the layout pass copies rows that cannot be read in place"
     schedule = node.attributes["schedule"]
+    # An image's channels may come as whole words.
+    together = left.dtype.itemsize // schedule.engine.left_dtype.itemsize
     corner = (*loops.batch_position, *[0] * (2 if schedule.unpacked else 3))
     right = indexing.address_of(panels, indexing.broadcast_back(corner, panels.shape), orders)
     result = Product(node.dtype, (loops.row.expression, loops.column.expression))
@@ -74,9 +78,9 @@ def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest
         loops.row,
         loops.column,
         loops.tap,
-        depth=left.shape[-1] // schedule.engine.group,
+        depth=left.shape[-1] * together // schedule.engine.group,
         left_buffer=builder.buffer(rows.base),
-        left_offset=expressions.substitute(rows.offset, {loops.step: 0}),
+        left_offset=expressions.substitute(rows.offset, {loops.step: 0}) * together,
         left_stride=stride,
         left_margins=rows.margins,
         right_buffer=builder.buffer(right.base),
@@ -85,5 +89,6 @@ def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest
         stores=tuple(
             builder.store(x, aligned_position(x, facts, loops.result_position)) for x in group.outputs
         ),
+        left_zero=rows.padding,
     )
     return in_best_form(nest), builder

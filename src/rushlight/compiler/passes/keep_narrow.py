@@ -15,19 +15,18 @@ from rushlight.compiler.codes import are_small_codes, is_zero_within, known_rang
 from rushlight.compiler.decomposition import decomposed
 from rushlight.compiler.narrow_products import (
     BLOCK_SIZES,
-    MOST_INTEGER_DEPTH,
     block_product,
     can_be_narrow,
+    coded_product,
     depth_of,
     half_product,
     has_one_weight,
-    integer_product,
     summed_axes,
 )
 from rushlight.compiler.stacks import picked_from_stack
 from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
-from rushlight.kernels.language.dots import SMALL_PAIR, WORDS, integer_dot
+from rushlight.kernels.language.dots import SMALL_PAIR
 from rushlight.kernels.products.panels import Blocks
 from rushlight.kernels.target import Target
 from rushlight.primitives.quantised import PLAIN_PRODUCTS, Coded, separated
@@ -58,22 +57,19 @@ def keep_narrow(graph: Graph, target: Target) -> Graph:
 def _quantised(node: Node, spelled: Node, target: Target) -> Node | None:
     """Return the product by a narrow kernel, if one takes it. `spelled` is that of the decoded operands."""
     left, right = separated(node.operands, node.attributes["codings"])
+    is_matmul = spelled.primitive is primitives.matmul
     if not (
-        has_one_weight(spelled)
+        (has_one_weight(spelled) or not is_matmul)
         and are_small_codes(right.codes)
         and node.dtype in (dtypes.int32, dtypes.float32)
     ):
         return None
     left, right, block_size = _at_full_rank(left), _at_full_rank(right), node.attributes.get("block_size", 0)
-    is_matmul = spelled.primitive is primitives.matmul
-    # Sums of int32 wrap in any order, but floats must not.
-    fits = node.dtype is dtypes.int32 or depth_of(spelled) <= MOST_INTEGER_DEPTH
-    if fits and all(map(_factors_out, (left, right), summed_axes(spelled))):
+    if all(map(_factors_out, (left, right), summed_axes(spelled))):
         least, greatest = known_range(right)
-        dot = integer_dot(target, has_small_weights=2 * max(-least, greatest) <= SMALL_PAIR)
-        if not is_matmul and not is_zero_within(left, *levels_of(left)):
-            dot = WORDS  # Padding among bytes is the zero point, which must then be a code itself.
-        return integer_product(spelled, left, replace(right, levels=(least, greatest)), dot)
+        weights, are_small = replace(right, levels=(least, greatest)), 2 * max(-least, greatest) <= SMALL_PAIR
+        if product := coded_product(spelled, left, weights, target, has_small_weights=are_small):
+            return product
     return _in_blocks(spelled, right, block_size) if is_matmul and node.dtype is dtypes.float32 else None
 
 

@@ -8,6 +8,7 @@ A convolution is the product of its windows, which are never stored.
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -39,6 +40,7 @@ from rushlight.kernels.target import Target
 
 # With fewer channels than this, a tap is too little work: each line of the window becomes one.
 _FEW_CHANNELS = 16
+_IMAGE_CHANNELS = 4
 # The layout pass copies what lies under many views.
 _MOST_VIEWS = 7
 _HALVES = (dtypes.float16, dtypes.bfloat16)
@@ -195,7 +197,7 @@ def _matmul(node: Node, target: Target, stage: _Stage) -> Node:
 
 def _tiled(node: Node, target: Target, *, may_transform: bool) -> Node | None:
     (x, weight), attributes, rank = node.operands, node.attributes, node.rank
-    if node.primitive is not primitives.convolution:
+    if attributes.get("dot") or attributes.get("storage"):
         return None
     by_tap = building.permute(weight, (*range(2, rank), 1, 0))
     is_depthwise = weight.shape[:2] == (attributes["groups"], 1) and attributes["groups"] > 1
@@ -216,9 +218,7 @@ def _tiled(node: Node, target: Target, *, may_transform: bool) -> Node | None:
         return None
     channels_last = (0, *range(2, rank), 1)
     x = building.derive(prefer_order, [x], x.shape, order=channels_last)
-    padded = building.permute(
-        building.pad_with_zeros(x, attributes["before"], attributes["after"]), channels_last
-    )
+    padded = building.permute(_padded(node, x), channels_last)
     shape = tuple(node.shape[axis] for axis in channels_last)
     result = Node(tiled_convolution, (padded, *weights), method, shape, node.dtype, node.origin)
     return building.permute(result, building.inverse(channels_last))
@@ -247,13 +247,18 @@ def _convolution(node: Node, target: Target, stage: _Stage) -> Node:
     joins_lines = (
         groups == 1 and building.typical(channels) < _FEW_CHANNELS and attributes["dilations"][-1] == 1
     )
+    if (
+        joins_lines
+        and attributes.get("dot")
+        and x.dtype.is_integer
+        and building.typical(channels) <= _IMAGE_CHANNELS
+    ):
+        return _convolution_of_words(node, target, stage)
     if joins_lines:
-        padded = building.copy(
-            building.pad_with_zeros(x, attributes["before"], attributes["after"]), channels_last
-        )
+        padded = building.copy(_padded(node, x), channels_last)
     else:
         x = building.derive(prefer_order, [x], x.shape, order=channels_last)
-        padded = building.pad_with_zeros(x, attributes["before"], attributes["after"])
+        padded = _padded(node, x)
     windows = windows_of(node, padded)
     if channels == 1 and filters == groups > 1:
         return depthwise(node, windows, weight)
@@ -268,6 +273,52 @@ def _convolution(node: Node, target: Target, stage: _Stage) -> Node:
     shape, order = (groups, batch, *places, filters // groups), (*range(1, rank + 2), 0, rank + 2)
     result = _product(node, left, right, shape, order, target, stage)
     return building.reshape(building.permute(result, (1, 0, rank + 2, *range(2, rank + 2))), node.shape)
+
+
+def _padded(convolution: Node, x: Node) -> Node:
+    attributes = convolution.attributes
+    return building.pad_with_zeros(x, attributes["before"], attributes["after"], attributes.get("zero", 0))
+
+
+def _convolution_of_words(node: Node, target: Target, stage: _Stage) -> Node:
+    """Convolve an image whose narrow channels are first joined into the words that a `Dot` multiplies.
+
+    That takes whole vectors along a line, where interleaving the channels would move one element at a time.
+    """
+    (x, weight), attributes, rank = node.operands, node.attributes, node.rank - 2
+    group, bits, (filters, channels, *window) = attributes["dot"].group, x.dtype.bits, weight.shape
+    unsigned = dtypes.named(f"uint{bits}")
+
+    def word(first: int) -> Node:
+        parts = (
+            building.bitcast(building.narrow(x, 1, first + place, 1), unsigned) for place in range(group)
+        )
+        return functools.reduce(
+            functools.partial(building.elementwise, primitives.bitwise_or),
+            (
+                building.elementwise(
+                    primitives.shift_left,
+                    building.cast(part, dtypes.uint32),
+                    building.scalar(place * bits, dtypes.uint32),
+                )
+                for place, part in enumerate(parts)
+            ),
+        )
+
+    planes = [word(first) for first in range(0, building.typical(channels), group)]
+    words = building.copy(building.concatenate(planes, axis=1) if len(planes) > 1 else planes[0])
+    zero = sum(attributes.get("zero", 0) % (1 << bits) << place * bits for place in range(group))
+    padded = building.copy(building.pad_with_zeros(words, attributes["before"], attributes["after"], zero))
+    left = building.permute(
+        windows_of(node, padded), (0, *range(2, rank + 2), 1, *range(rank + 2, 2 * rank + 2))
+    )
+    by_word = building.reshape(weight, (filters, len(planes), group, *window))
+    right = building.permute(by_word, (1, *range(3, rank + 3), 2, 0))
+    right = building.reshape(right, (channels * product(window), filters))
+    result = _product(
+        node, left, right, (node.shape[0], *node.shape[2:], filters), range(node.rank), target, stage
+    )
+    return building.permute(result, (0, rank + 1, *range(1, rank + 1)))
 
 
 def windows_of(convolution: Node, padded: Node) -> Node:

@@ -13,7 +13,7 @@ from rushlight.compiler.codes import are_small_codes, is_filled_with
 from rushlight.compiler.indexing import Position, variable, viewed
 from rushlight.compiler.narrow_products import (
     BLOCK_SIZES,
-    can_be_narrow,
+    can_be_integer,
     depth_of,
     quantised_product,
     summed_axes,
@@ -33,7 +33,7 @@ def raise_quantised(graph: Graph) -> Graph:
     static = static_nodes(graph)
 
     def rule(original: Node, node: Node) -> Node:
-        is_candidate = can_be_narrow(original, static) and node.dtype in (dtypes.int32, dtypes.float32)
+        is_candidate = can_be_integer(original, static) and node.dtype in (dtypes.int32, dtypes.float32)
         return (is_candidate and _raised(node)) or node
 
     return graph.rewrite(rule, keep_origins=True)

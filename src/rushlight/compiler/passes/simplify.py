@@ -15,6 +15,7 @@ from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import exact_nodes
 from rushlight.compiler.building import scalar_value
+from rushlight.compiler.codes import are_bytes
 from rushlight.core import dtypes
 from rushlight.core.graph import TUPLE, Graph, Node
 from rushlight.primitives import Family, Primitive
@@ -88,6 +89,8 @@ def _folded(node: Node) -> Node:
         return node
     if node.primitive is primitives.constant:
         value = node.attributes["value"]
+    elif node.primitive is primitives.cast and are_bytes(node.operands[0]) and node.rank > 1:
+        return node  # Even a few weights stay codes, so that their product's input can too.
     elif node.primitive is not primitives.expand and building.typical(node.count) <= _SMALL_CONSTANT:
         arrays = [operand.attributes["value"] for operand in node.operands]
         value = run_reference(node.primitive, arrays, node.attributes, {}, node.origin)

@@ -1,6 +1,6 @@
 """Quantise the layers for which a precision plan has the range of the input.
 
-Such a layer becomes the quantised product that a QDQ file would have, so the same passes serve both.
+The codes are the same for every processor, so that a plan keeps the error that it was checked to have.
 """
 
 from __future__ import annotations
@@ -8,53 +8,65 @@ from __future__ import annotations
 import numpy as np
 
 from rushlight import primitives
+from rushlight.compiler import building
 from rushlight.compiler.analysis import static_nodes
 from rushlight.compiler.building import cast, elementwise, reduce, scalar
+from rushlight.compiler.codes import quantised
 from rushlight.compiler.layers import Layers
-from rushlight.compiler.narrow_products import can_be_narrow, quantised_product, summed_axes
+from rushlight.compiler.narrow_products import can_be_integer, coded_product, is_depthwise, summed_axes
 from rushlight.core.dtypes import float32, int8, uint8
+from rushlight.core.expressions import ceil_divide
 from rushlight.core.graph import Graph, Node
 from rushlight.core.precision import PrecisionPlan
+from rushlight.kernels.target import Target
 from rushlight.primitives.quantised import Coded
 
 # The least scale whose reciprocal is a normal number too.
 _LEAST_SCALE = float(np.finfo(np.float32).tiny) * 4
 
 
-def use_static_scales(graph: Graph, layers: Layers) -> Graph:
+def use_static_scales(graph: Graph, target: Target, layers: Layers) -> Graph:
     if not isinstance(layers.precision, PrecisionPlan):
         return graph
     static = static_nodes(graph)
 
     def rule(original: Node, node: Node) -> Node:
-        if not can_be_narrow(original, static) or node.dtype is not float32:
+        if not can_be_integer(original, static) or node.dtype is not float32:
             return node
-        if (ends := layers.precision_of(original).input_range) is None:
-            return node
-        x, weight = node.operands
-        return quantised_product(node, _input_codes(x, *ends), _weight_codes(weight, summed_axes(node)[1]))
+        ends = layers.precision_of(original).input_range
+        return (ends and with_static_scale(node, ends, target)) or node
 
     return graph.rewrite(rule, keep_origins=True)
 
 
-def _with(primitive: primitives.Primitive, x: Node, number: float) -> Node:
-    return elementwise(primitive, x, scalar(number, x.dtype))
-
-
-def _weight_codes(weight: Node, axes: tuple[int, ...]) -> Coded:
-    largest = reduce(primitives.reduce_max, elementwise(primitives.absolute, weight), axes)
-    scale = _with(primitives.maximum, _with(primitives.divide, largest, 127), _LEAST_SCALE)
-    codes = cast(elementwise(primitives.rint, elementwise(primitives.divide, weight, scale)), int8)
-    return Coded(codes, None, scale, (-127, 127))
-
-
-def _input_codes(x: Node, least: float, greatest: float) -> Coded:
-    """Return codes from 0 to 255 that span this range and 0."""
-    least, greatest = min(least, 0), max(greatest, 0)
+def with_static_scale(node: Node, input_range: tuple[float, float], target: Target) -> Node | None:
+    """Return a product by weights in int8, with codes that span the range and 0, if a kernel takes it."""
+    x, weight = node.operands
+    least, greatest = min(input_range[0], 0), max(input_range[1], 0)
     scale = max((greatest - least) / 255, _LEAST_SCALE)
     zero = round(-least / scale)
-    steps = _with(
-        primitives.add, elementwise(primitives.rint, _with(primitives.multiply, x, 1 / scale)), zero
-    )
-    codes = cast(_with(primitives.minimum, _with(primitives.maximum, steps, 0), 255), uint8)
-    return Coded(codes, scalar(zero, uint8) if zero else None, scalar(scale, float32))
+    codes = quantised(elementwise(primitives.multiply, x, scalar(1 / scale, float32)), zero)
+    weights = _weight_codes(weight, summed_axes(node)[1], in_pairs=not is_depthwise(node))
+    inputs = Coded(codes, scalar(zero, uint8), scalar(scale, float32))
+    return coded_product(node, inputs, weights, target, has_small_weights=True)
+
+
+def _weight_codes(weight: Node, axes: tuple[int, ...], *, in_pairs: bool) -> Coded:
+    """With `in_pairs`, the sum of each pair fits a code too, as x86 needs. That costs about half a bit."""
+
+    def largest_of(values: Node) -> Node:
+        return reduce(primitives.reduce_max, elementwise(primitives.absolute, values), axes)
+
+    largest = largest_of(weight)
+    if in_pairs:
+        axis, count = axes[0], ceil_divide(weight.shape[axes[0]], 2)
+        outer, inner = weight.shape[:axis], weight.shape[axis + 1 :]
+        even = building.pad_axis(weight, axis, 2 * count - weight.shape[axis])
+        sums = reduce(primitives.reduce_sum, building.reshape(even, (*outer, count, 2, *inner)), [axis + 1])
+        largest = elementwise(
+            primitives.maximum, largest, largest_of(building.reshape(sums, (*outer, count, *inner)))
+        )
+    scale = elementwise(primitives.divide, largest, scalar(127, float32))
+    scale = elementwise(primitives.maximum, scale, scalar(_LEAST_SCALE, float32))
+    codes = cast(elementwise(primitives.rint, elementwise(primitives.divide, weight, scale)), int8)
+    return Coded(codes, None, scale, (-127, 127))

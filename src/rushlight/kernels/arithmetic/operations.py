@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 from rushlight.core import dtypes
 from rushlight.core.dtypes import DType, float32, float64
-from rushlight.kernels.arithmetic import conversions, mathematics
+from rushlight.kernels.arithmetic import codes, conversions, mathematics
 from rushlight.kernels.arithmetic.conversions import from_memory, memory_dtype, register_dtype, to_memory
 from rushlight.kernels.language import Kernel, Value
 
@@ -152,7 +152,9 @@ _TRANSCENDENTAL: dict[str, tuple[str, _Operation | None]] = {
 
 _CONVERSIONS = {"cast": conversions.cast, "bitcast": conversions.bitcast}
 
-NAMES: frozenset[str] = frozenset({*_CLOSED, *_ARITHMETIC, *_TRANSCENDENTAL, *_CONVERSIONS})
+NAMES: frozenset[str] = frozenset(
+    {*_CLOSED, *_ARITHMETIC, *_TRANSCENDENTAL, *_CONVERSIONS, *codes.OPERATIONS}
+)
 
 
 def _transcendental(k: Kernel, name: str, operands: Sequence[Value], exact: bool) -> Value:
@@ -179,6 +181,8 @@ def apply(
     """
     if name in _CONVERSIONS:
         return _CONVERSIONS[name](k, operands[0], operand_dtype, result_dtype)
+    if name in codes.OPERATIONS:
+        return codes.OPERATIONS[name](k, result_dtype, *operands)
     if name in _CLOSED:
         return _CLOSED[name](k, *operands)
     if not result_dtype.is_floating_point:

@@ -2,6 +2,7 @@
 
 The lanes run across the channels. A tile is a few outputs along the last axis, whose sums stay in registers
 while each line of the window passes over them, so an input is loaded once for all the taps that read it.
+The input may be uint8 codes. Their sums with whole weights are exact in float32.
 """
 
 from __future__ import annotations
@@ -74,9 +75,9 @@ class DepthwiseNest:
         channels = grains[0] * _CHANNEL_GRAIN, k.minimum(grains[1] * _CHANNEL_GRAIN, tiles.channels)
         # The last vector overlaps the one before, and so may begin before the task's first channel.
         stride = _MOST_CHANNELS + _CHANNEL_GRAIN
-        sums = frame.scratch(float32, tiles.outputs * stride) + _CHANNEL_GRAIN
+        sums = frame.scratch(tiles.product.dtype, tiles.outputs * stride) + _CHANNEL_GRAIN
         table = tiles.new_table(frame, [*self._lines, self._span])
-        zeros = frame.zeros(float32, tiles.channels)
+        zeros = frame.zeros(tiles.dtype, tiles.channels, tiles.zero)
         weights = frame.buffer(self.weight_buffer, float32)
         Evaluator(frame).hoist_stores(tiles.stores)
         with k.loop(stop, start=first) as number:
@@ -94,7 +95,9 @@ class DepthwiseNest:
 
     def _define(self, module: Module, stride: int, lanes: int) -> str:
         last, lines = self.tiles.axes[-1], math.prod(self._lines)
+        dtype, result = self.tiles.dtype, self.tiles.product.dtype
         name = f"depthwise_{lines}x{last.window}_stride_{last.stride}_for_{last.outputs}"
+        name += f"_{dtype.name}_to_{result.name}"
         if name in module.definitions:
             return name
         with module.function(name, [POINTER] * 3 + [int64] * 3) as (k, arguments):
@@ -108,10 +111,10 @@ class DepthwiseNest:
                     taps = [(start + channels * tap).load(lanes) for tap in range(last.window)]
                     for place in range(self._span):
                         uses = [(total, place - output * last.stride) for output, total in enumerate(totals)]
-                        element = (entries.pointer_at(place, float32) + channel).load(lanes)
+                        element = (entries.pointer_at(place, dtype) + channel).load(lanes).to(float32)
                         for total, tap in uses:
                             if 0 <= tap < last.window:
                                 total.value = k.multiply_add(element, taps[tap], total.value)
                 for output, total in enumerate(totals):
-                    (sums.to(float32) + (channel + output * stride)).store(total.value)
+                    (sums.to(result) + (channel + output * stride)).store(total.value.to(result))
         return name

@@ -57,6 +57,9 @@ class Tiles:
     column: Symbol
     product: Product
     stores: tuple[Store, ...]
+    #: The input's dtype, and what its padding holds.
+    dtype: dtypes.DType = dtypes.float32
+    zero: int = 0
 
     @property
     def counts(self) -> list[Index]:
@@ -123,7 +126,7 @@ class Tiles:
         for entry in range(0, span, lanes):
             with frame.scope({lane: k.lane_numbers(lanes) + entry}):
                 signs = functools.reduce(operator.or_, map(frame.index, margins))
-                source = frame.buffer(self.buffer, dtypes.float32)
+                source = frame.buffer(self.buffer, self.dtype)
                 (table + entry).set_pointers(source, frame.index(offset).broadcast(lanes), signs >= 0, zeros)
 
     def finish(

@@ -24,6 +24,7 @@ from rushlight.core.expressions import (
     split_linear,
     substitute,
 )
+from rushlight.kernels.arithmetic.conversions import memory_dtype
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
@@ -72,6 +73,8 @@ class ProductNest:
     right_offset: Index
     product: Product
     stores: tuple[Store, ...]
+    #: What padding holds. It is not 0 among codes that have a zero point.
+    left_zero: int = 0
 
     def can_run(self) -> bool:
         """Return whether this form of the kernel suits the product's layout and epilogue."""
@@ -182,7 +185,8 @@ class ProductNest:
                 table.set_pointer((tap - taps[0]) * self.schedule.block_rows + (row - rows[0]), address)
 
     def _row_of_zeros(self, frame: Frame) -> Pointer:
-        return frame.zeros(self.engine.dtype, self.depth if self.left_margins else 0)
+        count = self.depth * self.engine.group if self.left_margins else 0
+        return frame.zeros(memory_dtype(self.engine.left_dtype), count, self.left_zero)
 
     def _multiply(
         self,

@@ -33,7 +33,9 @@ def encode(
     if zero_point is not None:
         steps = steps + zero_point.to(steps.dtype)
     if dtype.is_integer:
-        return functions.clamp(steps, *dtypes.extremes(dtype)).to(dtype)
+        least, greatest = dtypes.extremes(dtype)
+        # NaN gives the least code, as in ONNX Runtime.
+        return functions.clamp(functions.where(steps > least, steps, least), max=greatest).to(dtype)
     return convert(steps, dtype, rounding or Rounding())
 
 
