@@ -207,9 +207,18 @@ assert rows == [{"cat": 0.25, "dog": 0.75}]
 """,
     ),
     Family(
+        "Experimental operators of early opsets",
+        ("legacy",),
+        "ONNX has dropped these, but files from Core ML and Caffe2 still have them.",
+        """
+assert run("Affine", floats([1, 2]), alpha=2.0, beta=1.0).tolist() == [3, 5]
+""",
+    ),
+    Family(
         "ONNX Runtime's fused operators",
         ("microsoft",),
-        "ONNX has no node tests for these. They are tested beside ONNX Runtime.",
+        "ONNX has no node tests for these. They are tested beside ONNX Runtime.\n"
+        "MatMulBnb4 keeps its weights at 4 bits if `K` is a multiple of 16, and else widens them once.",
         """
 product = run("FusedMatMul", floats([[1, 2]]), floats([[3, 4]]), domain="com.microsoft", transB=1, alpha=2.0)
 assert product.tolist() == [[22]]

@@ -11,6 +11,7 @@ from rushlight.compiler.pipeline import compile_graph
 from rushlight.kernels import machine_code
 from rushlight.kernels.pool import pool_module
 from rushlight.kernels.target import TARGETS
+from rushlight.onnx.operators.microsoft.codebooks import matmul_bnb4
 from rushlight.tensors.tracing import Trace
 
 #: A target, its extensions, a precision, and the instruction that multiplies.
@@ -57,3 +58,19 @@ def test_the_matmul_tile_stays_in_vector_registers(name, extension, precision, m
     for for_python in (True, False):
         module = pool_module(target, for_python=for_python)
         assert machine_code.object_code(str(module), target).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("name", "lookup"), [("x86-64-v4", r"vpermps\s.*%zmm"), ("aarch64", r"\b(bsl|bit|bif)\s+v\d+\.16b")]
+)
+def test_codebooks_are_looked_up_in_registers_and_a_recurrence_is_one_kernel(name, lookup):
+    trace, assembly, layer = Trace(), Assembly(), rl.nn.RNN(16, 16)
+    codes, scales = rl.arange(256).to(rl.uint8), rl.ones(32)
+    with trace.active(), rl.no_grad():
+        x = trace.add_input(rl.ones(20, 1, 32), {0: "steps"})
+        graph = trace.finish(
+            [layer(matmul_bnb4(x, codes, scales, K=32, N=16, block_size=16, quant_type=1))[0]]
+        )
+    with observing(assembly):
+        compile_graph(graph, TARGETS[name], strict=True)
+    assert re.search(lookup, assembly.text) and "step_product_" in assembly.text

@@ -69,7 +69,7 @@ class _TensorInput:
             data = value._data
         else:
             value = data = self._as_array(value)
-        if self.shape is not None:
+        if self.shape:  # As in ONNX Runtime, an input that is declared with no axes takes any shape.
             shape = data.shape
             if len(shape) != len(self.shape):
                 raise self._misshapen(shape, f"its rank is {len(shape)}, not {len(self.shape)}")

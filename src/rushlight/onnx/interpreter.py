@@ -234,7 +234,8 @@ class Interpreter:
 
 
 def _opset_of(node: NodeDefinition, model: ModelDefinition) -> int:
-    return node.opset or model.opsets.get(node.domain, 0)
+    """As in ONNX Runtime, a domain that the model does not import has its newest version."""
+    return node.opset or model.opsets.get(node.domain, NEWEST_OPSETS.get(node.domain, 0))
 
 
 def _step_for(node: NodeDefinition, model: ModelDefinition) -> _Step:

@@ -165,13 +165,15 @@ def _read_graph(
 
 
 def _read_node(node: messages.NodeProto, files: ModelFiles) -> NodeDefinition:
+    # ONNX leaves the names that begin with two underscores to tools, for their own notes.
+    attributes = (each for each in node.attribute if not _text(each.name).startswith("__"))
     return NodeDefinition(
         _text(node.name),
         _domain(node.domain),
         _text(node.op_type),
         without_trailing_gaps(map(_text, node.input)),
         without_trailing_gaps(map(_text, node.output)),
-        {_text(attribute.name): read_attribute(attribute, files) for attribute in node.attribute},
+        {_text(attribute.name): read_attribute(attribute, files) for attribute in attributes},
         _text(node.overload),
     )
 

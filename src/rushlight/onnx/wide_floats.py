@@ -51,6 +51,7 @@ _MOVES = _names(
 _TABLES = {
     "RotaryEmbedding": (1, 2),
     "com.microsoft.RotaryEmbedding": (2, 3),
+    "com.microsoft.MRotaryEmbedding": (2, 3),
     "com.microsoft.GroupQueryAttention": (3, 4, 7, 8),
     "com.microsoft.GatherBlockQuantized": (2,),
     "com.microsoft.MatMulNBits": (2,),
@@ -64,6 +65,7 @@ _TYPED_LIKE: dict[str, tuple[int | None, ...]] = {
     "OneHot": (2,),
     "Attention": (0, 0, 2, 0),
     "LinearAttention": (0, 3),
+    "com.microsoft.LinearAttention": (0, 3),
     "BatchNormalization": (0, 3),
     "LayerNormalization": (0, None),
     "RMSNormalization": (1,),

@@ -17,6 +17,7 @@ from rushlight.compiler.lowering import Launch, lower
 from rushlight.compiler.object_files import ObjectFiles
 from rushlight.compiler.observation import Dump, current_observer
 from rushlight.compiler.pass_manager import Pass
+from rushlight.compiler.passes.keep_codebooks import keep_codebooks
 from rushlight.compiler.passes.keep_codes import keep_codes
 from rushlight.compiler.passes.keep_narrow import keep_narrow
 from rushlight.compiler.passes.layout import Layout
@@ -57,6 +58,7 @@ class CpuBackend(Backend):
             "widen": widen,
             "transpose_products": transpose_products,
             "raise_quantised": raise_quantised,
+            "keep_codebooks": keep_codebooks,
             "keep_narrow": partial(keep_narrow, target=self.target),
             "use_static_scales": partial(use_static_scales, target=self.target, layers=self._layers),
             "lower_precision": partial(lower_precision, target=self.target, layers=self._layers),

@@ -6,6 +6,7 @@ one instruction multiplies: one number, or for a `Dot` as many as fill 32 bits.
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from rushlight.core.dtypes import DType
 from rushlight.kernels.arithmetic import conversions
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.language.dots import reinterpreted
+from rushlight.kernels.language.tables import looked_up
 
 #: Takes the number of a load. Yields the vectors of each step in it, for all the panels in order.
 Reader = Callable[[Value], Iterator[list[Value]]]
@@ -81,9 +83,12 @@ class Blocks:
 
     bits: int
     size: int
+    #: If there are any, a code stands for `levels[code] * scale` instead.
+    levels: tuple[float, ...] = ()
 
     def __repr__(self) -> str:
-        return f"{self.bits}_bit_blocks_of_{self.size}"
+        table = f"_{hashlib.sha256(repr(self.levels).encode()).hexdigest()[:16]}" if self.levels else ""
+        return f"{self.bits}_bit_blocks_of_{self.size}{table}"
 
     @property
     def steps_in_load(self) -> int:
@@ -104,12 +109,14 @@ class Blocks:
             words = [(start.to(dtypes.uint32) + (number + 2) * width).load(lanes) for start in starts]
             for place in range(self.steps_in_load):
                 codes = [(word >> place * self.bits) & ((1 << self.bits) - 1) for word in words]
-                yield [
-                    (code.to(dtypes.int32).to(dtypes.float32) - zero) * scale
-                    for code, scale, zero in zip(codes, scales, zeros)
-                ]
+                yield [self._level(code, zero) * scale for code, scale, zero in zip(codes, scales, zeros)]
 
         return read
+
+    def _level(self, code: Value, zero: Value) -> Value:
+        return (
+            looked_up(self.levels, code) if self.levels else code.to(dtypes.int32).to(dtypes.float32) - zero
+        )
 
 
 Storage = Plain | Halved | Blocks

@@ -12,6 +12,7 @@ from rushlight.onnx.operators import (  # noqa: F401
     generators,
     images,
     indexing,
+    legacy,
     logic,
     losses,
     maps,

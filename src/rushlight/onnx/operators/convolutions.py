@@ -10,13 +10,16 @@ from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Shape
 from rushlight.functions.spatial.transposed_convolutions import convolve_transposed
 from rushlight.onnx.operators.arguments import choose
+from rushlight.onnx.operators.padding import pad
 from rushlight.onnx.registry import operator
 from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
 
 # For each `auto_pad` that keeps the size, whether the odd element of padding goes before the data.
-_AUTO_PADS = {"NOTSET": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
+_AUTO_PADS = {"NOTSET": None, "": None, "VALID": None, "SAME_UPPER": 0, "SAME_LOWER": 1}
+#: The values of `auto_pad` that leave the padding to `pads`.
+EXPLICIT_PADS = ("NOTSET", "")
 
 
 def window_geometry(
@@ -29,7 +32,7 @@ def window_geometry(
     pads, strides, dilations = pads or (0,) * 2 * rank, strides or (1,) * rank, dilations or (1,) * rank
     if (len(pads), len(strides), len(dilations)) != (2 * rank, rank, rank) or min(strides + dilations) < 1:
         raise ModelError(f"pads {pads}, strides {strides} and dilations {dilations} do not fit {rank} axes")
-    if auto_pad != "NOTSET" and any(pads):
+    if auto_pad not in EXPLICIT_PADS and any(pads):
         raise ModelError(f"pads {pads} cannot be given together with auto_pad {auto_pad}")
     before: Shape = pads[:rank]
     after: Shape = pads[rank:]
@@ -65,6 +68,11 @@ def conv(
     strides: _Integers = (),
 ) -> Tensor:
     geometry = window_geometry(x, window_of(weight, kernel_shape), auto_pad, pads, strides, dilations)
+    if min(pads, default=0) < 0:  # As in ONNX Runtime, a negative amount crops.
+        rank = len(pads) // 2
+        x = pad(x, tuple(min(amount, 0) for amount in pads), None, tuple(range(2, 2 + rank)))
+        amounts = tuple(max(amount, 0) for amount in pads)
+        geometry |= {"before": amounts[:rank], "after": amounts[rank:]}
     return functions.convolve(x, weight, bias, groups=group, **geometry)
 
 

@@ -62,6 +62,9 @@ def suppress_overlaps(
             f"NonMaxSuppression needs boxes (batch, count, 4) and scores (batch, classes, count), "
             f"got {boxes.shape} and {scores.shape}"
         )
+    most, most_overlap, least_score = (  # Some exporters leave one out by giving it no elements.
+        x if x is not None and x.numel() else None for x in (most, most_overlap, least_score)
+    )
     boxes, scores, device = boxes.detach(), scores.detach(), boxes.device
     boxes = boxes if boxes.dtype is dtypes.float64 else boxes.to(dtypes.float32)
     first, second = boxes[..., :2], boxes[..., 2:]

@@ -16,6 +16,7 @@ from rushlight.tensors.dispatch import apply
 from rushlight.tensors.promotion import widen
 from rushlight.tensors.tensor import Tensor, literal
 
+_GREATEST_INTEGERS = (2**31 - 1, 2**63 - 1)
 _COMBINATIONS = {
     "none": None,
     "add": "add",
@@ -26,7 +27,7 @@ _COMBINATIONS = {
 }
 
 
-@operator("Slice", since=10)
+@operator("Slice", since=11)
 def slice_by_inputs(
     data: Tensor, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None
 ) -> Tensor:
@@ -43,6 +44,19 @@ def slice_by_inputs(
             start = sizes.maximum(start + data.shape[axis], 0)
         data = functions.slice_axis(data, axis, start, end, step)
     return data
+
+
+@operator("Slice", since=10)
+def slice_to_either_end(
+    data: Tensor, starts: Sizes, ends: Sizes, axes: Sizes | None = None, steps: Sizes | None = None
+) -> Tensor:
+    """In this opset the greatest integer stands for the end of an axis, whichever way the step goes."""
+    if steps is not None and len(steps) == len(ends):
+        is_open = (
+            type(end) is int and end in _GREATEST_INTEGERS and step < 0 for end, step in zip(ends, steps)
+        )
+        ends = tuple(-_GREATEST_INTEGERS[1] if is_last else end for end, is_last in zip(ends, is_open))
+    return slice_by_inputs(data, starts, ends, axes, steps)
 
 
 @operator("Slice", since=1)
@@ -96,7 +110,7 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 
 def _scatter(data: Tensor, indices: list[Tensor], updates: Tensor, reduction: str) -> Tensor:
-    combine = choose("reduction", reduction, _COMBINATIONS)
+    combine = choose("reduction", reduction or "none", _COMBINATIONS)
 
     def scatter(x: Tensor, values: Tensor) -> Tensor:
         return apply(primitives.scatter, x, values, *indices, axis=0, wrap=True, combine=combine)
@@ -140,10 +154,9 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_ax
 
 @operator("Compress", since=9)
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    """The condition may be shorter than the axis."""
-    if condition.ndim != 1:
-        raise ShapeError(f"Compress needs a vector as its condition, got shape {condition.shape}")
+    """The condition may be shorter than the axis. As in ONNX Runtime, it may also be longer, or no vector."""
     x, axis = (x.flatten(), 0) if axis is None else (x, normalise_axis(axis, x.ndim))
+    condition = condition.flatten().narrow(0, 0, sizes.minimum(condition.numel(), x.shape[axis]))
     return functions.take_along(x, functions.nonzero(condition).squeeze(1), axis)
 
 

@@ -8,6 +8,7 @@ from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import normalise_axis
 from rushlight.onnx.element_types import dtype_of
 from rushlight.onnx.operators.arguments import need_rank
+from rushlight.onnx.operators.reductions import distinct_reduced_axes
 from rushlight.onnx.registry import Context, Statistic, operator
 from rushlight.tensors.promotion import widen
 from rushlight.tensors.tensor import Tensor
@@ -151,6 +152,25 @@ def group_normalization_scaled_by_group(
     shape = scale.numel(), x.shape[1] // max(num_groups, 1)
     scale, bias = (each.unsqueeze(-1).expand(shape).flatten() for each in (scale, bias))
     return group_normalization(x, scale, bias, epsilon=epsilon, num_groups=num_groups)
+
+
+@operator("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(
+    x: Tensor, *, axes: tuple[int, ...] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    wide = widen(x)
+    mean, variance = _moments(wide, distinct_reduced_axes(axes, x.ndim))
+    return ((wide - mean) / (functions.sqrt(variance) + epsilon)).to(x.dtype)
+
+
+@operator("MeanVarianceNormalization", since=1)
+def mean_variance_normalization_by_flags(
+    x: Tensor, *, across_channels: int = 0, normalize_variance: int = 1
+) -> Tensor:
+    axes = (0, 1, 2, 3) if across_channels else (0, 2, 3)
+    return (
+        mean_variance_normalization(x, axes=axes) if normalize_variance else x - functions.mean(x, axes, True)
+    )
 
 
 @operator("LpNormalization", since=1)

@@ -7,9 +7,9 @@ import numpy as np
 from rushlight import functions
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ShapeError
-from rushlight.core.sizes import Size
+from rushlight.core.sizes import Size, normalise_axis
 from rushlight.functions.spatial.padding import pad_axes
-from rushlight.onnx.operators.arguments import choose, distinct_axes, scalar
+from rushlight.onnx.operators.arguments import choose, scalar
 from rushlight.onnx.registry import Sizes, operator
 from rushlight.tensors.tensor import Tensor, literal
 
@@ -26,12 +26,13 @@ def pad(
     mode: str = "constant",
 ) -> Tensor:
     """`pads` holds the amounts before each axis, then those after. A negative amount crops."""
-    chosen = distinct_axes(range(data.ndim) if axes is None else axes, data.ndim)
+    chosen = [normalise_axis(int(axis), data.ndim) for axis in (range(data.ndim) if axes is None else axes)]
     if len(pads) != 2 * len(chosen):
         raise ShapeError(f"Pad needs two amounts for each of the axes {chosen}, got {pads}")
     before: list[Size] = [0] * data.ndim
     after: list[Size] = [0] * data.ndim
-    for axis, low, high in zip(chosen, pads, pads[len(chosen) :]):
+    # As in ONNX Runtime, an axis that is named twice takes its last amounts.
+    for axis, (low, high) in dict(zip(chosen, zip(pads, pads[len(chosen) :]))).items():
         if mode != "constant" and not all(map(sizes.provably_nonnegative, (low, high))):
             # What is cropped away is not there to be copied.
             cut = sizes.maximum(-low, 0), sizes.maximum(-high, 0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from rushlight import functions, primitives
 from rushlight.core import dtypes, sizes
@@ -10,7 +11,7 @@ from rushlight.core.errors import ModelError, ShapeError
 from rushlight.functions.creation.factories import positions
 from rushlight.functions.spatial.sliding import places_of_peaks, reach
 from rushlight.onnx.operators.arguments import need_rank
-from rushlight.onnx.operators.convolutions import window_geometry
+from rushlight.onnx.operators.convolutions import EXPLICIT_PADS, window_geometry
 from rushlight.onnx.registry import Context, Sizes, operator
 from rushlight.primitives import adjoints
 from rushlight.primitives.views import window_counts
@@ -19,6 +20,34 @@ from rushlight.tensors.promotion import widen
 from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
+
+
+def _pool_geometry(
+    x: Tensor, window: _Integers, auto_pad: str, pads: _Integers, strides: _Integers, dilations: _Integers
+) -> tuple[dict[str, Any], list[int]]:
+    """Return the arguments of a pool, and the axes along which it has no place.
+
+    As in ONNX Runtime, `auto_pad` overrides `pads`, and the count of places rounds towards zero. So a window
+    that overhangs the padded input by less than a stride is cut to fit. Up to two strides, it has no place.
+    """
+    geometry = window_geometry(
+        x, window, auto_pad, pads if auto_pad in EXPLICIT_PADS else (), strides, dilations
+    )
+    fitted, empty_axes = list(window), []
+    for axis, (size, stride, dilation) in enumerate(zip(window, geometry["strides"], geometry["dilations"])):
+        padded = geometry["before"][axis] + x.shape[2 + axis] + geometry["after"][axis]
+        overhang = (size - 1) * dilation + 1 - padded
+        if overhang > 0 and padded > 0 and overhang < 2 * stride:
+            fitted[axis] = (int(padded) - 1) // dilation + 1
+            geometry["strides"] = (*geometry["strides"][:axis], int(padded), *geometry["strides"][axis + 1 :])
+            empty_axes += [2 + axis] if overhang >= stride else []
+    return {"window": tuple(fitted), **geometry}, empty_axes
+
+
+def _emptied(x: Tensor, axes: list[int]) -> Tensor:
+    for axis in axes:
+        x = x.narrow(axis, 0, 0)
+    return x
 
 
 @operator("MaxPool", since=1)
@@ -35,23 +64,23 @@ def max_pool(
     context: Context,
 ) -> tuple[Tensor, ...]:
     """The indices count through the whole input. `storage_order` turns round only its spatial axes."""
-    geometry = window_geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
+    geometry, empty_axes = _pool_geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
     if _rounds_up(ceil_mode, auto_pad):
-        geometry["after"] = reach(geometry["after"], kernel_shape, geometry["strides"], geometry["dilations"])
-    peaks = functions.max_pool(x, window=kernel_shape, ceil_mode=False, **geometry)
+        geometry["after"] = reach(*(geometry[name] for name in ("after", "window", "strides", "dilations")))
+    peaks = functions.max_pool(x, ceil_mode=False, **geometry)
     if context.output_count == 1:
-        return (peaks,)
-    places = places_of_peaks(x.detach(), peaks.detach(), window=kernel_shape, **geometry).to(dtypes.int64)
+        return (_emptied(peaks, empty_axes),)
+    places = places_of_peaks(x.detach(), peaks.detach(), **geometry).to(dtypes.int64)
     batch, channels, *extents = x.shape
     if storage_order:
         remaining, places = places, functions.zeros_like(places)
         for extent in reversed(extents):
             remaining, places = remaining // extent, places * extent + remaining % extent
     planes = positions(batch * channels, x.device).reshape((batch, channels, *[1] * len(extents)))
-    return peaks, planes * sizes.product(extents) + places
+    return _emptied(peaks, empty_axes), _emptied(planes * sizes.product(extents) + places, empty_axes)
 
 
-@operator("AveragePool", since=7)
+@operator("AveragePool", since=19)
 def average_pool(
     x: Tensor,
     *,
@@ -63,18 +92,41 @@ def average_pool(
     pads: _Integers = (),
     strides: _Integers = (),
 ) -> Tensor:
-    return functions.average_pool(
+    geometry, empty_axes = _pool_geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
+    rounds_up = _rounds_up(ceil_mode, auto_pad)
+    return _emptied(
+        functions.average_pool(x, ceil_mode=rounds_up, count_include_pad=bool(count_include_pad), **geometry),
+        empty_axes,
+    )
+
+
+@operator("AveragePool", since=7)
+def average_pool_without_dilations(
+    x: Tensor,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    kernel_shape: _Integers,
+    pads: _Integers = (),
+    strides: _Integers = (),
+) -> Tensor:
+    """In these opsets, ONNX Runtime counts the overhang of a window as padding, unless it rounds up."""
+    geometry, empty_axes = _pool_geometry(x, kernel_shape, auto_pad, pads, strides, ())
+    counts_overhang = count_include_pad and not ceil_mode and geometry["window"] != kernel_shape
+    means = functions.average_pool(
         x,
-        window=kernel_shape,
         ceil_mode=_rounds_up(ceil_mode, auto_pad),
         count_include_pad=bool(count_include_pad),
-        **window_geometry(x, kernel_shape, auto_pad, pads, strides, dilations),
+        divisor=math.prod(kernel_shape) if counts_overhang else None,
+        **geometry,
     )
+    return _emptied(means, empty_axes)
 
 
 def _rounds_up(ceil_mode: int, auto_pad: str) -> bool:
     """With `auto_pad`, the specification's two formulas for the number of windows are equal."""
-    return bool(ceil_mode) and auto_pad == "NOTSET"
+    return bool(ceil_mode) and auto_pad in EXPLICIT_PADS
 
 
 @operator("GlobalAveragePool", since=1)
@@ -107,15 +159,15 @@ def lp_pool(
     pads: _Integers = (),
     strides: _Integers = (),
 ) -> Tensor:
+    geometry, empty_axes = _pool_geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
     totals = functions.average_pool(
         _powers(x, p),
-        window=kernel_shape,
         ceil_mode=_rounds_up(ceil_mode, auto_pad),
         count_include_pad=True,
         divisor=1,
-        **window_geometry(x, kernel_shape, auto_pad, pads, strides, dilations),
+        **geometry,
     )
-    return (totals ** (1 / p)).to(x.dtype)
+    return _emptied(totals ** (1 / p), empty_axes).to(x.dtype)
 
 
 @operator("GlobalLpPool", since=2)

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from rushlight import functions
-from rushlight.core.errors import ModelError, ShapeError
+from rushlight.core.errors import IndexRangeError, ModelError, ShapeError
 from rushlight.core.sizes import Shape
 from rushlight.functions import control
+from rushlight.functions.checks import check
 from rushlight.onnx.operators import activations as units
+from rushlight.onnx.operators import legacy
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.registry import operator
 from rushlight.tensors.promotion import widen
@@ -25,17 +27,9 @@ _Cell = Callable[[Tensor, list[Tensor]], list[Tensor]]
 _DIRECTIONS = {"forward": (False,), "reverse": (True,), "bidirectional": (False, True)}
 
 
-def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
-    return alpha * x + beta
-
-
 def _thresholded_relu(x: Tensor, alpha: float = 1.0) -> Tensor:
     """Unlike the operator of this name, it lets `alpha` itself through."""
     return functions.where(x >= alpha, x, 0.0)
-
-
-def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
-    return alpha * functions.tanh(beta * x)
 
 
 #: Those that take `alpha` or `beta` say so in their signatures.
@@ -43,10 +37,10 @@ _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "relu": lambda x: functions.relu(x),
     "tanh": lambda x: functions.tanh(x),
     "sigmoid": lambda x: functions.sigmoid(x),
-    "affine": _affine,
+    "affine": legacy.affine,
     "leakyrelu": units.leaky_relu,
     "thresholdedrelu": _thresholded_relu,
-    "scaledtanh": _scaled_tanh,
+    "scaledtanh": legacy.scaled_tanh,
     "hardsigmoid": units.hard_sigmoid,
     "elu": units.elu,
     "softsign": units.softsign,
@@ -77,8 +71,8 @@ def _check_shape(name: str, tensor: Tensor | None, shape: Shape) -> None:
 
 
 @dataclass
-class _Layer:
-    """What the three operators share."""
+class RecurrentLayer:
+    """What the recurrent operators share."""
 
     x: Tensor
     w: Tensor
@@ -101,6 +95,9 @@ class _Layer:
         _check_shape("R", self.r, (count, rows, self.width))
         _check_shape("B", self.b, (count, 2 * rows))
         _check_shape("sequence_lens", self.lengths, (self.x.shape[1],))
+        if self.lengths is not None:
+            fits = (self.lengths >= 0) & (self.lengths <= self.x.shape[0])
+            check(fits, IndexRangeError, "sequence_lens must lie between 0 and the length of X")
 
     def names(self, given: tuple[str, ...], defaults: tuple[str, ...]) -> tuple[str, ...]:
         needed = defaults * len(self.backwards)
@@ -117,6 +114,14 @@ class _Layer:
         first, second = widen(self.b[side]).reshape(2, self.gates * self.width).unbind()
         return first, second
 
+    def projected(self, side: int, bias: Tensor) -> Tensor:
+        """Return what the inputs of all steps add to the gates."""
+        return functions.linear(widen(self.x), widen(self.w[side]), bias)
+
+    def recurrent_product(self, side: int) -> Callable[[Tensor], Tensor]:
+        """Return the function from a hidden state to what it adds to the gates."""
+        return partial(functions.linear, weight=widen(self.r[side]))
+
     def run(
         self, cell_of: Callable[[int], tuple[_Cell, Tensor]], *initial: Tensor | None
     ) -> tuple[Tensor, ...]:
@@ -131,11 +136,13 @@ class _Layer:
         results = []
         for side, is_backward in enumerate(self.backwards):
             cell, bias = cell_of(side)
-            projected = functions.linear(widen(self.x), widen(self.w[side]), bias)
+            projected = self.projected(side, bias)
             results.append(
                 self._sweep(cell, projected, [widen(start[side]) for start in starts], is_backward)
             )
         outputs, *finals = (functions.stack(sides, -3).to(self.x.dtype) for sides in zip(*results))
+        if self.lengths is not None:  # As in ONNX Runtime, an empty sequence ends in zeros.
+            finals = [functions.where(self.lengths.unsqueeze(1) > 0, final, 0) for final in finals]
         if self.layout:
             return outputs.permute(2, 0, 1, 3), *(final.transpose(0, 1) for final in finals)
         return outputs, *finals
@@ -180,14 +187,14 @@ def rnn(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    layer = _Layer(x, w, r, b, sequence_lens, direction, layout, hidden_size, gates=1)
+    layer = RecurrentLayer(x, w, r, b, sequence_lens, direction, layout, hidden_size, gates=1)
     chosen = _activations(layer.names(activations, ("Tanh",)), activation_alpha, activation_beta, clip)
 
     def cell_of(side: int) -> tuple[_Cell, Tensor]:
-        weight = widen(r[side])
+        recall = layer.recurrent_product(side)
 
         def cell(projected: Tensor, states: list[Tensor]) -> list[Tensor]:
-            return [chosen[side](projected + functions.linear(states[0], weight))]
+            return [chosen[side](projected + recall(states[0]))]
 
         return cell, functions.add(*layer.biases(side))
 
@@ -212,7 +219,7 @@ def gru(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> tuple[Tensor, ...]:
-    layer = _Layer(x, w, r, b, sequence_lens, direction, layout, hidden_size, gates=3)
+    layer = RecurrentLayer(x, w, r, b, sequence_lens, direction, layout, hidden_size, gates=3)
     chosen = _activations(
         layer.names(activations, ("Sigmoid", "Tanh")), activation_alpha, activation_beta, clip
     )
@@ -259,18 +266,34 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> tuple[Tensor, ...]:
-    layer = _Layer(x, w, r, b, sequence_lens, direction, layout, hidden_size, gates=4)
+    layer = RecurrentLayer(x, w, r, b, sequence_lens, direction, layout, hidden_size, gates=4)
+    named = activations, activation_alpha, activation_beta, clip
+    return run_lstm(layer, initial_h, initial_c, p, *named, input_forget)
+
+
+def run_lstm(
+    layer: RecurrentLayer,
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    p: Tensor | None,
+    activations: tuple[str, ...],
+    activation_alpha: tuple[float, ...],
+    activation_beta: tuple[float, ...],
+    clip: float | None,
+    input_forget: int,
+) -> tuple[Tensor, ...]:
+    """Return an LSTM's outputs, its last hidden states and its last cell states."""
     names = layer.names(activations, ("Sigmoid", "Tanh", "Tanh"))
     chosen = _activations(names, activation_alpha, activation_beta, clip)
     _check_shape("P", p, (len(layer.backwards), 3 * layer.width))
 
     def cell_of(side: int) -> tuple[_Cell, Tensor]:
         gate, squash_input, squash_output = chosen[3 * side : 3 * side + 3]
-        weight, peepholes = widen(r[side]), None if p is None else layer.split(widen(p[side]))
+        recall, peepholes = layer.recurrent_product(side), None if p is None else layer.split(widen(p[side]))
 
         def cell(projected: Tensor, states: list[Tensor]) -> list[Tensor]:
             hidden, memory = states
-            sums = layer.split(projected + functions.linear(hidden, weight))
+            sums = layer.split(projected + recall(hidden))
 
             def opening(which: int, seen: Tensor) -> Tensor:
                 """The gates are ordered input, output, forget."""

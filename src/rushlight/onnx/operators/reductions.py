@@ -8,11 +8,12 @@ from rushlight import functions, primitives
 from rushlight.core import dtypes, sizes
 from rushlight.core.errors import ShapeError
 from rushlight.core.sizes import normalise_axis
-from rushlight.onnx.operators.arguments import distinct_axes, single
+from rushlight.onnx.operators.arguments import single
 from rushlight.onnx.operators.padding import pad
 from rushlight.onnx.registry import Sizes, operator
 from rushlight.primitives import Primitive
 from rushlight.tensors.dispatch import apply
+from rushlight.tensors.promotion import widen
 from rushlight.tensors.tensor import Tensor
 
 _Axes = tuple[int, ...]
@@ -39,18 +40,26 @@ def _in_float(reduction: _Reduction) -> _Reduction:
 
 
 def _mean(x: Tensor, axes: _Axes) -> Tensor:
+    """As in ONNX Runtime, the mean of no elements is 0."""
     if not axes:
         return x
-    if not x.dtype.is_integer:
+    count = sizes.product(x.shape[axis] for axis in axes)
+    divisor = sizes.maximum(count, 1)
+    if x.dtype.is_integer:
+        total = _sum(x.to(dtypes.int64 if x.dtype.is_signed else dtypes.uint64), axes)
+        return functions.div(total, divisor, rounding_mode="trunc").to(x.dtype)
+    if sizes.provably_equal(count, divisor):
         return functions.mean(x, axes, keepdim=True)
-    total = _sum(x.to(dtypes.int64 if x.dtype.is_signed else dtypes.uint64), axes)
-    return functions.div(total, sizes.product(x.shape[axis] for axis in axes), rounding_mode="trunc").to(
-        x.dtype
-    )
+    return (_sum(widen(x), axes) / divisor).to(x.dtype)
 
 
 def _log_sum_exp(x: Tensor, axes: _Axes) -> Tensor:
     return functions.logsumexp(x, axes, keepdim=True) if axes else x
+
+
+def distinct_reduced_axes(axes: Sizes, rank: int) -> _Axes:
+    """Return the axes in order, each once. None stands for all, and a scalar's 0 or -1 for none."""
+    return tuple(sorted({normalise_axis(int(axis), max(rank, 1)) for axis in axes or range(rank)}))[:rank]
 
 
 def _reduction_operator(name: str, reduction: _Reduction, *, axes_input_since: int = 18) -> None:
@@ -58,8 +67,7 @@ def _reduction_operator(name: str, reduction: _Reduction, *, axes_input_since: i
     def by_input(
         data: Tensor, axes: Sizes | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Tensor:
-        every_axis = () if noop_with_empty_axes else range(data.ndim)
-        reduced = tuple(sorted(distinct_axes(axes or every_axis, data.ndim)))
+        reduced = distinct_reduced_axes(axes or (), data.ndim) if axes or not noop_with_empty_axes else ()
         result = reduction(data, reduced)
         if keepdims:
             return result
@@ -85,7 +93,9 @@ _reduction_operator("ReduceLogSumExp", _in_float(_log_sum_exp))
 def _position_operator(name: str, first_position: Callable[[Tensor, int, bool], Tensor]) -> None:
     @operator(name, since=1)
     def position(data: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-        axis = normalise_axis(axis, data.ndim)
+        axis = normalise_axis(axis, max(data.ndim, 1))
+        if not data.ndim:
+            return functions.zeros_like(data, dtype=dtypes.int64)
         if not select_last_index:
             return first_position(data, axis, bool(keepdims))
         return -first_position(functions.flip(data, (axis,)), axis, bool(keepdims)) + (data.shape[axis] - 1)

@@ -162,8 +162,9 @@ def _intended_ratio(scale: np.floating) -> Fraction:
 
 
 def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor, regions: Tensor | None) -> list[_Axis]:
-    if scales.shape != (len(axes),):
+    if scales.numel() != len(axes):
         raise ShapeError(f"the axes {tuple(axes)} need one scale each, got shape {scales.shape}")
+    scales = scales.flatten()
     known = known_values(scales)
     if known is not None and not np.all((known > 0) & (known < np.inf)):
         raise ModelError(f"scales must be finite and above 0, got {known.tolist()}")
@@ -267,7 +268,7 @@ def resize(
     )
     axes, regions = distinct_axes(axes or range(x.ndim), x.ndim), None
     if transform is _cropped:
-        if roi is None or roi.shape != (2 * len(axes),):
+        if roi is None or roi.numel() != 2 * len(axes):
             raise ShapeError(
                 f"tf_crop_and_resize needs a start and an end in roi for each of the axes {axes}"
             )

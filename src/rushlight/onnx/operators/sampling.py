@@ -216,7 +216,7 @@ def roi_align(
         used.append(_on_own_axes(steps < count, axis).unsqueeze(-1))
     terms, is_used = _terms(widen(x), batch_indices.reshape(-1, 1, 1), taps), used[0] & used[1]
     count = is_used.sum((0, 1))
-    if choose("mode", mode, {"avg": True, "max": False}):
+    if choose("mode", mode.lower(), {"avg": True, "max": False}):
         result = terms.sum((0, 1, 2, 3)) / functions.clamp(count, min=1)
     else:
         result = functions.where(count > 0, functions.where(is_used, terms, -math.inf).amax((0, 1, 2, 3)), 0)

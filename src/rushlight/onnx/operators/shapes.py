@@ -70,9 +70,9 @@ def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
 @operator("Squeeze", since=13)
 def squeeze(data: Tensor, axes: Sizes | None = None) -> Tensor:
     shape = data.shape
-    if axes is None:
+    if not axes:
         return data.reshape(tuple(size for size in shape if not sizes.is_one(size)))
-    dropped = distinct_axes(axes, len(shape))
+    dropped = sorted({normalise_axis(int(axis), len(shape)) for axis in axes})
     if not all(sizes.is_one(shape[axis]) for axis in dropped):
         raise ShapeError(f"axes {dropped} of shape {shape} must have size 1 to be squeezed")
     return data.reshape(tuple(size for axis, size in enumerate(shape) if axis not in dropped))
@@ -80,7 +80,7 @@ def squeeze(data: Tensor, axes: Sizes | None = None) -> Tensor:
 
 @operator("Squeeze", since=1)
 def squeeze_by_attribute(data: Tensor, *, axes: tuple[int, ...] = ()) -> Tensor:
-    return squeeze(data, axes or None)
+    return squeeze(data, axes)
 
 
 @operator("Unsqueeze", since=13)
@@ -121,7 +121,20 @@ def tile(x: Tensor, repeats: Sizes) -> Tensor:
 
 @operator("Concat", since=4)
 def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
-    return functions.cat((first, *rest), axis)
+    """As in ONNX Runtime, an operand without elements is left out if its shape does not fit the others'."""
+    parts = [first, *rest]
+    filled = next((part for part in parts if all(map(sizes.hint_of, part.shape))), first)
+    along = normalise_axis(axis, filled.ndim)
+
+    def is_stray(part: Tensor) -> bool:
+        pairs = (pair for place, pair in enumerate(zip(part.shape, filled.shape)) if place != along)
+        # Hints come first, so that operands that fit add no guard.
+        is_unlike = part.ndim != filled.ndim or any(
+            sizes.hint_of(a) != sizes.hint_of(b) and a != b for a, b in pairs
+        )
+        return is_unlike and part.numel() == 0
+
+    return functions.cat([part for part in parts if not is_stray(part)], along)
 
 
 @operator("Split", since=13)
@@ -134,6 +147,7 @@ def split_by_input(
     context: Context,
 ) -> tuple[Tensor, ...]:
     """With no lengths the parts are equal, except that given `num_outputs` the last may be shorter."""
+    lengths, num_outputs = lengths or None, None if num_outputs == -1 else num_outputs
     axis, count = normalise_axis(axis, x.ndim), num_outputs or context.output_count
     total = x.shape[axis]
     check_parts("a split", count)

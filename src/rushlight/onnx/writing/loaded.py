@@ -15,6 +15,7 @@ from rushlight.onnx.definitions import GraphDefinition, ModelDefinition, NodeDef
 from rushlight.onnx.descriptions import ValueDefinition
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.ordering import in_order
+from rushlight.onnx.registry import NEWEST_OPSETS
 from rushlight.onnx.writing.protos import attribute_type, format_version
 
 
@@ -51,7 +52,8 @@ def _opsets(model: ModelDefinition) -> dict[str, int]:
                 f"{model.name} uses {node.full_operator} at opsets {sorted(both)}: "
                 "give example inputs and an opset_version, so that it is traced"
             )
-    return versions
+    domains = {node.domain for graph in model.graph.graphs() for node in graph.nodes}
+    return versions | {domain: NEWEST_OPSETS[domain] for domain in sorted(domains - versions.keys())}
 
 
 def _introduced(node: NodeDefinition, opset: int) -> int | None:

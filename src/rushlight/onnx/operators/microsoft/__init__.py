@@ -3,10 +3,14 @@
 from rushlight.onnx.operators.microsoft import (  # noqa: F401
     activations,
     attention,
+    codebooks,
     experts,
+    forerunners,
     gathers,
     grouped_attention,
+    hybrids,
     normalisation,
     products,
+    quantised,
     rotation,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from rushlight import functions
+from rushlight.core import sizes
 from rushlight.core.errors import ModelError, ShapeError
 from rushlight.core.sizes import Size
 from rushlight.functions.creation.factories import positions
@@ -54,7 +55,10 @@ def _attend(
         padding = functions.where(_unpadded(mask, batch, keys), 0.0, mask_filter_value).to(dtype)
         bias = padding if bias is None else padding + bias
     if causal_offset is not None:
-        is_seen = positions(keys, device) <= positions(queries, device, trailing=1) + causal_offset
+        lasts = positions(queries, device, trailing=1) + causal_offset
+        if not sizes.provably_equal(queries + causal_offset, keys):  # The last query sees any keys left over.
+            lasts = lasts + (lasts == queries + causal_offset - 1) * keys
+        is_seen = positions(keys, device) <= lasts
         bias = is_seen if bias is None else functions.where(is_seen, bias, -math.inf)
     return join_heads(scaled_dot_product_attention(query, key, value, bias, scale=scale or None))
 
@@ -83,15 +87,43 @@ def attention(
     refuse(
         "Attention",
         do_rotary=do_rotary,
-        rotary_embedding_dim=rotary_embedding_dim,
         past_present_share_buffer=past_present_share_buffer,
         past_sequence_length=past_sequence_length,
     )
     need_axes("the weights", weights, 2)
-    widths = qkv_hidden_sizes or (weights.shape[1] // 3,) * 3
-    if len(widths) != 3 or sum(widths) != weights.shape[1]:
-        raise ShapeError(f"weights of shape {weights.shape} are not three projections of widths {widths}")
-    projected = with_bias(functions.matmul(x, weights), bias)
+    return attend_to_projections(
+        with_bias(functions.matmul(x, weights), bias),
+        mask_index,
+        past,
+        attention_bias,
+        mask_filter_value=mask_filter_value,
+        num_heads=num_heads,
+        qkv_hidden_sizes=qkv_hidden_sizes,
+        scale=scale,
+        unidirectional=unidirectional,
+        context=context,
+    )
+
+
+def attend_to_projections(
+    projected: Tensor,
+    mask_index: Tensor | None,
+    past: Tensor | None,
+    attention_bias: Tensor | None = None,
+    *,
+    mask_filter_value: float,
+    num_heads: int,
+    qkv_hidden_sizes: tuple[int, ...] = (),
+    scale: float,
+    unidirectional: int,
+    context: Context,
+) -> tuple[Tensor, ...]:
+    """Return Attention's outputs, given its queries, keys and values side by side."""
+    widths = qkv_hidden_sizes or (projected.shape[-1] // 3,) * 3
+    if len(widths) != 3 or sum(widths) != projected.shape[-1]:
+        raise ShapeError(
+            f"{projected.shape[-1]} columns of weights are not three projections of widths {widths}"
+        )
     query, key, value = (split_heads(part, num_heads) for part in functions.split(projected, widths, -1))
     if past is not None:
         need_axes("past", past, 5)

@@ -100,14 +100,20 @@ def embed_layer_normalization(
     need_axes("input_ids", input_ids, 2)
     if (segment_ids is None) != (segment_embedding is None):
         raise ShapeError("segment_ids and segment_embedding must be given together")
-    batch, length = input_ids.shape
-    places = positions(length, input_ids.device) if position_ids is None else position_ids
+    places = positions(input_ids.shape[1], input_ids.device) if position_ids is None else position_ids
     total = widen(functions.embedding(input_ids, word_embedding))
     total = total + functions.embedding(places, position_embedding)
     if segment_ids is not None and segment_embedding is not None:
         total = total + functions.embedding(segment_ids, segment_embedding)
+    return *normalised_embeddings(total, gamma, beta, mask, epsilon), total
+
+
+def normalised_embeddings(
+    total: Tensor, gamma: Tensor, beta: Tensor, mask: Tensor | None, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    """Return the norm of the summed embeddings, and each row's count of tokens."""
     if mask is None:
-        counts = functions.zeros((batch,), dtype=dtypes.int32, device=input_ids.device)
+        counts = functions.zeros(total.shape[:1], dtype=dtypes.int32, device=total.device)
     else:
         counts = functions.sum(mask == 1, 1, dtype=dtypes.int32)
-    return functions.layer_norm(total, total.shape[-1:], gamma, beta, epsilon), counts, total
+    return functions.layer_norm(total, total.shape[-1:], gamma, beta, epsilon), counts

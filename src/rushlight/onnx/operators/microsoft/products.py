@@ -9,7 +9,7 @@ from rushlight.core import dtypes
 from rushlight.core.errors import ModelError
 from rushlight.functions.linear_algebra.blocks import BlockMatrix, block_linear
 from rushlight.functions.linear_algebra.quantised import quantised_matmul
-from rushlight.onnx.operators import activations
+from rushlight.onnx.operators import activations, legacy
 from rushlight.onnx.operators.arguments import choose
 from rushlight.onnx.operators.convolutions import conv
 from rushlight.onnx.operators.microsoft.codes import (
@@ -31,28 +31,24 @@ from rushlight.tensors.tensor import Tensor
 
 _Integers = tuple[int, ...]
 
-# Each activation's count of parameters, and its function of the input and those.
-_ACTIVATIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
-    "": (0, lambda x: x),
-    "Relu": (0, functions.relu),
-    "Sigmoid": (0, functions.sigmoid),
-    "Softplus": (0, functions.softplus),
-    "Softsign": (0, activations.softsign),
-    "Tanh": (0, functions.tanh),
-    "Elu": (1, lambda x, alpha: activations.elu(x, alpha=alpha)),
-    "LeakyRelu": (1, functions.leaky_relu),
-    "ThresholdedRelu": (1, lambda x, alpha: activations.thresholded_relu(x, alpha=alpha)),
-    "Clip": (2, functions.clamp),
-    "HardSigmoid": (2, lambda x, alpha, beta: activations.hard_sigmoid(x, alpha=alpha, beta=beta)),
-    "Selu": (2, lambda x, alpha, gamma: activations.selu(x, alpha=alpha, gamma=gamma)),
+# Each activation's function, and its parameters in the order in which FusedConv lists them.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
+    "": (lambda x: x, ()),
+    "HardSwish": (functions.hardswish, ()),
+    "Relu": (functions.relu, ()),
+    "Sigmoid": (functions.sigmoid, ()),
+    "Softplus": (functions.softplus, ()),
+    "Softsign": (activations.softsign, ()),
+    "Tanh": (functions.tanh, ()),
+    "Elu": (activations.elu, ("alpha",)),
+    "LeakyRelu": (activations.leaky_relu, ("alpha",)),
+    "ThresholdedRelu": (activations.thresholded_relu, ("alpha",)),
+    "Clip": (functions.clamp, ("min", "max")),
+    "HardSigmoid": (activations.hard_sigmoid, ("alpha", "beta")),
+    "ParametricSoftplus": (legacy.parametric_softplus, ("alpha", "beta")),
+    "ScaledTanh": (legacy.scaled_tanh, ("alpha", "beta")),
+    "Selu": (activations.selu, ("alpha", "gamma")),
 }
-
-
-def _activate(x: Tensor, name: str, parameters: tuple[float, ...]) -> Tensor:
-    count, function = choose("activation", name, _ACTIVATIONS)
-    if len(parameters) != count:
-        raise ModelError(f"the activation {name!r} takes {count} parameter(s), got {parameters}")
-    return function(x, *parameters)
 
 
 @microsoft("FusedConv")
@@ -71,6 +67,11 @@ def fused_conv(
     pads: _Integers = (),
     strides: _Integers = (),
 ) -> Tensor:
+    activate, names = choose("activation", activation, _ACTIVATIONS)
+    if names and len(activation_params) != len(names):
+        raise ModelError(
+            f"the activation {activation!r} takes {len(names)} parameter(s), got {activation_params}"
+        )
     result = conv(
         x,
         weight,
@@ -82,7 +83,7 @@ def fused_conv(
         pads=pads,
         strides=strides,
     )
-    return _activate(result if residual is None else result + residual, activation, activation_params)
+    return activate(result if residual is None else result + residual, **dict(zip(names, activation_params)))
 
 
 @microsoft("FusedGemm")
@@ -100,8 +101,12 @@ def fused_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    given = tuple(each for each in (activation_alpha, activation_beta, activation_gamma) if each is not None)
-    return _activate(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB), activation, given)
+    activate, names = choose(
+        "activation", activation, {name: x for name, x in _ACTIVATIONS.items() if name != "Clip"}
+    )
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    parameters = {name: given[name] for name in names if given[name] is not None}
+    return activate(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB), **parameters)
 
 
 def _arranged(x: Tensor, rows_come_first: int, is_transposed: int) -> Tensor:
