@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import random
 from collections.abc import Callable
 from types import ModuleType
@@ -9,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-VOCABULARY, CONTEXT, WIDTH, HEADS = 65, 64, 128, 4
+VOCABULARY, CONTEXT = 65, 64
 
 
 def mlp(library: ModuleType) -> Any:
@@ -31,34 +33,36 @@ def cnn(library: ModuleType) -> Any:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(128, 10))
 
 
-def gpt(library: ModuleType) -> Any:
+def gpt(
+    library: ModuleType, *, layers: int = 4, width: int = 128, heads: int = 4, length: int = CONTEXT
+) -> Any:
     nn = library.nn
 
     class Block(nn.Module):  # type: ignore[name-defined,misc]
         def __init__(self) -> None:
             super().__init__()
-            self.norm = nn.LayerNorm(WIDTH)
-            self.attention = nn.Linear(WIDTH, 3 * WIDTH)
-            self.projection = nn.Linear(WIDTH, WIDTH)
+            self.norm = nn.LayerNorm(width)
+            self.attention = nn.Linear(width, 3 * width)
+            self.projection = nn.Linear(width, width)
             self.mlp = nn.Sequential(
-                nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
+                nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
             )
 
         def forward(self, x: Any) -> Any:
             batch, length, _ = x.shape
-            parts = self.attention(self.norm(x)).split(WIDTH, dim=2)
-            q, k, v = (part.view(batch, length, HEADS, WIDTH // HEADS).transpose(1, 2) for part in parts)
+            parts = self.attention(self.norm(x)).split(width, dim=2)
+            q, k, v = (part.view(batch, length, heads, width // heads).transpose(1, 2) for part in parts)
             mixed = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
-            x = x + self.projection(mixed.transpose(1, 2).reshape(batch, length, WIDTH))
+            x = x + self.projection(mixed.transpose(1, 2).reshape(batch, length, width))
             return x + self.mlp(x)
 
     class Gpt(nn.Module):  # type: ignore[name-defined,misc]
         def __init__(self) -> None:
             super().__init__()
-            self.tokens = nn.Embedding(VOCABULARY, WIDTH)
-            self.positions = nn.Embedding(CONTEXT, WIDTH)
+            self.tokens = nn.Embedding(VOCABULARY, width)
+            self.positions = nn.Embedding(length, width)
             self.layers = nn.Sequential(
-                *(Block() for _ in range(4)), nn.LayerNorm(WIDTH), nn.Linear(WIDTH, VOCABULARY)
+                *(Block() for _ in range(layers)), nn.LayerNorm(width), nn.Linear(width, VOCABULARY)
             )
 
         def forward(self, ids: Any) -> Any:
@@ -107,6 +111,12 @@ NETWORKS = {
     "mlp": (mlp, (64, 784), 64, 10),
     "cnn": (cnn, (32, 3, 32, 32), 32, 10),
     "gpt": (gpt, (12, CONTEXT), 12 * CONTEXT, VOCABULARY),
+    "large gpt": (
+        functools.partial(gpt, layers=6, width=384, heads=6, length=256),
+        (4, 256),
+        4 * 256,
+        VOCABULARY,
+    ),
 }
 
 
@@ -122,11 +132,18 @@ def draw_weights(library: ModuleType, model: Any, generator: np.random.Generator
 
 
 def training_step(
-    library: ModuleType, name: str, *, compiled: bool = False, device: str = "cpu", draws: bool = False
+    library: ModuleType,
+    name: str,
+    *,
+    compiled: bool = False,
+    device: str = "cpu",
+    draws: bool = False,
+    autocast: bool = False,
 ) -> Callable[[], float]:
     """A function that takes one AdamW step and gives the loss. Every library starts from the same weights.
 
     If it `draws`, Python's own generator scales the logits, so the Python has to run at each step.
+    With `autocast`, the forward pass is in bfloat16.
     """
     make, shape, target_count, classes = NETWORKS[name]
     model, generator = make(library), np.random.default_rng(0)
@@ -134,7 +151,7 @@ def training_step(
     model.to(device)
     inputs = (
         generator.integers(classes, size=shape)
-        if name == "gpt"
+        if name.endswith("gpt")
         else generator.standard_normal(shape, np.float32)
     )
     batch = [
@@ -149,10 +166,11 @@ def training_step(
 
     def step(x: Any, targets: Any) -> Any:
         optimizer.zero_grad()
-        logits = forward(x)
-        if draws:
-            logits = logits * python_random.uniform(0.9, 1.1)
-        loss = library.nn.functional.cross_entropy(logits, targets)
+        with library.autocast(device, library.bfloat16) if autocast else contextlib.nullcontext():
+            logits = forward(x)
+            if draws:
+                logits = logits * python_random.uniform(0.9, 1.1)
+            loss = library.nn.functional.cross_entropy(logits, targets)
         loss.backward()
         optimizer.step()
         return loss

@@ -26,10 +26,18 @@ NOT_OPERATIONS = {
         is_inference_mode_enabled load long manual_seed memory_format nan no_grad pi preserve_format
         promote_types result_type save seed set_default_dtype set_grad_enabled set_num_threads
         set_printoptions set_rng_state short uint16 uint2 uint32 uint4 uint64 uint8 while_loop layout strided
+        GradScaler autocast get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype
+        is_autocast_cpu_enabled is_autocast_enabled set_autocast_dtype set_autocast_enabled
     """,
+    "amp": "GradScaler autocast custom_bwd custom_fwd is_autocast_available",
+    "cpu.amp": "GradScaler autocast",
+    "cuda.amp": "GradScaler autocast custom_bwd custom_fwd",
     "autograd": "Function FunctionCtx backward grad once_differentiable enable_grad no_grad set_grad_enabled",
     "backends": "cuda cudnn mps",
-    "cuda": "OutOfMemoryError device_count empty_cache is_available manual_seed manual_seed_all synchronize",
+    "cuda": """
+        OutOfMemoryError device_count empty_cache is_available is_bf16_supported manual_seed manual_seed_all
+        synchronize
+    """,
     "deploy": "build compile_to_file",
     "llm": "Generation LanguageModel Token load",
     "Tensor": """
@@ -65,6 +73,7 @@ NOT_OPERATIONS = {
         ChainedScheduler ConstantLR CosineAnnealingLR CosineAnnealingWarmRestarts ExponentialLR LRScheduler
         LambdaLR LinearLR MultiStepLR OneCycleLR PolynomialLR ReduceLROnPlateau SequentialLR StepLR
     """,
+    "utils.checkpoint": "checkpoint checkpoint_sequential",
     "utils.data": """
         BatchSampler ChainDataset ConcatDataset DataLoader Dataset IterableDataset RandomSampler Sampler
         SequentialSampler Subset SubsetRandomSampler TensorDataset WeightedRandomSampler default_collate

@@ -9,6 +9,7 @@ from rushlight.core import loading as _loading
 if TYPE_CHECKING:
     from rushlight._tensor_names import *  # noqa: F403
     from rushlight.aliases import install_as as install_as
+    from rushlight.amp import GradScaler as GradScaler
     from rushlight.backends import get_float32_matmul_precision as get_float32_matmul_precision
     from rushlight.backends import set_float32_matmul_precision as set_float32_matmul_precision
     from rushlight.functions.control import cond as cond
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from rushlight.saving import save as save
 
 _DEFERRED = {
+    "GradScaler": "amp",
     "_rebuild_tensor": "functions.methods.copying",
     "compile": "jit.compiled",
     "cond": "functions.control",
@@ -35,8 +37,10 @@ _DEFERRED = {
     "set_num_threads": "runtime.threads",
 }
 _SUBPACKAGES = (
+    "amp",
     "autograd",
     "backends",
+    "cpu",
     "cuda",
     "deploy",
     "distributed",

@@ -129,6 +129,16 @@ from rushlight.functions.randomness.random import (
     randperm,
 )
 from rushlight.functions.randomness.sampling import multinomial
+from rushlight.tensors.autocasting import (
+    autocast,
+    get_autocast_cpu_dtype,
+    get_autocast_dtype,
+    get_autocast_gpu_dtype,
+    is_autocast_cpu_enabled,
+    is_autocast_enabled,
+    set_autocast_dtype,
+    set_autocast_enabled,
+)
 from rushlight.tensors.grad_mode import (
     enable_grad,
     inference_mode,
@@ -178,6 +188,7 @@ __all__ = [
     "UnsupportedError",
     "arange",
     "as_tensor",
+    "autocast",
     "bernoulli",
     "bfloat16",
     "bool",
@@ -226,6 +237,9 @@ __all__ = [
     "frombuffer",
     "full",
     "full_like",
+    "get_autocast_cpu_dtype",
+    "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
     "get_default_dtype",
     "get_rng_state",
     "half",
@@ -240,6 +254,8 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "is_autocast_cpu_enabled",
+    "is_autocast_enabled",
     "is_grad_enabled",
     "is_inference_mode_enabled",
     "layer_norm",
@@ -272,6 +288,8 @@ __all__ = [
     "rms_norm",
     "scalar_tensor",
     "seed",
+    "set_autocast_dtype",
+    "set_autocast_enabled",
     "set_default_dtype",
     "set_grad_enabled",
     "set_printoptions",

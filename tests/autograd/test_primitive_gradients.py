@@ -30,7 +30,7 @@ def convolution(x, weight, strides, before, after, dilations, groups=1):
     return lambda x, weight: p.convolution(x, weight, groups=groups, **geometry), x, weight
 
 
-UNARY = "negative absolute floor ceil trunc rint sqrt exp expm1 log log1p tanh erf sin cos"
+UNARY = "barrier negative absolute floor ceil trunc rint sqrt exp expm1 log log1p tanh erf sin cos"
 BINARY = "add subtract multiply divide remainder power atan2 maximum minimum"
 CASES = {
     **{name: (getattr(p, name), (3,)) for name in UNARY.split()},

@@ -214,3 +214,25 @@ def test_a_compiled_child_still_belongs_to_its_parent():
     assert [parameter.grad.unique().tolist() for parameter in parent.parameters()] == [[4], [4]]
     parent.layer = nn.ReLU()
     assert isinstance(parent.layer, nn.ReLU) and not parent.state_dict()
+
+
+def test_an_activation_stores_its_result_and_its_slope():
+    weights = [rl.randn(shape, requires_grad=True) for shape in ((24, 40), (40, 24))]
+
+    def gradients(x):
+        return rl.autograd.grad((rl.nn.functional.gelu(x @ weights[0]) @ weights[1]).sin().sum(), weights)
+
+    fast, x = rl.compile(gradients), rl.randn(32, 24) / 8
+    rl.testing.assert_close(fast(x), gradients(x), rtol=1e-3, atol=1e-3)
+    (forward,) = (line for line in fast.explain().splitlines() if "erf" in line)
+    assert "exp" in forward
+    assert forward.count("float32[32, 40]") == 2
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_weights_gradient_reads_computed_activations_where_they_lie(is_transposed, generated):
+    grad, x = rl.randn(300, 20), rl.randn((136, 300) if is_transposed else (300, 136))
+    fast = rl.compile(lambda grad, x: grad.T @ (x.T if is_transposed else x).relu())
+    expected = grad.numpy().T.astype(np.float64) @ (x.T if is_transposed else x).numpy().clip(0)
+    np.testing.assert_allclose(fast(grad, x).numpy(), expected, atol=1e-4)
+    assert "UnpackedProductNest" in generated

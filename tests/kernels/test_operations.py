@@ -23,7 +23,7 @@ PRIMITIVES = {
     for value in vars(elementwise).values()
     if isinstance(value, Primitive) and not value.has_effect
 }
-UNARY = {"negative", "absolute", "floor", "ceil", "trunc", "rint", "sqrt", "invert", "copy"}
+UNARY = {"negative", "absolute", "floor", "ceil", "trunc", "rint", "sqrt", "invert", "copy", "barrier"}
 UNARY_TRANSCENDENTAL = {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"}
 TRANSCENDENTAL = UNARY_TRANSCENDENTAL | {"power", "atan2"}
 CONVERSIONS = {"cast", "bitcast"}

@@ -18,6 +18,11 @@ from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.expressions import Index, maximum, round_up
 from rushlight.core.graph import Node
 
+# A tensor takes no part that is more times its size than this, unless that is small. A bias that lived long
+# would keep an activation's part from the next activation.
+_MOST_SLACK = 8
+_SMALL_PART = 1 << 14
+
 
 @dataclass(frozen=True)
 class ArenaPlan:
@@ -42,13 +47,15 @@ def plan_arena(
             if node in outside or node in homes or node in part_of:
                 continue
             size = node.count * node.dtype.itemsize
-            if not free:
-                free.append((0, 0, len(tenants)))
-                tenants.append({})
-                capacities.append(0)
             # The tightest part, or else the one that grows least.
             need = typical(size)
-            *_, part = free.pop(bisect.bisect_left(free, (min(need, free[-1][0]),)))
+            place = bisect.bisect_left(free, (min(need, free[-1][0]),)) if free else 0
+            if free and free[place][0] <= max(_MOST_SLACK * need, _SMALL_PART):
+                *_, part = free.pop(place)
+            else:
+                part = len(tenants)
+                tenants.append({})
+                capacities.append(0)
             part_of[node] = part
             tenants[part][size] = None
             capacities[part] = max(capacities[part], need)

@@ -11,6 +11,7 @@ from rushlight.compiler.arena import plan_arena
 from rushlight.compiler.assembly import Assembly
 from rushlight.compiler.backends import Backend, LoweredStage, WrittenStage
 from rushlight.compiler.buffers import block_for
+from rushlight.compiler.early_updates import with_updates_early
 from rushlight.compiler.fusion import fuse
 from rushlight.compiler.in_place import without_assignments, write_in_place
 from rushlight.compiler.lowering import Launch
@@ -157,7 +158,7 @@ def _lower(graph: Graph, backend: Backend, manager: PassManager, *, is_outermost
     launches = [launch for group in facts.fusion.groups for launch in backend.lower(group, facts)]
     results, updates = graph.outputs[:result_count], dict(zip(graph.outputs[result_count:], destinations))
     launches, homes = write_in_place(
-        launches, graph, updates, facts, backend.target, keeps_clean=is_outermost
+        with_updates_early(launches, updates), graph, updates, facts, backend.target, keeps_clean=is_outermost
     )
     overwritten = set(destinations)
     launches = backend.combine(launches, homes, results)

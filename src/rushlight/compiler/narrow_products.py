@@ -61,7 +61,7 @@ def has_one_weight(node: Node) -> bool:
 def summed_axes(node: Node) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return for each operand the axes along which a factor must be the same to leave the sums."""
     if node.primitive is primitives.matmul:
-        return (node.rank - 1,), (0,)
+        return (node.operands[0].rank - 1,), (node.operands[1].rank - 2,)
     return tuple(range(1, node.rank)), tuple(range(1, node.rank))
 
 

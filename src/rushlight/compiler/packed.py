@@ -39,6 +39,12 @@ tiled_convolution = compiled_primitive(
     engine=NotRequired[TileEngine],
 )
 
+#: A convolution's padded input (batch, *extents, channels) and the gradient (batch, *places, filters)
+#: give (parts, taps, channels, filters), by Winograd's method. The sum of the parts is the filters' gradient.
+filter_gradient = compiled_primitive(
+    "filter_gradient", Family.CONTRACTION, axes=tuple[TiledAxis, ...], transforms=tuple[Transform, ...]
+)
+
 #: What Winograd's kernel needs to know of its filters. It has no kernel, so it runs in the preparation.
 profile_filters = Primitive(
     "profile_filters", Family.OTHER, only_compiled, filter_profile, attributes={"screen": Screen}
@@ -52,9 +58,9 @@ round_blocks = compiled_primitive("round_blocks", Family.CONTRACTION, rounding=R
 block_product = compiled_primitive("block_product", Family.CONTRACTION, engine=BlockEngine)
 
 #: These read their operands straight from memory, and take an epilogue.
-PRODUCTS = (packed_product, tiled_convolution, block_product)
+PRODUCTS = (packed_product, tiled_convolution, filter_gradient, block_product)
 
-#: `matmul` by a static matrix and `convolution` by static filters, with narrow operands. The attribute
+#: `matmul` and `convolution` with narrow operands. The attribute
 #: `storage` says how the weights are kept, `dot` what multiplies them, and `zero` which code is padding.
 #: A depthwise convolution has no `dot`: it takes uint8 codes, and whole weights in float32.
 narrow_matmul = compiled_primitive(

@@ -21,6 +21,7 @@ from rushlight.functions.linear_algebra.norms import flat_at_zero
 from rushlight.functions.reducing.reductions import any, argmax, finished, mean, picked, sum
 from rushlight.functions.reducing.sorting import argsort, sort
 from rushlight.functions.shaping.shapes import flatten, movedim, reshape
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.promotion import cast, require_floating, widen
 from rushlight.tensors.tensor import Tensor
@@ -182,6 +183,7 @@ _NEIGHBOURS = {
 }
 
 
+@autocasts(cpu=to_float32)
 @with_out
 def quantile(
     input: Tensor,

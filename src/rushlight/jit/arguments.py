@@ -12,7 +12,7 @@ from rushlight.tensors.tensor import Tensor
 
 def modes() -> tuple[Any, ...]:
     """Return the settings that every tensor operation reads."""
-    return state.grad_enabled, state.inference, get_default_dtype()
+    return state.grad_enabled, state.inference, state.autocast, state.autocast_dtypes, get_default_dtype()
 
 
 class Arguments:

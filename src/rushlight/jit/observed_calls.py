@@ -58,7 +58,7 @@ class ObservedCall:
             if observer.doubts:
                 raise UnrepeatableError(*observer.doubts[0])
             if modes() != before:
-                raise UnrepeatableError("changes the grad mode or the default dtype")
+                raise UnrepeatableError("changes the grad mode, the autocast mode or the default dtype")
             self._assigned = assignments(observer.snapshot)
             values = [self.results, *(entry.read() for entry in self._assigned)]
             check_given_out(values, observer.snapshot, arguments.containers)

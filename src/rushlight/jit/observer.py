@@ -246,6 +246,10 @@ class LineObserver(TraceObserver):
                 self.snapshot.reach(sys.modules[module], module)
 
 
+def _region_modes() -> tuple[Any, ...]:
+    return state.grad_enabled, state.autocast, state.autocast_dtypes, get_default_dtype()
+
+
 def _abandon_region() -> None:
     raise AbandonRegion
 
@@ -253,7 +257,7 @@ def _abandon_region() -> None:
 @contextmanager
 def body_without_effects(trace: Any, functions: tuple[Callable[..., Any], ...]) -> Iterator[None]:
     """Watch a region's code. Before it does anything unknown, or after undoing a change, abandon it."""
-    outer, modes = trace.observer, (state.grad_enabled, get_default_dtype())
+    outer, modes = trace.observer, _region_modes()
     observer = trace.observer = LineObserver(users_line(), stops=_abandon_region, outer=outer)
     try:
         observer.snapshot.reach(functions, "a branch or a loop's body")
@@ -266,11 +270,11 @@ def body_without_effects(trace: Any, functions: tuple[Callable[..., Any], ...]) 
             is_stopped = observer._outer is not None and not observer._outer.is_watching
             sys.settrace(observer._outer._earlier if observer._outer and is_stopped else tracer)
             # Code that has raised may have changed something first.
-            if (state.grad_enabled, get_default_dtype()) != modes or any(observer.snapshot.outside.changes()):
+            if _region_modes() != modes or any(observer.snapshot.outside.changes()):
                 raise AbandonRegion
     except AbandonRegion:
-        state.grad_enabled = modes[0]
-        set_default_dtype(modes[1])
+        state.grad_enabled, state.autocast, state.autocast_dtypes, default_dtype = modes
+        set_default_dtype(default_dtype)
         observer.snapshot.outside.undo()
         raise
     finally:

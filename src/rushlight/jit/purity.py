@@ -36,6 +36,7 @@ _TENSOR_PACKAGES = {
     "_tensor_names",
     "autograd",
     "core",
+    "cpu",
     "cuda",
     "functions",
     "jit",
@@ -69,7 +70,9 @@ def role_of(module: str | None) -> Role:
         and not (layer == "onnx" and part in _ONNX_WITH_EFFECTS)
     ):
         return Role.TENSORS
-    if package == "rushlight" and layer in ("nn", "optim"):
+    if module == "rushlight.utils.checkpoint":
+        return Role.TENSORS
+    if package == "rushlight" and layer in ("amp", "nn", "optim"):
         return Role.LAYERS
     # A named tuple's constructor lives in a made-up module.
     return Role.SUPPORT if package in _DEPENDENCIES or package.startswith("namedtuple_") else Role.USER

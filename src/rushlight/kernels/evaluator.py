@@ -177,7 +177,7 @@ class Evaluator:
         k, outer_mask = self.k, self.mask
         inside = k.constant(1, dtypes.bool)
         for margin in choice.margins:
-            inside = inside & (self._index(margin) >= 0)
+            inside = inside & (self._index(self._same_for_all_lanes(margin)) >= 0)
         lanes = max([1, *(self._lanes_of(symbol) for symbol in choice.symbols)])
         result = k.variable(k.constant(0, operations.register_dtype(choice.dtype), lanes))
         if inside.lanes == 1:
@@ -193,6 +193,11 @@ class Evaluator:
                 result.value = k.select(side, self.value(term), result.value)
         self.mask = outer_mask
         return result.value
+
+    def _same_for_all_lanes(self, margin: Index) -> Index:
+        """Return a margin of the same sign. If its edge lies between two vectors, it is free of the lane."""
+        coarse = expressions.substitute(margin, self._spread) // extent_of(self._lane)
+        return margin if self._lane in expressions.symbols_of(coarse) else coarse
 
     def _lanes_of(self, symbol: Symbol) -> int:
         return self.frame.known[self._lane if symbol in self._spread else symbol].lanes

@@ -19,6 +19,7 @@ from rushlight.llm.plans import StepPlan
 from rushlight.llm.snapshots import Snapshot
 from rushlight.llm.steps import size_names, step
 from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.state import autocasting
 from rushlight.tensors.tensor import wrap
 
 # No two are equal and none is 1, so that the trace holds for all sizes. They are small, since a mixture of
@@ -43,7 +44,7 @@ def plan_step(
 
 def _record(model: Any, inputs: Sequence[Array]) -> Recording:
     tensors = [wrap(array, CPU) for array in inputs]
-    with no_grad():
+    with no_grad(), autocasting(()):
         return Recording(functools.partial(step, model), tensors, size_names(len(inputs)))
 
 

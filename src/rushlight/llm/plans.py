@@ -32,6 +32,7 @@ from rushlight.runtime.packed_weights import PackedWeight, WeightStore
 from rushlight.runtime.program import Program
 from rushlight.saving.mapping import release_pages
 from rushlight.tensors.grad_mode import no_grad
+from rushlight.tensors.state import autocasting
 from rushlight.tensors.tensor import Tensor, wrap
 from rushlight.tensors.versions import apart
 
@@ -157,7 +158,7 @@ class BoundStep:
             if outputs is not DECLINED:
                 return outputs
         start = time.perf_counter()
-        with no_grad():
+        with no_grad(), autocasting(()):
             results = step(self._model, [wrap(array, CPU) for array in self.arrays_for(inputs)])
         self.seconds = time.perf_counter() - start
         return [tensor._data for tensor in results]

@@ -22,6 +22,7 @@ from rushlight.onnx.operators.collected_sequences import only_joined
 from rushlight.onnx.ordering import in_order
 from rushlight.onnx.registry import NEWEST_OPSETS, OPERATORS, Context, Map, Operator, Subgraph, find_operator
 from rushlight.tensors import dispatch
+from rushlight.tensors.state import autocasting
 from rushlight.tensors.tensor import Tensor
 
 _MOST_BODIES = 16
@@ -208,7 +209,7 @@ class Interpreter:
             node = step.node
             inputs = [values[name] if name else None for name in node.inputs]
             has_halves = wide_floats.has_halves(inputs)
-            with dispatch.located(step.origin):
+            with dispatch.located(step.origin), autocasting(()):  # The graph states its own dtypes.
                 operands = wide_floats.operands_for(node, inputs, device) if has_halves else inputs
                 results = step.apply(list(operands), values, device)
                 if len(results) < len(node.outputs):

@@ -41,7 +41,7 @@ def _adam(
     step = step + 1
     count = cast(step, dtypes.float64)
     step_size = lr / (1 - beta1**count)
-    spread = (square_average if greatest is None else greatest).sqrt() / (1 - beta2**count).sqrt()
+    spread = (square_average if greatest is None else greatest).sqrt() * (1 - beta2**count).rsqrt()
     return parameter - step_size * average / (spread + eps), step, average, square_average, greatest
 
 
@@ -89,7 +89,7 @@ class Adam(RuleOptimizer):
         if len(group["betas"]) != 2 or not all(0 <= float(beta) < 1 for beta in group["betas"]):
             raise ValueError(f"betas must be two numbers in [0, 1), got {group['betas']}")
 
-    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+    def _update(self, group: Group, parameters: list[Tensor], is_skipped: Tensor | None) -> None:
         wanted = {
             "step": True,
             "exp_avg": True,
@@ -108,7 +108,7 @@ class Adam(RuleOptimizer):
             "maximize": read_switch(group, "maximize"),
             "differentiable": read_switch(group, "differentiable"),
         }
-        _adam([(x, *self._state_of(x, wanted), x.grad) for x in parameters], numbers, **switches)
+        _adam([(x, *self._state_of(x, wanted), x.grad) for x in parameters], numbers, is_skipped, **switches)
 
 
 class AdamW(Adam):

@@ -48,6 +48,10 @@ class Optimizer:
         """Update each parameter that has a gradient. A `closure` runs first, and its result is returned."""
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
 
+    def _step_unless(self, is_skipped: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """Step unless a 0-d bool tensor is true. Reading that cuts a compiled step."""
+        return None if is_skipped else self.step(*args, **kwargs)
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the parameters' gradients, or fill them with zeros."""
         for parameter in self._parameters():

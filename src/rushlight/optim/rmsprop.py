@@ -73,7 +73,7 @@ class RMSprop(RuleOptimizer):
         }
         super().__init__(params, defaults)
 
-    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+    def _update(self, group: Group, parameters: list[Tensor], is_skipped: Tensor | None) -> None:
         wanted = {
             "step": True,
             "square_avg": True,
@@ -85,4 +85,6 @@ class RMSprop(RuleOptimizer):
             read_number(group, "weight_decay") if read_switch(group, "weight_decay") else None,
         )
         switches = {name: read_switch(group, name) for name in ("maximize", "differentiable")}
-        _rmsprop([(x, *self._state_of(x, wanted), x.grad) for x in parameters], numbers, **switches)
+        _rmsprop(
+            [(x, *self._state_of(x, wanted), x.grad) for x in parameters], numbers, is_skipped, **switches
+        )

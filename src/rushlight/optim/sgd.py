@@ -67,7 +67,16 @@ class SGD(RuleOptimizer):
             raise ValueError("Nesterov momentum needs a positive momentum and no dampening")
         super().__init__(params, defaults)
 
-    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+    def _can_skip_in_program(self) -> bool:
+        # Under dampening, a buffer that merely exists says that the first step has been taken.
+        return super()._can_skip_in_program() and not any(
+            x.grad is not None and self.state[x].get("momentum_buffer") is None
+            for group in self._groups()
+            if read_switch(group, "dampening") and read_switch(group, "momentum")
+            for x in group["params"]
+        )
+
+    def _update(self, group: Group, parameters: list[Tensor], is_skipped: Tensor | None) -> None:
         lr, momentum = read_number(group, "lr"), read_number(group, "momentum")
         dampening, weight_decay = (
             read_number(group, name) if read_switch(group, name) else None
@@ -85,4 +94,4 @@ class SGD(RuleOptimizer):
                 self._state_of(x, {"momentum_buffer": True})[0] if has_momentum else None for x in part
             ]
             rows = [(x, velocity, x.grad) for x, velocity in zip(part, velocities)]
-            _sgd(rows, (lr, momentum, damping, weight_decay), **switches)
+            _sgd(rows, (lr, momentum, damping, weight_decay), is_skipped, **switches)

@@ -16,6 +16,7 @@ import numpy as np
 from rushlight.core import dtypes
 from rushlight.core.devices import CPU, CUDA
 from rushlight.core.errors import UnsupportedError
+from rushlight.functions import where
 from rushlight.optim.optimizer import Group, Optimizer
 from rushlight.tensors import acceleration
 from rushlight.tensors.autograd.mutation import write
@@ -80,10 +81,12 @@ class UpdateRule:
 
     def __init__(self, rule: Callable[..., Sequence[Tensor | None]]) -> None:
         def assign(targets: Sequence[Any], tensors: Sequence[Any], switches: dict[str, bool]) -> None:
-            values = rule(*[None if tensor is None else widen(tensor) for tensor in tensors], **switches)
+            *operands, is_skipped = tensors
+            values = rule(*[None if tensor is None else widen(tensor) for tensor in operands], **switches)
             for target, value in zip(targets, values):
                 if value is not None:
-                    write(target, cast(value, target.dtype))
+                    new = cast(value, target.dtype)
+                    write(target, new if is_skipped is None else where(is_skipped, target, new))
 
         @functools.wraps(rule)
         def in_place(*tensors: Any, **switches: bool) -> None:
@@ -96,11 +99,16 @@ class UpdateRule:
         self,
         rows: Sequence[Sequence[Tensor | None]],
         numbers: Sequence[Tensor | None],
+        is_skipped: Tensor | None,
         *,
         differentiable: bool,
         **switches: bool,
     ) -> None:
-        """Update each parameter. Its row has the rule's first arguments, and the `numbers` come after."""
+        """Update each parameter. Its row has the rule's first arguments, and the `numbers` come after.
+
+        Where the bool tensor `is_skipped` is true, every value stays as it was.
+        """
+        numbers = (*numbers, is_skipped)
         if differentiable:
             for row in rows:
                 # The backward pass needs the values that are about to be overwritten.
@@ -131,12 +139,24 @@ class RuleOptimizer(Optimizer):
         """Update each parameter that has a gradient. A `closure` runs first, and its result is returned."""
         with enable_grad():
             loss = None if closure is None else closure()
-        for group in self._groups():
-            with set_grad_enabled(read_switch(group, "differentiable")):
-                self._update(group, [tensor for tensor in group["params"] if tensor.grad is not None])
+        self._update_groups(None)
         return loss
 
-    def _update(self, group: Group, parameters: list[Tensor]) -> None:
+    def _step_unless(self, is_skipped: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if thread_state.trace is None or args or kwargs or not self._can_skip_in_program():
+            return super()._step_unless(is_skipped, *args, **kwargs)
+        return self._update_groups(is_skipped)
+
+    def _can_skip_in_program(self) -> bool:
+        """Return whether a step does nothing but write tensors, so that keeping their values undoes it."""
+        return getattr(self.step, "__func__", None) is RuleOptimizer.step and not self._hooks
+
+    def _update_groups(self, is_skipped: Tensor | None) -> None:
+        for group in self._groups():
+            with set_grad_enabled(read_switch(group, "differentiable")):
+                self._update(group, [x for x in group["params"] if x.grad is not None], is_skipped)
+
+    def _update(self, group: Group, parameters: list[Tensor], is_skipped: Tensor | None) -> None:
         raise NotImplementedError
 
     def _state_of(self, parameter: Tensor, wanted: dict[str, bool]) -> list[Tensor | None]:

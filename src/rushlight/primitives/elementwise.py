@@ -343,6 +343,12 @@ copy = Primitive(
     attributes={"order": Integers, "stays": NotRequired[bool]},
 )
 
+#: The same values, as a node that the compiler takes for another. What is computed from it is not shared with
+#: what was computed from its operand.
+barrier = Primitive(
+    "barrier", Family.ELEMENTWISE, lambda x: (x.shape, x.dtype), lambda x: x.copy("K"), unchanged, _SHAPES
+)
+
 
 def _check(condition: Array, *, error: str, message: str) -> Array:
     if not condition.all():

@@ -23,6 +23,7 @@ from rushlight.pytorch.registry import OPERATORS
 from rushlight.pytorch.tensors import from_torch_tensor
 from rushlight.tensors.dispatch import located
 from rushlight.tensors.promotion import working_dtype
+from rushlight.tensors.state import autocasting
 from rushlight.tensors.tensor import Tensor
 
 # These keywords say how a result lies in memory, which changes none of its values.
@@ -46,7 +47,8 @@ def run(graph_module: GraphModule, arguments: Sequence[Any]) -> list[Any]:
     Under a trace, a float that only the program knows comes back as a 0-d tensor.
     """
     devices = (x.device for x in arguments if isinstance(x, Tensor) and x.device is not CPU)
-    results = _run(graph_module, next(devices, CPU), *arguments)
+    with autocasting(()):  # The graph states its own dtypes.
+        results = _run(graph_module, next(devices, CPU), *arguments)
     return [x.tensor if isinstance(x, SymbolicFloat) else x for x in results]
 
 

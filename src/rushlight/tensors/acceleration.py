@@ -14,7 +14,7 @@ from rushlight.core import loading
 from rushlight.core.devices import REFERENCE
 from rushlight.primitives import Primitive
 from rushlight.tensors import strides
-from rushlight.tensors.state import state
+from rushlight.tensors.state import autocasting, state
 from rushlight.tensors.tensor import Tensor
 
 _Parameters = ParamSpec("_Parameters")
@@ -46,6 +46,9 @@ def run(
     (or an equal one) at each call, and read no tensor but its arguments. An `elementwise` one keeps its
     operands' layout.
     """
+    if state.autocast:
+        with autocasting(()):
+            return run(function, tensors, attributes, large, elementwise)
     if (trace := state.trace) is not None:
         result: Any = trace.call(function, tensors, attributes)
         if elementwise:

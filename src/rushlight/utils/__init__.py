@@ -1,5 +1,5 @@
 """Tools around a model."""
 
-from rushlight.utils import data, dlpack
+from rushlight.utils import checkpoint, data, dlpack
 
-__all__ = ["data", "dlpack"]
+__all__ = ["checkpoint", "data", "dlpack"]

@@ -22,6 +22,7 @@ from rushlight.compiler.passes.keep_codes import keep_codes
 from rushlight.compiler.passes.keep_narrow import keep_narrow
 from rushlight.compiler.passes.layout import Layout
 from rushlight.compiler.passes.lower_precision import lower_precision
+from rushlight.compiler.passes.multiply_bfloat16 import multiply_bfloat16
 from rushlight.compiler.passes.pack import pack
 from rushlight.compiler.passes.place_results import place_results
 from rushlight.compiler.passes.raise_attention import raise_attention
@@ -31,6 +32,8 @@ from rushlight.compiler.passes.rotate_products import rotate_products
 from rushlight.compiler.passes.round_activations import fits_block_kernel, round_activations
 from rushlight.compiler.passes.round_attention import round_attention
 from rushlight.compiler.passes.split_sums import split_sums
+from rushlight.compiler.passes.store_slopes import store_slopes
+from rushlight.compiler.passes.transform_training import transform_training
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.use_static_scales import use_static_scales
 from rushlight.compiler.passes.widen import widen
@@ -71,7 +74,8 @@ class CpuBackend(Backend):
         }
 
     def pack(self, graph: Graph, is_in_loop: bool) -> Graph:
-        return pack(rotate_products(graph, self.target), self.target, is_in_loop)
+        graph = multiply_bfloat16(transform_training(graph, self.target), self.target)
+        return store_slopes(pack(rotate_products(graph, self.target), self.target, is_in_loop))
 
     def after_layout(self, graph: Graph, layout: Layout, result_count: int) -> Graph:
         return place_results(graph, layout, result_count)

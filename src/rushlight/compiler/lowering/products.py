@@ -7,8 +7,9 @@ from rushlight.compiler.building import typical
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.indexing import variable
 from rushlight.compiler.lowering.blocks import lower_block_product
+from rushlight.compiler.lowering.filter_gradients import lower_filter_gradient
 from rushlight.compiler.lowering.positions import aligned_position
-from rushlight.compiler.packed import block_product, product_loops, tiled_convolution
+from rushlight.compiler.packed import block_product, filter_gradient, product_loops, tiled_convolution
 from rushlight.compiler.passes.layout import row_stride
 from rushlight.compiler.term_building import StageFacts, TermBuilder
 from rushlight.core import expressions
@@ -58,6 +59,8 @@ def _tiled(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermB
 def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
     if group.anchor.primitive is tiled_convolution:
         return _tiled(group, facts, target)
+    if group.anchor.primitive is filter_gradient:
+        return lower_filter_gradient(group, facts, target)
     if group.anchor.primitive is block_product:
         return lower_block_product(group, facts)
     node, loops, builder = group.anchor, product_loops(group.anchor), TermBuilder(facts, group)

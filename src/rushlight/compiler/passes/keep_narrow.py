@@ -23,6 +23,7 @@ from rushlight.compiler.narrow_products import (
     has_one_weight,
     summed_axes,
 )
+from rushlight.compiler.passes.multiply_bfloat16 import bfloat16_operands
 from rushlight.compiler.stacks import picked_from_stack
 from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
@@ -47,7 +48,7 @@ def keep_narrow(graph: Graph, target: Target) -> Graph:
             can_be_narrow(original, static)
             or (has_one_weight(original) and picked_from_stack(original.operands[1], static) is not None)
         )
-        if is_by_weights and (half := _half_floats(node.operands[1])):
+        if is_by_weights and not bfloat16_operands(node, target) and (half := _half_floats(node.operands[1])):
             return half_product(node, node.operands[0], half, None)
         return node
 

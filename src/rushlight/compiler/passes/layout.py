@@ -15,6 +15,7 @@ from rushlight.compiler.analysis import is_view, sole_user
 from rushlight.compiler.indexing import Order, address_of, flatten, reshape_groups, significant, variable
 from rushlight.compiler.packed import (
     block_product,
+    filter_gradient,
     packed_product,
     prefer_order,
     product_loops,
@@ -95,6 +96,9 @@ class _Chooser:
             return self._preferring(node.operands[0], node.attributes["order"])
         if node.primitive is packed_product:
             node = self._with_readable_rows(node)
+            if (matrix := node.attributes["schedule"].unpacked) and matrix.step_stride == node.shape[-1]:
+                # The task reads it row after row, and a computed matrix may not lie so.
+                node = node.with_operands([node.operands[0], self._dense(node.operands[1])])
         if node.primitive is block_product:
             node = node.with_operands([node.operands[0], self._dense(node.operands[1])])
         if node.primitive is primitives.decision_trees:
@@ -104,6 +108,8 @@ class _Chooser:
             # Bounding the views above its `prefer_order` may have made a copy in another order.
             padded, *weights = node.operands
             node = node.with_operands([self._preferring(padded, tuple(range(padded.rank))), *weights])
+        if node.primitive is filter_gradient:
+            node = node.with_operands([self._preferring(x, tuple(range(x.rank))) for x in node.operands])
         if is_view(node) or node.primitive is primitives.pad:
             node = self._with_bounded_views(node)
         if node.primitive.family is Family.CONTRACTION:

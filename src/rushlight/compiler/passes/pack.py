@@ -31,6 +31,7 @@ from rushlight.compiler.tiling import depthwise_tiles, winograd_tiles
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, ceil_divide, product, split_linear
 from rushlight.core.graph import Graph, Hints, Node
+from rushlight.kernels.convolutions.screening import ordinary_profile
 from rushlight.kernels.convolutions.toom_cook import Transform, joint_weight_matrix
 from rushlight.kernels.convolutions.winograd import screen_for
 from rushlight.kernels.products.engine import TileEngine
@@ -91,12 +92,15 @@ def pack(graph: Graph, target: Target, is_in_loop: bool) -> Graph:
             is_by_vector = (
                 1 in (product(node.shape[:-1]), node.shape[-1]) and original.operands[1] not in static
             )
-            return sum_of_products(node) if is_by_vector else _matmul(node, target, stage)
+            if is_by_vector:
+                return sum_of_products(node)
+            is_by_activations = original.operands[1] not in static and not is_in_loop
+            return (is_by_activations and _over_rows(node, target, stage)) or _matmul(node, target, stage)
         if node.primitive is narrow_matmul:
             return _matmul(node, target, stage)
         if node.primitive in (primitives.convolution, narrow_convolution) and original not in static:
             may_transform = original.operands[1] in static and original not in exact
-            return _tiled(node, target, may_transform=may_transform) or _convolution(node, target, stage)
+            return tiled(node, target, may_transform=may_transform) or _convolution(node, target, stage)
         return node
 
     return graph.rewrite(rule, keep_origins=True)
@@ -157,6 +161,19 @@ def _in_input(right: Node, inputs: Collection[Node]) -> tuple[Node, Unpacked | N
     return stored, Unpacked(base.dtype, *strides)  # type: ignore[arg-type]
 
 
+def _over_rows(node: Node, target: Target, stage: _Stage) -> Node | None:
+    """Return `left.T @ right`, as a weight's gradient is, if it pays to read `right` where it lies."""
+    right, turned = node.operands[1], [x.primitive is primitives.permute for x in node.operands]
+    if node.rank != 2 or node.dtype is not dtypes.float32 or turned != [True, False] or right.symbols:
+        return None
+    depth, columns = map(building.typical, right.shape)
+    engine, rows = choose_engine(target, node.dtype, columns), building.expected(node.shape[0], stage.hints)
+    schedule = choose_schedule(target, engine, rows, depth, columns, Unpacked(node.dtype, columns, 1))
+    attributes = {"batch_rank": 0, "schedule": schedule, "order": (0, 1)}
+    result = Node(packed_product, node.operands, attributes, node.shape, node.dtype, node.origin)
+    return result if schedule.unpacked else None
+
+
 def _by_picked_matrix(packed: Node, stack: Node, index: Index) -> Node:
     """Pack a whole stack of weights ahead, and have the product read one matrix's panels in place."""
     (left, own), panels = packed.operands, panels_of(stack, packed.attributes["schedule"].engine)
@@ -195,7 +212,8 @@ def _matmul(node: Node, target: Target, stage: _Stage) -> Node:
     )
 
 
-def _tiled(node: Node, target: Target, *, may_transform: bool) -> Node | None:
+def tiled(node: Node, target: Target, *, may_transform: bool, is_trained: bool = False) -> Node | None:
+    """Return the convolution by a tiled kernel, if one pays. Filters that are trained go unmeasured."""
     (x, weight), attributes, rank = node.operands, node.attributes, node.rank
     if attributes.get("dot") or attributes.get("storage"):
         return None
@@ -212,7 +230,11 @@ def _tiled(node: Node, target: Target, *, may_transform: bool) -> Node | None:
         )
         weights = [panels_of(matrix, engine) for matrix in matrices]
         screen = screen_for(*plan, building.typical(x.shape[1]), engine.lanes)
-        weights.append(building.derive(profile_filters, [weight], [screen.profile_size], screen=screen))
+        weights.append(
+            building.constant(ordinary_profile(screen))
+            if is_trained
+            else building.derive(profile_filters, [weight], [screen.profile_size], screen=screen)
+        )
         method = {"axes": plan[0], "transforms": plan[1], "engine": engine}
     else:
         return None

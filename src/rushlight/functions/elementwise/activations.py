@@ -12,6 +12,7 @@ from rushlight.functions.elementwise.comparison import clamp, maximum, minimum, 
 from rushlight.functions.shaping.shapes import reshape
 from rushlight.functions.shaping.slicing import narrow
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_float32, to_narrow
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition, elementwise_composition
 from rushlight.tensors.promotion import Scalar, cast, cast_stored, floating, require_floating, widen
@@ -95,6 +96,7 @@ def _prelu(x: Tensor, slope: Tensor) -> Tensor:
     return where(x > 0, x, x * slope)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a learned slope: one in all, or one for each channel (axis 1)."""
     require_floating("prelu", input)
@@ -260,6 +262,7 @@ def _(grad: Tensor, x: Tensor, *, beta: float, threshold: float) -> tuple[Tensor
     return (cast(widen(grad) * where(scaled > threshold, 1, sigmoid(scaled)), x.dtype),)
 
 
+@autocasts(cuda=to_float32)
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` passes `threshold`."""
     return _softplus(input, beta=beta, threshold=threshold)

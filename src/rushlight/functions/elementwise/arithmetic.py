@@ -9,6 +9,7 @@ from rushlight.functions.arguments.keywords import with_out
 from rushlight.functions.creation.conversion import clone
 from rushlight.functions.elementwise.comparison import where
 from rushlight.primitives import Primitive
+from rushlight.tensors.autocasting import autocasts, to_float32, to_widest
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import apply, elementwise_composition
 from rushlight.tensors.promotion import (
@@ -178,6 +179,7 @@ def _root(x: Tensor) -> Tensor:
     return sqrt(x)
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def pow(input: TensorOrScalar, exponent: TensorOrScalar) -> Tensor:
     """`input ** exponent`."""
@@ -235,6 +237,7 @@ def sign(input: Tensor) -> Tensor:
     return clone(input) if input.dtype is dtypes.bool else _sign(input)
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def reciprocal(input: Tensor) -> Tensor:
     """`1 / input`."""
@@ -247,30 +250,35 @@ def sqrt(input: Tensor) -> Tensor:
     return apply(primitives.sqrt, fractional(input))
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def rsqrt(input: Tensor) -> Tensor:
     """`1 / sqrt(input)`."""
     return cast(reciprocal(sqrt(widen(input))), floating(input.dtype))
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def exp(input: Tensor) -> Tensor:
     """e to the power of `input`."""
     return apply(primitives.exp, fractional(input))
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, accurate near 0."""
     return apply(primitives.expm1, fractional(input))
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def log(input: Tensor) -> Tensor:
     """The natural logarithm."""
     return apply(primitives.log, fractional(input))
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, accurate near 0."""
@@ -301,6 +309,7 @@ def cos(input: Tensor) -> Tensor:
     return apply(primitives.cos, fractional(input))
 
 
+@autocasts(cuda=to_widest)
 @with_out
 def atan2(input: Tensor, other: Tensor) -> Tensor:
     """The angle of the point (`other`, `input`), in radians."""

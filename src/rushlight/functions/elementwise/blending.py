@@ -7,12 +7,14 @@ from rushlight.functions.arguments.keywords import with_out
 from rushlight.functions.elementwise.arithmetic import abs
 from rushlight.functions.elementwise.comparison import where
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_widest
 from rushlight.tensors.promotion import Scalar, TensorOrScalar, cast, floating, result_type, widen
 from rushlight.tensors.tensor import Tensor
 
 __all__ = ["addcdiv", "addcmul", "lerp"]
 
 
+@autocasts(cuda=to_widest)
 @with_out
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
@@ -21,6 +23,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 
     return cast(x + first * cast(value, x.dtype) * second, dtype)
 
 
+@autocasts(cuda=to_widest)
 @with_out
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""

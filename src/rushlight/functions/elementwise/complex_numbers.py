@@ -14,6 +14,7 @@ from rushlight.functions.elementwise.trigonometry import hypot
 from rushlight.functions.shaping.joining import stack
 from rushlight.functions.shaping.shapes import broadcast_tensors, reinterpret, squeeze, unsqueeze
 from rushlight.functions.shaping.slicing import select
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.promotion import cast, fractional
 from rushlight.tensors.tensor import Tensor
 
@@ -42,6 +43,7 @@ def view_as_real(input: Tensor) -> Tensor:
     return reinterpret(unsqueeze(input, -1), _PARTS[input.dtype])
 
 
+@autocasts(cpu=to_float32)
 def view_as_complex(input: Tensor) -> Tensor:
     """A view of the pairs along the last axis as complex numbers."""
     if input.dtype not in _WHOLES:
@@ -69,6 +71,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     return view_as_complex(stack(broadcast_tensors(real, imag), -1).contiguous())
 
 
+@autocasts(cpu=to_float32)
 @with_out
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """Complex numbers from their magnitudes and their angles in radians."""

@@ -10,6 +10,7 @@ from rushlight.functions.elementwise.arithmetic import abs, erf, exp, log, log1p
 from rushlight.functions.elementwise.comparison import clamp, isnan, maximum, minimum, where
 from rushlight.functions.elementwise.floats import copysign
 from rushlight.functions.elementwise.smooth import smooth, smooth_in_two
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.promotion import TensorOrScalar, cast, fractional, require_floating, result_type, widen
 from rushlight.tensors.tensor import Tensor
 
@@ -40,12 +41,14 @@ def _logarithm(x: Tensor, base: int) -> Tensor:
     return where(pow(base, whole) == x, whole, result)
 
 
+@autocasts(cuda=to_float32)
 @smooth(lambda x, result: 1 / (x * math.log(2)))
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2."""
     return _logarithm(input, 2)
 
 
+@autocasts(cuda=to_float32)
 @smooth(lambda x, result: 1 / (x * math.log(10)))
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10."""
@@ -113,6 +116,7 @@ def erfc(input: Tensor) -> Tensor:
     return _erfc(cast(input, dtypes.float64))
 
 
+@autocasts(cuda=to_float32)
 @smooth(lambda x, result: exp(result * result) * (_ROOT_PI / 2))
 def erfinv(input: Tensor) -> Tensor:
     """The inverse of the error function."""

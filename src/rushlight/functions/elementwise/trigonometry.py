@@ -22,6 +22,7 @@ from rushlight.functions.elementwise.arithmetic import (
 from rushlight.functions.elementwise.comparison import isinf, maximum, minimum, where
 from rushlight.functions.elementwise.floats import copysign
 from rushlight.functions.elementwise.smooth import smooth, smooth_in_two
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.dispatch import apply
 from rushlight.tensors.promotion import cast
 from rushlight.tensors.tensor import Tensor
@@ -51,18 +52,21 @@ def _one_less_square(x: Tensor) -> Tensor:
     return (1 - x) * (1 + x)
 
 
+@autocasts(cuda=to_float32)
 @smooth(lambda x, result: 1 + result * result)
 def tan(input: Tensor) -> Tensor:
     """The tangent of an angle in radians."""
     return sin(input) / cos(input)
 
 
+@autocasts(cuda=to_float32)
 @smooth(lambda x, result: rsqrt(_one_less_square(x)))
 def asin(input: Tensor) -> Tensor:
     """The inverse sine, in radians."""
     return atan2(input, sqrt(_one_less_square(input)))
 
 
+@autocasts(cuda=to_float32)
 @smooth(lambda x, result: -rsqrt(_one_less_square(x)))
 def acos(input: Tensor) -> Tensor:
     """The inverse cosine, in radians."""
@@ -75,7 +79,8 @@ def atan(input: Tensor) -> Tensor:
     return atan2(input, cast(1, input.dtype))
 
 
-@smooth(lambda x, result: sinh(x))
+@autocasts(cuda=to_float32)
+@smooth(lambda x, result: x.sinh())
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
     # exp(x) overflows a little before its half does.
@@ -84,6 +89,7 @@ def cosh(input: Tensor) -> Tensor:
     return half + 0.25 / half
 
 
+@autocasts(cuda=to_float32)
 @smooth(lambda x, result: cosh(x))
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine."""

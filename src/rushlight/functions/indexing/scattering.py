@@ -18,6 +18,7 @@ from rushlight.functions.indexing.subscripts import setitem
 from rushlight.functions.shaping.shapes import atleast_1d, broadcast_tensors, flatten, reshape, spread
 from rushlight.functions.shaping.slicing import Span, take_spans
 from rushlight.primitives.primitive import common_dtype, replace_axis
+from rushlight.tensors.autocasting import autocasts, to_widest
 from rushlight.tensors.dispatch import apply
 from rushlight.tensors.promotion import Scalar, TensorOrScalar, cast
 from rushlight.tensors.tensor import Tensor
@@ -69,6 +70,7 @@ def scatter(
     return _scatter(input, dim, index, source, reduce)
 
 
+@autocasts(cuda=to_widest)
 @with_out
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Add the elements of `src` where `gather` would read. Repeated indices add up."""
@@ -110,6 +112,7 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return _put_slices(input, dim, index, source, combine="add")
 
 
+@autocasts(cpu=to_widest)
 @with_out
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Put each slice of `source` at its index along an axis."""
@@ -141,6 +144,7 @@ def put_at(x: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: boo
     return x
 
 
+@autocasts(cuda=to_widest)
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """A copy after `copy[indices] = values`. With `accumulate` the values are added, repeats included."""
     return put_at(clone(input), indices, values, accumulate)

@@ -17,6 +17,7 @@ from rushlight.functions.linear_algebra.products import matmul
 from rushlight.functions.reducing.reductions import sum
 from rushlight.functions.shaping.shapes import expand, permute, reshape
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_narrow, to_widest
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.promotion import cast, promote_types
 from rushlight.tensors.tensor import Tensor
@@ -125,6 +126,7 @@ def _equation_and_operands(arguments: tuple[Any, ...]) -> tuple[str, Sequence[Te
     return ",".join(map(_spelled, arguments[1::2])) + output, arguments[:-1:2]
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 @keeps_old_values
 def einsum(*args: Any) -> Tensor:
     """A sum of products in Einstein's notation, such as `einsum("bij,bjk->bik", a, b)`.
@@ -146,6 +148,7 @@ def einsum(*args: Any) -> Tensor:
     return result.summed(wanted).ordered(wanted)
 
 
+@autocasts(cpu=to_narrow, cuda=to_widest)
 @with_out
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sum the products over the last `dims` axes of `a` and the first of `b`, or over two lists of axes."""

@@ -13,6 +13,7 @@ from rushlight.functions.elementwise.comparison import where
 from rushlight.functions.reducing.reductions import sum
 from rushlight.functions.shaping.shapes import flatten, movedim, unsqueeze
 from rushlight.functions.shaping.slicing import Span, take_spans
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.autograd.compositions import stepwise_composition
 from rushlight.tensors.dispatch import apply
 from rushlight.tensors.promotion import cast
@@ -79,6 +80,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
     return diag_embed(flatten(input), offset)
 
 
+@autocasts(cpu=to_float32)
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's main diagonal."""
     if input.ndim != 2:

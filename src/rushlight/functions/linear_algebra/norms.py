@@ -17,6 +17,7 @@ from rushlight.functions.linear_algebra.products import matmul
 from rushlight.functions.reducing.reductions import amax, amin, finished, sum
 from rushlight.functions.shaping.shapes import unsqueeze
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.promotion import cast, floating, promote_types, require_floating, widen
 from rushlight.tensors.tensor import Tensor
@@ -53,6 +54,7 @@ def _measured(x: Tensor, dtype: DType | None) -> Tensor:
     return cast(x, dtype or x.dtype)
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None
@@ -62,6 +64,7 @@ def vector_norm(
     return finished(_vector_norm(_measured(x, dtype), order=float(ord), axes=axes), axes, keepdim)
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def matrix_norm(
     input: Tensor,
@@ -88,6 +91,7 @@ def matrix_norm(
     return finished((amax if ord > 0 else amin)(totals, compared, True), axes, keepdim)
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def norm(
     input: Tensor,
@@ -103,6 +107,7 @@ def norm(
     return vector_norm(input, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
 
 
+@autocasts(cuda=to_float32)
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm of `input - other`."""
     return vector_norm(input - other, p)
@@ -115,6 +120,7 @@ _BY_PRODUCT = {
 }
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 def cdist(
     x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary"
 ) -> Tensor:

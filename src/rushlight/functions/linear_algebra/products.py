@@ -17,6 +17,7 @@ from rushlight.functions.shaping.shapes import (
 )
 from rushlight.functions.shaping.slicing import unbind
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_narrow, to_widest
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import apply
 from rushlight.tensors.promotion import Scalar, cast, widen
@@ -31,6 +32,7 @@ def _batched_product(left: Tensor, right: Tensor) -> Tensor:
     return apply(primitives.matmul, left, right)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 @with_out
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """`input @ other`. Leading axes broadcast; a vector is a row on the left and a column on the right."""
@@ -46,6 +48,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     return squeeze(matmul(unsqueeze(input, 0), other), -2)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 @with_out
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
@@ -54,6 +57,7 @@ def mm(input: Tensor, mat2: Tensor) -> Tensor:
     return matmul(input, mat2)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 @with_out
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
@@ -64,6 +68,7 @@ def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return matmul(input, mat2)
 
 
+@autocasts(cuda=to_narrow)
 @with_out
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
@@ -77,6 +82,7 @@ def _require_vectors(name: str, left: Tensor, right: Tensor) -> None:
         raise ShapeError(f"{name} needs two vectors, got shapes {left.shape} and {right.shape}")
 
 
+@autocasts(cuda=to_widest)
 @with_out
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The sum of the products of two vectors' elements."""
@@ -112,6 +118,7 @@ def _accumulate(name: str, x: Tensor, left: Tensor, right: Tensor, beta: Scalar,
     return cast(product, dtype)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 @with_out
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
@@ -120,6 +127,7 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha:
     return _accumulate("addmm", input, mat1, mat2, beta, alpha)
 
 
+@autocasts(cuda=to_narrow)
 @with_out
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
@@ -128,6 +136,7 @@ def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: S
     return _accumulate("addmv", input, mat, vec, beta, alpha)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 @with_out
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
@@ -148,6 +157,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return reshape(blocks * cells, [count * size for count, size in zip(outside, inside)])
 
 
+@autocasts(cuda=to_widest)
 @with_out
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross product along an axis of size 3, by default the first such."""

@@ -13,6 +13,7 @@ from rushlight.functions.reducing.probabilities import log_softmax, log_total, p
 from rushlight.functions.reducing.reductions import mean, sum
 from rushlight.functions.shaping.shapes import reshape
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.autograd.compositions import long_composition
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import apply, composition
@@ -188,6 +189,7 @@ def _class_indices(name: str, x: Tensor, target: Tensor, weight: Tensor | None) 
     return target
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 @keeps_old_values
 def nll_loss(
     input: Tensor,
@@ -205,6 +207,7 @@ def nll_loss(
     return _nll_loss(input, target, weight, ignore_index=ignore_index, reduction=reduction)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 @keeps_old_values
 def cross_entropy(
     input: Tensor,

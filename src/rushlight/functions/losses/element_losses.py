@@ -12,6 +12,7 @@ from rushlight.functions.elementwise.arithmetic import abs, exp, log, log1p
 from rushlight.functions.elementwise.comparison import clamp, where
 from rushlight.functions.losses.class_losses import reduced, reduction_of
 from rushlight.functions.reducing.reductions import sum
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.grad_mode import is_grad_enabled
@@ -46,6 +47,7 @@ def _power_loss(
     return cast(reduced(losses, reduction), x.dtype)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -61,6 +63,7 @@ def mse_loss(
     )
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -87,6 +90,7 @@ def _huber_loss(
     return cast(reduced(_weighted(losses * scale, weight), reduction), x.dtype)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -97,6 +101,7 @@ def huber_loss(
     return _huber_loss(*pair, weight, delta=delta, scale=1.0, reduction=reduction)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -144,6 +149,7 @@ def _(
     return cast(share * slope, x.dtype), cast(share * (log1p(-chance) - log(chance)), x.dtype), None
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -172,6 +178,7 @@ def _binary_cross_entropy_with_logits(
     return cast(reduced(_weighted((1 - wanted) * logits - log_chance, weight), reduction), x.dtype)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -199,6 +206,7 @@ def _kl_div(x: Tensor, target: Tensor, *, is_logarithm: bool, reduction: str) ->
     return cast(reduced(losses, reduction), x.dtype)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 @keeps_old_values
 def kl_div(
     input: Tensor,

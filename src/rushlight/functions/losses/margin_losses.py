@@ -12,6 +12,7 @@ from rushlight.functions.losses.class_losses import reduced, reduction_of
 from rushlight.functions.networks.normalisation import length
 from rushlight.functions.reducing.reductions import sum
 from rushlight.functions.shaping.shapes import expand, squeeze
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.promotion import cast, floating, promote, result_type, widen
@@ -27,6 +28,7 @@ def _cosine_similarity(left: Tensor, right: Tensor, *, dim: int, eps: float) -> 
     return cast(sum(first * second, axes), left.dtype)
 
 
+@autocasts(cuda=to_float32)
 @keeps_old_values
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along an axis. A length below `eps` counts as `eps`."""
@@ -68,6 +70,7 @@ def _cosine_embedding_loss(
     return cast(reduced(losses, reduction), left.dtype)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 @keeps_old_values
 def cosine_embedding_loss(
     input1: Tensor,
@@ -96,6 +99,7 @@ def _margin_ranking_loss(
     return cast(reduced(clamp(margin - lead, min=0), reduction), result_type(left, target))
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 @keeps_old_values
 def margin_ranking_loss(
     input1: Tensor,
@@ -119,6 +123,7 @@ def _hinge_embedding_loss(x: Tensor, target: Tensor, *, margin: float, reduction
     return cast(reduced(losses, reduction), x.dtype)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 @keeps_old_values
 def hinge_embedding_loss(
     input: Tensor,
@@ -138,6 +143,7 @@ def _soft_margin_loss(x: Tensor, target: Tensor, *, reduction: str) -> Tensor:
     return cast(reduced(-logsigmoid(widened("soft_margin_loss", x) * target), reduction), x.dtype)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -169,6 +175,7 @@ def _triplet_margin_loss(
     return cast(reduced(clamp(near - far + margin, min=0), reduction), dtype)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 @keeps_old_values
 def triplet_margin_loss(
     anchor: Tensor,

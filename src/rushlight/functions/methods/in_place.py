@@ -26,7 +26,7 @@ from rushlight.functions.shaping import shapes, slicing
 from rushlight.tensors import views
 from rushlight.tensors.autograd.mutation import check_not_leaf, write
 from rushlight.tensors.promotion import TensorOrScalar, cast_result, cast_stored
-from rushlight.tensors.state import state
+from rushlight.tensors.state import autocasting, state
 from rushlight.tensors.tensor import Tensor
 
 
@@ -44,6 +44,9 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def method(self: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
         if "out" in keywords:
             raise TypeError(f"{name}() does not take out")
+        if state.autocast:  # As in PyTorch, it leaves work in place alone.
+            with autocasting(()):
+                return method(self, *arguments, **keywords)
         result = function(self, *arguments, **keywords)
         return write(self, result if result.dtype is self.dtype else cast_result(name, result, self.dtype))
 

@@ -13,6 +13,7 @@ from rushlight.functions.linear_algebra.products import matmul
 from rushlight.functions.reducing.probabilities import peak
 from rushlight.functions.shaping.shapes import reshape, t, unsqueeze
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_narrow, to_widest
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import apply, composition, read_sizes
 from rushlight.tensors.promotion import cast, widen
@@ -31,6 +32,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 _batched_linear = keeps_old_values(_linear)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     return (_batched_linear if input.ndim > 2 else _linear)(input, weight, bias)
@@ -44,6 +46,7 @@ def _bilinear(left: Tensor, right: Tensor, weight: Tensor, bias: Tensor | None) 
     return cast(linear(rows, widen(columns), None if bias is None else widen(bias)), left.dtype)
 
 
+@autocasts(cuda=to_widest)
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """For each matrix of `weight`, `input1 @ matrix @ input2`, plus `bias`."""
     common_dtype("bilinear", input1, input2, weight, *([] if bias is None else [bias]))

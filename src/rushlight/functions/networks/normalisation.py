@@ -17,6 +17,7 @@ from rushlight.functions.reducing.probabilities import peak, total
 from rushlight.functions.reducing.reductions import amin, mean
 from rushlight.functions.shaping.shapes import reshape
 from rushlight.tensors.acceleration import fused
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.autograd.mutation import write
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
@@ -113,6 +114,7 @@ def layer_norm_gradients(
     return cast(slope, x.dtype), _summed_for(weight, grad * unit, others), _summed_for(bias, grad, others)
 
 
+@autocasts(cuda=to_float32)
 def layer_norm(
     input: Tensor,
     normalized_shape: Sizes,
@@ -140,6 +142,7 @@ def _(grad: Tensor, x: Tensor, weight: Tensor | None, *, axes: tuple[int, ...], 
     return cast(slope, x.dtype), _summed_for(weight, grad * unit, tuple(range(axes[0])))
 
 
+@autocasts(cuda=to_float32)
 @keeps_old_values
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
@@ -158,6 +161,7 @@ def _group_norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, *, groups
     return cast(_scaled_by_channel(reshape(unit, x.shape), weight, bias), x.dtype)
 
 
+@autocasts(cuda=to_float32)
 @keeps_old_values
 def group_norm(
     input: Tensor,

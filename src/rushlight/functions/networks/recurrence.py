@@ -14,6 +14,7 @@ from rushlight.functions.elementwise.comparison import where
 from rushlight.functions.networks.dense import linear
 from rushlight.functions.shaping.joining import cat, stack
 from rushlight.functions.shaping.slicing import chunk
+from rushlight.tensors.autocasting import autocasts, to_narrow
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.promotion import cast, widen
@@ -72,11 +73,18 @@ def _advance(mode: str, from_input: Tensor, state: State, weights: Weights) -> S
     return hidden if weights.weight_hr is None else linear(hidden, weights.weight_hr), cell
 
 
+@autocasts(cuda=to_narrow)
 def run_step(mode: str, x: Tensor, state: State, weights: Weights) -> State:
     """Return the state after one more input."""
     return _advance(mode, linear(x, weights.weight_ih, weights.bias_ih), state, weights)
 
 
+def _has_narrow_state(mode: str, x: Tensor, *_: object) -> bool:
+    """Return whether autocast narrows the state. PyTorch's GRU keeps its dtype on the CPU."""
+    return mode != "GRU" or x.device.type == "cuda"
+
+
+@autocasts(cpu=to_narrow, cuda=to_narrow, when=_has_narrow_state)
 def run_layer(
     mode: str, x: Tensor, first: State | None, directions: Sequence[Weights], lengths: Tensor | None
 ) -> tuple[Tensor, State]:

@@ -17,6 +17,7 @@ from rushlight.functions.elementwise.comparison import isinf, isnan, maximum, mi
 from rushlight.functions.indexing.gathering import gather
 from rushlight.functions.shaping.shapes import flatten, reshape
 from rushlight.primitives import Primitive
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.dispatch import apply, composition
 from rushlight.tensors.promotion import cast, floating, widen
 from rushlight.tensors.tensor import Tensor
@@ -76,6 +77,7 @@ def accumulated(x: Tensor, dtype: DType | None) -> Tensor:
     return cast(x, dtype or (dtypes.int64 if x.dtype.is_integer or x.dtype is dtypes.bool else x.dtype))
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def sum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum along some axes, or all. Integers give int64."""
@@ -83,6 +85,7 @@ def sum(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType 
     return reduce_axes(primitive, accumulated(input, dtype), dim, keepdim)
 
 
+@autocasts(cpu=to_float32, cuda=to_float32)
 @with_out
 def prod(input: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The product along some axes, or all. Integers give int64."""
@@ -235,6 +238,7 @@ def _logsumexp(x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     return cast(log(apply(primitives.reduce_sum, exp(wide - shift), axes=axes)) + shift, x.dtype)
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def logsumexp(input: Tensor, dim: Axes, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` along some axes, without overflow."""

@@ -18,6 +18,7 @@ from rushlight.functions.indexing.gathering import gather
 from rushlight.functions.reducing.reductions import ValuesAndIndices, accumulated
 from rushlight.functions.shaping.joining import cat
 from rushlight.functions.shaping.slicing import flip, slice_axis
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.dispatch import apply, composition
 from rushlight.tensors.promotion import cast, require_floating, widen
 from rushlight.tensors.tensor import Tensor
@@ -30,12 +31,14 @@ def _scan(x: Tensor, dim: int, combine: str) -> Tensor:
     return apply(primitives.scan, x, axis=axis, combine=combine) if x.ndim else clone(x)
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along an axis. Integers give int64."""
     return _scan(accumulated(input, dtype), dim, "add")
 
 
+@autocasts(cuda=to_float32)
 @with_out
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along an axis. Integers give int64."""

@@ -11,6 +11,7 @@ from rushlight.core.sizes import Shape, Size
 from rushlight.functions.arguments.normal_forms import PerAxis, per_axis
 from rushlight.functions.shaping.shapes import reshape, squeeze, unsqueeze
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_narrow
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import apply, composition
 from rushlight.tensors.promotion import cast, widen
@@ -97,6 +98,7 @@ def _conv(
     )
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -110,6 +112,7 @@ def conv1d(
     return _conv(1, input, weight, bias, stride, padding, dilation, groups)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -123,6 +126,7 @@ def conv2d(
     return _conv(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 def conv3d(
     input: Tensor,
     weight: Tensor,

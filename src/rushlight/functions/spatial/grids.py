@@ -14,6 +14,7 @@ from rushlight.functions.elementwise.arithmetic import abs, floor, fmod, round
 from rushlight.functions.elementwise.comparison import clamp, where
 from rushlight.functions.spatial.interpolation import cubic_weights
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_float32, to_widest
 from rushlight.tensors.dispatch import apply, composition
 from rushlight.tensors.promotion import cast, require_floating, widen
 from rushlight.tensors.tensor import Tensor
@@ -78,6 +79,7 @@ def _grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align
     return cast(sum(terms[1:], terms[0]), x.dtype).movedim(-1, 1).contiguous()
 
 
+@autocasts(cpu=to_float32, cuda=to_widest)
 def grid_sample(
     input: Tensor,
     grid: Tensor,

@@ -20,6 +20,7 @@ from rushlight.functions.elementwise.arithmetic import floor
 from rushlight.functions.elementwise.comparison import clamp, where
 from rushlight.functions.shaping.shapes import expand, reshape, unsqueeze
 from rushlight.functions.spatial.pooling import adaptive_average_pool
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.dispatch import apply, composition
 from rushlight.tensors.promotion import cast
 from rushlight.tensors.state import state
@@ -133,6 +134,7 @@ def _for_each_axis(name: str, given: Any, rank: int) -> list[Any]:
     return list(given) if isinstance(given, Sequence) else [given] * rank
 
 
+@autocasts(cuda=to_float32)
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,

@@ -14,6 +14,7 @@ from rushlight.functions.creation.factories import positions
 from rushlight.functions.elementwise.arithmetic import abs, fmod
 from rushlight.functions.elementwise.comparison import clamp
 from rushlight.functions.shaping.slicing import Span, take_spans
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.autograd.compositions import stepwise_composition
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import apply
@@ -93,6 +94,12 @@ def pad_axes(
     return _pad(x, cast_stored(value, x.dtype), before=tuple(before), after=tuple(after), mode=mode)
 
 
+def _is_widened(input: Tensor, pad: Sequence[Size], mode: str = "constant", value: object = None) -> bool:
+    """Return whether this is one of the paddings that PyTorch's autocast widens."""
+    return mode == "replicate" or (mode == "reflect" and len(pad) < 6)
+
+
+@autocasts(cpu=to_float32, when=_is_widened)
 @keeps_old_values
 def pad(input: Tensor, pad: Sequence[Size], mode: str = "constant", value: Scalar | None = None) -> Tensor:
     """Pad by (before, after) pairs, from the last axis backwards; a negative amount crops.

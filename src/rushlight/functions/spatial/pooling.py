@@ -24,6 +24,7 @@ from rushlight.functions.spatial.sliding import (
     places_of_peaks,
     reach,
 )
+from rushlight.tensors.autocasting import autocasts, to_float32
 from rushlight.tensors.dispatch import apply, composition
 from rushlight.tensors.promotion import cast, require_floating, widen
 from rushlight.tensors.tensor import Tensor
@@ -142,6 +143,10 @@ def _adaptive_max_pool(rank: int, x: Tensor, output_size: OutputSize, return_ind
     return (peaks, places) if return_indices else peaks
 
 
+def _gives_no_indices(*args: Any, return_indices: bool = False, **_: Any) -> bool:
+    return not (args[6] if len(args) > 6 else return_indices)
+
+
 def max_pool1d(
     input: Tensor,
     kernel_size: PerAxis,
@@ -170,6 +175,7 @@ def max_pool2d(
     return _max_pool(input, geometry, ceil_mode, return_indices)
 
 
+@autocasts(cpu=to_float32, when=_gives_no_indices)
 def max_pool3d(
     input: Tensor,
     kernel_size: PerAxis,
@@ -211,6 +217,7 @@ def avg_pool2d(
     return _avg_pool(input, geometry, ceil_mode, count_include_pad, divisor_override)
 
 
+@autocasts(cpu=to_float32)
 def avg_pool3d(
     input: Tensor,
     kernel_size: PerAxis,
@@ -235,6 +242,7 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     return adaptive_average_pool(2, input, output_size)
 
 
+@autocasts(cpu=to_float32)
 def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     """Average ([batch,] channels, depth, height, width) over windows chosen to give `output_size`."""
     return adaptive_average_pool(3, input, output_size)
@@ -250,6 +258,7 @@ def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: 
     return _adaptive_max_pool(2, input, output_size, return_indices)
 
 
+@autocasts(cpu=to_float32)
 def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The maxima of ([batch,] channels, depth, height, width) over windows chosen to give `output_size`."""
     return _adaptive_max_pool(3, input, output_size, return_indices)

@@ -10,6 +10,7 @@ from rushlight.functions.shaping.shapes import squeeze, unsqueeze
 from rushlight.functions.spatial.convolutions import with_bias
 from rushlight.primitives import adjoints
 from rushlight.primitives.primitive import common_dtype
+from rushlight.tensors.autocasting import autocasts, to_narrow
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.promotion import cast, widen
@@ -62,6 +63,7 @@ def _conv_transpose(
     return result if is_batched else squeeze(result, 0)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -76,6 +78,7 @@ def conv_transpose1d(
     return _conv_transpose(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -90,6 +93,7 @@ def conv_transpose2d(
     return _conv_transpose(2, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
+@autocasts(cpu=to_narrow, cuda=to_narrow)
 def conv_transpose3d(
     input: Tensor,
     weight: Tensor,

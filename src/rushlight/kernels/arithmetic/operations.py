@@ -102,6 +102,7 @@ def _extremum(name: str, pick: Callable[[Kernel, Value, Value], Value]) -> _Oper
 #: On 16-bit floats, these give a result that needs no rounding.
 _CLOSED: dict[str, _Operation] = {
     "copy": lambda k, x: x,
+    "barrier": lambda k, x: x,
     "where": Kernel.select,
     "negative": _operator(operator.neg),
     "absolute": _operator(abs),

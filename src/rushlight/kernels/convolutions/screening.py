@@ -222,6 +222,12 @@ def filter_profile(weight: Array, *, screen: Screen) -> Array:
     return screen.arrange(limits, bits, taps, [channels * channel_scales, channel_scales])
 
 
+def ordinary_profile(screen: Screen) -> Array:
+    """Return the profile of filters whose weights are all of one size, for those that change at each call."""
+    limits = _Limits(_ENERGIES[0], _LEAST_SHARE, _LEAST_SPREAD**2, _LEAST_MASS**2)
+    return screen.arrange(limits, 24, np.ones(screen.window), [np.ones(screen.channels)] * 2)
+
+
 def _channel_weights(sizes: Array) -> Array:
     """Return how much each channel's mass counts, from its size in each filter.
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -74,6 +74,21 @@ class Transform:
             for power in range(self.outputs)
         ]
 
+    def of_gradients(self, values: Sequence[Value]) -> list[Value]:
+        """Apply the transpose of `of_products`: evaluate the polynomial with these coefficients."""
+        if self.size == 1:
+            return list(values)
+        result = [values[0]]
+        for point in _POINTS[self.size]:
+            powers = point ** np.arange(self.outputs)
+            even, odd = (_combination(powers[parity::2], values[parity::2]) for parity in (0, 1))
+            result += [even + odd, even - odd]
+        return [*result, values[-1]]
+
+    def to_taps(self, values: Sequence[Value]) -> list[Value]:
+        """Apply the transpose of `weight_matrix`."""
+        return [_combination(column, values) for column in self.weight_matrix().T]
+
 
 def _combination(factors: Sequence[float] | Array, values: Sequence[Value]) -> Value:
     terms = sorted(
@@ -94,3 +109,13 @@ def joint_weight_matrix(transforms: Sequence[Transform]) -> Array:
 
 def point_count(transforms: Sequence[Transform]) -> int:
     return math.prod(transform.size for transform in transforms)
+
+
+def along_each_axis(
+    values: list[Value], sizes: Sequence[int], functions: Sequence[Callable[[Sequence[Value]], list[Value]]]
+) -> list[Value]:
+    """Both lists are in row-major order. Each round transforms the first axis and moves it to the end."""
+    for size, function in zip(sizes, functions):
+        lines = len(values) // size
+        values = [value for line in range(lines) for value in function(values[line::lines])]
+    return values

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -23,7 +23,7 @@ from rushlight.core.dtypes import DType, float32, int64
 from rushlight.core.expressions import Index, ceil_divide, maximum, minimum
 from rushlight.kernels.convolutions.screening import Screen
 from rushlight.kernels.convolutions.tiles import Tile, TiledAxis, Tiles
-from rushlight.kernels.convolutions.toom_cook import Transform, point_count
+from rushlight.kernels.convolutions.toom_cook import Transform, along_each_axis, point_count
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import POINTER, Module, Pointer, Value
 from rushlight.kernels.products.engine import TileEngine
@@ -325,7 +325,7 @@ class WinogradNest:
                 for place in np.ndindex(*sizes)
             ]
             place = row.to(float32) + channel
-            for value in _along_each_axis(values, sizes, [part.of_inputs for part in self.transforms]):
+            for value in along_each_axis(values, sizes, [part.of_inputs for part in self.transforms]):
                 place.store(value)
                 place += stride
         return name
@@ -349,16 +349,6 @@ class WinogradNest:
         ):
             start = sums.to(float32) + (panel * (self._points * engine.width) + column)
             points = [(start + point * engine.width).load(engine.lanes) for point in range(self._points)]
-            for output, value in enumerate(_along_each_axis(points, sizes, functions)):
+            for output, value in enumerate(along_each_axis(points, sizes, functions)):
                 (results.to(float32) + ((output * self._group + panel) * engine.width + column)).store(value)
         return name
-
-
-def _along_each_axis(
-    values: list[Value], sizes: Sequence[int], functions: Sequence[Callable[[Sequence[Value]], list[Value]]]
-) -> list[Value]:
-    """Both lists are in row-major order. Each round transforms the first axis and moves it to the end."""
-    for size, function in zip(sizes, functions):
-        lines = len(values) // size
-        values = [value for line in range(lines) for value in function(values[line::lines])]
-    return values

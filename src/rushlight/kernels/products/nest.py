@@ -32,10 +32,12 @@ from rushlight.kernels.products import microkernel
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.microkernel import ProductBlock
 from rushlight.kernels.products.schedule import SLICE_GRAIN, Schedule
-from rushlight.kernels.terms import Load, Product, Store, extent_of
+from rushlight.kernels.terms import Load, Product, Store, extent_of, walk
 
 # How far ahead a strided copy fetches. The processor does not follow strides that cross pages.
 _STEPS_AHEAD = 8
+# And how far ahead an epilogue does, whose rows are too short for the processor to follow.
+_ROWS_AHEAD = 2
 # Fewer multiply-adds than this are not worth handing to another thread.
 LEAST_MULTIPLICATIONS = 1 << 17
 
@@ -332,6 +334,24 @@ class ProductNest:
                     for line in each_step():
                         copy(line, block)
 
+    def _streams(self) -> dict[Load, Index]:
+        """Return what the epilogue reads and writes in step with its sums, each with its rows' stride.
+
+        With one such tensor there is nothing, since a store alone does not make the epilogue wait.
+        """
+        loads = (term for term in walk(store.value for store in self.stores) if isinstance(term, Load))
+        streams: dict[Load, Index] = {}
+        for place in (*(Load(x.value.dtype, x.buffer, x.offset) for x in self.stores), *loads):
+            by_row, by_column = (split_linear(place.offset, axis) for axis in (self.row, self.column))
+            is_plain = {x for x in place.symbols if x.extent is not None} <= {
+                self.batch,
+                self.row,
+                self.column,
+            }
+            if is_plain and by_row and by_column and by_row[0] != 0 and by_column[0] == 1:
+                streams[place] = by_row[0]
+        return streams if len(streams) > 1 else {}
+
     def _finish(
         self,
         frame: Frame,
@@ -339,8 +359,11 @@ class ProductNest:
         panels: tuple[Value, Value],
         sums: Pointer,
         sums_stride: Value,
+        *,
+        fetches: bool = True,
     ) -> None:
-        """The epilogue."""
+        """The epilogue. If it `fetches`, it asks for the memory of the rows to come."""
+        streams = self._streams() if fetches else {}
         engine, evaluator = self.engine, Evaluator(frame)
         lanes = engine.epilogue_lanes
         first, stop = (panel * (engine.width // lanes) for panel in panels)
@@ -349,5 +372,7 @@ class ProductNest:
             evaluator.hoist_stores(self.stores)
             row_sums = sums + ((row - rows[0]) * sums_stride - first * lanes)
             for block in evaluator.vector_blocks(self.column, lanes, first, stop):
+                for stream, stride in streams.items():
+                    evaluator.prefetch(stream, stride * _ROWS_AHEAD)
                 frame.known[self.product] = (row_sums + block * lanes).load(lanes)
                 evaluator.store(*self.stores)

@@ -50,6 +50,7 @@ class WholeProductNest(ProductNest):
                 left = rows[1] - first
                 # The microkernel shares a last few rows with the tile before them.
                 count = k.select(left < 2 * engine.rows, left, engine.rows)
+                self._fetch_streams(frame, (first, first + count), panel)
                 steps, slice_depth = frame.index(self.depth), frame.index(self._slice_depth)
                 with k.loop(steps, step=slice_depth) as step:
                     block = ProductBlock(
@@ -72,10 +73,27 @@ class WholeProductNest(ProductNest):
                     fetched.value += share * block.depth
                 with frame.scope():
                     self._finish(
-                        frame, (first, first + count), (panel, panel + 1), sums, k.index(engine.width)
+                        frame,
+                        (first, first + count),
+                        (panel, panel + 1),
+                        sums,
+                        k.index(engine.width),
+                        fetches=False,
                     )
                 done.value = first + count
                 k.leave_if(done.value >= rows[1])
+
+    def _fetch_streams(self, frame: Frame, rows: tuple[Value, Value], panel: Value) -> None:
+        """Ask for what a tile's epilogue will read and write, so that it arrives while the tile is summed."""
+        if not (streams := self._streams()):
+            return
+        with frame.loop(self.row, *rows), frame.scope({self.column: panel * self.engine.width}):
+            for stream in streams:
+                start = frame.buffer(stream.buffer, dtypes.uint8) + frame.index(
+                    stream.offset * stream.dtype.itemsize
+                )
+                for line in range(0, self.engine.width * stream.dtype.itemsize, ALIGNMENT):
+                    (start + line).prefetch(level=2)
 
 
 def _multiply_whole_tile(k: Kernel, engine: TileEngine, block: ProductBlock) -> None:

@@ -175,7 +175,7 @@ class MultiheadAttention(Module):
         dropout, weights = self.dropout if self.training else 0.0, None
         if need_weights:
             weights = attention_weights(queries, keys, bias, is_causal, self.head_dim**-0.5)
-            weights = cast(functional.dropout(weights, dropout), query.dtype)
+            weights = cast(functional.dropout(weights, dropout), queries.dtype)
             mixed = matmul(weights, values)
             weights = weights.mean(1) if average_attn_weights else weights
         else:

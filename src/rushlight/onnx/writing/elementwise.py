@@ -36,6 +36,7 @@ PRIMITIVES.update({name: functools.partial(_plain, operator) for name, operator 
 
 
 @primitive("check")  # ONNX has no assertion, and no output reads this.
+@primitive("barrier")
 @primitive("copy")
 def _copy(build: Shaper, x: Value, **_: Any) -> Value:
     return x

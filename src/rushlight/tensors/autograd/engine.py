@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import heapq
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -19,7 +20,7 @@ from rushlight.tensors.autograd.mutation import write
 from rushlight.tensors.autograd.nodes import Edge, Node, OperationNode, OutputNode, WriteNode
 from rushlight.tensors.autograd.stretches import Stretch, stretch_from
 from rushlight.tensors.scopes import AbandonRegion
-from rushlight.tensors.state import recording, state
+from rushlight.tensors.state import autocasting, recording, state
 from rushlight.tensors.tensor import Tensor
 from rushlight.tensors.versions import Version
 
@@ -43,7 +44,7 @@ class Pass:
         if state.trace is not None and state.trace.scope is not None:
             raise AbandonRegion  # Before any node is released.
         targets = None if inputs is None else [_edge(tensor) for tensor in inputs]
-        with _callbacks_at_end(), recording(self._create_graph):
+        with _callbacks_at_end(), recording(self._create_graph), autocasting(()):
             self._run(roots, grads, targets, retain=True)
             for leaf in self._leaves:
                 self._add_to_grad(leaf, self._after_hooks(leaf._hooks, self._gradients.pop(id(leaf))))
@@ -55,11 +56,24 @@ class Pass:
     ) -> list[Tensor | None]:
         """The gradient of each input, or None if the roots do not depend on it."""
         targets = [_edge(tensor) for tensor in inputs]
-        with recording(self._create_graph):
+        with recording(self._create_graph), autocasting(()):
             self._run(roots, grads, targets, retain=False)
             for leaf in self._leaves:
                 self._gradients[id(leaf)] = self._after_hooks(leaf._hooks, self._gradients[id(leaf)])
         return [self._gradients.get(id(target)) for target in targets]
+
+    def to_exits(
+        self, roots: Sequence[Edge], grads: Sequence[Tensor], first: float, exits: Sequence[Edge]
+    ) -> list[Tensor | None]:
+        """Return what reaches these edges through the nodes numbered above `first`, for an outer pass."""
+        needed = _leading_to(roots, exits, first)
+        for root, grad in zip(roots, grads):
+            if id(root) in needed:
+                self._send(root, grad)
+        if state.trace is not None:
+            self._visit_stretch(None, first, set(), needed)
+        self._visit_after(first, set(), needed, retain=False)
+        return [self._gradients.get(id(edge)) for edge in exits]
 
     def _run(
         self, roots: Sequence[Edge], grads: Sequence[Tensor], targets: Sequence[Edge] | None, *, retain: bool
@@ -75,9 +89,13 @@ class Pass:
                 raise AbandonRegion
         elif trace is not None:
             self._visit_stretch(None, trace.first_history, kept, needed)
-        while self._pending:
+        self._visit_after(-math.inf, kept, needed, retain)
+
+    def _visit_after(self, first: float, kept: set[int], needed: set[int] | None, retain: bool) -> None:
+        """Visit the nodes whose numbers are above `first`."""
+        while self._pending and self._pending[0][1].number > first:
             call = self._pending[0][1].call
-            if call is None or trace is not None:
+            if call is None or state.trace is not None:
                 self._visit(kept, needed, retain)
             else:
                 call.run_backward(functools.partial(self._visit_call, call, kept, needed, retain))
@@ -266,17 +284,22 @@ def _numbers_passed(roots: Iterable[Edge], needed: set[int]) -> Iterator[float]:
             yield node.number
 
 
-def _leading_to(roots: Iterable[Edge], targets: Sequence[Edge]) -> set[int]:
-    """The ids of the targets, and of the nodes on a path from a root to one."""
-    oldest = min(target.number if isinstance(target, Node) else -1 for target in targets)
+def nodes_after(roots: Iterable[Edge], first: float) -> list[Node]:
+    """Return the roots' history as far as its numbers are above `first`, from the oldest node on."""
     stack, reached = list(roots), set()
     while stack:
         node = stack.pop()
-        if isinstance(node, Node) and node.number > oldest and node not in reached:
+        if isinstance(node, Node) and node.number > first and node not in reached:
             reached.add(node)
             stack.extend(node.edges)
+    return sorted(reached, key=lambda node: node.number)
+
+
+def _leading_to(roots: Iterable[Edge], targets: Sequence[Edge], first: float = -1) -> set[int]:
+    """The ids of the targets, and of the nodes above `first` on a path from a root to one."""
+    oldest = min(target.number if isinstance(target, Node) else -1 for target in targets)
     needed = set(map(id, targets))
-    for node in sorted(reached, key=lambda node: node.number):
+    for node in nodes_after(roots, max(oldest, first)):
         if not needed.isdisjoint(map(id, node.edges)):
             needed.add(id(node))
     return needed

@@ -4,14 +4,17 @@ from rushlight.core import devices, gpu
 from rushlight.core.devices import CUDA, Device
 from rushlight.core.errors import DeviceError
 from rushlight.core.gpu import OutOfMemoryError
+from rushlight.cuda import amp
 from rushlight.functions.randomness.generator import default_generator
 from rushlight.runtime.gpu import workspace
 
 __all__ = [
     "OutOfMemoryError",
+    "amp",
     "device_count",
     "empty_cache",
     "is_available",
+    "is_bf16_supported",
     "manual_seed",
     "manual_seed_all",
     "synchronize",
@@ -26,6 +29,11 @@ def device_count() -> int:
 def is_available() -> bool:
     """Whether tensors can be put on a CUDA device."""
     return gpu.absence() is None
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    """Whether the GPU takes bfloat16 tensors. Any GPU does."""
+    return is_available()
 
 
 def synchronize(device: str | int | Device | None = None) -> None:

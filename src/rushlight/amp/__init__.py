@@ -1,0 +1,6 @@
+"""Mixed-precision training."""
+
+from rushlight.amp.grad_scaler import GradScaler
+from rushlight.tensors.autocasting import autocast, custom_bwd, custom_fwd, is_autocast_available
+
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]

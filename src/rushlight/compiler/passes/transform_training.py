@@ -1,0 +1,101 @@
+"""Give a training step's convolutions Winograd's kernels, although their filters change at each call.
+
+Autograd writes the gradient of filters as a matmul of the input's windows. A graph that has one is training.
+There the filters are not measured for the screen, and equal windows need not give equal bits: a tie only
+decides which of some equal peaks gets a gradient.
+"""
+
+from __future__ import annotations
+
+import math
+
+from rushlight import primitives
+from rushlight.compiler import building
+from rushlight.compiler.analysis import exact_nodes, static_in_stage
+from rushlight.compiler.building import typical
+from rushlight.compiler.packed import filter_gradient, prefer_order
+from rushlight.compiler.passes.pack import tiled
+from rushlight.compiler.tiling import winograd_tiles
+from rushlight.core.expressions import product
+from rushlight.core.graph import Graph, Node
+from rushlight.kernels.convolutions.filter_gradient import part_count
+from rushlight.kernels.target import Target
+from rushlight.primitives.sources import new_placeholder
+
+# With fewer places in a batch, transforming the filters at each call costs more than it saves.
+_LEAST_PLACES = 1024
+
+
+def transform_training(graph: Graph, target: Target) -> Graph:
+    if not any(map(_windows_summed_by, graph.nodes)):
+        return graph
+    static, exact = static_in_stage(graph), exact_nodes(graph)
+
+    def rule(original: Node, node: Node) -> Node:
+        if original in static or original in exact:
+            return node
+        if windows := _windows_summed_by(node):
+            return _filter_gradient(node, windows, target) or node
+        is_trained = node.primitive is primitives.convolution and original.operands[1] not in static
+        if is_trained and node.attributes["groups"] == 1 and _has_many_places(node):
+            return tiled(node, target, may_transform=True, is_trained=True) or node
+        return node
+
+    return graph.rewrite(rule, keep_origins=True)
+
+
+def _has_many_places(convolution: Node) -> bool:
+    return typical(convolution.shape[0] * product(convolution.shape[2:])) >= _LEAST_PLACES
+
+
+def _windows_summed_by(node: Node) -> Node | None:
+    """Return the windows (batch, 1, channels, *places, *window), if a matmul sums them over their places."""
+    if node.primitive is not primitives.matmul or node.rank != 3 or node.shape[0] != 1:
+        return None
+    views = [node.operands[0]]
+    for primitive in primitives.reshape, primitives.permute:
+        if views[-1].primitive is not primitive:
+            return None
+        views.append(views[-1].operands[0])
+    left, turned, windows = views
+    if windows.primitive is not primitives.windows:
+        return None
+    rank = len(windows.attributes["window"])
+    axes = (1, *range(3 + rank, 3 + 2 * rank), 2, 0, *range(3, 3 + rank))
+    is_by_place = turned.attributes["axes"] == axes and left.shape[1] == product(turned.shape[: rank + 2])
+    return windows if is_by_place and windows.shape[1] == 1 else None
+
+
+def _filter_gradient(node: Node, windows: Node, target: Target) -> Node | None:
+    window, lanes = windows.attributes["window"], target.lanes(node.dtype)
+    rank, (batch, _, channels, *extents), filters = len(window), windows.operands[0].shape, node.shape[-1]
+    if not (isinstance(channels, int) and isinstance(filters, int)) or channels % lanes or filters % lanes:
+        return None
+    places = windows.shape[3 : 3 + rank]
+    padded = building.reshape(windows.operands[0], (batch, channels, *extents))
+    weight = new_placeholder(((filters, channels, *window), node.dtype))
+    forward = building.derive(
+        primitives.convolution, [padded, weight], (batch, filters, *places), **windows.attributes
+    )
+    plan = winograd_tiles(forward, target) if _has_many_places(forward) else None
+    if plan is None or tuple(part.window for part in plan[1]) != window:
+        return None
+    grad = building.reshape(node.operands[1], (batch, *places, filters))
+    tiles = typical(batch * product(axis.tile_count(size) for axis, size in zip(plan[0], places)))
+    shape = (part_count(tiles, channels, filters, lanes), math.prod(window), channels, filters)
+    operands = [
+        _channels_last(padded),
+        building.derive(prefer_order, [grad], grad.shape, order=tuple(range(grad.rank))),
+    ]
+    parts = building.derive(filter_gradient, operands, shape, axes=plan[0], transforms=plan[1])
+    parts.origin = node.origin
+    return building.reshape(building.reduce(primitives.reduce_sum, parts, [0]), node.shape)
+
+
+def _channels_last(x: Node) -> Node:
+    """Turn (batch, channels, ...) round. If that takes a copy, zero padding stays out of it."""
+    order = (0, *range(2, x.rank), 1)
+    is_padded = x.primitive is primitives.pad and building.scalar_value(x.operands[1]) == 0
+    inner = x.operands[0] if is_padded else x
+    inner = building.derive(prefer_order, [inner], inner.shape, order=order)
+    return building.permute(x.with_operands([inner, x.operands[1]]) if is_padded else inner, order)

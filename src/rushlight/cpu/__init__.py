@@ -1,0 +1,5 @@
+"""PyTorch's `torch.cpu`."""
+
+from rushlight.cpu import amp
+
+__all__ = ["amp"]
