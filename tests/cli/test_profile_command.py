@@ -30,6 +30,8 @@ def test_a_profile_and_its_trace(rushlight, write_model):
     assert "\x1b" not in outcome.out
     assert r'"\x1b[31m" of [bold], relu\n1' in outcome.out
     assert re.search(r"product_\d+ +[12] +[\d.]+ .?s .* \d+% +(arithmetic|bandwidth) ", outcome.out)
+    assert re.search(r"Costliest operators.*\n.*\n(  .*\n)*  MatMul +[12] .* Relu\n", outcome.out)
+    assert outcome.out.index("Costliest operators") < outcome.out.index("Nodes of each kernel")
     assert re.search(r"host Unique +1 .* outside generated code", outcome.out)
     assert re.search(r"float32 arithmetic +[\d.]+ G mul-add/s", outcome.out)
 

@@ -43,6 +43,9 @@ class Fences:
     def begin(self, program, context):
         context[Slot.PAUSE] = 1
 
+    def end(self):
+        pass
+
     def host_span(self, operation):
         return contextlib.nullcontext()
 

@@ -11,7 +11,7 @@ from rushlight.core.devices import CPU
 from rushlight.functions import control
 from rushlight.measurement.memory import working_memory
 from rushlight.measurement.profile import profile
-from rushlight.runtime.timeline import current_timeline, recording
+from rushlight.runtime.timeline import Timeline, current_timeline, recording
 from rushlight.tensors.dispatch import located
 
 F = rl.nn.functional
@@ -53,9 +53,38 @@ def test_what_is_read_twice_counts_once():
     assert (work["read_bytes"], work["written_bytes"]) == (4 * 5 * 33, 4 * 5 * 32)
 
 
+def test_only_the_elements_that_a_slice_takes_are_counted():
+    (work,) = launches(lambda x: -(x * x + 1)[:, :3], rl.randn(5, 1000))
+    assert work["operations"] == 3 * 5 * 3
+
+
 def test_attention_has_two_products():
     (work,) = launches(lambda x: (x @ x.transpose(1, 2)).softmax(-1) @ x, rl.randn(3, 50, 16))
     assert work["multiply_adds"] == 2 * 3 * 50 * 50 * 16
+    assert work["may_skip"]
+
+
+def test_a_weight_that_launches_share_is_set_against_its_own_size():
+    weight = rl.randn(96, 96) / 10
+    fast = rl.compile(lambda x: ((x @ weight).tanh() @ weight).tanh() @ weight)
+    measured = profile(partial(fast, rl.randn(1, 96)), seconds=0)
+    assert sum(row.launches for row in measured.rows) == 3
+    assert max(measured.bytes_per_second) == 96 * 96 * 4
+
+
+def test_the_profilers_own_work_is_not_pythons(monkeypatch):
+    """The clock moves only while the profiler runs a stage."""
+    clock, run_stage = [0], Timeline.run_stage
+    monkeypatch.setattr("time.perf_counter_ns", lambda: clock[0])
+
+    def slowly(*arguments):
+        clock[0] += 1000
+        run_stage(*arguments)
+        clock[0] += 1000
+
+    monkeypatch.setattr(Timeline, "run_stage", slowly)
+    assert profile(partial(rl.compile(lambda x: x + 1), rl.ones(3)), seconds=0).other_seconds == 0
+    assert clock[0] > 0
 
 
 def test_a_profile_counts_every_step_of_a_loop():

@@ -89,6 +89,7 @@ def bench(
         if trace is not None:
             files.check_destination(trace, sources=[model, *given.paths])
         arrays = sample_inputs(outline, sizes, default_size=_MADE_UP_SIZE, given=given.arrays)
+        operators = outline.operators_by_node() if profile or trace else {}
         del outline  # It holds a copy of the weights.
         peers = [peer.value for peer in dict.fromkeys(against or ())]
         with Comparison(
@@ -120,6 +121,6 @@ def bench(
         print(f"rushlight is {ratio:.2f} times as fast as {peer}.")
     if measured is not None:
         print(end="\n" if errors else "")
-        profiles.print_profile(measured)
+        profiles.print_profile(measured, operators)
         if trace is not None:
             profiles.write_trace(trace, measured)

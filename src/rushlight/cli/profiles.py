@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,45 +12,38 @@ from rushlight.core.files import replacing
 from rushlight.measurement.profile import Demand, Event, Profile
 
 _NODE = re.compile(r'node "(.*)" of .*', re.DOTALL)
+_MOST_NODES = 10
 
 
 def _node_names(origins: Iterable[str]) -> list[str]:
     return [match[1] if (match := _NODE.fullmatch(origin)) else origin for origin in origins]
 
 
-def _share(part: float, whole: float) -> str:
-    return f"{part / whole:.0%}" if part and whole else ""
+def _share(demand: Demand, seconds: float) -> str:
+    if (share := demand.share_of_limit(seconds)) is None:
+        return ""
+    return f"{'at most ' * bool(demand.skipping)}{share:.0%}"
 
 
 def _rate(amount: float, seconds: float) -> str:
     return f"{amount / seconds / 1e9:.1f}" if amount and seconds else ""
 
 
-def print_profile(profile: Profile) -> None:
-    def line(name: str, launches: str, seconds: float, demand: Demand, work: str) -> tuple[str, ...]:
-        return (
-            name,
-            launches,
-            printing.format_duration(seconds),
-            f"{seconds / profile.seconds:.1%}",
-            _rate(demand.multiply_adds, seconds),
-            _rate(demand.bytes, seconds),
-            _share(demand.least_seconds, seconds),
-            demand.bound if demand.least_seconds else "",
-            work,
-        )
+def print_profile(profile: Profile, operators: Mapping[str, str]) -> None:
+    """Print the tables, from the coarsest to the finest. `operators` has each node's, by its name."""
 
-    rows: list[tuple[str, ...]] = [
-        ("kernel", "launches", "time", "of run", "G mul-add/s", "GB/s", "of limit", "limit", "work")
-    ]
-    rows += [
-        line(row.name, str(row.launches), row.seconds, row.demand, row.description) for row in profile.rows
-    ]
-    rows.append(line("Python", "", profile.other_seconds, Demand(), "outside generated code"))
-    rows.append(line("all", "", profile.seconds, sum((row.demand for row in profile.rows), Demand()), ""))
-    printing.print_table(
-        "Nodes of each kernel", ((row.name, ", ".join(_node_names(row.origins))) for row in profile.rows)
-    )
+    def operator_of(origin: str) -> str:
+        """A node inside a function has the call's name in front of its own, and counts as that."""
+        name = call = _node_names([origin])[0]
+        while call and call not in operators:
+            call = call.rpartition("/")[0]
+        return operators.get(call, name)
+
+    title = f"Costliest operators (medians of {profile.runs} runs)"
+    printing.print_table(title, _costliest(profile, "operator", operator_of, operator_of))
+    nodes = _costliest(profile, "node", lambda origin: _node_names([origin])[0], operator_of)
+    printing.print_table("Costliest nodes", nodes[: _MOST_NODES + 1])
+    printing.print_table("Kernels", _kernels(profile))
     printing.print_table(
         "Limits of this machine",
         [
@@ -63,7 +57,59 @@ def print_profile(profile: Profile) -> None:
             ),
         ],
     )
-    printing.print_table(f"Profile (medians of {profile.runs} runs)", rows)
+    printing.print_table(
+        "Nodes of each kernel", ((row.name, ", ".join(_node_names(row.origins))) for row in profile.rows)
+    )
+
+
+def _time(profile: Profile, seconds: float) -> tuple[str, str]:
+    return printing.format_duration(seconds), f"{seconds / profile.seconds:.1%}"
+
+
+def _costliest(
+    profile: Profile, heading: str, key_of: Callable[[str], str], operator_of: Callable[[str], str]
+) -> list[tuple[str, ...]]:
+    """Add up the launches by their chief nodes. Those of one kernel share its time by their work."""
+    launches = defaultdict(list)
+    for event in profile.events:
+        launches[event.name].append(event)
+    seconds, counts, fused = (
+        defaultdict[str, float](float),
+        Counter[str](),
+        defaultdict[str, Counter[str]](Counter),
+    )
+    for row in profile.rows:
+        total = sum(event.demand.least_seconds for event in launches[row.name])
+        for event in launches[row.name]:
+            key = key_of(event.origins[0]) if event.origins else "(copies)"
+            seconds[key] += row.seconds * (event.demand.least_seconds / total if total else 1 / row.launches)
+            counts[key] += 1
+            fused[key].update(map(operator_of, event.origins[1:]))
+    rows = [
+        (key, str(counts[key]), *_time(profile, seconds[key]), ", ".join(x for x in fused[key] if x != key))
+        for key in sorted(seconds, key=lambda key: -seconds[key])
+    ]
+    return [(heading, "launches", "time", "of run", "with the work of"), *rows]
+
+
+def _kernels(profile: Profile) -> list[tuple[str, ...]]:
+    def line(name: str, launches: str, seconds: float, demand: Demand, work: str) -> tuple[str, ...]:
+        share, longest = _share(demand, seconds), seconds + demand.timing_seconds
+        rates = (_rate(amount, longest) if share else "" for amount in (demand.multiply_adds, demand.bytes))
+        limit = demand.bound if share else "unknown" if demand.least_seconds else ""
+        return name, launches, *_time(profile, seconds), *rates, share, limit, work
+
+    # Work that was skipped would count as done.
+    done = (row.demand for row in profile.rows if row.demand.share_of_limit(row.seconds) is not None)
+    return [
+        ("kernel", "launches", "time", "of run", "G mul-add/s", "GB/s", "of limit", "limit", "work"),
+        *(
+            line(row.name, str(row.launches), row.seconds, row.demand, row.description)
+            for row in profile.rows
+        ),
+        line("Python", "", profile.other_seconds, Demand(), "checking inputs and making results"),
+        line("all", "", profile.seconds, sum(done, Demand()), ""),
+    ]
 
 
 def _trace_event(event: Event) -> dict[str, Any]:
@@ -74,7 +120,7 @@ def _trace_event(event: Event) -> dict[str, Any]:
             "other operations": event.demand.operations,
             "bytes": event.demand.bytes,
             "limit": event.demand.bound,
-            "share of limit": _share(event.demand.least_seconds, event.seconds),
+            "share of limit": _share(event.demand, event.seconds),
         }
     return _complete_event(event.name, event.kind, event.start, event.seconds) | {"args": details}
 

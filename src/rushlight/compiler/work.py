@@ -33,12 +33,22 @@ def work_of(launch: Launch, weights: Collection[Node]) -> Work:
     return Work(
         multiply_adds=count,
         operand_dtype=dtype,
-        operations=sum(map(_operations, nodes)),
+        operations=_operations_of(launch, nodes),
         weight_bytes=sum(size for node, size in read.items() if node in weights),
         read_bytes=sum(size for node, size in read.items() if node not in weights),
         written_bytes=sum(written.values()),
         origins=tuple(dict.fromkeys(origins)),
+        may_skip=any(node.primitive in ATTENTION for node in nodes),
     )
+
+
+def _operations_of(launch: Launch, nodes: Collection[Node]) -> Index:
+    """Count a node that is computed where it is read only for the elements that a slice or a lookup takes."""
+    if not any(node.primitive in (primitives.slice, primitives.gather) for node in nodes):
+        return sum(map(_operations, nodes))
+    anchor, members = launch.group.anchor, set(launch.group.members)
+    most = _operations(anchor) or anchor.count
+    return sum(_operations(x) if x in members else minimum(_operations(x), most) for x in nodes)
 
 
 def _operations(node: Node) -> Index:

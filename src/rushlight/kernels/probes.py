@@ -34,11 +34,13 @@ class ProbeSlot(enum.IntEnum):
 def write_multiplying(module: Module, dtype: DType) -> int:
     """Independent chains of multiply-adds in registers. Gives how many one repeat does.
 
-    `dtype` is that of a product's left operand, which tells which instructions multiply it.
+    `dtype` is that of a product's left operand, which tells which instructions multiply it. uint4 stands
+    for bytes whose products are summed in 16 bits.
     """
     rows, vectors = module.target.tiles[0]
     narrow = (dots.WORDS, dots.BFLOAT16, dots.integer_dot(module.target, has_small_weights=True))
-    dot = next((dot for dot in narrow if dot.left is dtype), None)
+    is_short = dtype is dtypes.uint4
+    dot = dots.SMALL_BYTES if is_short else next((dot for dot in narrow if dot.left is dtype), None)
     dtype = dot.sums if dot else dtype
     lanes = module.target.lanes(dtype)
     with module.function(PROBE, _TASK, exported=True) as (k, (address, task, _)):
@@ -49,7 +51,12 @@ def write_multiplying(module: Module, dtype: DType) -> int:
         sums = [k.variable(factor + number) for number in range(rows * vectors)]
         with k.loop(slots[ProbeSlot.REPEATS]):
             for total in sums:
-                if dot:
+                if is_short:
+                    pairs = dots.SMALL_BYTES.pairs(total.value, factor)
+                    total.value = dots.reinterpreted(
+                        dots.reinterpreted(total.value, dtypes.int16) + pairs, dtype
+                    )
+                elif dot:
                     total.value = dot.add_to(
                         total.value, *(x.bits_as(dtypes.int32) for x in (total.value, factor))
                     )

@@ -14,6 +14,7 @@ from typing import Literal
 from rushlight.core import dtypes, expressions
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Index
+from rushlight.core.graph import TensorLayout
 from rushlight.measurement.machine import Machine
 from rushlight.runtime.program import Code, StageCode, Work
 from rushlight.runtime.timeline import StageRun, Timeline, recording
@@ -21,6 +22,8 @@ from rushlight.runtime.timeline import StageRun, Timeline, recording
 _NANOSECOND = 1e-9
 # The limits are measured after each share of the runs, and the best counts.
 _ROUNDS = 3
+# A busy machine only ever makes a limit look lower. One that a launch has beaten is measured again.
+_MOST_FURTHER_MEASUREMENTS = 6
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Demand:
     bytes: int = 0
     arithmetic_seconds: float = 0
     memory_seconds: float = 0
+    #: How many of the launches skip what a mask hides. With any, the rest are upper bounds.
+    skipping: int = 0
+    #: What it took to time the launches one by one. It is also how far off their time may be.
+    timing_seconds: float = 0
 
     def __add__(self, other: Demand) -> Demand:
         return Demand(*(a + b for a, b in zip(vars(self).values(), vars(other).values())))
@@ -43,6 +50,11 @@ class Demand:
     @property
     def bound(self) -> str:
         return "arithmetic" if self.arithmetic_seconds >= self.memory_seconds else "bandwidth"
+
+    def share_of_limit(self, seconds: float) -> float | None:
+        """Return how near the limit this time is, or None if the work cannot all have been done in it."""
+        longest = seconds + self.timing_seconds
+        return self.least_seconds / longest if 0 < self.least_seconds <= longest else None
 
 
 @dataclass(frozen=True)
@@ -75,7 +87,7 @@ class Profile:
     runs: int
     #: Slowest first. Each time is a median over the runs.
     rows: list[Row]
-    #: What no row holds: Python's checks, and getting memory for the results.
+    #: Python's checks of the inputs, and its making of the results.
     other_seconds: float
     #: The fastest run, and its length with the cost of recording it.
     events: list[Event]
@@ -97,6 +109,7 @@ class _Need:
     dtype: DType
     operations: int
     traffic: tuple[tuple[int, int], ...]
+    may_skip: bool
 
 
 class _Limits:
@@ -112,14 +125,20 @@ class _Limits:
         for working in {working for need in needs for count, working in need.traffic if count}:
             self.bandwidths[working] = max(self.bandwidths.get(working, 0), machine.bytes_per_second(working))
 
-    def demand(self, need: _Need) -> Demand:
+    def demand(self, need: _Need, timing_seconds: float) -> Demand:
+        """Take the longest of the times, not their sum: other units and other caches work meanwhile."""
         return Demand(
             need.multiply_adds,
             need.operations,
             sum(count for count, _ in need.traffic),
             # A multiply-add is two operations.
-            need.multiply_adds / self.rates[need.dtype] + need.operations / (2 * self.rates[dtypes.float32]),
-            sum(count / self.bandwidths[working] for count, working in need.traffic if count),
+            max(
+                need.multiply_adds / self.rates[need.dtype],
+                need.operations / (2 * self.rates[dtypes.float32]),
+            ),
+            max(count and count / self.bandwidths[working] for count, working in need.traffic),
+            need.may_skip,
+            timing_seconds,
         )
 
 
@@ -144,10 +163,15 @@ class _Stages:
         """For each call, those of its launches."""
         distinct = {(call.code, call.sizes): call for call in timeline.stages}
         # Between two reads of a weight come all the others, or in a loop those of its body.
-        weight_bytes: Counter[int] = Counter()
+        weight_bytes, counted = Counter[int](), set[tuple[Code, int, int]]()
         for call in distinct.values():
-            size = sum(_evaluate(call, work.weight_bytes) for work in self._work(call.code))
-            weight_bytes.update(dict.fromkeys(range(len(call.loops) + 1), size))
+            read = sum(_evaluate(call, work.weight_bytes) for work in self._work(call.code))
+            for depth in range(len(call.loops) + 1):
+                # A weight that many launches share takes room in a cache only once.
+                new = {(call.program, x, depth): layout for x, layout in call.weights.items()}
+                held = sum(_bytes_of(call, layout) for key, layout in new.items() if key not in counted)
+                weight_bytes[depth] += min(read, held)
+                counted.update(new)
         needs = {
             key: [_need(call, work, weight_bytes[len(call.loops)]) for work in self._work(call.code)]
             for key, call in distinct.items()
@@ -163,7 +187,8 @@ class _Stages:
             ):
                 description = text.partition(": ")[2].partition(" at ")[0]
                 times = (start - origin) * _NANOSECOND, seconds
-                yield Event("kernel", name, description, work.origins, *times, limits.demand(need))
+                demand = limits.demand(need, (call.readings[1] - call.readings[0]) * _NANOSECOND)
+                yield Event("kernel", name, description, work.origins, *times, demand)
         for start, stop in _loop_spans(timeline.stages, 0):
             yield Event("loop", "loop", "", (), (start - origin) * _NANOSECOND, (stop - start) * _NANOSECOND)
         for span in timeline.host_runs:
@@ -186,9 +211,12 @@ def _loop_spans(calls: Iterable[StageRun], depth: int) -> Iterator[tuple[int, in
 def _need(call: StageRun, work: Work, all_weight_bytes: int) -> _Need:
     own = _evaluate(call, work.read_bytes + work.written_bytes)
     traffic = (_evaluate(call, work.weight_bytes), all_weight_bytes), (own, _working_set(own))
-    return _Need(
-        _evaluate(call, work.multiply_adds), work.operand_dtype, _evaluate(call, work.operations), traffic
-    )
+    multiply_adds, operations = _evaluate(call, work.multiply_adds), _evaluate(call, work.operations)
+    return _Need(multiply_adds, work.operand_dtype, operations, traffic, work.may_skip)
+
+
+def _bytes_of(call: StageRun, layout: TensorLayout) -> int:
+    return _evaluate(call, expressions.product(layout[0])) * layout[1].itemsize
 
 
 def _evaluate(call: StageRun, index: Index) -> int:
@@ -208,25 +236,31 @@ class _Run:
     nanoseconds: int
 
 
-def _record(action: Callable[[], object]) -> _Run:
-    with recording() as timeline:
+def _record(action: Callable[[], object], *, has_stages: bool = True) -> _Run:
+    with recording(has_stages=has_stages) as timeline:
         start = time.perf_counter_ns()
         action()
         return _Run(timeline, start, time.perf_counter_ns() - start)
 
 
-def _times(run: _Run, stages: _Stages) -> dict[str | None, float]:
-    """The seconds of each row by its name, and under None those that belong to no row."""
-    times: dict[str | None, float] = defaultdict(float)
-    rest = run.nanoseconds
+def _times(run: _Run, stages: _Stages) -> dict[str, float]:
+    """Return the seconds of each row, by its name."""
+    times: dict[str, float] = defaultdict(float)
     for call in run.timeline.stages:
-        rest -= call.readings[-1] - call.start
         for name, seconds in zip(stages.names(call), _durations(call)):
             times[name] += seconds
     for span in run.timeline.host_runs:
-        rest -= span.stop - span.start
         times[f"host {span.operation.name}"] += (span.stop - span.start) * _NANOSECOND
-    return {**times, None: rest * _NANOSECOND}
+    return times
+
+
+def _python_seconds(action: Callable[[], object], seconds: float) -> float:
+    """Return the time outside the driver, in runs that never pause. Pausing also cools Python's caches."""
+    samples, deadline = list[int](), time.perf_counter() + seconds
+    while len(samples) < _ROUNDS or time.perf_counter() < deadline:
+        run = _record(action, has_stages=False)
+        samples.append(run.nanoseconds - run.timeline.driving)
+    return statistics.median(samples) * _NANOSECOND
 
 
 def _rows(events: Iterable[Event], seconds_of: Callable[[str], float]) -> list[Row]:
@@ -241,11 +275,15 @@ def _rows(events: Iterable[Event], seconds_of: Callable[[str], float]) -> list[R
     return sorted(rows.values(), key=lambda row: -row.seconds)
 
 
+def _beats_limit(demand: Demand, seconds: float) -> bool:
+    return not demand.skipping and demand.least_seconds > seconds + demand.timing_seconds
+
+
 def profile(action: Callable[[], object], seconds: float) -> Profile:
     """Repeat an action that runs compiled code, for about this long."""
     action()
     stages, machine, limits = _Stages(), Machine(), _Limits()
-    samples: list[dict[str | None, float]] = []
+    samples: list[dict[str, float]] = []
     fastest: _Run | None = None
     for _ in range(_ROUNDS):
         action()  # Refills the caches.
@@ -258,14 +296,20 @@ def profile(action: Callable[[], object], seconds: float) -> Profile:
         limits.measure(machine, [need for needs in stages.needs(fastest.timeline) for need in needs])
     assert fastest is not None
 
-    def median(name: str | None) -> float:
+    def median(name: str) -> float:
         return statistics.median(sample.get(name, 0) for sample in samples)
 
-    events = sorted(stages.events(fastest, limits), key=lambda event: event.start)
+    for further in range(_MOST_FURTHER_MEASUREMENTS + 1):
+        if further:
+            limits.measure(machine, [need for needs in stages.needs(fastest.timeline) for need in needs])
+        events = sorted(stages.events(fastest, limits), key=lambda event: event.start)
+        timed: list[Event | Row] = [*events, *_rows(events, median)]
+        if not any(_beats_limit(each.demand, each.seconds) for each in timed):
+            break
     return Profile(
         len(samples),
         _rows(events, median),
-        median(None),
+        _python_seconds(action, seconds / _ROUNDS),
         events,
         fastest.nanoseconds * _NANOSECOND,
         {dtype.name: rate for dtype, rate in limits.rates.items()},

@@ -38,6 +38,12 @@ class Outline:
     def graphs(self) -> Iterator[GraphDefinition]:
         return self.graph.graphs()
 
+    def operators_by_node(self) -> dict[str, str]:
+        """Return each node's operator, by the name that errors and profiles call it."""
+        return {
+            node.name or node.operator: node.full_operator for graph in self.graphs() for node in graph.nodes
+        }
+
     def operator_counts(self) -> Counter[str]:
         return Counter(node.full_operator for graph in self.graphs() for node in graph.nodes)
 

@@ -198,6 +198,8 @@ class Executable:
             elif not self._serve(context, buffers, bindings):
                 continue
             driver.run(context)
+        if timeline is not None:
+            timeline.end()
         give_back_arena(arena)
         if context[_STATUS]:
             self._raise_unless_guard(context, bindings, pool)

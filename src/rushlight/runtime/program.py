@@ -33,6 +33,8 @@ class Work(NamedTuple):
     written_bytes: Index
     #: The places in the user's model that the launch computes, the chief one first.
     origins: tuple[str, ...]
+    #: Whether it skips what a mask hides, so that all of these are upper bounds.
+    may_skip: bool = False
 
 
 class Check(NamedTuple):

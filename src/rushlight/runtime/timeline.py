@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rushlight.core.expressions import Symbol
+from rushlight.core.graph import TensorLayout
 from rushlight.kernels.context import Slot, Status
 from rushlight.runtime import steps
 from rushlight.runtime.program import Code, HostOperation, Program, StageCode
@@ -26,6 +27,8 @@ class StageRun(NamedTuple):
     readings: list[int]
     #: The counters of the loops that it is in, from the outermost.
     loops: tuple[Symbol, ...]
+    #: The weights that it reads, by their buffers.
+    weights: dict[int, TensorLayout]
 
 
 class HostRun(NamedTuple):
@@ -38,13 +41,21 @@ class HostRun(NamedTuple):
 class Timeline:
     stages: list[StageRun] = field(default_factory=list)
     host_runs: list[HostRun] = field(default_factory=list)
+    #: Without this the driver never pauses, and only `driving` is kept.
+    has_stages: bool = True
+    #: The nanoseconds from each driver's first call to its last return.
+    driving: int = 0
     _loops: dict[Code, dict[int, tuple[Symbol, ...]]] = field(default_factory=dict)
 
     def begin(self, program: Program, context: Any) -> None:
         """Have the driver pause before each stage."""
-        context[Slot.PAUSE] = 1
-        if program.code not in self._loops:
+        context[Slot.PAUSE] = self.has_stages
+        if self.has_stages and program.code not in self._loops:
             self._loops[program.code] = dict(_loops_around(program.steps, ()))
+        self.driving -= time.perf_counter_ns()
+
+    def end(self) -> None:
+        self.driving += time.perf_counter_ns()
 
     def run_stage(
         self,
@@ -66,7 +77,9 @@ class Timeline:
                 return
         context[pause] += 1
         values, loops = tuple(sizes[x] for x in code.symbols), self._loops[program.code][stage.number]
-        self.stages.append(StageRun(program.code, code, values, start, readings, loops))
+        layouts = code.inputs[len(stage.inputs) :]
+        weights = {program.buffers.buffer_of[x]: layout for x, layout in zip(stage.weights, layouts)}
+        self.stages.append(StageRun(program.code, code, values, start, readings, loops, weights))
 
     @contextmanager
     def host_span(self, operation: HostOperation) -> Iterator[None]:
@@ -93,9 +106,9 @@ current_timeline = _timeline.get
 
 
 @contextmanager
-def recording() -> Iterator[Timeline]:
+def recording(*, has_stages: bool = True) -> Iterator[Timeline]:
     """Record the programs that this thread runs."""
-    token = _timeline.set(timeline := Timeline())
+    token = _timeline.set(timeline := Timeline(has_stages=has_stages))
     try:
         yield timeline
     finally:

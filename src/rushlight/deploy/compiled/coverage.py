@@ -177,8 +177,8 @@ class Coverage:
             assumed = {x: size for x, size in case.sizes.items() if x not in case.variant.given}
             try:
                 variant = self._trace(inputs, assumed if case.is_of_data else None)
-            except RushlightError as error:
-                self._note(case, f"the model fails there: {error.args[0].splitlines()[0]}")
+            except (RushlightError, ArithmeticError) as error:
+                self._note(case, f"the model fails there: {str(error).splitlines()[0]}")
                 continue
             if _is_fixing(case.guard) and variant.fixes(case.symbols):
                 self._note(case, "each value needs a program, and so an example, of its own")

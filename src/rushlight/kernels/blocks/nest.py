@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from rushlight.core import dtypes
 from rushlight.core.dtypes import DType, float32, int32, int64
 from rushlight.core.expressions import Index, Symbol, ceil_divide, maximum, minimum
 from rushlight.kernels.blocks import microkernel
@@ -55,7 +56,9 @@ class BlockProductNest:
 
     def multiply_adds(self) -> tuple[Index, DType]:
         depth = self._all_spans * self.engine.format.span
-        return extent_of(self.row) * extent_of(self.column) * depth, self.engine.dot.left
+        # Codes that are small enough to be summed in 16 bits have a quicker limit than bytes.
+        dtype = dtypes.uint4 if self.engine.dot.needs_small_weights else self.engine.dot.left
+        return extent_of(self.row) * extent_of(self.column) * depth, dtype
 
     def _parts(self, are_few: bool) -> tuple[Index, Index, int]:
         """Return into how many parts the rows and the columns are cut, and the panels that stay together."""
