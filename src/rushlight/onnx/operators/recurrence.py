@@ -153,17 +153,17 @@ class RecurrentLayer:
         def body(_: Tensor, values: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             states, (row, *is_live) = values[: len(starts)], values[len(starts) :]
             following = cell(row, states)
-            if not is_live:
-                return following, following[:1]
             # Beyond its length a sequence keeps its states, so backwards it starts at its own end.
-            kept = [functions.where(is_live[0], new, old) for new, old in zip(following, states)]
-            return kept, [functions.where(is_live[0], following[0], 0)]
+            if is_live:
+                following = [functions.where(is_live[0], new, old) for new, old in zip(following, states)]
+            return following, following[:1]
 
         scanned, device = [projected], projected.device
         if self.lengths is not None:
             scanned.append((functions.arange(length, device=device).unsqueeze(1) < self.lengths).unsqueeze(2))
         finals, stacks = control.repeat(body, starts, length, device, scanned=scanned, reverse=is_backward)
-        return [stacks[0] if stacks else projected.new_zeros((0, batch, self.width)), *finals]
+        outputs = stacks[0] if stacks else projected.new_zeros((0, batch, self.width))
+        return [outputs if self.lengths is None else functions.where(scanned[1], outputs, 0), *finals]
 
     def split(self, gates: Tensor) -> list[Tensor]:
         count = int(gates.shape[-1]) // self.width if self.width else self.gates
