@@ -8,7 +8,7 @@ FUZZ_PROGRAMS ?= 500
 FUZZ_TARGETS := fuzz-graphs fuzz-programs fuzz-mutations fuzz-operators
 BIN := $(VENV)/bin
 FLOORS := $(VENV)/floors
-BENCHMARKS := inference held_out matmuls precision quantised_files accuracy scaling startup compile_time deploy training recording control_flow recurrent eager_overhead language_models perplexity genai pytorch
+BENCHMARKS := inference held_out matmuls precision quantised_files accuracy scaling startup compile_time deploy training recording control_flow recurrent classical eager_overhead language_models perplexity genai pytorch
 BENCH_TARGETS := $(BENCHMARKS:%=bench-%)
 
 .PHONY: help demo test test-sweeps test-floors test-peers test-gpu has-gpu fuzz fuzz-python lint docs bench $(BENCH_TARGETS) $(FUZZ_TARGETS)
@@ -45,7 +45,7 @@ test-floors: $(FLOORS)/installed
 	CUDA_VISIBLE_DEVICES= RUSHLIGHT_NUM_THREADS=2 $(FLOORS)/bin/python -m pytest -n 2 \
 		tests/cli tests/eager tests/saving tests/testing tests/utils tests/distributed tests/onnx/test_session.py
 
-test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(addprefix $(VENV)/installed-,peers openvino scikit-image timm)
+test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(addprefix $(VENV)/installed-,peers classical openvino scikit-image timm)
 	$(BIN)/python -m pytest tests/peers
 
 # The first check comes before gigabytes are installed. The second keeps the tests from using their stand-in.
@@ -82,6 +82,8 @@ bench: $(BENCH_TARGETS)
 
 $(BENCH_TARGETS): bench-%: $(addprefix $(VENV)/installed-,peers images openvino scikit-image timm)
 	$(BIN)/python -m benchmarks.$* --publish
+
+bench-classical: $(VENV)/installed-classical
 
 # Installing this builds llama.cpp for the processor, which takes about ten minutes.
 bench-language_models bench-perplexity: $(VENV)/installed-llama

@@ -44,7 +44,7 @@ def write_model(tmp_path):
     """Saves a graph in ONNX's text syntax. `rename` gives values names that the syntax cannot spell."""
 
     def write(graph, rename=None, **weights):
-        header = '<ir_version: 10, opset_import: ["" : 18, "example.org" : 1]>'
+        header = '<ir_version: 10, opset_import: ["" : 18, "ai.onnx.ml" : 1, "example.org" : 1]>'
         model = onnx.parser.parse_model(header + graph)
         model.graph.initializer.extend(onnx.numpy_helper.from_array(weights[name], name) for name in weights)
         rename = rename or {}

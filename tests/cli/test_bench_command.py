@@ -37,6 +37,12 @@ def test_results_that_disagree_are_not_timed(rushlight, write_model):
     assert not multiprocessing.active_children()
 
 
+def test_maps_are_compared(rushlight, write_model):
+    model = write_model("""classify (float[n, 2] x) => (seq(map(string, float)) scores) {
+        scores = ai.onnx.ml.ZipMap<classlabels_strings = ["yes", "no"]>(x) }""")
+    assert "agree with onnxruntime" in rushlight("bench", model, "--against", "onnxruntime", *QUICK).out
+
+
 def test_an_error_in_the_worker_is_one_message(rushlight, embedding):
     np.save("ids.npy", np.array([[1234]]))
     rushlight("bench", embedding, "--input", "ids=ids.npy", *QUICK).assert_refused("1234", "out of range")

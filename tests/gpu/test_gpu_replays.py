@@ -231,6 +231,15 @@ def test_top_k_and_suppression_run_on_the_host():
         assert function(*on("cuda", *feeds.values())).tolist() == greedy(**feeds).tolist()
 
 
+def test_trees_run_on_the_host():
+    from test_tree_ensembles import edge_rows, ensemble, random_forest, walked
+
+    x, forest = edge_rows(np.float32, 5), random_forest(np.float32, trees=3)
+    model = rl.onnx.load(ensemble(x, forest)).to("cuda")
+    for function in (model, rl.compile(model)):
+        assert function(*on("cuda", x)).tolist() == walked(x, forest).tolist()
+
+
 def test_loops():
     def recur(x, weight):
         def body(step, states):

@@ -127,6 +127,21 @@ def chain(depth):
     }
 
 
+@pytest.mark.parametrize("roots", [[8], [8, 3]], ids=["alone", "entered in the middle too"])
+def test_a_chain_of_equalities_is_a_set(roots):
+    forest = chain(9) | {
+        "tree_roots": roots,
+        "nodes_modes": np.full(9, 4, np.uint8),
+        "nodes_featureids": [0, 1, 0, 0, 0, 0, 0, 0, 0],
+        "nodes_splits": np.float32([2.5, 1, -1, 0, 2.5, np.inf, 1, np.nan, 0.1]),
+        "nodes_truenodeids": [2, 2, 2, 2, 2, 2, 2, 2, 5],
+        "nodes_missing_value_tracks_true": [0, 0, 0, 0, 1, 0, 0, 0, 0],
+        "membership_values": np.float32([]),
+    }
+    x = edge_rows(np.float32, 100)
+    np.testing.assert_array_equal(eager(ensemble(x, forest), [x])[0], walked(x, forest))
+
+
 def test_a_very_deep_tree():
     x = np.float32([[-5], [0.5], [19_998.5], [1e9], [3]]).repeat(50, 1)
     assert compiled(ensemble(x, chain(20_000)), [x])[0].tolist() == [[0], [1], [19_999], [20_000], [3]]

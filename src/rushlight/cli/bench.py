@@ -84,7 +84,7 @@ def bench(
     with printing.progress() as show_step:
         show_step("reading the model")
         outline = Outline(model)
-        options.require_tensors((*outline.inputs.values(), *outline.outputs.values()))
+        options.require_tensors(outline.inputs.values())
         given = read_inputs(inputs, list(outline.inputs.values()))
         if trace is not None:
             files.check_destination(trace, sources=[model, *given.paths])

@@ -52,6 +52,7 @@ def build(
     from rushlight.cli.watching import Watcher
     from rushlight.compiler.observation import observing
     from rushlight.deploy.building import LibraryBuilder
+    from rushlight.deploy.folders import label_lines
     from rushlight.deploy.tracing import trace_converted, trace_onnx
     from rushlight.jit.torch_models import from_torch, is_exported_program
     from rushlight.onnx import load
@@ -77,6 +78,8 @@ def build(
 
     for title, ports in (("Inputs", tables.inputs), ("Outputs", tables.outputs)):
         printing.print_table(title, ((port.name, port.dtype.name, port.shape_text) for port in ports))
+    if tables.labels:
+        printing.print_table("Labels", ([line] for line in label_lines(tables)))
     if tables.assumptions:
         printing.print_table("A run fails unless", ([text] for text in tables.assumptions))
     print(printing.printable(f"Wrote {name} to {folder}. Link it with: make -C {shlex.quote(str(folder))}"))

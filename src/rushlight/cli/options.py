@@ -143,7 +143,7 @@ def parse_dimensions(settings: Sequence[str] | None, option: str = "--dim") -> d
 
 
 def require_tensors(values: Iterable["NodeArg | ValueDefinition"]) -> None:
-    """The commands read, write and compare arrays, which a sequence, a map or an optional is not."""
+    """The commands read and make up arrays, which a sequence, a map or an optional is not."""
     for value in values:
         if not value.type.startswith(("tensor", "undefined")):
             raise UnsupportedError(

@@ -8,7 +8,7 @@ from rushlight.core import expressions
 from rushlight.core.expressions import Index, Symbol
 from rushlight.primitives import Family
 from rushlight.runtime import steps
-from rushlight.runtime.program import Program, StageCode
+from rushlight.runtime.program import HostOperation, Program, StageCode
 
 
 def explain(program: Program, sizes: Mapping[Symbol, int]) -> str:
@@ -45,10 +45,7 @@ def _step(program: Program, step: steps.Step, sizes: Mapping[Symbol, int]) -> li
             first, *rest = _step(program, step.stage, sizes)
             return [f"{first}, in the first step only", *rest]
         case steps.HostStep():
-            operation = program.operations[step.number]
-            is_other = operation.primitive.family is Family.OTHER
-            reason = "it has no kernel" if is_other else "no kernel takes its dtype"
-            return [f"{operation.name} runs on the host, since {reason}{_where(operation.origin)}"]
+            return [describe_operation(program.operations[step.number])]
         case steps.ReadSize():
             return [f"{step.symbol} is read, since it depends on data{_where(step.origin)}"]
         case steps.Untraced():
@@ -63,6 +60,11 @@ def _step(program: Program, step: steps.Step, sizes: Mapping[Symbol, int]) -> li
             first = f"a loop of {step.length} steps" if is_counted else "a loop, while its condition holds"
             return [first, *_block(program, step.body, sizes)]
     return []
+
+
+def describe_operation(operation: HostOperation) -> str:
+    reason = "it has no kernel" if operation.primitive.family is Family.OTHER else "no kernel takes its dtype"
+    return f"{operation.name} runs on the host, since {reason}{_where(operation.origin)}"
 
 
 def _where(origin: str | None) -> str:

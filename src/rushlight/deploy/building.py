@@ -111,5 +111,6 @@ class LibraryBuilder:
             warning = f"{messages.untraced_text(step)}. A run that takes it returns RL_GUARD_FAILED"
             warnings.warn(warning, UserWarning, stacklevel=3)
         files = (javascript if self._target.is_wasm else c_sources).files_for(tables)
+        files = {**files, **folders.label_files(tables)}
         folders.write(self._folder, {**files, f"{self._name}.weights": weights.parts(tables.identity)})
         return tables

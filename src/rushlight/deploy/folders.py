@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 import secrets
 import shutil
@@ -60,6 +61,20 @@ def port_lines(tables: LibraryTables) -> list[str]:
     ]
 
 
+def label_lines(tables: LibraryTables) -> list[str]:
+    """Say where to find the labels of each output that has any."""
+    meanings = {"columns": "has a column for each of", "elements": "holds places in"}
+    return [
+        f'output {number} {meanings[found.of]} its "labels" in {tables.name}.labels.json'
+        for number, found in tables.labels.items()
+    ]
+
+
+def label_files(tables: LibraryTables) -> Files:
+    entries = {tables.outputs[number].name: found._asdict() for number, found in tables.labels.items()}
+    return {f"{tables.name}.labels.json": json.dumps(entries).encode() + b"\n"} if entries else {}
+
+
 def _plain(text: str) -> str:
     return text.encode("unicode_escape").decode()
 
@@ -67,7 +82,12 @@ def _plain(text: str) -> str:
 def _summary(tables: LibraryTables) -> str:
     """Return the inside of a block comment, which neither a name nor a trigraph or a tag in one can end."""
     assumptions = (_plain(f"assumed: {text}") for text in tables.assumptions)
-    lines = [f"{tables.name}, for {describe(tables.target)}:", *port_lines(tables), *assumptions]
+    lines = [
+        f"{tables.name}, for {describe(tables.target)}:",
+        *port_lines(tables),
+        *label_lines(tables),
+        *assumptions,
+    ]
     spaced = (
         re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)|(?<=<)(?=[/!])|(?<=\\)$", ".", x) for x in lines
     )

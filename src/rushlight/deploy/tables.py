@@ -66,6 +66,13 @@ class Port(NamedTuple):
         return f"[{', '.join(sizes)}]"
 
 
+class OutputLabels(NamedTuple):
+    """What an output's columns stand for, or its elements, which are then places in the list."""
+
+    of: Literal["columns", "elements"]
+    labels: tuple[str | int, ...]
+
+
 @dataclass
 class LibraryTables:
     name: str
@@ -95,6 +102,8 @@ class LibraryTables:
     first_checks: list[int]
     #: What the build took for granted, and so a run can fail on.
     assumptions: list[str]
+    #: By the number of the output.
+    labels: dict[int, OutputLabels]
 
     @forks.cached_property
     def identity(self) -> bytes:

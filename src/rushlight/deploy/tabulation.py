@@ -78,6 +78,7 @@ def tabulate(
         checks=[x.message + messages.place_text(x.origin) for checks in launches for x in checks],
         first_checks=list(itertools.accumulate(map(len, launches), initial=0)),
         assumptions=messages.assumptions(program, bounds),
+        labels=dict(sorted(model.labels.items())),
     )
     return tables, weights
 

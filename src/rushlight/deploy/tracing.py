@@ -24,11 +24,14 @@ from rushlight.core.errors import (
 )
 from rushlight.core.graph import Graph
 from rushlight.deploy.limits import listed, require_limits
+from rushlight.deploy.tables import OutputLabels
 from rushlight.jit.dynamic_shapes import DynamicShapes, read_call
 from rushlight.jit.freezing import observed, warn_of_doubts
 from rushlight.jit.places import Entry
 from rushlight.jit.recordings import Recording
 from rushlight.jit.snapshots import Snapshot
+from rushlight.onnx.descriptions import Map
+from rushlight.onnx.labels import number_labels
 from rushlight.onnx.module import OnnxModule
 from rushlight.tensors import structures
 from rushlight.tensors.state import recording as recording_gradients
@@ -51,6 +54,8 @@ class TracedModel:
     size_names: list[dict[int, str]]
     #: For each output of an ONNX model, the shape that the file declares.
     declared_shapes: list[tuple[Any, ...]] = field(default_factory=list)
+    #: By the number of an output, what its elements or its columns stand for.
+    labels: dict[int, OutputLabels] = field(default_factory=dict)
 
     def renamed(self, input_names: Sequence[str], output_names: Sequence[str]) -> TracedModel:
         from rushlight.onnx.writing.capture import completed_names  # Imports onnx, which is slow.
@@ -75,6 +80,7 @@ def trace_model(
 
     replaced: list[tuple[str, Tensor, Tensor]] = []
     earlier: list[Tensor] = []
+    labels: dict[int, OutputLabels] = {}
 
     def function(inputs: list[Tensor]) -> Any:
         args, kwargs = structures.unflatten(structure, iter(inputs))
@@ -84,6 +90,7 @@ def trace_model(
             replaced.extend(_replaced_tensors(observer.snapshot))
         warn_of_doubts(observer, "the library")
         earlier.extend(old for _, old, _ in replaced)
+        results = _without_maps(results, labels)
         output_names.extend(result_names(results))
         return results, [new for _, _, new in replaced]
 
@@ -98,13 +105,24 @@ def trace_model(
         warnings.warn(message, UserWarning, stacklevel=3)
     if not output_names:
         raise ArgumentError("there is nothing to build: the model returns no tensor")
-    traced = TracedModel(
-        model, recording, _library_graph(recording, replaced), input_names, output_names, size_names
-    )
+    graph, numbered = number_labels(_library_graph(recording, replaced))
+    labels |= dict.fromkeys(numbered.outputs, OutputLabels("elements", numbered.strings))
+    traced = TracedModel(model, recording, graph, input_names, output_names, size_names, labels=labels)
     if not isinstance(model, OnnxModule) or len(model._outputs) != len(output_names):
         return traced
     names, shapes = zip(*((value.name, value.shape or ()) for value in model._outputs))
     return replace(traced, output_names=list(names), declared_shapes=list(shapes))
+
+
+def _without_maps(results: Any, labels: dict[int, OutputLabels]) -> Any:
+    """Put each map's values in its place, and note its keys. Those of ZipMap are constants."""
+    parts, leaves = list(results) if type(results) is tuple else [results], list[Tensor]()
+    for place, part in enumerate(parts):
+        if type(part) is Map and part.keys._literal:
+            labels[len(leaves)] = OutputLabels("columns", tuple(part.keys._data.tolist()))
+            parts[place] = part.values
+        structures.flatten(parts[place], leaves)
+    return tuple(parts) if type(results) is tuple else parts[0]
 
 
 def trace_onnx(
@@ -121,7 +139,8 @@ def trace_onnx(
 
     outline = Outline.of(model)
     for value in (*outline.inputs.values(), *model._outputs):
-        if not value.type.startswith(("tensor", "undefined")):
+        is_scores = value.type.startswith("seq(map(") and value.name not in outline.inputs
+        if not (is_scores or value.type.startswith(("tensor", "undefined"))):
             raise UnsupportedError(f'"{value.name}" is of type {value.type}, and a library has only tensors')
     shapes = {name: value.shape or () for name, value in outline.inputs.items()}
     settled = {size for name in given or () for size in shapes.get(name, ())}

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from rushlight.core.dtypes import DType, int32, int64, uint32
 from rushlight.core.expressions import Index, Symbol, maximum, minimum, round_up
 from rushlight.kernels.evaluator import Evaluator
-from rushlight.kernels.frame import Frame, tasks_wanted
+from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.loops.elementwise import LEAST_OPERATIONS
 from rushlight.kernels.sorting.ranking import MOST_LANES, key_dtype, key_of
@@ -27,7 +27,7 @@ _STEPS_IN_ROUND = 4
 # The state of this many walks takes 6 KB of the first-level cache.
 _TILE_WALKS = 512
 # A block of rows goes through a tree while that is in the cache. Its keys and totals should stay there too.
-_MOST_BLOCK_ROWS = 128
+_MOST_BLOCK_ROWS = _TILE_WALKS
 _BLOCK_ELEMENTS = 1 << 14
 _OPERATIONS_IN_WALK = 64
 
@@ -53,7 +53,9 @@ class TreeNest:
     def task_count(self, frame: Frame) -> Value:
         rows = extent_of(self.row)
         work = rows * (self.trees * _OPERATIONS_IN_WALK + extent_of(self.feature))
-        return frame.index(minimum(rows, tasks_wanted(work, LEAST_OPERATIONS)))
+        # Each block reads the whole forest, so they are cut short only to give every thread one.
+        blocks = (rows // (_MOST_BLOCK_ROWS * THREADS.expression) + 1) * THREADS.expression
+        return frame.index(minimum(minimum(rows, blocks), tasks_wanted(work, LEAST_OPERATIONS)))
 
     def emit_task(self, frame: Frame, task: Value) -> None:
         k, block = frame.k, _Block(self, frame)

@@ -21,6 +21,14 @@ class Map(NamedTuple):
     values: Tensor
 
 
+class Labels(NamedTuple):
+    """The strings that a program knows only by their numbers."""
+
+    strings: tuple[str, ...] = ()
+    #: The program's outputs that hold such numbers.
+    outputs: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class ValueDefinition:
     """An input or an output of a graph."""

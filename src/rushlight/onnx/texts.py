@@ -10,7 +10,7 @@ import functools
 import itertools
 import re
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,6 @@ from rushlight.core.errors import InputError, ModelError, UnsupportedError
 
 CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 _START_MARK, _END_MARK = "\x02", "\x03"
-_ONE = np.float32(1)
 
 # Patterns that Python's `re` matches as RE2 does, and in linear time: a few characters or classes, of which
 # only the last repeats. `re` is ten times quicker to call, and converters write hardly any others.
@@ -62,6 +61,8 @@ def _shaped(elements: Sequence[Any], shape: Sequence[int], dtype: Any = object) 
 
 
 def _padded(rows: list[list[str]], shape: Sequence[int], padding: str) -> list[Array]:
+    if len(rows) == 1:
+        return _shaped(rows[0], (*shape, len(rows[0])))
     width = max(map(len, rows), default=0)
     return _shaped([row + [padding] * (width - len(row)) for row in rows], (*shape, width))
 
@@ -86,9 +87,10 @@ def split(texts: Array, *, delimiter: str, most_splits: int) -> list[Array]:
 
 def normalise(texts: Array, *, change: str, key: str, dropped: Mapping[str, None]) -> list[Array]:
     """Drop the texts whose `key` case is `dropped`, and change the rest. One empty text stands for none."""
-    changed, keyed = CASE_CHANGES[change], CASE_CHANGES[key]
-    kept = [changed(text) for text in texts.flat if not dropped or keyed(text) not in dropped]
-    return _shaped(kept or [""], (*texts.shape[:-1], len(kept) or 1))
+    kept = texts.ravel().tolist()
+    if dropped:
+        kept = [text for text in kept if CASE_CHANGES[key](text) not in dropped]
+    return _shaped([*map(CASE_CHANGES[change], kept or [""])], (*texts.shape[:-1], len(kept) or 1))
 
 
 def _matches(expression: Any, text: str, least: int) -> list[str]:
@@ -120,7 +122,7 @@ def tokenise(
     """
     if pattern:
         expression = compiled_pattern(pattern)
-        rows = [_matches(expression, text, least) for text in texts.flat]
+        rows = [_matches(expression, text, least) for text in texts.ravel().tolist()]
     else:
         rows = [[text] if separators else list(text) for text in texts.flat]
     for expression in map(compiled_pattern, separators):
@@ -137,14 +139,19 @@ def count_ngrams(
 ) -> list[Array]:
     """Count each row's n-grams. `columns` has a table for each length. A lone token is its own key."""
     counts = np.zeros((*tokens.shape[:-1], width), np.float32)
-    for row, row_counts in zip(tokens.tolist(), counts) if tokens.ndim == 2 else [(tokens.tolist(), counts)]:
-        found: list[int] = []
+    cells: Any = counts.ravel().data  # Far quicker to index than the array.
+    for number, row in enumerate(tokens.tolist() if tokens.ndim == 2 else [tokens.tolist()]):
+        start = number * width
         for length, table in columns:
-            for step in range(1, 2 if length == 1 else min(most_skipped, len(row)) + 2):
-                grams = row if length == 1 else zip(*[row[offset * step :] for offset in range(length)])
-                found += [column for column in map(table.get, grams) if column is not None]
-        np.add.at(row_counts, np.array(found, np.intp), _ONE)
+            for column in map(table.get, row if length == 1 else _ngrams(row, length, most_skipped)):
+                if column is not None:
+                    cells[start + column] += 1.0
     return [counts]
+
+
+def _ngrams(row: list[Any], length: int, most_skipped: int) -> Iterator[tuple[Any, ...]]:
+    steps = range(1, min(most_skipped, len(row)) + 2)
+    return itertools.chain.from_iterable(zip(*[row[n * step :] for n in range(length)]) for step in steps)
 
 
 def look_up(texts: Array, *, table: Mapping[str, Any], default: Any, dtype: DType) -> list[Array]:

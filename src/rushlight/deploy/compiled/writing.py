@@ -19,7 +19,6 @@ from rushlight.core.files import replacing
 from rushlight.core.precision import GivenPrecision, Precision, checked_precision
 from rushlight.deploy.compiled import tabulation
 from rushlight.deploy.compiled.coverage import Coverage, Variant
-from rushlight.deploy.compiled.strings import Strings, number_strings
 from rushlight.deploy.messages import place_text
 from rushlight.kernels import processors
 from rushlight.kernels.pool_layout import POOL_KIND
@@ -119,10 +118,9 @@ class _FileWriter:
 
     def write(self, variants: Sequence[Variant], targets: Sequence[Target], gaps: list[str]) -> None:
         interface, entries = self._planner.interface, []
-        strings = [number_strings(variant.recording) for variant in variants]
         for target in targets:
             self._used = set()
-            programs = [self._add_program(*pair, target) for pair in zip(variants, strings)]
+            programs = [self._add_program(variant, target) for variant in variants]
             pool = {"kind": POOL_KIND, "code": self._add(threads.pool_code(target))}
             entry = {"programs": programs, "pool": pool, "sections": sorted(self._used)}
             entries.append(requirements_of(target) | entry)
@@ -143,7 +141,7 @@ class _FileWriter:
         self._used.add(number := self._writer.add(content))
         return number
 
-    def _add_program(self, variant: Variant, strings: Strings, target: Target) -> int:
+    def _add_program(self, variant: Variant, target: Target) -> int:
         """Compile one trace for one target, and return the section of its table."""
         draft = self._planner.compile(variant.recording, Settings(target, False, self._precision))
         plan, program = draft.plan, draft.plan.program
@@ -159,8 +157,8 @@ class _FileWriter:
         table = tabulation.tabulate(program, names, weights) | {
             "code": list(map(self._add, (program.code.object_code, *program.code.kernel_files))),
             "streams": plan.state,
-            "results": tabulation.result_entry(plan.results, strings.outputs),
-            "strings": strings.table,
+            "results": tabulation.result_entry(plan.results, plan.labels.outputs),
+            "strings": plan.labels.strings,
             "explanation": self._add(explain(program, plan.hints).encode(errors="backslashreplace")),
         }
         return self._add(as_json(table))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 import graphlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,7 +119,8 @@ class Forest:
 
     def _ranges(self, features: Array, dtype: np.dtype[Any]) -> _Ranges:
         """Spell every test as a range of keys. One that passes several values becomes a search."""
-        _, modes, thresholds, if_true, if_false, nan_is_true = vars(self.branches).values()
+        branches, chained = _with_chains_joined(self.branches, self.roots)
+        _, modes, thresholds, if_true, if_false, nan_is_true = vars(branches).values()
         keys, nan = keys_of(thresholds.astype(dtype)), keys_of(np.array([np.nan], dtype))
         is_below, is_above = modes <= Mode.BRANCH_LT, (modes == Mode.BRANCH_GTE) | (modes == Mode.BRANCH_GT)
         lows = np.where(is_below, nan * nan_is_true, keys + (modes == Mode.BRANCH_GT))
@@ -132,8 +133,9 @@ class Forest:
 
         # What else passes is looked for outside the range.
         missing = np.flatnonzero((modes == Mode.BRANCH_EQ) & nan_is_true & ~is_void)
-        owners = np.append(self.members[0], missing)
-        others = np.append(keys_of(self.members[1].astype(dtype)), np.repeat(nan, len(missing)))
+        owners = np.concatenate([self.members[0], chained[0], missing])
+        values = np.concatenate([self.members[1], chained[1], np.full(len(missing), np.nan)])
+        others = keys_of(values.astype(dtype))
         order = np.lexsort((others, owners))
         owners, others = owners[order], others[order]
         searches, starts = _searches(owners, others, if_true[owners], if_false[owners], len(modes))
@@ -187,6 +189,29 @@ def _features_read(rows: Tensor, features: Array) -> tuple[Tensor, Array]:
     if 8 * len(used) < count:
         return functions.take_along(rows, literal(used, rows.device), 1), places
     return rows.narrow(1, 0, count), features
+
+
+def _with_chains_joined(branches: Branches, roots: Array) -> tuple[Branches, tuple[Array, Array]]:
+    """Make one branch of each chain of tests for equality, which is how converters spell a set of categories.
+
+    The first link of a chain now leads past the others. Return it with each of their values, as members.
+    """
+    features, modes, thresholds, if_true, if_false, nan_is_true = vars(branches).values()
+    links = np.concatenate([if_true, if_false, roots])
+    has_one_parent = np.bincount(links[links >= 0], minlength=len(modes)) == 1
+    is_equality = (modes == Mode.BRANCH_EQ) & ~np.isnan(thresholds)
+    before = np.flatnonzero(is_equality & (if_false >= 0))
+    after = if_false[before]
+    is_alike = (features[before] == features[after]) & (if_true[before] == if_true[after])
+    before, after = (x[is_alike & is_equality[after] & has_one_parent[after]] for x in (before, after))
+    heads = np.arange(len(modes))
+    heads[after] = before
+    while (heads[heads[after]] != heads[after]).any():
+        heads[after] = heads[heads[after]]
+    tails, if_false, nan_is_true = np.setdiff1d(after, before), if_false.copy(), nan_is_true.copy()
+    if_false[heads[tails]] = if_false[tails]
+    nan_is_true[heads[after[nan_is_true[after]]]] = True
+    return replace(branches, if_false=if_false, nan_is_true=nan_is_true), (heads[after], thresholds[after])
 
 
 def _searches(sets: Array, keys: Array, found: Array, absent: Array, first: int) -> tuple[_Ranges, Array]:

@@ -159,7 +159,9 @@ def _coupled(wins: Tensor) -> Tensor:
             value = (value + change * (change * own + 2 * slope)) / total / total
             return [(shares + change * is_chosen) / total, (slopes + change * couplings) / total, value], []
 
-        finals = control.repeat(adjust, states[1:4], classes, device, scanned=(identity, matrix, diagonal))[0]
+        finals = control.repeat(
+            adjust, states[1:4], classes, device, scanned=(identity, matrix, diagonal), unrolls=classes <= 4
+        )[0]
         return measured(finals[0]), []
 
     start = measured(functions.full_like(diagonal, 1 / classes))

@@ -15,10 +15,12 @@ from rushlight.jit.weight_names import names_for
 from rushlight.kernels.gpu.target import GPU
 from rushlight.onnx.descriptions import Interface
 from rushlight.onnx.inputs import misfit
+from rushlight.onnx.labels import number_labels
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.operators.microsoft.caches import copies_caches
 from rushlight.onnx.reader import read_model
 from rushlight.onnx.running.plans import Plan, Settings, fill
+from rushlight.onnx.running.text_work import split_prelude
 from rushlight.onnx.wide_floats import is_for_gpu
 from rushlight.tensors import structures
 from rushlight.tensors.grad_mode import no_grad
@@ -98,9 +100,10 @@ class Planner:
     def compile(self, recording: Recording, settings: Settings) -> Draft:
         target, strict, precision = settings
         names = names_for(precision, self.module, recording.weights)
-        program = compile_graph(
-            recording.graph, target, strict=strict, precision=precision, weight_names=names
-        )
+        # With `strict`, the compiler is to refuse what a prelude would do.
+        prelude, graph = (None, recording.graph) if strict else split_prelude(recording.graph)
+        graph, labels = number_labels(graph)
+        program = compile_graph(graph, target, strict=strict, precision=precision, weight_names=names)
 
         known: dict[int, int | None] = {id(stream): number for number, stream in enumerate(self._streams)}
         known[id(default_generator._state)] = None
@@ -109,7 +112,7 @@ class Planner:
         written = (recording.state[place - first] for place in recording.written if place >= first)
         results = structures.unflatten(recording.results, itertools.count())
         return Draft(
-            Plan(program, results, state, recording.hints),
+            Plan(program, results, state, recording.hints, prelude, labels),
             [tensor._data for tensor in recording.weights],
             needs_planner=any(id(tensor) not in known for tensor in written),
         )

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from rushlight.compiler.explanation import describe_operation, explain
 from rushlight.core import gpu
 from rushlight.core.allocation import result_array
 from rushlight.core.dtypes import Array
@@ -13,7 +17,8 @@ from rushlight.core.expressions import Symbol
 from rushlight.core.precision import Precision
 from rushlight.core.streams import DEFAULT_STREAM, borrowed
 from rushlight.kernels.target import Target
-from rushlight.onnx.descriptions import Map
+from rushlight.onnx.descriptions import Labels, Map
+from rushlight.onnx.running.preludes import LoadedPrelude, Prelude
 from rushlight.runtime.driver import binder
 from rushlight.runtime.executable import Needs, load
 from rushlight.runtime.families import DECLINED
@@ -40,11 +45,19 @@ class Plan(NamedTuple):
     state: tuple[Array | int | None, ...]
     #: The sizes for which it was traced.
     hints: dict[Symbol, int]
+    prelude: Prelude | None
+    labels: Labels
 
     def bind(self, inputs: Sequence[Array]) -> dict[Symbol, int] | None:
         """Return the values of the symbols for these inputs, or None if the plan is not for their shapes."""
         state_shapes = (getattr(source, "shape", _STREAM_SHAPE) for source in self.state)
-        return binder(self.program)((*(array.shape for array in inputs), *state_shapes))
+        bind = binder(self.program) if self.prelude is None else self.prelude.bind
+        return bind((*(array.shape for array in inputs), *state_shapes))
+
+    def explain(self) -> str:
+        tasks = self.prelude.tasks if self.prelude else ()
+        first = (f"first, {describe_operation(task.operation)}" for task in tasks)
+        return "\n".join([*first, explain(self.program, self.hints)])
 
 
 def fill(template: Any, leaves: Sequence[Any], make_map: Callable[..., Any] = Map) -> Any:
@@ -53,13 +66,15 @@ def fill(template: Any, leaves: Sequence[Any], make_map: Callable[..., Any] = Ma
         return leaves[template]
     if template is None:
         return None
-    parts = [fill(part, leaves, make_map) for part in template]
+    parts = [leaves[part] if type(part) is int else fill(part, leaves, make_map) for part in template]
     return make_map(*parts) if type(template) is Map else parts
 
 
 def _as_dicts(keys: Array, values: Array) -> Any:
     names, rows = keys.tolist(), values.tolist()
-    return dict(zip(names, rows)) if values.ndim == 1 else [dict(zip(names, row)) for row in rows]
+    if values.ndim == 1:
+        return dict(zip(names, rows))
+    return [*map(dict, map(zip, itertools.repeat(names), rows))]
 
 
 class LoadedPlan:
@@ -70,6 +85,8 @@ class LoadedPlan:
         self.plan, self.slot, self._weights = plan, slot, weights
         self._executable = load(plan.program)
         self._prepared = self._executable.prepare([weight.array for weight in weights])
+        self._prelude = plan.prelude and LoadedPrelude(plan.prelude)
+        self._strings = np.array(plan.labels.strings, object)
         #: Whether the model's outputs are just the program's.
         self._is_flat = plan.results == list(range(len(plan.program.outputs)))
 
@@ -93,6 +110,8 @@ class LoadedPlan:
 
     def _run(self, inputs: list[Array], pool: Pool, destinations: Mapping[int, Array]) -> Any:
         executable = self._executable
+        if self._prelude and not self._prelude.extend(inputs := inputs.copy()):
+            return DECLINED
         if (bindings := executable.bind(tuple([array.shape for array in inputs]))) is None:
             return DECLINED
         if destinations:
@@ -105,6 +124,8 @@ class LoadedPlan:
             return DECLINED
         if executable.program.is_for_gpu:
             outputs = list(map(gpu.download, outputs))
+        for number in self.plan.labels.outputs:
+            outputs[number] = self._strings[outputs[number], ...]
         return outputs if self._is_flat else fill(self.plan.results, outputs, _as_dicts)
 
     def _memories(self, needs: Needs, destinations: Mapping[int, Array]) -> list[Array]:

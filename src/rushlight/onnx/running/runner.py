@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rushlight.compiler.explanation import explain
 from rushlight.compiler.observation import current_observer
 from rushlight.core import loading
 from rushlight.core.collector import collector_paused
@@ -134,14 +133,14 @@ class Runner:
         return self.run(feed)
 
     def explain(self) -> list[str]:
-        return [explain(loaded.plan.program, loaded.plan.hints) for loaded in self._plans]
+        return [loaded.plan.explain() for loaded in self._plans]
 
     def explain_unrun(self, feed: Mapping[str, Any]) -> str:
         """Compile a plan for these inputs and explain it. Nothing is loaded, so this needs no GPU."""
         signature, template, inputs = self._bind(feed)
         with self._plans.lock:
             plan = self._draft(template, inputs, self._size_names(signature, template, inputs), {}).plan
-        return explain(plan.program, plan.hints)
+        return plan.explain()
 
     def _bind(self, feed: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[Array]]:
         """Return the signature of these inputs, where each array goes in them, and the arrays."""
