@@ -33,7 +33,7 @@ def lower_precision(graph: Graph, target: Target, layers: Layers) -> Graph:
     chosen = {node: layers.precision_of(node).precision for node in products if node not in exact}
     # A plan has measured what these only guess.
     if layers.precision == "int8":
-        chosen |= dict.fromkeys(first_residual_branch(graph, products) - exact, "bfloat16")
+        chosen |= dict.fromkeys(first_residual_branch(graph, products), "float32")
     if isinstance(layers.precision, str):
         chosen |= dict.fromkeys(filter_banks(graph), "float32")
 
