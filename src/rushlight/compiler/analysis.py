@@ -17,6 +17,8 @@ from rushlight.primitives import Family, Primitive, control
 _ALWAYS_FOLDED_ELEMENTS = 1 << 16
 _MOST_GROWTH = 16
 
+_SUMS = (Family.CONTRACTION, Family.REDUCTION)
+
 #: These have a kernel to themselves, into which only their operands are fused.
 OWN_KERNELS = (
     primitives.scatter,
@@ -49,13 +51,9 @@ def static_nodes(graph: Graph) -> set[Node]:
     everything, outputs = sum(read.values()), {*graph.outputs, *first_states(graph)}
     #: Broadcasts that are not worth storing, though what is made from them may be.
     spread: list[Node] = []
+    is_known = read.__contains__
     for node in graph.nodes:
-        if (
-            node in read
-            or node.has_effect
-            or node.regions
-            or not all(operand in read for operand in node.operands)
-        ):
+        if not all(map(is_known, node.operands)) or node in read or node.has_effect or node.regions:
             continue
         # Each call gets its own copy of an output, and each loop of its states.
         if (
@@ -122,15 +120,13 @@ def exact_nodes(graph: Graph) -> set[Node]:
     search stops at sums, whose order is ours anyway, and at rounding to the nearest.
     """
     exact: set[Node] = set()
+    cast, roundings = primitives.cast, {primitives.floor, primitives.ceil, primitives.trunc}
     for node in reversed(graph.nodes):
-        truncates = node.primitive in (primitives.floor, primitives.ceil, primitives.trunc) or (
-            node.primitive is primitives.cast and node.dtype.is_integer
-        )
-        stops = (
-            node.primitive.family in (Family.CONTRACTION, Family.REDUCTION)
-            or node.primitive is primitives.rint
-        )
-        if truncates or (node in exact and not stops):
+        primitive = node.primitive
+        truncates = primitive in roundings or (primitive is cast and node.dtype.is_integer)
+        if truncates or (
+            node in exact and primitive.family not in _SUMS and primitive is not primitives.rint
+        ):
             exact.update(operand for operand in node.operands if operand.dtype.is_floating_point)
     return exact
 
@@ -141,7 +137,7 @@ def compared_nodes(graph: Graph) -> set[Node]:
     There equal windows must give equal results, as they do in a direct sum.
     """
     compared: set[Node] = set()
-    for node in reversed(graph.nodes):
+    for node in reversed(graph.nodes) if graph.has(primitives.equal) else ():
         compares = node.primitive is primitives.equal and not _looks_for_special_value(*node.operands)
         stops = node.primitive.family is Family.CONTRACTION or node.primitive is primitives.reduce_sum
         if compares or (node in compared and not stops):
@@ -156,8 +152,9 @@ def _looks_for_special_value(left: Node, right: Node) -> bool:
 
 def is_native(node: Node) -> bool:
     """Return whether generated code can compute the node."""
-    if any(part.dtype not in operations.DTYPES for part in (node, *node.operands)):
-        return False
+    for part in (node, *node.operands):
+        if part.dtype not in operations.DTYPES:
+            return False
     if node.primitive.family is Family.ELEMENTWISE:
         return node.primitive.name in operations.NAMES or node.primitive is primitives.check
     return node.primitive.family is not Family.OTHER or node.primitive in (*OWN_KERNELS, primitives.assign)

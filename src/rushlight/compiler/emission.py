@@ -15,6 +15,7 @@ from rushlight.compiler.early_updates import with_updates_early
 from rushlight.compiler.fusion import fuse
 from rushlight.compiler.in_place import without_assignments, write_in_place
 from rushlight.compiler.lowering import Launch
+from rushlight.compiler.lowering.repeats import lower_groups
 from rushlight.compiler.object_files import ObjectFiles
 from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pass_manager import PassManager
@@ -25,7 +26,7 @@ from rushlight.compiler.passes.split_joins import split_joins
 from rushlight.compiler.term_building import StageFacts
 from rushlight.compiler.work import work_of
 from rushlight.core.expressions import Index, symbols_of
-from rushlight.core.graph import Graph, Node
+from rushlight.core.graph import Graph, Node, symbols_in
 from rushlight.kernels import machine_code
 from rushlight.kernels.frame import THREADS
 from rushlight.kernels.target import host_target
@@ -155,7 +156,7 @@ def _lower(graph: Graph, backend: Backend, manager: PassManager, *, is_outermost
     result_count = len(graph.outputs) - len(destinations)
     graph = manager.apply(backend.after_layout, graph, layout, result_count)
     facts = StageFacts(layout, fuse(graph, layout), exact_nodes(graph), graph.users())
-    launches = [launch for group in facts.fusion.groups for launch in backend.lower(group, facts)]
+    launches = lower_groups(facts, backend.lower, verifies=manager.verifies)
     results, updates = graph.outputs[:result_count], dict(zip(graph.outputs[result_count:], destinations))
     launches, homes = write_in_place(
         with_updates_early(launches, updates), graph, updates, facts, backend.target, keeps_clean=is_outermost
@@ -168,7 +169,7 @@ def _lower(graph: Graph, backend: Backend, manager: PassManager, *, is_outermost
     arena = plan_arena(launches, places, homes)
     places |= {node: len(outside) + part for node, part in arena.part_of.items()}
     places |= {node: places[home] for node, home in homes.items()}
-    symbols = tuple(sorted({symbol for node in (*graph.inputs, *graph.nodes) for symbol in node.symbols}))
+    symbols = tuple(sorted(symbols_in((*graph.inputs, *graph.nodes))))
     into_inputs = {node for node, home in homes.items() if home in overwritten}
     return LoweredStage(graph, symbols, launches, results, places, arena.part_bytes, into_inputs)
 
@@ -183,8 +184,8 @@ def _stage_code(stage: LoweredStage, written: WrittenStage, first_launch: int) -
         written.scratch_bytes,
         first_launch,
         tuple(tuple(map(_check_of, launch.checks)) for launch in stage.launches),
-        tuple(map(_describe, written.names, stage.launches)),
-        encoding.dumps([work_of(launch, weights) for launch in stage.launches]),
+        tuple(_descriptions(written.names, stage.launches)),
+        encoding.dumps(work_of(stage.launches, weights)),
         _symbolic_shapes(stage.graph),
         written.gpu_code,
     )
@@ -199,11 +200,21 @@ def _symbolic_shapes(graph: Graph) -> PlacedShapes:
     origins: dict[tuple[Index, ...], str | None] = {}
     for node in graph.nodes:
         for part in (node, *node.operands):
-            origins[part.shape] = origins.get(part.shape) or node.origin
+            if not origins.get(part.shape):
+                origins[part.shape] = node.origin
     return tuple(pair for pair in origins.items() if not all(isinstance(size, int) for size in pair[0]))
 
 
-def _describe(name: str, launch: Launch) -> str:
+def _descriptions(names: Iterable[str], launches: Iterable[Launch]) -> Iterator[str]:
+    summaries: dict[int, str] = {}  # Launches with the very same nest were lowered from the same structure.
+    for name, launch in zip(names, launches):
+        if id(launch.nest) not in summaries:
+            summaries[id(launch.nest)] = _summary(launch)
+        origin = f" at {launch.group.anchor.origin}" if launch.group.anchor.origin else ""
+        yield f"{name}: {summaries[id(launch.nest)]}{origin}"
+
+
+def _summary(launch: Launch) -> str:
     counts = Counter(
         node.primitive.name
         for node in dict.fromkeys([*launch.computed, *launch.group.members])
@@ -211,5 +222,4 @@ def _describe(name: str, launch: Launch) -> str:
     )
     fused = ", ".join(kind if count == 1 else f"{count} {kind}" for kind, count in counts.items())
     results = ", ".join(node.type_text for node in launch.group.outputs)
-    origin = f" at {launch.group.anchor.origin}" if launch.group.anchor.origin else ""
-    return f"{name}: {fused} -> {results}{origin}"
+    return f"{fused} -> {results}"

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rushlight import primitives
 from rushlight.compiler.analysis import OWN_KERNELS, is_view
@@ -215,8 +216,7 @@ def _squeezed(node: Node) -> list[Index]:
     return [size for size in node.shape if size != 1]
 
 
-@dataclass(frozen=True)
-class _Site:
+class _Site(NamedTuple):
     """One way in which a kernel reads a node. The node is computed once for each."""
 
     group: Group
@@ -225,8 +225,7 @@ class _Site:
     is_broadcast: bool
 
 
-@dataclass(frozen=True)
-class _Depth:
+class _Depth(NamedTuple):
     """How far a node lies under the root of a kernel that would inline it."""
 
     #: Terms within terms, and how many of the nodes on the way are reshapes that join axes.
@@ -241,12 +240,14 @@ class _Depth:
         """The depth of the operands of a node that lies at this one."""
         if node.primitive is primitives.concatenate:  # Its parts are found by a binary search.
             return _Depth(self.levels + 1 + (len(node.operands) - 1).bit_length(), self.joins)
-        groups = (
-            reshape_groups(node.operands[0].shape, node.shape) if node.primitive is primitives.reshape else []
-        )
+        if node.primitive is not primitives.reshape:
+            return _Depth(self.levels + 1, self.joins)
+        groups = reshape_groups(node.operands[0].shape, node.shape)
         return _Depth(self.levels + 1, self.joins + any(len(old_axes) > 1 for old_axes, _ in groups))
 
     def deeper(self, other: _Depth) -> _Depth:
+        if other.levels >= self.levels and other.joins >= self.joins:
+            return other
         return _Depth(max(self.levels, other.levels), max(self.joins, other.joins))
 
 
@@ -322,8 +323,9 @@ def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) ->
         is_root = node in group_of and (group_of[node].kind != "loop" or group_of[node].anchor is node)
         depth = (_Depth() if is_root else depths[node]).under(node)
         for place, operand in enumerate(node.operands):
-            sites[operand].update(_through(site, node, place) for site in own)
-            depths[operand] = depths[operand].deeper(depth)
+            if operand.primitive is not primitives.placeholder:
+                sites[operand].update([_through(site, node, place) for site in own])
+                depths[operand] = depths[operand].deeper(depth)
     return stored
 
 

@@ -79,7 +79,7 @@ def reshaped(position: Sizes, shape: Sizes, other: Sizes) -> Position:
 def broadcast_back(position: Sizes, shape: Sizes) -> Position:
     """The position in an operand of this shape that is broadcast to `position`."""
     trailing = position[len(position) - len(shape) :]
-    return tuple(0 if size == 1 else index for index, size in zip(trailing, shape))
+    return tuple([0 if size == 1 else index for index, size in zip(trailing, shape)])
 
 
 def viewed(view: Node, position: Sizes) -> Position:

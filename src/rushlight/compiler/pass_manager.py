@@ -18,7 +18,8 @@ class PassManager:
 
     def __init__(self, traced: Graph) -> None:
         self.dump, self._verifier = Dump(), None
-        if os.environ.get("RUSHLIGHT_VERIFY") == "1":
+        self.verifies = os.environ.get("RUSHLIGHT_VERIFY") == "1"
+        if self.verifies:
             from rushlight.compiler.verifier import Verifier
 
             self._verifier = Verifier(traced)

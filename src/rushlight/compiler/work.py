@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 from rushlight import primitives
@@ -24,12 +24,29 @@ from rushlight.runtime.program import Work
 _SOFTMAX_STEPS = 5
 
 
-def work_of(launch: Launch, weights: Collection[Node]) -> Work:
-    nest, nodes = launch.nest, dict.fromkeys([*launch.computed, *launch.group.members])
+def work_of(launches: Iterable[Launch], weights: Collection[Node]) -> list[Work]:
+    """Return each launch's work."""
+    amounts: dict[Hashable, Work] = {}
+    result = []
+    for launch in launches:
+        nodes = dict.fromkeys([*launch.computed, *launch.group.members])
+        # Launches with the very same nest were lowered from the same structure.
+        key = id(launch.nest), *map(weights.__contains__, launch.buffers)
+        if key not in amounts:
+            amounts[key] = _amounts(launch, nodes, weights)
+        named = [
+            launch.group.anchor,
+            *(x for x in nodes if x.origin and x.primitive.family is not Family.SOURCE),
+        ]
+        origins = (origin for node in named if node.origin for origin in node.origin.split(MERGED_WITH))
+        result.append(amounts[key]._replace(origins=tuple(dict.fromkeys(origins))))
+    return result
+
+
+def _amounts(launch: Launch, nodes: Iterable[Node], weights: Collection[Node]) -> Work:
+    nest = launch.nest
     count, dtype = nest.multiply_adds() if isinstance(nest, Multiplying) else (0, dtypes.float32)
     read, written = _traffic(launch)
-    named = [launch.group.anchor, *(node for node in nodes if node.primitive.family is not Family.SOURCE)]
-    origins = (origin for node in named if node.origin for origin in node.origin.split(MERGED_WITH))
     return Work(
         multiply_adds=count,
         operand_dtype=dtype,
@@ -37,7 +54,7 @@ def work_of(launch: Launch, weights: Collection[Node]) -> Work:
         weight_bytes=sum(size for node, size in read.items() if node in weights),
         read_bytes=sum(size for node, size in read.items() if node not in weights),
         written_bytes=sum(written.values()),
-        origins=tuple(dict.fromkeys(origins)),
+        origins=(),
         may_skip=any(node.primitive in ATTENTION for node in nodes),
     )
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -25,6 +26,8 @@ MERGED_WITH = ", merged with "
 
 #: The value that each symbol had when a graph was traced.
 Hints = Mapping[Symbol, int]
+
+_primitive_of = operator.attrgetter("primitive")
 
 
 class SecretOrigin(str):
@@ -93,10 +96,7 @@ class Node:
 
     @property
     def symbols(self) -> set[Symbol]:
-        found: set[Symbol] = set()
-        _add_symbols(self.shape, found)
-        _add_symbols(self.attributes.values(), found)
-        return found
+        return symbols_in([self])
 
     @property
     def type_text(self) -> str:
@@ -131,6 +131,10 @@ class Graph:
 
     def walk(self) -> Iterator[Node]:
         return walk(self.nodes)
+
+    def has(self, *primitives: Any) -> bool:
+        """Return whether a node outside all regions has one of these primitives."""
+        return not frozenset(primitives).isdisjoint(map(_primitive_of, self.nodes))
 
     def users(self) -> dict[Node, list[Node]]:
         """Return each node's readers, once for each read. Being an output does not count."""
@@ -234,8 +238,9 @@ class Graph:
 def walk(nodes: Iterable[Node]) -> Iterator[Node]:
     """Yield each node, and before it those of its regions."""
     for node in nodes:
-        for region in node.regions:
-            yield from walk(region.nodes)
+        if node.attributes:
+            for region in node.regions:
+                yield from walk(region.nodes)
         yield node
 
 
@@ -257,6 +262,16 @@ def _place(root: Node, placed: set[Node], ordered: list[Node]) -> None:
         elif (node := stack.pop()) not in placed:
             placed.add(node)
             ordered.append(node)
+
+
+def symbols_in(nodes: Sequence[Node]) -> set[Symbol]:
+    """Return the symbols in these nodes' shapes and attributes."""
+    found: set[Symbol] = set()
+    _add_symbols({node.shape for node in nodes}, found)
+    for node in nodes:
+        if node.attributes:
+            _add_symbols(node.attributes.values(), found)
+    return found
 
 
 def _add_symbols(items: Iterable[Any], found: set[Symbol]) -> None:

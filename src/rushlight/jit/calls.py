@@ -91,20 +91,27 @@ class Call(FollowingTrace):
     @contextmanager
     def running(self) -> Iterator[None]:
         """Record the block, and then give all its tensors their values."""
-        # Nearly all that a recording allocates is freed when it settles, so collecting before that is waste.
+        try:
+            with self.without_collector():
+                with self.recording():
+                    yield
+                self.settle()
+        finally:
+            self.close()
+
+    @contextmanager
+    def without_collector(self) -> Iterator[None]:
+        """Pause Python's collector until the first cut. Nearly all that is recorded lives until then."""
         if gc.isenabled():  # Of many threads, only one that will enable it again may disable it.
             self._resumes_collector = True
             gc.disable()
         try:
-            with self.recording():
-                yield
-            self.settle()
+            yield
         finally:
-            self.close()
+            self._resume_collector()
 
     def close(self) -> None:
         """Break the cycles through this object, which would keep old gradients until a collection."""
-        self._resume_collector()
         self.gradients_read, self.gradients_set, self.observer = {}, {}, TraceObserver()
         del self._size_tensors
 

@@ -170,7 +170,8 @@ class Compiled:
         is_observed = is_due or self._options.fullgraph
         call = self._new_call(arguments, is_observed=is_observed)
         if is_observed:
-            results = self._observe(call, arguments)
+            with call.without_collector():
+                results = self._observe(call, arguments)
         else:
             with call.running():
                 results = self._function(*arguments.args, **arguments.kwargs)

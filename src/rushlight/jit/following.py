@@ -3,6 +3,8 @@
 Equal nodes are one object, in all the recordings that share a `Memo`. So a repeated operation is one
 look-up, and two recordings compute the same if they end in the same nodes. A constant is no part of a
 node: each is a numbered placeholder, whose value the recording keeps apart.
+
+A function is traced once for operands of given types. Its nodes are then a pattern for other such operands.
 """
 
 from __future__ import annotations
@@ -48,6 +50,8 @@ class _Step(NamedTuple):
     results: list[tuple[Node, Device] | None]
     #: The place of each operand that it wrote, with the value.
     writes: list[tuple[int, Node]]
+    #: In a step that serves as a pattern for other operands, its own.
+    operands: tuple[Node | None, ...] = ()
 
 
 class Memo:
@@ -91,6 +95,34 @@ class Segment:
         """Return what is equal for segments that differ in nothing but the values of their constants."""
         eliminations = self.environment.eliminations
         return self.outputs, self.writes, self.effects, eliminations, self.guards_on_data(), self.uses_gpu
+
+
+def _kinds_of(operands: Sequence[Node | None]) -> Hashable:
+    """Return all that a function can tell about its operands: their types, and which are the same.
+
+    It may also know sizes, and follow a lone number back to a size. Those stand for themselves.
+    """
+    firsts: dict[Node, int] = {}
+    return tuple(
+        [
+            node
+            if node is None
+            or node.primitive is primitives.from_sizes
+            or (node.primitive is not primitives.placeholder and node.count == 1)
+            else (node.shape, node.dtype, firsts.setdefault(node, place))
+            for place, node in enumerate(operands)
+        ]
+    )
+
+
+def _is_pattern(step: _Step, operands: Sequence[Node | None]) -> bool:
+    """Return whether the step only computes, from its operands and its own constants, and makes neither."""
+    known = {*operands, *(node for node, _ in step.numbers)}
+    if step.effects or step.fallible or not known.isdisjoint(step.nodes):
+        return False
+    known.update(step.nodes)
+    ends = [*(each[0] for each in step.results if each), *(node for _, node in step.writes)]
+    return known.issuperset(ends) and all(known.issuperset(node.operands) for node in step.nodes)
 
 
 class FollowingTrace(Trace):
@@ -193,14 +225,17 @@ class FollowingTrace(Trace):
     def _append(self, node: Node) -> Node:
         if node.primitive is _constant:
             return node
-        node = node.with_operands(map(self._operand, node.operands))
-        key = node.primitive, node.operands, key_for(node.attributes), node.shape, node.dtype, self._where()
-        node = super()._append(self._memo.objects.setdefault(key, node))
+        node = super()._append(self._interned(node.with_operands(map(self._operand, node.operands))))
         if node.has_effect:
             self._effects.append(node)
         if can_fail(node):
             self._fallible.append(node)
         return node
+
+    def _interned(self, node: Node) -> Node:
+        attributes = key_for(node.attributes) if node.attributes else ()
+        key = node.primitive, node.operands, attributes, node.shape, node.dtype, self._where()
+        return self._memo.objects.setdefault(key, node)
 
     def _node(self, primitive: Primitive, operands: Sequence[Traced], attributes: dict[str, Any]) -> Node:
         for operand in operands:
@@ -272,23 +307,51 @@ class FollowingTrace(Trace):
             [x and (x.node if x.node.primitive is not _constant else self._operand(x.node)) for x in values]
         )
         key = (
-            function,
             nodes,
-            self.key_for(attributes),
             len(self._numbers),
+            function,
+            self.key_for(attributes),
             self.environment.eliminations,
             get_default_dtype(),
             self._where(),
             *[tensor._device for tensor in tensors if tensor is not None and tensor._device is not CPU],
         )
         steps = self._memo.steps.get(key)
+        # A stretch of a backward pass reads more than its operands, so it is no pattern for others.
+        pattern = None if steps or is_backward else (_kinds_of(nodes), *key[2:])
+        if pattern and (others := self._memo.steps.get(pattern)):
+            steps = [self._applied(others[0], nodes)]
+            self._memo.add_step(key, steps[0])
         if steps and self._can_repeat(steps[0].writes, tensors) and (step := self._follow(key)) is not None:
             results = self._results(step)
             if step.writes:
                 self._repeat_writes(step.writes, tensors)
             return results
         with self.observer.paused():
-            return self._first_call(key, function, tensors, attributes, dict(zip(values, nodes)), is_backward)
+            results = self._first_call(
+                key, function, tensors, attributes, dict(zip(values, nodes)), is_backward
+            )
+        if pattern and (steps := self._memo.steps.get(key)) and _is_pattern(steps[0], nodes):
+            self._memo.add_step(pattern, steps[0]._replace(operands=nodes))
+        return results
+
+    def _applied(self, pattern: _Step, operands: Sequence[Node | None]) -> _Step:
+        """Return the step that tracing would make for these operands, as for another layer of a network."""
+        numbers = [
+            (self._placeholder("number", number, *node.layout), value)
+            for number, (node, value) in enumerate(pattern.numbers, len(self._numbers))
+        ]
+        twins: dict[Any, Any] = dict(zip(pattern.operands, operands))
+        twins.update((old, new) for (old, _), (new, _) in zip(pattern.numbers, numbers))
+        for node in pattern.nodes:
+            twins[node] = self._interned(node.with_operands(map(twins.__getitem__, node.operands)))
+        return pattern._replace(
+            nodes=list(map(twins.__getitem__, pattern.nodes)),
+            numbers=numbers,
+            results=[each and (twins[each[0]], each[1]) for each in pattern.results],
+            writes=[(place, twins[node]) for place, node in pattern.writes],
+            operands=(),
+        )
 
     def _can_repeat(self, writes: Sequence[tuple[int, Node]], tensors: Sequence[Any]) -> bool:
         """Return whether each written operand is a whole memory, which no other operand sees."""

@@ -21,9 +21,10 @@ _interning = forks.new_lock()  # The `setdefault` of a weak dictionary is not on
 
 class _Interned(type):
     def __call__(cls, *fields: Any) -> Any:
-        term = super().__call__(*fields)
+        if (term := _instances.get(key := (cls, *fields))) is not None:
+            return term
         with _interning:
-            return _instances.setdefault((cls, *fields), term)
+            return _instances.setdefault(key, super().__call__(*fields))
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,17 +178,16 @@ def index_value(index: Index) -> Term:
 
 def walk(roots: Iterable[Term]) -> Iterator[Term]:
     """Every term under `roots`, once, operands first."""
-    seen: set[Term] = set()
+    ordered: dict[Term, None] = {}
+    _visit(roots, ordered)
+    return iter(ordered)
 
-    def visit(term: Term) -> Iterator[Term]:
-        if term not in seen:
-            seen.add(term)
-            for operand in term.operands:
-                yield from visit(operand)
-            yield term
 
-    for root in roots:
-        yield from visit(root)
+def _visit(terms: Iterable[Term], ordered: dict[Term, None]) -> None:
+    for term in terms:
+        if term not in ordered:
+            _visit(term.operands, ordered)
+            ordered[term] = None
 
 
 def extent_of(variable: Symbol) -> Index:

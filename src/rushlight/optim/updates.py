@@ -126,7 +126,7 @@ class UpdateRule:
 
     def _all_in_place(self, *tensors: Tensor | None, width: int, first: int, **switches: bool) -> None:
         for start in range(first, len(tensors), width):
-            self._in_place(*tensors[start : start + width], *tensors[:first], **switches)
+            acceleration.run(self._in_place, (*tensors[start : start + width], *tensors[:first]), switches)
 
 
 class RuleOptimizer(Optimizer):

@@ -10,10 +10,14 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Index
 from rushlight.kernels.context import Slot, Status
-from rushlight.kernels.language import Module, Value
+from rushlight.kernels.frame import Frame
+from rushlight.kernels.language import Module, Pointer, Value
 from rushlight.kernels.launching import LAUNCHER
 from rushlight.runtime import steps
 from rushlight.runtime.program import BufferPlan, ContextLayout, PlacedShapes, StageCode
+
+# LLVM's time grows with the square of a run of stores.
+_MOST_UNROLLED_PARTS = 32
 
 
 class CpuDriverWriter(DriverWriter):
@@ -48,7 +52,7 @@ class CpuDriverWriter(DriverWriter):
         self.retry_from_here()
         for register, layout in zip(stage.outputs, code.outputs):
             self._reserve(register, bytes_of(layout))
-        self._lay_out_arena(code)
+        self._lay_out_arena(stage.number)
         context[Slot.LAUNCH] = code.first_launch
         self.retry_from_here()
         k.call(LAUNCHER, context, code.first_launch + len(code.descriptions))
@@ -57,19 +61,37 @@ class CpuDriverWriter(DriverWriter):
         with k.when(context[Slot.STATUS].differs(Status.OK)):
             k.finish()
 
-    def _lay_out_arena(self, code: StageCode) -> None:
+    def _lay_out_arena(self, number: int) -> None:
         """The arena holds the stage's parts, and then each worker's scratch memory."""
-        context, frame = self.context, self.frame([*code.part_bytes, code.scratch_bytes])
+        code, context = self._stages[number], self.context
+        frame = self.frame([*code.part_bytes, code.scratch_bytes])
         arena, used = context.pointer_at(Slot.ARENA), self.k.index(0)
-        for slot, size in enumerate(code.part_bytes, self.layout.first_part):
-            context.set_pointer(slot, arena + used)
-            used += frame.index(size)
+        if len(code.part_bytes) > _MOST_UNROLLED_PARTS:
+            used = self._lay_out_in_loop(frame, arena, number)
+        else:
+            for slot, size in enumerate(code.part_bytes, self.layout.first_part):
+                context.set_pointer(slot, arena + used)
+                used += frame.index(size)
         context.set_pointer(Slot.SCRATCH, arena + used)
         context[Slot.SCRATCH_STRIDE] = stride = frame.index(code.scratch_bytes)
         used += stride * context[Slot.THREADS]
         with self.k.when(used > context[Slot.ARENA_BYTES]):
             context[Slot.VALUE] = used
             self.stop(Status.NEEDS_ARENA, 0)
+
+    def _lay_out_in_loop(self, frame: Frame, arena: Pointer, number: int) -> Value:
+        """Give each part its address, and return their bytes. Each size waits in its last part's slot."""
+        k, sizes = self.k, self._stages[number].part_bytes
+        slots, last_parts = self.context + self.layout.first_part, {x: part for part, x in enumerate(sizes)}
+        for size, part in last_parts.items():
+            slots[part] = frame.index(size)
+        self.module.integer_table(table := f"last_parts_{number}", [last_parts[size] for size in sizes])
+        used = k.variable(0)
+        with k.loop(len(sizes)) as position:
+            count = slots[k.address_of(table, dtypes.int32)[position].to(dtypes.int64)]
+            slots.set_pointer(position, arena + used.value)
+            used.value += count
+        return used.value
 
     def scalar(self, register: int, dtype: DType) -> Value:
         return self.context.pointer_at(self._address_slot(register), dtype)[0]

@@ -40,7 +40,8 @@ def lower_rows(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, T
     kept = [axis for axis in axes if axis not in reduced]
     is_along = axes[-1] in reduced
     # The taps of a window read the same memory, so their rows come one after another.
-    views = (x for x in whole.operands if x.primitive is primitives.windows and x.shape == whole.shape)
+    inlined = () if whole in facts.fusion.stored and whole not in group.members else whole.operands
+    views = (x for x in inlined if x.primitive is primitives.windows and x.shape == whole.shape)
     window_axes = {axis for x in views for axis in range(x.operands[0].rank, x.rank)}
 
     def attempt(count: int) -> tuple[RowNest, Symbol, TermBuilder]:

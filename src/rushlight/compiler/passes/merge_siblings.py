@@ -23,6 +23,8 @@ def merge_siblings(graph: Graph) -> Graph:
             if weight in static and weight.rank == 2:
                 family_of[node] = families[x, *node.attributes.values()]
                 family_of[node].append(node)
+    if all(len(family) == 1 for family in families.values()):
+        return graph
     parts: dict[Node, Node] = {}
 
     def rule(original: Node, node: Node) -> Node:

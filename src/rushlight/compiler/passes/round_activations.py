@@ -15,6 +15,9 @@ def fits_block_kernel(node: Node) -> bool:
 
 
 def round_activations(graph: Graph, target: Target) -> Graph:
+    if not graph.has(primitives.block_matmul):
+        return graph
+
     def rule(_: Node, node: Node) -> Node:
         if node.primitive is not primitives.block_matmul:
             return node

@@ -20,6 +20,8 @@ _LEAST_ROW = 16
 
 
 def split_extremes(graph: Graph) -> Graph:
+    if not graph.has(*_EXTREMES):
+        return graph
     firsts: set[Node] = set()
 
     def rule(_: Node, node: Node) -> Node:
@@ -40,6 +42,8 @@ def split_extremes(graph: Graph) -> Graph:
         return building.reshape(building.reduce(node.primitive, rows, axes[:-1]), node.shape)
 
     graph = graph.rewrite(rule, keep_origins=True)
+    if not firsts:
+        return graph
     # Side by side, a maximum and a minimum of one tensor share a sweep.
     places: dict[object, int] = {}
     turns = {

@@ -16,6 +16,9 @@ _LEAST_LINE = 12
 
 
 def split_sums(graph: Graph) -> Graph:
+    if not any(x.primitive is primitives.reduce_sum and x.rank > 3 and x.shape[0] == 1 for x in graph.nodes):
+        return graph
+
     def rule(_: Node, node: Node) -> Node:
         if node.primitive is not primitives.reduce_sum or node.dtype.bits < 32:
             return node

@@ -10,6 +10,9 @@ from rushlight.primitives import Family
 
 
 def widen(graph: Graph) -> Graph:
+    if not any(x.dtype.bits < 32 and x.primitive.family is Family.CONTRACTION for x in graph.nodes):
+        return graph
+
     def rule(_: Node, node: Node) -> Node:
         if node.primitive.family is not Family.CONTRACTION or node.dtype.bits >= 32:
             return node

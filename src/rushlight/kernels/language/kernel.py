@@ -147,7 +147,8 @@ class Kernel:
         self._lines.append(f"  {instruction}")
 
     def assign(self, instruction: str) -> str:
-        name = self._fresh("%v")
+        self._names += 1
+        name = f"%v{self._names}"
         self._lines.append(f"  {name} = {instruction}")
         return name
 
@@ -185,7 +186,7 @@ class Kernel:
 
     def coerce(self, operand: Operand, dtype: DType) -> Value:
         if not isinstance(operand, Value):
-            return self.constant(operand, dtype)
+            return Value(self, constant_text(operand, dtype), dtype)
         assert operand.dtype is dtype, f"expected {dtype.name}, got {operand.dtype.name}"
         return operand
 
@@ -194,9 +195,10 @@ class Kernel:
 
     def unify(self, *operands: Operand) -> list[Value]:
         """The operands as values of one dtype and one width."""
-        values = [operand for operand in operands if isinstance(operand, Value)]
-        dtype = values[0].dtype if values else dtypes.int64
-        lanes = max((value.lanes for value in values), default=1)
+        dtype, lanes = dtypes.int64, 1
+        for operand in reversed(operands):
+            if isinstance(operand, Value):
+                dtype, lanes = operand.dtype, max(lanes, operand.lanes)
         return [self.coerce(operand, dtype).broadcast(lanes) for operand in operands]
 
     def lane_numbers(self, lanes: int, dtype: DType = dtypes.int64) -> Value:

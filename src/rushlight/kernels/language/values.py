@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import struct
@@ -21,6 +22,7 @@ Operand: TypeAlias = "Value | int | float"
 _FLOAT_TYPES = {"float16": "half", "float32": "float", "float64": "double"}
 
 
+@functools.cache
 def type_text(dtype: DType, lanes: int = 1) -> str:
     scalar = (
         _FLOAT_TYPES[dtype.name]
@@ -30,6 +32,7 @@ def type_text(dtype: DType, lanes: int = 1) -> str:
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
+@functools.cache
 def type_suffix(dtype: DType, lanes: int = 1) -> str:
     """How a type is spelled in the name of an intrinsic."""
     scalar = f"f{dtype.bits}" if dtype.is_floating_point else type_text(dtype)
@@ -38,10 +41,16 @@ def type_suffix(dtype: DType, lanes: int = 1) -> str:
 
 def constant_text(number: float, dtype: DType) -> str:
     if dtype.is_floating_point:
-        with np.errstate(over="ignore"):
-            return "0x" + struct.pack(">d", float(dtype.numpy.type(number))).hex().upper()
+        return _float_text(number, math.copysign(1, number), dtype)
     assert number == int(number), f"{number} is not a {dtype.name}"
     return str(int(number))
+
+
+@functools.lru_cache(maxsize=1 << 10, typed=True)
+def _float_text(number: float, sign: float, dtype: DType) -> str:
+    """The sign keeps the two zeros apart in the cache."""
+    with np.errstate(over="ignore"):
+        return "0x" + struct.pack(">d", float(dtype.numpy.type(number))).hex().upper()
 
 
 class Value:
@@ -72,7 +81,7 @@ class Value:
         return not any(math.isnan(struct.unpack(">d", bytes.fromhex(digits))[0]) for digits in floats)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.text}"
+        return f"{type_text(self.dtype, self.lanes)} {self.text}"
 
     def __bool__(self) -> bool:
         raise TypeError("a kernel's value is not known while it is written: use `k.when` or `k.select`")
@@ -81,13 +90,20 @@ class Value:
         return Value(self.kernel, self.kernel.assign(instruction), dtype or self.dtype, lanes or self.lanes)
 
     def _by_kind(self, floating: str, signed: str, unsigned: str) -> str:
-        return {"float": floating, "signed": signed}.get(self.dtype.kind, unsigned)
+        kind = self.dtype.kind
+        return floating if kind == "float" else signed if kind == "signed" else unsigned
 
     def _binary(
         self, opcode: str, other: Operand, *, reflected: bool = False, dtype: DType | None = None
     ) -> Value:
-        left, right = self.kernel.unify(*((other, self) if reflected else (self, other)))
-        return left._result(f"{opcode} {left}, {right.text}", dtype)
+        k = self.kernel
+        left, right = self, k.coerce(other, self.dtype)
+        if reflected:
+            left, right = right, left
+        if left.lanes != right.lanes:
+            left, right = k.unify(left, right)
+        name = k.assign(f"{opcode} {type_text(left.dtype, left.lanes)} {left.text}, {right.text}")
+        return Value(k, name, dtype or left.dtype, left.lanes)
 
     def __add__(self, other: Operand) -> Value:
         return self._binary(self._by_kind("fadd", "add", "add"), other)
