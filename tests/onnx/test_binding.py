@@ -92,7 +92,7 @@ def test_a_binding_behaves_as_onnx_runtime_s(step):
 
 def test_the_program_itself_stores_in_bound_memory(step, monkeypatch):
     results, run = [], Runner.run
-    monkeypatch.setattr(Runner, "run", lambda *given: results.extend(run(*given)) or results)
+    monkeypatch.setattr(Runner, "run", lambda *args, **kw: results.extend(run(*args, **kw)) or results)
     state, y, old = S.copy(), np.empty_like(X), np.empty_like(X)
     step.run_with_iobinding(bound(step, {"x": X, "s": state}, {"y": y, "t": state, "old": old}))
     assert [x.ctypes.data for x in results] == [x.ctypes.data for x in (y, state, old)]
@@ -111,6 +111,32 @@ def test_outputs_may_overlap_inputs(mixing, starts):
         expected = a @ b, a.T.copy()
         mixing.run_with_iobinding(binding)
         np.testing.assert_array_equal((p, q), expected)
+
+
+def test_a_kv_cache_that_is_both_past_and_present():
+    model = parse("""(float[1, n, 32] q, float[1, n, 16] k, float[1, 1, room, 16] keys,
+                      float[1, 1, room, 16] values, int32[1] last, int32 total)
+        => (float[1, n, 32] y, float[1, 1, room, 16] new_keys, float[1, 1, room, 16] new_values) {
+        y, new_keys, new_values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+            q, k, k, keys, values, last, total)
+    }""")
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+
+    def decode(session):
+        random, (keys, values), results = np.random.default_rng(0), np.zeros((2, 1, 1, 64, 16), "f"), []
+        for count, total in ((3, 3), (1, 4), (1, 5)):
+            q, k, y = (random.standard_normal((1, count, width), np.float32) for width in (32, 16, 32))
+            lengths = {"last": np.int32([total - 1]), "total": np.array(total, np.int32)}
+            inputs = {"q": q, "k": k, "keys": keys, "values": values, **lengths}
+            session.run_with_iobinding(
+                bound(session, inputs, {"y": y, "new_keys": keys, "new_values": values})
+            )
+            results += [y.ravel(), keys.flatten(), values.flatten()]
+        return np.concatenate(results)
+
+    ours, theirs = (runtime.InferenceSession(model.SerializeToString()) for runtime in (ort, onnxruntime))
+    np.testing.assert_allclose(decode(ours), decode(theirs), atol=1e-5)
+    assert ours.stats.compilations == 1
 
 
 def test_an_output_that_the_run_made_follows_the_inputs_sizes(step):

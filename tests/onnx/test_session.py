@@ -170,6 +170,19 @@ def test_errors_are_caught_as_onnx_runtime_s(model, z):
     assert isinstance(pickle.loads(pickle.dumps(ours)), rl.RushlightError | FileNotFoundError)
 
 
+def test_outputs_are_not_computed_until_one_is_wanted():
+    model = parse(
+        "(float[1, 2] x) => (float[] a, float[] b, float[] c) { a = Neg(x)  b = Tanh(x)  c = Abs(x) }"
+    )
+    session = ort.InferenceSession(model)
+    for names in (["c", "a"], ["a"]):
+        assert session.run(names, {"x": X})[-1].tolist() == [[-1, -1]]
+    assert session.stats.compilations == 1 and "tanh" not in session.explain()
+    for names, expected in ((["b"], [np.tanh(X)]), (["c"], [X]), (None, [-X, np.tanh(X), X])):
+        np.testing.assert_allclose(session.run(names, {"x": X}), expected, rtol=1e-6)
+    assert session.stats.compilations == 2
+
+
 def test_inputs_are_checked_again_when_they_differ():
     session, weight = ort.InferenceSession(MODEL), np.float32([4, 5])
     for _ in range(2):

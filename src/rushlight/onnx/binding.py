@@ -29,6 +29,14 @@ class _Output(NamedTuple):
     is_callers: bool
 
 
+class _Routes(NamedTuple):
+    """By the outputs' positions: all that have memory, those that are stored straight, and the updates."""
+
+    memories: dict[int, Array]
+    destinations: dict[int, Array]
+    updates: dict[int, str]
+
+
 class _Span(NamedTuple):
     start: int
     end: int
@@ -75,13 +83,16 @@ class IOBinding:
         self._inputs: dict[str, Any] = {}
         #: By their positions among the model's outputs, in the order in which they were first bound.
         self._outputs: dict[int, _Output] = {}
+        #: Worked out by the first run after a change.
+        self._routes: _Routes | None = None
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         """Bind an array, which each run reads as it is then."""
         if name not in self._session._input_names:
             known = ", ".join(f'"{name}"' for name in self._session._input_names)
             raise InputError(f'there is no input "{name}": the model takes {known}')
-        self._inputs[name] = content_of(arr_on_cpu)
+        value = content_of(arr_on_cpu)
+        self._inputs[name], self._routes = list(value) if isinstance(value, list) else value, None
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         """Bind an `OrtValue`, which each run reads as it is then."""
@@ -128,7 +139,7 @@ class IOBinding:
 
     def _bind_output(self, name: str, output: _Output) -> None:
         (position,) = self._session._positions_of([name])
-        self._outputs[position] = output
+        self._outputs[position], self._routes = output, None
 
     def get_outputs(self) -> list[OrtValue]:
         """Return the bound outputs, in the order in which they were bound."""
@@ -140,11 +151,11 @@ class IOBinding:
 
     def clear_binding_inputs(self) -> None:
         """Forget the inputs."""
-        self._inputs.clear()
+        self._inputs, self._routes = {}, None
 
     def clear_binding_outputs(self) -> None:
         """Forget the outputs."""
-        self._outputs.clear()
+        self._outputs, self._routes = {}, None
 
     def synchronize_inputs(self) -> None:
         """Return at once, since no input is copied in the background."""
@@ -156,25 +167,25 @@ class IOBinding:
         if not self._outputs:
             raise ArgumentError("no output is bound: call bind_output or bind_ortvalue_output")
         runner = self._session._runner
-        memories = {place: x.value._content for place, x in self._outputs.items() if x.value.is_tensor()}
-        destinations, updates = self._routes(memories) if memories else ({}, {})
-        results = runner.run(self._inputs, destinations, updates)
+        memories, destinations, updates = self._routes = self._routes or self._find_routes()
+        results = runner.run(self._inputs, destinations, updates, wanted=self._outputs)
         copies = []
         for position, output in self._outputs.items():
             memory, result = memories.get(position), results[position]
             if memory is not None and _fits(memory, result):
-                copies.append((memory, result))
+                if result is not memory:
+                    copies.append((memory, result))
             elif memory is not None and output.is_callers:
                 raise misfit(runner.interface.outputs[position].name, result, memory)
             else:
-                self._outputs[position] = _Output(OrtValue(result), is_callers=False)
+                self._outputs[position], self._routes = _Output(OrtValue(result), is_callers=False), None
         for memory, result in copies:
-            np.copyto(memory, result)  # This costs nothing where they are one memory.
+            np.copyto(memory, result)  # An update is a view of that memory, which NumPy does not copy.
 
-    def _routes(self, memories: Mapping[int, Array]) -> tuple[dict[int, Array], dict[int, str]]:
-        """Return the outputs that the program may store straight, and those that update an input."""
+    def _find_routes(self) -> _Routes:
+        memories = {place: x.value._content for place, x in self._outputs.items() if x.value.is_tensor()}
         destinations, updates = {}, {}
-        for group in _overlapping({**self._inputs, **memories}):  # type: ignore[dict-item]
+        for group in _overlapping({**self._inputs, **memories}) if memories else ():  # type: ignore[dict-item]
             names = [owner for owner in group if isinstance(owner, str)]
             positions = [owner for owner in group if isinstance(owner, int)]
             if len(positions) != 1 or len(names) > 1:
@@ -186,7 +197,7 @@ class IOBinding:
                 destinations[position] = memory
             elif self._outputs[position].is_callers and _is_same(memory, self._inputs[names[0]]):
                 updates[position] = names[0]
-        return destinations, dict(sorted(updates.items()))
+        return _Routes(memories, destinations, dict(sorted(updates.items())))
 
 
 def _is_plain(array: Array) -> bool:

@@ -149,10 +149,10 @@ class InferenceSession:
             raise InputError(f"input_feed must map input names to arrays, got {type(input_feed).__name__}")
         positions = self._positions_of(output_names) if output_names else None
         if run_options is None:
-            results = self._runner.run(input_feed)
+            results = self._runner.run(input_feed, wanted=positions)
         else:
             with run_options._in_force():
-                results = self._runner.run(input_feed)
+                results = self._runner.run(input_feed, wanted=positions)
         return results if positions is None else [results[place] for place in positions]
 
     def run_with_ort_values(

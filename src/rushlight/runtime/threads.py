@@ -37,11 +37,16 @@ def set_num_threads(count: int) -> None:
 
 def get_num_threads() -> int:
     """How many threads run compiled code: as set, or `RUSHLIGHT_NUM_THREADS`, or one for each usable core."""
-    global _chosen, _default
-    if _chosen is None and (text := os.environ.get("RUSHLIGHT_NUM_THREADS", "").strip()):
-        _chosen = checked_count(int(text) if text.isdecimal() else text, "RUSHLIGHT_NUM_THREADS")
+    global _default
     _default = _default or min(len(usable_cores()), paid_cores() or MOST_THREADS)
-    return _chosen or _default
+    return _chosen or _count_in_environment() or _default
+
+
+@functools.cache  # A look at `os.environ` would be a tenth of a small model's run.
+def _count_in_environment() -> int | None:
+    if text := os.environ.get("RUSHLIGHT_NUM_THREADS", "").strip():
+        return checked_count(int(text) if text.isdecimal() else text, "RUSHLIGHT_NUM_THREADS")
+    return None
 
 
 def set_default_count(count: int) -> None:
@@ -178,3 +183,4 @@ def _forget_pools() -> None:
 
 
 forks.at_fork(after_in_child=_forget_pools)
+forks.at_fork(after_in_child=_count_in_environment.cache_clear)

@@ -74,8 +74,15 @@ class FileRunner:
         if on_gpu:
             warn(reason, severity=self._log_severity, stacklevel=4)
 
-    def run(self, feed: Mapping[str, Any], destinations: object = None, updates: object = None) -> list[Any]:
-        """Return the outputs, always in new memory. A binding copies them to its own."""
+    def run(
+        self,
+        feed: Mapping[str, Any],
+        destinations: object = None,
+        updates: object = None,
+        *,
+        wanted: object = None,
+    ) -> list[Any]:
+        """Return all the outputs, always in new memory. A binding copies them to its own."""
         bound = self.inputs.bind((), feed, _as_array)
         inputs, pool, unmet = list(bound.values()), threads.pool(self._thread_count), []
         for program in self._programs:

@@ -19,7 +19,7 @@ from rushlight.onnx.labels import number_labels
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.operators.microsoft.caches import copies_caches
 from rushlight.onnx.reader import read_model
-from rushlight.onnx.running.plans import Plan, Settings, fill
+from rushlight.onnx.running.plans import Delivery, Plan, Settings, fill
 from rushlight.onnx.running.text_work import split_prelude
 from rushlight.onnx.wide_floats import is_for_gpu
 from rushlight.tensors import structures
@@ -63,12 +63,11 @@ class Planner:
         settings: Settings,
         *,
         on_gpu: bool,
-        updates: Mapping[int, str],
+        delivery: Delivery,
     ) -> Draft:
-        """`updates` has, by an output's position, the input that it is to overwrite in place of a result."""
         for stream, current in zip(self._streams, streams):
             stream._data = current  # A size or a branch may depend on the next draw.
-        recording = self.record(template, inputs, size_names, on_gpu=on_gpu, updates=updates)
+        recording = self.record(template, inputs, size_names, on_gpu=on_gpu, delivery=delivery)
         return self.compile(recording, settings._replace(target=GPU) if on_gpu else settings)
 
     def record(
@@ -78,10 +77,11 @@ class Planner:
         size_names: Sequence[Mapping[int, str]],
         *,
         on_gpu: bool = False,
-        updates: Mapping[int, str] | None = None,
+        delivery: Delivery | None = None,
         **options: Any,
     ) -> Recording:
         """Trace the model. The options are those of `Recording`."""
+        updates, omitted = delivery or Delivery()
 
         def function(tensors: list[Tensor]) -> list[Any]:
             outer = is_for_gpu.set(on_gpu), copies_caches.set(not updates)
@@ -91,7 +91,9 @@ class Planner:
                 is_for_gpu.reset(outer[0])
                 copies_caches.reset(outer[1])
             outputs = list(results) if type(results) is tuple else [results]
-            targets = {position: tensors[template[name]] for position, name in (updates or {}).items()}
+            for position in omitted:
+                outputs[position] = None
+            targets = {position: tensors[template[name]] for position, name in updates.items()}
             return self._stored(outputs, targets) if targets else outputs
 
         with no_grad():

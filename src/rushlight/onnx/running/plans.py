@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +35,15 @@ class Settings(NamedTuple):
     target: Target
     strict: bool
     precision: Precision
+
+
+class Delivery(NamedTuple):
+    """The outputs that a plan does not return, by their positions. Its results have None in their places."""
+
+    #: The input that each is to overwrite.
+    updates: Mapping[int, str] = MappingProxyType({})
+    #: Those that are not computed.
+    omitted: tuple[int, ...] = ()
 
 
 class Plan(NamedTuple):

@@ -6,7 +6,7 @@ import functools
 import gc
 import operator
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -25,7 +25,7 @@ from rushlight.onnx.free_dimensions import Overrides, overridden
 from rushlight.onnx.inputs import Inputs
 from rushlight.onnx.running.model_cache import ModelCache
 from rushlight.onnx.running.pinned_files import SMALL, PinnedFiles
-from rushlight.onnx.running.plans import LoadedPlan, Settings
+from rushlight.onnx.running.plans import Delivery, LoadedPlan, Settings
 from rushlight.runtime import threads
 from rushlight.runtime.driver import REMEMBERED_SHAPES
 from rushlight.runtime.families import COMPILATIONS_BEFORE_WARNING, DECLINED, ProgramFamily
@@ -79,6 +79,8 @@ class Runner:
         self.inputs = Inputs(interface.required, interface.overridable)
         #: By the names and layouts of arrays that have passed the checks as they are, what `_check` found.
         self._checked: dict[tuple[Any, ...], tuple[str, dict[str, Any]]] = {}
+        #: The positions of the outputs that no run has wanted. None before the first run.
+        self._omitted: tuple[int, ...] | None = None
         self._streams = [stream.copy() for stream in interface.streams]
         #: Whether the file's weights stay once they are packed: they are few, or cannot be read again.
         size = self._source.size if isinstance(self._source, PinnedFiles) else len(self._source or b"")
@@ -101,21 +103,27 @@ class Runner:
         feed: Mapping[str, Any],
         destinations: Mapping[int, Array] = _NONE,
         updates: Mapping[int, str] = _NONE,
+        *,
+        wanted: Collection[int] | None = None,
     ) -> list[Any]:
         """Return the outputs. Where it can, a run stores one in memory that is offered for its position.
 
         `destinations` are dense arrays that overlap nothing. `updates` name dense inputs to overwrite.
+        With `wanted`, the outputs at other positions may be None.
         """
         signature, template, inputs = self._bind(feed)
         if self.on_gpu:
             destinations = updates = _NONE
-        elif updates:
-            signature += f" {updates}"
+        omitted = () if self._omitted == () else self._omit(wanted)
+        if updates or omitted:
+            signature += f" {updates or ''} {omitted}"
         arguments = inputs, self._streams, threads.pool(self._thread_count), destinations
         may_fall_back = self._may_fall_back
         try:
             outputs = self._plans.run(
-                signature, arguments, lambda: self._make(signature, template, inputs, updates)
+                signature,
+                arguments,
+                lambda: self._make(signature, template, inputs, Delivery(updates, omitted)),
             )
         except (DeviceError, OutOfMemoryError) as error:
             if not may_fall_back:
@@ -130,7 +138,21 @@ class Runner:
                 "a size that depends on data came out differently in compiled code and in the reference"
             )
         self.move(on_gpu=False)
-        return self.run(feed)
+        return self.run(feed, wanted=wanted)
+
+    def _omit(self, wanted: Collection[int] | None) -> tuple[int, ...]:
+        """Return the outputs that the first run did not want. Once any is wanted, all are computed for good.
+
+        So asking for each in turn compiles twice, and not once for each.
+        """
+        if wanted is None:
+            omitted: tuple[int, ...] = ()
+        elif (known := self._omitted) is None:
+            omitted = tuple(sorted(set(range(len(self.interface.outputs))).difference(wanted)))
+        else:
+            omitted = known if set(known).isdisjoint(wanted) else ()
+        self._omitted = omitted
+        return omitted
 
     def explain(self) -> list[str]:
         return [loaded.plan.explain() for loaded in self._plans]
@@ -139,8 +161,8 @@ class Runner:
         """Compile a plan for these inputs and explain it. Nothing is loaded, so this needs no GPU."""
         signature, template, inputs = self._bind(feed)
         with self._plans.lock:
-            plan = self._draft(template, inputs, self._size_names(signature, template, inputs), {}).plan
-        return plan.explain()
+            size_names = self._size_names(signature, template, inputs)
+            return self._draft(template, inputs, size_names, Delivery()).plan.explain()
 
     def _bind(self, feed: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[Array]]:
         """Return the signature of these inputs, where each array goes in them, and the arrays."""
@@ -171,7 +193,7 @@ class Runner:
         return f"{template} {get_default_dtype().name}", template, inputs
 
     def _make(
-        self, signature: str, template: dict[str, Any], inputs: list[Array], updates: Mapping[int, str]
+        self, signature: str, template: dict[str, Any], inputs: list[Array], delivery: Delivery
     ) -> Iterator[LoadedPlan]:
         """Yield the plans that the disk cache has for inputs of these shapes, and then compile one."""
         plans, size_names = self._plans, self._size_names(signature, template, inputs)
@@ -182,7 +204,7 @@ class Runner:
                     self._planner = None
                 yield LoadedPlan(plan._replace(hints=plan.hints | plan.bind(inputs)), weights, slot)
         self._warn_if_restless(signature, inputs)
-        plan, sources, needs_planner = self._draft(template, inputs, size_names, updates)
+        plan, sources, needs_planner = self._draft(template, inputs, size_names, delivery)
         names = names_by_content(sources)
         weights = plans.weights.pack(plan.program, (sources.pop(0) for _ in names), names)
         plan = plan._replace(program=replace(plan.program, preparation=()))  # It may hold constants.
@@ -209,11 +231,11 @@ class Runner:
         template: dict[str, Any],
         inputs: list[Array],
         size_names: list[dict[int, str]],
-        updates: Mapping[int, str],
+        delivery: Delivery,
     ) -> Draft:
         planner = self._planner or self._load(self._source)
         draft = planner.draft(
-            template, inputs, size_names, self._streams, self._settings, on_gpu=self.on_gpu, updates=updates
+            template, inputs, size_names, self._streams, self._settings, on_gpu=self.on_gpu, delivery=delivery
         )
         del planner
         self._keeps_planner |= draft.needs_planner
