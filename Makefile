@@ -8,10 +8,10 @@ FUZZ_PROGRAMS ?= 500
 FUZZ_TARGETS := fuzz-graphs fuzz-programs fuzz-mutations fuzz-operators
 BIN := $(VENV)/bin
 FLOORS := $(VENV)/floors
-BENCHMARKS := inference held_out matmuls precision quantised_files accuracy scaling startup compile_time deploy training recording control_flow recurrent classical eager_overhead language_models perplexity genai pytorch
+BENCHMARKS := inference held_out packages matmuls precision quantised_files accuracy scaling startup compile_time deploy training recording control_flow recurrent classical eager_overhead language_models perplexity genai pytorch
 BENCH_TARGETS := $(BENCHMARKS:%=bench-%)
 
-.PHONY: help demo test test-sweeps test-floors test-peers test-gpu has-gpu fuzz fuzz-python lint docs bench $(BENCH_TARGETS) $(FUZZ_TARGETS)
+.PHONY: help demo test test-sweeps test-floors test-peers test-packages test-gpu has-gpu fuzz fuzz-python lint docs bench $(BENCH_TARGETS) $(FUZZ_TARGETS)
 # Two installs into one environment would collide, and two benchmarks would share the cores.
 .NOTPARALLEL:
 
@@ -21,6 +21,7 @@ help:
 	@echo "make test-sweeps more seeds of the random programs among them"
 	@echo "make test-floors a few of them on the oldest packages that pyproject.toml allows (needs Python 3.11)"
 	@echo "make test-peers  the tests on real models and beside PyTorch"
+	@echo "make test-packages  ten packages from PyPI, with Rushlight in ONNX Runtime's place"
 	@echo "make test-gpu    the tests on an NVIDIA GPU, and then speed beside PyTorch"
 	@echo "make fuzz        compiled code against the reference on random programs, random graphs and damaged models"
 	@echo "make lint        style, types and layers"
@@ -47,6 +48,11 @@ test-floors: $(FLOORS)/installed
 
 test-peers: $(VENV)/installed-test $(VENV)/installed-demo $(VENV)/installed-examples $(addprefix $(VENV)/installed-,peers classical openvino scikit-image timm)
 	$(BIN)/python -m pytest tests/peers
+
+PACKAGES := $(addprefix $(VENV)/installed-,packages rapid-layout scikit-image)
+
+test-packages: $(VENV)/installed-test $(PACKAGES)
+	CUDA_VISIBLE_DEVICES= $(BIN)/python -m pytest -n 2 tests/packages
 
 # The first check comes before gigabytes are installed. The second keeps the tests from using their stand-in.
 test-gpu: has-gpu $(VENV)/installed-test $(VENV)/installed-cuda $(VENV)/installed-peers
@@ -84,6 +90,7 @@ $(BENCH_TARGETS): bench-%: $(addprefix $(VENV)/installed-,peers images openvino 
 	$(BIN)/python -m benchmarks.$* --publish
 
 bench-classical: $(VENV)/installed-classical
+bench-packages: $(PACKAGES)
 
 # Installing this builds llama.cpp for the processor, which takes about ten minutes.
 bench-language_models bench-perplexity: $(VENV)/installed-llama
@@ -104,6 +111,7 @@ $(FLOORS)/installed: pyproject.toml | $(BIN)/pip
 
 # Without their dependencies: OpenVINO's is its telemetry, and of scikit-image we read only the photographs.
 # timm would bring torchvision, which benchmarks/timm_models.py does without.
-$(addprefix $(VENV)/installed-,openvino scikit-image timm): $(VENV)/installed-%: | $(BIN)/pip
+# rapid-layout would bring a second OpenCV, which needs a display's libraries.
+$(addprefix $(VENV)/installed-,openvino rapid-layout scikit-image timm): $(VENV)/installed-%: | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --no-deps $*
 	@touch $@
