@@ -65,3 +65,18 @@ def test_a_cell_that_mixes_rows_or_reverses_columns_stays_a_loop(mixed):
         return control.repeat(body, [x[0]], x.shape[0], CPU, scanned=[x])[0]
 
     assert "a loop of" in compared(recur, (3, 8, 4)).explain()
+
+
+def test_one_program_takes_no_step_one_step_and_no_row():
+    weight = draw(3, 3)
+
+    def recur(x):
+        def body(_, values):
+            return [rl.tanh(values[0] @ weight + values[1])], []
+
+        return control.repeat(body, [rl.ones(x.shape[1:])], x.shape[0], CPU, scanned=[x], reverse=True)[0]
+
+    fast = compared(recur, (70, 2, 3), (0, 2, 3), (1, 1, 3), (4, 0, 3))
+    assert fast.stats.compilations == 1 and "recurrence ->" in fast.explain()
+    x = draw(1, 1, 3)
+    rl.testing.assert_close(rl.compile(recur)(x), recur(x))

@@ -18,7 +18,7 @@ from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
 from rushlight.kernels.terms import Load, Store, extent_of
 
-_STEPS_BETWEEN_POLLS = 1 << 10
+_STEPS_BETWEEN_POLLS = 1 << 6
 # The tiles of one task share each panel while it is in the first-level cache.
 _MOST_TILES = 4
 

@@ -58,7 +58,7 @@ def _log_sum_exp(x: Tensor, axes: _Axes) -> Tensor:
 
 
 def distinct_reduced_axes(axes: Sizes, rank: int) -> _Axes:
-    """Return the axes in order, each once. None stands for all, and a scalar's 0 or -1 for none."""
+    """Return the axes in order, each once. An empty list means all, and a scalar's 0 or -1 none."""
     return tuple(sorted({normalise_axis(int(axis), max(rank, 1)) for axis in axes or range(rank)}))[:rank]
 
 
