@@ -22,8 +22,9 @@ def lower_rounding(group: Group, facts: StageFacts, target: Target) -> tuple[Nes
     loops, position = loops_over(x.shape, {"row": list(range(x.rank - 1)), "step": [x.rank - 1]})
     element, rounding = builder.term(x, position), node.attributes["rounding"]
     terms = [builder.term(move, indexing.broadcast_back(position, move.shape)) for move in moves]
-    kind = RotatingNest if moves else RoundingNest
-    return kind(rounding, loops["row"], loops["step"], element, builder.buffer(node), *terms), builder
+    shared = rounding, loops["row"], loops["step"], element, builder.buffer(node)
+    groups = typical(node.shape[-1]) // rounding.record_words
+    return RotatingNest(*shared, groups, *terms) if moves else RoundingNest(*shared), builder
 
 
 def lower_block_product(group: Group, facts: StageFacts) -> tuple[Nest, TermBuilder]:

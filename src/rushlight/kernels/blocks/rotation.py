@@ -11,6 +11,7 @@ of a run are those that are equal modulo the number of runs.
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,20 +19,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from rushlight.core.dtypes import Array, float32, int16, int32, int64
-from rushlight.core.expressions import ceil_divide
 from rushlight.kernels.arithmetic.mathematics import ROUNDER_32
 from rushlight.kernels.blocks.rounding import RUN_WORDS, Rounding, RoundingNest
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Kernel, Pointer, Value
 from rushlight.kernels.language.dots import reinterpreted
-from rushlight.kernels.terms import Term, extent_of
+from rushlight.kernels.terms import Term
 from rushlight.primitives.blocks import ACTIVATION_LEVELS, LEAST_STEP, PANEL_ROWS
 
 #: The code of a weight of 0.
 ZERO_CODE = 128
 # Rounding 16 numbers adds at most 2 to their norm, and (172 + 2) * (186 + 2) < 2 ** 15.
 _ACTIVATION_NORM, _WEIGHT_NORM = 172, 186
+# Each step of the rounding goes through so many groups, so that their long chains of arithmetic overlap.
+_BATCH = 16
 # So many weights stay in the cache through all the steps of their rounding.
 _CHUNK = 1 << 16
 
@@ -40,26 +42,29 @@ _CHUNK = 1 << 16
 class RotatingNest(RoundingNest):
     """Rounds `(element - centre) * factor`, and fills a row's last group with zeros."""
 
+    #: Those of a row.
+    groups: int
     centre: Term
     factor: Term
 
     def emit_task(self, frame: Frame, task: Value) -> None:
         k, evaluator, rounding = frame.k, Evaluator(frame), self.rounding
-        groups, lanes = ceil_divide(extent_of(self.step), rounding.group), 2 * k.target.lanes(float32)
-        values, terms = (
-            frame.zeros(float32, groups * rounding.group),
-            (self.element, self.centre, self.factor),
-        )
+        groups, lanes = self.groups, 2 * k.target.lanes(float32)
+        count, terms = max(_BATCH // groups, 1), (self.element, self.centre, self.factor)
+        values, (start, stop) = frame.zeros(float32, count * groups * rounding.group), self._rows(frame, task)
         evaluator.hoist(terms)
-        with frame.loop(self.row, *self._rows(frame, task)) as row:
-            evaluator.hoist(terms)
-            for block in evaluator.vector_blocks(self.step, lanes):
-                element, centre, factor = map(evaluator.value, terms)
-                moved = ((element - centre) * factor).broadcast(lanes)
-                used = moved if evaluator.mask is None else k.select(evaluator.mask, moved, 0.0)
-                (values + block * lanes).store(used)
-            records = frame.buffer(self.records, int32) + row * frame.index(groups * rounding.record_words)
-            _round_groups(k, rounding, values, records, frame.index(groups))
+        with k.loop(stop, start=start, step=count) as first:
+            end = k.minimum(first + count, stop)
+            with frame.loop(self.row, first, end) as row:
+                evaluator.hoist(terms)
+                own = values + (row - first) * (groups * rounding.group)
+                for block in evaluator.vector_blocks(self.step, lanes):
+                    element, centre, factor = map(evaluator.value, terms)
+                    moved = ((element - centre) * factor).broadcast(lanes)
+                    used = moved if evaluator.mask is None else k.select(evaluator.mask, moved, 0.0)
+                    (own + block * lanes).store(used)
+            records = frame.buffer(self.records, int32) + first * (groups * rounding.record_words)
+            _round_groups(k, rounding, values, records, (end - first) * groups)
 
 
 def _round_groups(k: Kernel, rounding: Rounding, values: Pointer, records: Pointer, count: Value) -> None:
@@ -67,12 +72,46 @@ def _round_groups(k: Kernel, rounding: Rounding, values: Pointer, records: Point
     if name not in k.module.definitions:
         with (
             k.module.function(name, [POINTER, POINTER, int64]) as (inner, (source, result, groups)),
-            inner.loop(groups) as group,
+            inner.loop(groups, step=_BATCH) as first,
         ):
-            start, words = source.to(float32) + group * rounding.group, rounding.group // 4
-            quarters = _rotated([(start + place * words).load(words) for place in range(4)])
-            _write_record(rounding, quarters, result.to(int32) + group * rounding.record_words)
+            _round_batch(
+                rounding,
+                source.to(float32) + first * rounding.group,
+                result.to(int32) + first * rounding.record_words,
+                inner.minimum(groups - first, _BATCH),
+            )
     k.call(name, values, records, count)
+
+
+def _round_batch(rounding: Rounding, values: Pointer, records: Pointer, count: Value) -> None:
+    k, size, words = values.kernel, rounding.group, rounding.group // 4
+    rotated, measures, steps, inverses = (k.local_array(float32, _BATCH * n) for n in (size, 1, 1, 1))
+
+    def quarters_at(start: Pointer) -> list[Value]:
+        return [(start + place * words).load(words) for place in range(4)]
+
+    def set_steps(found: Value) -> None:
+        steps.store(found + found * 0.0)  # An infinity becomes NaN.
+        inverses.store(1.0 / found)
+
+    measures.store(k.constant(1, float32, _BATCH))
+    with k.loop(count) as group:
+        quarters = _rotated(quarters_at(values + group * size))
+        for place, quarter in enumerate(quarters):
+            (rotated + (group * size + place * words)).store(quarter)
+        measures[group] = _largest(quarters, with_pairs=rounding.is_bounded)
+    set_steps(k.maximum(LEAST_STEP, measures.load(_BATCH) * (1 / ACTIVATION_LEVELS)))
+    if rounding.is_bounded:
+        with k.loop(count) as group:
+            codes = [x * inverses[group] for x in quarters_at(rotated + group * size)]
+            measures[group] = _largest_squared_norm(codes, len(rounding.runs))
+        excess = k.intrinsic("sqrt", measures.load(_BATCH)) * (1 / _ACTIVATION_NORM)
+        set_steps(steps.load(_BATCH) * k.maximum(1.0, excess))
+    with k.loop(count) as group:
+        # The low bits of these floats are the codes, in two's complement.
+        raised = (k.multiply_add(x, inverses[group], ROUNDER_32) for x in quarters_at(rotated + group * size))
+        record = records + group * rounding.record_words
+        _write_record(rounding, [x.bits_as(int32) for x in raised], steps[group], record)
 
 
 def _rotated(quarters: list[Value]) -> list[Value]:
@@ -92,36 +131,29 @@ def _by_run(x: Value, combine: Callable[[Value, Value], Value], runs: int) -> Va
     return x if x.lanes == runs else _by_run(combine(*x.halves()), combine, runs)
 
 
-def _step(rounding: Rounding, quarters: list[Value]) -> Value:
+def _largest(quarters: list[Value], *, with_pairs: bool) -> Value:
+    """Return the largest magnitude. `vpmaddubsw` saturates unless the sums of pairs fit a code too."""
     k, (a, b, c, d) = quarters[0].kernel, quarters
-    # `vpmaddubsw` saturates unless the sums of pairs fit a code too.
-    sizes = [*quarters, a + b, c + d] if rounding.is_bounded else quarters
     # As integers, magnitudes are in order, with NaN last.
-    largest = abs(sizes[0]).bits_as(int32)
-    for x in sizes[1:]:
-        largest = k.maximum(largest, abs(x).bits_as(int32))
-    step = k.maximum(LEAST_STEP, largest.folded(k.maximum).bits_as(float32) * (1 / ACTIVATION_LEVELS))
-    if not rounding.is_bounded:
-        return step
-    inverse = 1.0 / step  # Squares of codes cannot overflow.
-    a, b, c, d = (x * inverse for x in quarters)
-    runs = len(rounding.runs)
+    sizes = (abs(x).bits_as(int32) for x in ([*quarters, a + b, c + d] if with_pairs else quarters))
+    return functools.reduce(k.maximum, sizes).folded(k.maximum).bits_as(float32)
+
+
+def _largest_squared_norm(quarters: list[Value], runs: int) -> Value:
+    k, (a, b, c, d) = quarters[0].kernel, quarters
     halves = (_by_run(k.multiply_add(x, x, y * y), operator.add, runs) for x, y in ((a, b), (c, d)))
-    norm = k.intrinsic("sqrt", k.maximum(*halves).folded(k.maximum))
-    return step * k.maximum(1.0, norm * (1 / _ACTIVATION_NORM))
+    return k.maximum(*halves).folded(k.maximum)
 
 
-def _write_record(rounding: Rounding, quarters: list[Value], record: Pointer) -> None:
-    k, step, words = record.kernel, _step(rounding, quarters), quarters[0].lanes
-    # The low bits of these floats are the codes, in two's complement.
-    a, b, c, d = (k.multiply_add(x, 1.0 / step, ROUNDER_32).bits_as(int32) for x in quarters)
+def _write_record(rounding: Rounding, codes: list[Value], step: Value, record: Pointer) -> None:
+    (a, b, c, d), words = codes, codes[0].lanes
     even, odd = (a & 0xFFFF) | c << 16, (b & 0xFFFF) | d << 16
     if rounding.is_wide:
         record.store(even.shuffle([word + side for word in range(words) for side in (0, words)], odd))
     else:
         record.store((even & 0x00FF00FF) | (odd & 0x00FF00FF) << 8)
     floats = record.to(float32) + rounding.code_words
-    floats[0] = step = step + step * 0.0  # An infinity becomes NaN.
+    floats[0] = step
     pairs = reinterpreted(reinterpreted(even, int16) + reinterpreted(odd, int16), int32)
     if rounding.is_bounded:
         sums = _by_run(reinterpreted(pairs, int16), operator.add, 2 * len(rounding.runs))
