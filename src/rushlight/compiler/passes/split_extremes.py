@@ -19,6 +19,15 @@ _LEAST_ELEMENTS = 1 << 14
 _LEAST_ROW = 16
 
 
+def _row_start(x: Node, axes: list[int]) -> int:
+    """Return the place among the axes from which the rest make one row. A small tensor is all one row."""
+    if building.typical(x.count) >= _LEAST_ELEMENTS:
+        for start in reversed(range(len(axes))):
+            if building.typical(expressions.product(x.shape[axis] for axis in axes[start:])) >= _LEAST_ROW:
+                return start
+    return 0
+
+
 def split_extremes(graph: Graph) -> Graph:
     if not graph.has(*_EXTREMES):
         return graph
@@ -28,18 +37,18 @@ def split_extremes(graph: Graph) -> Graph:
         if node.primitive not in _EXTREMES:
             return node
         x, axes = node.operands[0], node.attributes["axes"]
+        # Flattening a channels-last image would make each read a gather.
         if node.count == 1 and x.primitive is primitives.reshape:
             x = x.operands[0]
             axes = tuple(range(x.rank))
         axes = [axis for axis in axes if x.shape[axis] != 1]
         fewest = expressions.evaluate(node.count, dict.fromkeys(expressions.symbols_of(node.count), 1))
-        if len(axes) < 2 or fewest >= _ENOUGH_RESULTS or building.typical(x.count) < _LEAST_ELEMENTS:
+        if len(axes) < 2 or fewest >= _ENOUGH_RESULTS:
             return node
-        if building.typical(x.shape[axes[-1]]) < _LEAST_ROW:
-            return node
-        rows = building.reduce(node.primitive, x, axes[-1:])
-        firsts.add(rows)
-        return building.reshape(building.reduce(node.primitive, rows, axes[:-1]), node.shape)
+        start = _row_start(x, axes)
+        firsts.add(rows := building.reduce(node.primitive, x, axes[start:]))
+        whole = building.reduce(node.primitive, rows, axes[:start]) if start else rows
+        return building.reshape(whole, node.shape)
 
     graph = graph.rewrite(rule, keep_origins=True)
     if not firsts:
