@@ -16,7 +16,7 @@ NOT_OPERATIONS = {
         ArgumentError AutogradError BFloat16Tensor BoolTensor ByteTensor CharTensor CheckpointError DTypeError
         DeviceError DivisionError DoubleTensor FloatTensor Generator HalfTensor IndexRangeError InputError
         IntTensor LongTensor ModelError RushlightError ShapeError ShortTensor Size Tensor TerminatedError
-        PlanError TracingError install_as from_torch to_dlpack
+        PlanError TracingError install_as from_torch to_dlpack tune
         OutOfMemoryError get_float32_matmul_precision set_float32_matmul_precision
         UnsupportedError bfloat16 bool cdouble cfloat channels_last channels_last_3d compile complex128
         complex64 cond contiguous_format default_generator device double dtype e enable_grad finfo float

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from rushlight.runtime.threads import set_num_threads as set_num_threads
     from rushlight.saving import load as load
     from rushlight.saving import save as save
+    from rushlight.tuning import tune as tune
 
 _DEFERRED = {
     "GradScaler": "amp",
@@ -34,6 +35,7 @@ _DEFERRED = {
     "install_as": "aliases",
     "load": "saving",
     "save": "saving",
+    "tune": "tuning",
     "set_num_threads": "runtime.threads",
 }
 _SUBPACKAGES = (

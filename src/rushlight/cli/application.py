@@ -15,6 +15,7 @@ from rushlight.cli.inspect import inspect
 from rushlight.cli.language import chat, generate
 from rushlight.cli.printing import print_error
 from rushlight.cli.run import run
+from rushlight.cli.tune import tune
 from rushlight.core.errors import RushlightError
 
 application = typer.Typer(
@@ -24,7 +25,7 @@ application = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (run, bench, inspect, compile, build, chat, generate):
+for command in (run, bench, inspect, tune, compile, build, chat, generate):
     application.command()(command)
 application.command("exec", context_settings=CONTEXT_SETTINGS)(execute)
 

@@ -103,6 +103,8 @@ def bench(
         ) as comparison:
             usual = TOLERANCES.get(precision, TOLERANCES["int8"])  # A plan may have int8 throughout.
             errors = comparison.check(arrays, usual if tolerance is None else tolerance)
+            is_narrow = precision != "float32" and not is_compiled_file(model)
+            deviation = comparison.deviation(arrays) if is_narrow else None
             timings = comparison.time(arrays, seconds=seconds, rounds=rounds)
             measured = comparison.profile(arrays, seconds=seconds) if profile or trace else None
 
@@ -115,12 +117,14 @@ def bench(
         where = "" if not on_gpu else " on the GPU" if name == "rushlight" else " on the CPU"
         rows.append((f"{name} {comparison.versions[name]}{where}", median, fastest, slowest))
     printing.print_table(f"Time for one run (threads: {comparison.threads}, rounds: {rounds})", rows)
+    if deviation is not None:
+        print(printing.format_deviation(deviation, are_inputs_real=arrays.keys() <= given.arrays.keys()))
     for peer, error in errors.items():
         ratio = timings[peer].median / timings["rushlight"].median
         print(f"The results agree with {peer} (relative error {error:.1e}).")
         print(f"rushlight is {ratio:.2f} times as fast as {peer}.")
     if measured is not None:
-        print(end="\n" if errors else "")
+        print(end="\n" if errors or deviation else "")
         profiles.print_profile(measured, operators)
         if trace is not None:
             profiles.write_trace(trace, measured)

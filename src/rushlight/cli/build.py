@@ -1,23 +1,34 @@
 """`rushlight build`."""
 
 import shlex
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from rushlight.cli import options, printing
+from rushlight.core.errors import RushlightError
+
+if TYPE_CHECKING:
+    from rushlight.deploy.tracing import TracedModel
+
+
+def _error_text(model: "TracedModel", precision: options.Precision, given: Collection[str]) -> str:
+    """Run the traced call on this processor, and say how far the precision moves it from float32."""
+    from rushlight.tuning.trials import Traced, deviation_at
+
+    try:
+        deviation = deviation_at(precision, Traced.of(model.source, model.recording), model.inputs)
+    except RushlightError as error:
+        return (
+            f"The error beside float32 is unknown: give inputs that the model can run, with --input. {error}"
+        )
+    return printing.format_deviation(deviation, are_inputs_real=set(model.input_names) <= set(given))
 
 
 def build(
-    model: Annotated[
-        Path,
-        typer.Argument(
-            metavar="MODEL",
-            parser=lambda text: options.model_path(text, (".onnx", ".pt2")),
-            help="An ONNX file, a .pt2 file from torch.export, or a folder that holds one.",
-        ),
-    ],
+    model: options.TracedModel,
     folder: Annotated[
         Path,
         typer.Option("--output", "-o", parser=options.folder, metavar="DIR", help="The folder to write."),
@@ -49,32 +60,23 @@ def build(
     limits, sizes = options.parse_dimensions(bounds, "--max"), options.parse_dimensions(dimensions)
 
     from rushlight.cli.inputs import read_inputs
+    from rushlight.cli.models import open_module
     from rushlight.cli.watching import Watcher
     from rushlight.compiler.observation import observing
     from rushlight.deploy.building import LibraryBuilder
     from rushlight.deploy.folders import label_lines
     from rushlight.deploy.tracing import trace_converted, trace_onnx
-    from rushlight.jit.torch_models import from_torch, is_exported_program
-    from rushlight.onnx import load
-    from rushlight.onnx.descriptions import ValueDefinition
+    from rushlight.jit.torch_models import is_exported_program
 
     builder = LibraryBuilder(folder, name, limits, target, precision)
-    if is_exported_program(model):
-        module = from_torch(model)
-        declared = [
-            ValueDefinition(
-                name, "tensor", getattr(example, "dtype", None), (None,) * getattr(example, "ndim", 0)
-            )
-            for name, example in module._example_inputs().items()
-        ]
-        builder.take_limits_of(module)
-    else:
-        module = load(model)
-        declared = [*module._inputs.required, *module._inputs.overridable]
+    module, declared = open_module(model)
+    builder.take_limits_of(module)
     given = read_inputs(inputs, declared).arrays
     with printing.progress() as show_step, observing(Watcher(show_step)):
         trace = trace_converted if is_exported_program(model) else trace_onnx
-        tables = builder.write(trace(module, builder.limits, sizes, given))
+        traced = trace(module, builder.limits, sizes, given)
+        tables = builder.write(traced)
+        error = None if precision == "float32" else _error_text(traced, precision, given)
 
     for title, ports in (("Inputs", tables.inputs), ("Outputs", tables.outputs)):
         printing.print_table(title, ((port.name, port.dtype.name, port.shape_text) for port in ports))
@@ -82,4 +84,6 @@ def build(
         printing.print_table("Labels", ([line] for line in label_lines(tables)))
     if tables.assumptions:
         printing.print_table("A run fails unless", ([text] for text in tables.assumptions))
+    if error is not None:
+        print(printing.printable_lines(error))
     print(printing.printable(f"Wrote {name} to {folder}. Link it with: make -C {shlex.quote(str(folder))}"))

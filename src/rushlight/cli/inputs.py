@@ -54,6 +54,14 @@ def read_inputs(settings: Sequence[str] | None, declared: Sequence[ValueDefiniti
     return given
 
 
+def read_file(path: Path, declared: Sequence[ValueDefinition]) -> dict[str, Array]:
+    """Read the arrays of one file, by the names of the inputs that they are for."""
+    pairs = list(_named_arrays(path, [value.name for value in declared]))
+    if len(dict(pairs)) < len(pairs):
+        raise InputError(f"{path} gives an input twice, by its name and by its position")
+    return dict(pairs)
+
+
 def _listing(names: Sequence[str]) -> str:
     return "the model takes " + (", ".join(f'"{name}"' for name in names) or "none")
 

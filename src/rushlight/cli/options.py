@@ -69,6 +69,14 @@ Model = Annotated[
 OnnxModel = Annotated[
     Path, typer.Argument(metavar="MODEL", parser=model_path, help="An ONNX file, or a folder that holds one.")
 ]
+TracedModel = Annotated[
+    Path,
+    typer.Argument(
+        metavar="MODEL",
+        parser=lambda text: model_path(text, (".onnx", ".pt2")),
+        help="An ONNX file, a .pt2 file from torch.export, or a folder that holds one.",
+    ),
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(

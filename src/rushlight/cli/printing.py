@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from rushlight.core.dtypes import Array
+    from rushlight.measurement.deviation import Deviation
 
 
 def printable(text: str) -> str:
@@ -60,6 +61,12 @@ def format_duration(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.2f} s"
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+def format_deviation(deviation: Deviation, *, are_inputs_real: bool) -> str:
+    if are_inputs_real:
+        return f"Error beside float32 on the given inputs: {deviation}."
+    return f"Error beside float32 on made-up inputs: {deviation}. Real ones, from --input, may differ widely."
 
 
 def format_size(count: int) -> str:

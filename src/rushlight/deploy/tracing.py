@@ -46,6 +46,8 @@ class TracedModel:
     #: The module or the function that was traced.
     source: Callable[..., Any]
     recording: Recording
+    #: What it was traced on.
+    inputs: list[Array]
     #: The recording's graph, but it writes only to its states, and gives only the model's results.
     graph: Graph
     input_names: list[str]
@@ -107,7 +109,10 @@ def trace_model(
         raise ArgumentError("there is nothing to build: the model returns no tensor")
     graph, numbered = number_labels(_library_graph(recording, replaced))
     labels |= dict.fromkeys(numbered.outputs, OutputLabels("elements", numbered.strings))
-    traced = TracedModel(model, recording, graph, input_names, output_names, size_names, labels=labels)
+    inputs = [tensor._data for tensor in tensors]
+    traced = TracedModel(
+        model, recording, inputs, graph, input_names, output_names, size_names, labels=labels
+    )
     if not isinstance(model, OnnxModule) or len(model._outputs) != len(output_names):
         return traced
     names, shapes = zip(*((value.name, value.shape or ()) for value in model._outputs))

@@ -11,6 +11,7 @@ from pathlib import Path
 from rushlight.core.dtypes import Array
 from rushlight.core.precision import Precision
 from rushlight.measurement.agreement import require_agreement
+from rushlight.measurement.deviation import Deviation, deviation_over
 from rushlight.measurement.profile import Profile
 from rushlight.measurement.runtimes import PEERS, Runtime, Rushlight
 from rushlight.measurement.timing import Timing, take_turns
@@ -31,7 +32,7 @@ class Comparison:
         precision: Precision = "float32",
         providers: Sequence[str] | None = None,
     ) -> None:
-        self._peers = peers
+        self._model, self._peers = model, peers
         self._show_step = show_step
         self._workers: dict[str, Worker] = {}
         self.versions: dict[str, str] = {}
@@ -69,6 +70,15 @@ class Comparison:
             peer: require_agreement(outputs["rushlight"], outputs[peer], peer, tolerance)
             for peer in self._peers
         }
+
+    def deviation(self, inputs: Mapping[str, Array]) -> Deviation:
+        """How far our precision moves the results from our own in float32."""
+        self._show_step("running the model in float32")
+        opening = partial(Rushlight, self._model, self.threads, False, "float32")
+        with contextlib.closing(Worker("rushlight in float32", opening, self._show_step)) as exact:
+            workers = self._workers["rushlight"], exact
+            outputs, expected = (worker.call(methodcaller("run", inputs)) for worker in workers)
+        return deviation_over([(outputs, expected)])
 
     def time(self, inputs: Mapping[str, Array], *, seconds: float, rounds: int) -> dict[str, Timing]:
         """The time of one run in each runtime, from about `seconds` of running each."""
