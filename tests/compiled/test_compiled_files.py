@@ -73,6 +73,16 @@ def test_broadcasts_that_a_trace_did_not_meet_are_covered(compiled):
         session.run(None, {"x": rows(2), "y": rows(3)})
 
 
+def test_an_example_may_part_axes_of_one_name(compiled):
+    graph = "join (float[n] x, float[n] y) => (float[m] z) { z = Concat<axis = 0>(x, y) }"
+    session, gaps = compiled(graph)
+    assert gaps == ['axes of one name that differ in size, unless an example\'s do too: "n"']
+    with pytest.raises(rl.InputError, match=r'"y" is \[n\]'):
+        session.run(None, {"x": [1], "y": [2, 3]})
+    session, _ = compiled(graph, examples=[{"x": rows(3), "y": rows(4)}])
+    assert session.run(None, {"x": [1], "y": [2, 3]})[0].tolist() == [1, 2, 3]
+
+
 def test_sides_of_different_ranks_are_both_covered(compiled):
     session, gaps = compiled(
         """choice (float[n] x, bool whole) => (y) {

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import rushlight as rl
@@ -49,16 +50,24 @@ def test_it_runs():
 
 
 @runs_here
-def test_a_new_process_needs_no_cache_and_no_compiler(tmp_path):
-    script = """
+@pytest.mark.parametrize("has_same_pool", [False, True])
+def test_a_new_process_compiles_at_most_a_pool_that_has_changed(tmp_path, has_same_pool):
+    path = FILE
+    if has_same_pool:
+        model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 18]>' + GRAPH)
+        rl.deploy.compile_to_file(model, path := tmp_path / "new.rushlight")
+    script = f"""
 import sys
 from rushlight.onnx import InferenceSession
-print(InferenceSession(sys.argv[1]).run(["values"], {"ids": [2, 0]})[0].tolist())
-print([name for name in ("onnx", "rushlight.compiler", "rushlight.tensors") if name in sys.modules])
+from rushlight.runtime import threads
+threads.POOL_KIND += {not has_same_pool}
+print(InferenceSession(sys.argv[1]).run(["values"], dict(ids=[2, 0] * 50_000))[0].sum())
+print(*(name in sys.modules for name in ("onnx", "rushlight.compiler", "rushlight.kernels.machine_code")))
 """
-    environment = os.environ | {"RUSHLIGHT_CACHE_DIR": str(tmp_path)}
-    printed = subprocess.check_output([sys.executable, "-c", script, FILE], env=environment, text=True)
-    assert printed.splitlines() == ["[-2, 7]", "[]"]
+    environment = os.environ | {"RUSHLIGHT_CACHE_DIR": str(tmp_path / "cache")}
+    printed = subprocess.check_output([sys.executable, "-c", script, path], env=environment, text=True)
+    assert printed.splitlines() == ["250000", f"False False {not has_same_pool}"]
+    assert (tmp_path / "cache").exists() != has_same_pool
 
 
 @runs_here

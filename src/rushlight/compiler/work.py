@@ -43,7 +43,7 @@ def work_of(launches: Iterable[Launch], weights: Collection[Node]) -> list[Work]
     return result
 
 
-def _amounts(launch: Launch, nodes: Iterable[Node], weights: Collection[Node]) -> Work:
+def _amounts(launch: Launch, nodes: Collection[Node], weights: Collection[Node]) -> Work:
     nest = launch.nest
     count, dtype = nest.multiply_adds() if isinstance(nest, Multiplying) else (0, dtypes.float32)
     read, written = _traffic(launch)

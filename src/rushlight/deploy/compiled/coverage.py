@@ -8,7 +8,7 @@ out is put into words.
 from __future__ import annotations
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ from rushlight.core.expressions import Index, Symbol, symbols_of
 from rushlight.core.graph import Node
 from rushlight.core.guards import Guard
 from rushlight.deploy.compiled.counterexamples import ORDINARY_SIZE, Sizes, counterexamples
+from rushlight.deploy.limits import listed
 from rushlight.deploy.messages import place_text
 from rushlight.jit.recordings import Recording
 from rushlight.onnx.inputs import Inputs
@@ -98,6 +99,9 @@ class Coverage:
     @property
     def gaps(self) -> list[str]:
         gaps = list(dict.fromkeys(self._gaps.values()))
+        axes = Counter(x for value in self._outline.inputs.values() for x in value.shape or ())
+        if shared := [name for name, count in axes.items() if isinstance(name, str) and count > 1]:
+            gaps.append(f"axes of one name that differ in size, unless an example's do too: {listed(shared)}")
         if self._agreements:
             gaps.append(f"sizes from data that disagree, against {', '.join(map(str, self._agreements))}")
         return gaps
@@ -159,15 +163,15 @@ class Coverage:
         """Trace the model where the variants so far do not serve it, the simplest cases first."""
         most_variants, traces_left = len(self.variants) + MOST_FURTHER_PROGRAMS, _MOST_FURTHER_TRACES
         cases = deque(case for variant in self.variants for case in self._cases(variant))
-        failed: set[object] = set()
+        tried: set[object] = set()
         while cases:
             case = cases.popleft()
             shapes = [tuple(expressions.evaluate(x, case.sizes) for x in y) for y in case.variant.patterns]
             found = _found_sizes(case)
             key = tuple(shapes), tuple(found.items())
-            if key in failed or any(variant.serves(shapes, found) for variant in self.variants):
+            if key in tried or any(variant.serves(shapes, found) for variant in self.variants):
                 continue
-            failed.add(key)
+            tried.add(key)
             grown = sum(map(math.prod, shapes)) - sum(array.size for array in case.variant.inputs)
             if len(self.variants) >= most_variants or not traces_left or grown > _MOST_ELEMENTS:
                 self._note(case, "no example has them")
@@ -214,7 +218,7 @@ class Coverage:
         else:
             notable = sorted(x for x in case.variant.given if x in case.symbols or case.sizes[x] <= 1)
             text = f"sizes such as {', '.join(f'{x}={case.sizes[x]}' for x in notable)}, against {case.guard}"
-        self._gaps.setdefault(case.guard, f"{text}: {reason}")
+        self._gaps.setdefault((case.guard, reason.partition(":")[0]), f"{text}: {reason}")
 
     def _note_regions(self, variant: Variant) -> None:
         """Put into words what the sides of branches and the bodies of loops assume."""

@@ -28,10 +28,9 @@ from rushlight.onnx.compiled.container import Writer, as_json
 from rushlight.onnx.compiled.contents import requirements_of
 from rushlight.onnx.model_files import Source
 from rushlight.onnx.running.planning import Planner
-from rushlight.onnx.running.plans import Settings
+from rushlight.onnx.running.plans import Plan, Settings
 from rushlight.runtime import threads
 from rushlight.runtime.preparation import run_preparation
-from rushlight.runtime.program import Program
 from rushlight.tensors.state import state
 
 
@@ -102,8 +101,10 @@ def _refuse_inputs(planner: Planner) -> None:
             )
 
 
-def _refuse_host_work(program: Program) -> None:
-    if lines := dict.fromkeys(f"\n  {x.name}{place_text(x.origin)}" for x in program.operations):
+def _refuse_host_work(plan: Plan) -> None:
+    first = [task.operation for task in plan.prelude.tasks] if plan.prelude else []
+    operations = (*first, *plan.program.operations)
+    if lines := dict.fromkeys(f"\n  {x.name}{place_text(x.origin)}" for x in operations):
         raise UnsupportedError(
             f"a compiled file holds only generated code, and these operations have none:{''.join(lines)}\n"
             "Open the ONNX file in a session instead, or cut it before them with `onnx.utils.extract_model`"
@@ -145,7 +146,7 @@ class _FileWriter:
         """Compile one trace for one target, and return the section of its table."""
         draft = self._planner.compile(variant.recording, Settings(target, False, self._precision))
         plan, program = draft.plan, draft.plan.program
-        _refuse_host_work(program)
+        _refuse_host_work(plan)
         if any(isinstance(source, np.ndarray) for source in plan.state):
             raise UnsupportedError("the model keeps state between runs, which a compiled file cannot")
         current_observer().step("Packing weights")
