@@ -10,7 +10,7 @@ import rushlight as rl
 from rushlight.core.errors import InputError, UnsupportedError
 from rushlight.measurement.agreement import relative_error
 
-BATCHES = [["The cat", "a Dog, a cat"], ["dog"], ["x", "cat cat cat", "the"], ["?"]]
+BATCHES = [["The cat", "a Dog, a cat"], ["dog"], ["x", "cat cat cat", "the"], ["?"], [np.nan], [7, "cat"]]
 
 
 def pipeline(outputs, rest="", stopwords=""):

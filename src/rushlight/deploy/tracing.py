@@ -30,8 +30,8 @@ from rushlight.jit.freezing import observed, warn_of_doubts
 from rushlight.jit.places import Entry
 from rushlight.jit.recordings import Recording
 from rushlight.jit.snapshots import Snapshot
-from rushlight.onnx.descriptions import Map
-from rushlight.onnx.labels import number_labels
+from rushlight.onnx.descriptions import Scores
+from rushlight.onnx.labels import number_labels, with_fixed_keys
 from rushlight.onnx.module import OnnxModule
 from rushlight.tensors import structures
 from rushlight.tensors.state import recording as recording_gradients
@@ -120,12 +120,11 @@ def trace_model(
 
 
 def _without_maps(results: Any, labels: dict[int, OutputLabels]) -> Any:
-    """Put each map's values in its place, and note its keys. Those of ZipMap are constants."""
+    """Put the values of each of ZipMap's results in its place, and note its keys."""
     parts, leaves = list(results) if type(results) is tuple else [results], list[Tensor]()
-    for place, part in enumerate(parts):
-        if type(part) is Map and part.keys._literal:
-            labels[len(leaves)] = OutputLabels("columns", tuple(part.keys._data.tolist()))
-            parts[place] = part.values
+    for place, part in enumerate(map(with_fixed_keys, parts)):
+        if type(part) is Scores:
+            labels[len(leaves)], parts[place] = OutputLabels("columns", part.labels), part.values
         structures.flatten(parts[place], leaves)
     return tuple(parts) if type(results) is tuple else parts[0]
 

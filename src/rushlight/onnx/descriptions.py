@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rushlight.core.dtypes import Array, DType
 
@@ -19,6 +20,22 @@ class Map(NamedTuple):
 
     keys: Tensor
     values: Tensor
+
+
+class Scores(NamedTuple):
+    """A `Map` whose keys are known when the model is traced, as ZipMap's are."""
+
+    labels: tuple[str | int, ...]
+    #: A tensor, or in a plan the number of an output.
+    values: Any
+
+
+def as_dicts(keys: Array | tuple[str | int, ...], values: Array) -> Any:
+    """Return a map as a session gives it: a dict, or for a matrix of values a list of them."""
+    names, rows = keys if isinstance(keys, tuple) else keys.tolist(), values.tolist()
+    if values.ndim == 1:
+        return dict(zip(names, rows))
+    return [*map(dict, map(zip, itertools.repeat(names), rows))]
 
 
 class Labels(NamedTuple):

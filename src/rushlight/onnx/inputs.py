@@ -31,6 +31,10 @@ _CONVERTIBLE = {
 }
 
 
+def holds_only_text(array: Array) -> bool:
+    return {str}.issuperset(map(type, array.ravel().tolist()))
+
+
 def misfit(name: str, result: Any, memory: Any) -> ArgumentError:
     """Make the error for an output that the array or tensor bound to it cannot take."""
 
@@ -61,7 +65,7 @@ class _TensorInput:
         ]
 
     def accept(self, value: Any, adopt: Adopt) -> Any:
-        if type(value) is np.ndarray and value.dtype is self.numpy_dtype:
+        if type(value) is np.ndarray and value.dtype is self.numpy_dtype and self.dtype is not dtypes.string:
             data = value
         elif isinstance(getattr(value, "dtype", None), DType):  # A tensor, whose class is slow to import.
             if value.dtype is not self.dtype:
@@ -88,7 +92,10 @@ class _TensorInput:
         is_text = self.dtype is dtypes.string and array.dtype.kind in "OUT"
         if array.dtype.name != self.dtype.name and not is_text:
             raise self._error(f"must be {self.dtype.name}, got {array.dtype.name}")
-        return array.astype(self.numpy_dtype, copy=False)
+        array = array.astype(self.numpy_dtype, copy=False)
+        if is_text and not holds_only_text(array):  # Such as pandas' NaN. ONNX Runtime prints them too.
+            return np.array([*map(str, array.flat)], object).reshape(array.shape)
+        return array
 
     def _from_python(self, value: Any) -> Array:
         try:

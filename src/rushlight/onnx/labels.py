@@ -6,6 +6,7 @@ Generated code cannot hold a string, but it can move such a number. The host loo
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.core import dtypes
 from rushlight.core.graph import Graph, Node
-from rushlight.onnx.descriptions import Labels
+from rushlight.onnx.descriptions import Labels, Map, Scores
 from rushlight.primitives import Family
 
 _ONLY_MOVE_OR_COMPARE = (
@@ -25,6 +26,12 @@ _ONLY_MOVE_OR_COMPARE = (
     primitives.gather,
     primitives.where,
 )
+
+
+def with_fixed_keys(result: Any) -> Any:
+    """Return a map whose keys are constants as `Scores`, so that no program need produce them."""
+    is_fixed = type(result) is Map and result.keys._literal
+    return Scores(tuple(result.keys._data.tolist()), result.values) if is_fixed else result
 
 
 def touches_strings(node: Node) -> bool:

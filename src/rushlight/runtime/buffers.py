@@ -10,13 +10,22 @@ from typing import Any
 import numpy as np
 
 from rushlight.core import dtypes, expressions
-from rushlight.core.allocation import Bytes, Lease
+from rushlight.core.allocation import ALIGNMENT, LEAST_RECYCLED_BYTES, Bytes, Lease
 from rushlight.core.capacity import check_memory
 from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Symbol
 from rushlight.core.graph import TensorLayout
 from rushlight.kernels.context import Slot
+from rushlight.runtime.memory import address_of
 from rushlight.runtime.program import Program
+
+
+def _memory(size: int) -> tuple[object, int]:
+    """Return the owner and the address of aligned memory. A small amount is not worth recycling."""
+    if size >= LEAST_RECYCLED_BYTES:
+        return (lease := Lease(size)), lease.address
+    array = np.empty(size + ALIGNMENT, np.uint8)
+    return array, (address_of(array) + ALIGNMENT - 1) & -ALIGNMENT
 
 
 class Buffers:
@@ -27,16 +36,18 @@ class Buffers:
     ) -> None:
         """`given` are the inputs and the weights. The blocks start out at these offsets in `size` bytes."""
         self._program, self._plan, self._context = program, program.buffers, context
-        self._first_address = program.code.context.first_address
         self._first_capacity = program.code.context.first_capacity
-        self._given, self._shared = given, Lease(size)
+        self._first_address = self._first_capacity + len(offsets)
+        self._given = given
+        self._shared, address = _memory(size)
         #: By address, the memory of each block that has outgrown its first.
         self._own: dict[int, Lease] = {}
         self._strings: dict[int, Array] = {}
         #: The place in the driver that asked for memory last, and the bytes of each block that it asked for.
-        self._stage, self._untouched = 0, dict[int, int]()
+        self._stage = 0
+        self._untouched: dict[int, int] = {}
         first = self._first_address + self._plan.first_block
-        context[first : first + len(offsets)] = [self._shared.address + offset for offset in offsets]
+        context[first : first + len(offsets)] = [address + offset for offset in offsets]
 
     def enlarge(self, block: int, size: int, kept: int) -> None:
         """Give a block `size` bytes, and keep its first ones. One that grows again gets room to spare."""

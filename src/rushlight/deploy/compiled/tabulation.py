@@ -14,7 +14,7 @@ from rushlight.core.expressions import Atom, Index, Operation, Symbol, symbols_o
 from rushlight.core.guards import Guard
 from rushlight.deploy.messages import place_text
 from rushlight.onnx.compiled.host import CHECK_ERRORS
-from rushlight.onnx.descriptions import Map, ValueDefinition
+from rushlight.onnx.descriptions import Map, Scores, ValueDefinition
 from rushlight.runtime import steps
 from rushlight.runtime.program import Check, Program
 
@@ -38,6 +38,8 @@ def result_entry(template: Any, coded: Iterable[int]) -> Any:
         return {"strings": template} if template in coded else template
     if template is None:
         return None
+    if type(template) is Scores:
+        return {"labels": template.labels, "values": result_entry(template.values, coded)}
     parts = [result_entry(part, coded) for part in template]
     return dict(zip(("keys", "values"), parts)) if type(template) is Map else parts
 

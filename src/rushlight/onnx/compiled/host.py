@@ -16,6 +16,7 @@ from rushlight.core import dtypes, errors, forks
 from rushlight.core.allocation import ALIGNMENT, Bytes, Lease, result_array
 from rushlight.core.dtypes import Array
 from rushlight.kernels.context import HANDLER_RAISED
+from rushlight.onnx.descriptions import as_dicts
 from rushlight.runtime.cancellation import current_cancellation
 from rushlight.runtime.linking import Library
 from rushlight.runtime.memory import address_of, borrow_arena, check_room, dense, give_back_arena
@@ -226,6 +227,5 @@ def _assemble(result: Any, outputs: list[Any], strings: list[str]) -> Any:
     if "strings" in result:
         codes = outputs[result["strings"]]
         return np.array([strings[code] for code in codes.flat], object).reshape(codes.shape)
-    keys, values = (_assemble(result[part], outputs, strings) for part in ("keys", "values"))
-    names, rows = keys.tolist(), values.tolist()
-    return dict(zip(names, rows)) if values.ndim == 1 else [dict(zip(names, row)) for row in rows]
+    keys = tuple(result["labels"]) if "labels" in result else _assemble(result["keys"], outputs, strings)
+    return as_dicts(keys, _assemble(result["values"], outputs, strings))

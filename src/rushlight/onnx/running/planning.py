@@ -15,7 +15,7 @@ from rushlight.jit.weight_names import names_for
 from rushlight.kernels.gpu.target import GPU
 from rushlight.onnx.descriptions import Interface
 from rushlight.onnx.inputs import misfit
-from rushlight.onnx.labels import number_labels
+from rushlight.onnx.labels import number_labels, with_fixed_keys
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.operators.microsoft.caches import copies_caches
 from rushlight.onnx.reader import read_model
@@ -90,7 +90,7 @@ class Planner:
             finally:
                 is_for_gpu.reset(outer[0])
                 copies_caches.reset(outer[1])
-            outputs = list(results) if type(results) is tuple else [results]
+            outputs = list(map(with_fixed_keys, results if type(results) is tuple else [results]))
             for position in omitted:
                 outputs[position] = None
             targets = {position: tensors[template[name]] for position, name in updates.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from types import MappingProxyType
@@ -18,7 +17,7 @@ from rushlight.core.expressions import Symbol
 from rushlight.core.precision import Precision
 from rushlight.core.streams import DEFAULT_STREAM, borrowed
 from rushlight.kernels.target import Target
-from rushlight.onnx.descriptions import Labels, Map
+from rushlight.onnx.descriptions import Labels, Map, Scores, as_dicts
 from rushlight.onnx.running.preludes import LoadedPrelude, Prelude
 from rushlight.runtime.driver import binder
 from rushlight.runtime.executable import Needs, load
@@ -72,19 +71,15 @@ class Plan(NamedTuple):
 
 def fill(template: Any, leaves: Sequence[Any], make_map: Callable[..., Any] = Map) -> Any:
     """Put a leaf in the place of each number."""
-    if type(template) is int:
+    kind = type(template)
+    if kind is int:
         return leaves[template]
+    if kind is Scores:
+        return make_map(template.labels, leaves[template.values])
     if template is None:
         return None
     parts = [leaves[part] if type(part) is int else fill(part, leaves, make_map) for part in template]
-    return make_map(*parts) if type(template) is Map else parts
-
-
-def _as_dicts(keys: Array, values: Array) -> Any:
-    names, rows = keys.tolist(), values.tolist()
-    if values.ndim == 1:
-        return dict(zip(names, rows))
-    return [*map(dict, map(zip, itertools.repeat(names), rows))]
+    return make_map(*parts) if kind is Map else parts
 
 
 class LoadedPlan:
@@ -136,7 +131,7 @@ class LoadedPlan:
             outputs = list(map(gpu.download, outputs))
         for number in self.plan.labels.outputs:
             outputs[number] = self._strings[outputs[number], ...]
-        return outputs if self._is_flat else fill(self.plan.results, outputs, _as_dicts)
+        return outputs if self._is_flat else fill(self.plan.results, outputs, as_dicts)
 
     def _memories(self, needs: Needs, destinations: Mapping[int, Array]) -> list[Array]:
         """Return an array for each of the program's outputs that has a buffer of its own."""

@@ -18,7 +18,7 @@ from rushlight.core.errors import RushlightError
 from rushlight.core.expressions import Index, Symbol
 from rushlight.core.guards import Guard
 from rushlight.primitives import control
-from rushlight.primitives.evaluation import QUIET
+from rushlight.primitives.evaluation import sizes_of
 from rushlight.runtime.driver import REMEMBERED_SHAPES
 from rushlight.runtime.program import HostOperation
 from rushlight.runtime.timeline import current_timeline
@@ -60,6 +60,7 @@ def _bound_function(operation: HostOperation, sizes: dict[Symbol, int]) -> Any:
 class LoadedPrelude:
     def __init__(self, prelude: Prelude) -> None:
         self._prelude = prelude
+        self._needs_found_sizes = any(task.awaits_sizes or task.guards for task in prelude.tasks)
         self._bind = functools.lru_cache(REMEMBERED_SHAPES)(self._functions_for)
 
     def _functions_for(self, *shapes: Sequence[int]) -> tuple[dict[Symbol, int], list[Any]] | None:
@@ -76,26 +77,24 @@ class LoadedPrelude:
         """Append the results to the inputs. Return False if the sizes are not those that it was made for."""
         if (bound := self._bind(*[array.shape for array in inputs])) is None:
             return False
-        prelude, timeline, run = self._prelude, current_timeline(), QUIET.copy().run
+        prelude, timeline = self._prelude, current_timeline()
         sizes, values = bound[0].copy(), [*inputs, *prelude.constants]
-        for (operation, operands, _, conditions), function in zip(prelude.tasks, bound[1]):
-            function, arrays = (
-                function or _bound_function(operation, sizes),
-                map(values.__getitem__, operands),
-            )
+        for task, function in zip(prelude.tasks, bound[1]):
+            function = function or _bound_function(task.operation, sizes)
             try:
                 if timeline is None:
-                    results = run(function, *arrays)
+                    results = function(*map(values.__getitem__, task.operands))
                 else:
-                    with timeline.host_span(operation):
-                        results = run(function, *arrays)
+                    with timeline.host_span(task.operation):
+                        results = function(*map(values.__getitem__, task.operands))
             except RushlightError as error:
-                error.locate(operation.origin)
+                error.locate(task.operation.origin)
                 raise
             values += results
-            for symbol, position, axis in operation.attributes.get("binds", ()):
-                sizes[symbol] = results[position].shape[axis]
-            if conditions and not all(guard.holds(sizes) for guard in conditions):
-                return False
-        inputs += [np.asarray(values[number], dtype.numpy) for number, dtype in prelude.outputs]
+            if self._needs_found_sizes:
+                sizes |= sizes_of(task.operation.attributes.get("binds", ()), results)
+                if not all(guard.holds(sizes) for guard in task.guards):
+                    return False
+        for number, dtype in prelude.outputs:
+            inputs.append(np.asarray(values[number], dtype.numpy))
         return True

@@ -22,7 +22,7 @@ from rushlight.core.precision import Precision
 from rushlight.kernels.target import host_target
 from rushlight.onnx.environment import warn
 from rushlight.onnx.free_dimensions import Overrides, overridden
-from rushlight.onnx.inputs import Inputs
+from rushlight.onnx.inputs import Inputs, holds_only_text
 from rushlight.onnx.running.model_cache import ModelCache
 from rushlight.onnx.running.pinned_files import SMALL, PinnedFiles
 from rushlight.onnx.running.plans import Delivery, LoadedPlan, Settings
@@ -77,8 +77,9 @@ class Runner:
             self._fixed_inputs = repr([value.shape for value in interface.required])
         self.interface = interface
         self.inputs = Inputs(interface.required, interface.overridable)
-        #: By the names and layouts of arrays that have passed the checks as they are, what `_check` found.
-        self._checked: dict[tuple[Any, ...], tuple[str, dict[str, Any]]] = {}
+        #: By the names and layouts of arrays that have passed the checks as they are, what `_check` found,
+        #: and which of them hold objects. Those may be anything, next time.
+        self._checked: dict[tuple[Any, ...], tuple[str, dict[str, Any], list[str]]] = {}
         #: The positions of the outputs that no run has wanted. None before the first run.
         self._omitted: tuple[int, ...] | None = None
         self._streams = [stream.copy() for stream in interface.streams]
@@ -172,14 +173,16 @@ class Runner:
         except (AttributeError, TypeError):  # Not all are arrays.
             return self._check(feed)
         if known is not None:
-            return *known, [feed[name] for name in known[1]]
+            signature, template, texts = known
+            if not texts or all(map(holds_only_text, map(feed.__getitem__, texts))):
+                return signature, template, [feed[name] for name in template]
         signature, template, inputs = self._check(feed)
         if len(feed) == len(template) == len(inputs) and all(
             type(number) is int and inputs[number] is feed.get(name) for name, number in template.items()
         ):
             if len(self._checked) >= REMEMBERED_SHAPES:
                 self._checked.clear()
-            self._checked[layouts] = signature, template
+            self._checked[layouts] = signature, template, [x for x in template if feed[x].dtype == object]
         return signature, template, inputs
 
     def _check(self, feed: Mapping[str, Any]) -> tuple[str, dict[str, Any], list[Array]]:
