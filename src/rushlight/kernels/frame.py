@@ -18,13 +18,15 @@ THREADS = Symbol("threads", extent=1 << 20)
 
 # More tasks than threads lets a fast worker take over from a slow one.
 TASKS_PER_THREAD = 4
+# With this many for each thread, one more or less makes little difference.
+PLENTY_OF_TASKS = 16
 # A run can be stopped only between tasks, so none is more than this many times the least: some milliseconds.
 _LONGEST_TASK = 2048
 
 
-def tasks_wanted(work: Index, least_work: int) -> Index:
+def tasks_wanted(work: Index, least_work: int, per_thread: int = TASKS_PER_THREAD) -> Index:
     """How many tasks to cut `work` into, when less than `least_work` is not worth handing over."""
-    for_threads = expressions.minimum(work // least_work, THREADS.expression * TASKS_PER_THREAD)
+    for_threads = expressions.minimum(work // least_work, THREADS.expression * per_thread)
     return expressions.maximum(for_threads, work // (least_work * _LONGEST_TASK) + 1)
 
 

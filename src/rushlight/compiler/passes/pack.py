@@ -35,7 +35,7 @@ from rushlight.kernels.convolutions.screening import ordinary_profile
 from rushlight.kernels.convolutions.toom_cook import Transform, joint_weight_matrix
 from rushlight.kernels.convolutions.winograd import screen_for
 from rushlight.kernels.products.engine import TileEngine
-from rushlight.kernels.products.panels import Blocks
+from rushlight.kernels.products.panels import Blocks, Interleaved
 from rushlight.kernels.products.schedule import Unpacked, choose_engine, choose_schedule
 from rushlight.kernels.target import Target
 
@@ -112,8 +112,13 @@ def panels_of(right: Node, engine: TileEngine) -> Node:
     *batch, depth, columns = right.shape
     count, rank = ceil_divide(columns, width), len(batch)
     padded = building.pad_with_zeros(right, [0], [count * width - columns])
-    strips = building.reshape(padded, (*batch, depth // group, group, count, width))
-    strips = building.permute(strips, (*range(rank), rank + 2, rank, rank + 3, rank + 1))
+    if isinstance(engine.storage, Interleaved):
+        runs = engine.vectors // 2, 2, engine.lanes // Interleaved.run, Interleaved.run
+        strips = building.reshape(padded, (*batch, depth, count, *runs))
+        order: tuple[int, ...] = 1, 0, 2, 4, 3, 5
+    else:
+        strips, order = building.reshape(padded, (*batch, depth // group, group, count, width)), (2, 0, 3, 1)
+    strips = building.permute(strips, (*range(rank), *(rank + axis for axis in order)))
     return building.copy(building.reshape(strips, (*batch, count, depth // group, width * group)))
 
 

@@ -14,14 +14,12 @@ from rushlight.kernels.attention.many_queries import OnlineSoftmax, blocks_in_ta
 from rushlight.kernels.attention.pairs import PairSoftmax
 from rushlight.kernels.attention.tiles import FEW_QUERIES
 from rushlight.kernels.attention.words import WordSoftmax, words_pay
-from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
+from rushlight.kernels.frame import PLENTY_OF_TASKS, THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Value
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
 from rushlight.kernels.terms import Store, extent_of
 
-# With this many tasks for each thread, one more or less makes little difference.
-_PLENTY_OF_TASKS = 16
 _QUERIES_FOR_A_COPY = 192
 
 
@@ -83,7 +81,7 @@ class AttentionNest:
             wanted = maximum(wanted, ceil_divide(most, blocks_in_task(k.target, self.engine, head)))
         parts, threads = frame.index(wanted), frame.known[THREADS]
         tasks = parts * frame.index(batches)
-        is_uneven = is_worth_sharing & (tasks % threads).differs(0) & (tasks < threads * _PLENTY_OF_TASKS)
+        is_uneven = is_worth_sharing & (tasks % threads).differs(0) & (tasks < threads * PLENTY_OF_TASKS)
         parts = k.select(is_uneven, (parts + threads - 1) // threads * threads, parts)
         return k.minimum(parts, frame.index(most))
 

@@ -14,7 +14,7 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.kernels.language import Kernel, Pointer, Value, Variable
 from rushlight.kernels.language.dots import SMALL_BYTES, WORDS, Dot
-from rushlight.kernels.products.panels import Blocks, Plain, Storage
+from rushlight.kernels.products.panels import Blocks, Interleaved, Plain, Storage
 from rushlight.kernels.target import Target
 
 #: For each row, its vectors of sums.
@@ -51,7 +51,8 @@ class TileEngine:
 
     @property
     def name(self) -> str:
-        return f"{self.dot or self.dtype.name}_{self.rows}x{self.vectors}"
+        operands = self.storage if isinstance(self.storage, Interleaved) else self.dot or self.dtype.name
+        return f"{operands}_{self.rows}x{self.vectors}"
 
     @property
     def width(self) -> int:
@@ -76,9 +77,14 @@ class TileEngine:
         return self.narrow_storage or Plain(self.step_dtype)
 
     @property
+    def widens_ahead(self) -> bool:
+        """Whether several rows need each panel copied by `widen` first."""
+        return not isinstance(self.storage, Plain | Interleaved)
+
+    @property
     def widened(self) -> TileEngine:
-        """The engine for a panel that `widen` has written."""
-        return replace(self, narrow_storage=None)
+        """The engine for the panels that several rows read."""
+        return replace(self, narrow_storage=None) if self.widens_ahead else self
 
     @property
     def epilogue_lanes(self) -> int:

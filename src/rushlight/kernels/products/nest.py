@@ -26,7 +26,7 @@ from rushlight.core.expressions import (
 )
 from rushlight.kernels.arithmetic.conversions import memory_dtype
 from rushlight.kernels.evaluator import Evaluator
-from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
+from rushlight.kernels.frame import PLENTY_OF_TASKS, THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
 from rushlight.kernels.products import microkernel
 from rushlight.kernels.products.engine import TileEngine
@@ -127,7 +127,17 @@ class ProductNest:
             row_parts = parts(tiles, least_row_parts, least_column_parts)
             return _Partition(tiles, strip, strips, row_parts, parts(strips, least_column_parts, row_parts))
         column_parts = parts(strips, least_column_parts, least_row_parts)
-        return _Partition(tiles, strip, strips, parts(tiles, least_row_parts, column_parts), column_parts)
+        row_parts = parts(tiles, least_row_parts, column_parts)
+        bands, threads = k.maximum(row_parts * frame.index(batches), 1), frame.known[THREADS]
+        column_parts = k.maximum(column_parts, self._finest_cut(frame) // bands)
+        tasks = bands * column_parts
+        is_uneven = (tasks > threads) & (tasks % threads).differs(0) & (tasks < threads * PLENTY_OF_TASKS)
+        column_parts = k.select(is_uneven, (column_parts + threads - 1) // threads * threads, column_parts)
+        return _Partition(tiles, strip, strips, row_parts, k.minimum(column_parts, strips))
+
+    def _finest_cut(self, frame: Frame) -> Value:
+        """Return how many tasks are worth having, if more cuts of the columns cost this form nothing."""
+        return frame.k.index(0)
 
     def multiply_adds(self) -> tuple[Index, dtypes.DType]:
         batches, rows, columns, taps = map(extent_of, (self.batch, self.row, self.column, self.tap))
@@ -275,7 +285,7 @@ class ProductNest:
                     ahead=k.select_pointer(number + 1 < count, panel + panel_bytes, block.panel + last),
                     ahead_bytes=step_bytes,
                 )
-                if engine.narrow_storage:
+                if engine.widens_ahead:
                     wide = frame.scratch(engine.step_dtype, most_steps * engine.width)
                     microkernel.widen(k, engine, here, wide)
                     here = replace(here, panel=wide)

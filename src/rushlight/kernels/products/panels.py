@@ -74,6 +74,36 @@ class Halved:
 
 
 @dataclass(frozen=True)
+class Interleaved:
+    """Steps of bfloat16 in which two vectors take turns, four lanes at a time.
+
+    One of x86's unpacking shuffles then gives each vector, so a tile can read the panel as it is stored.
+    """
+
+    run = 4
+    steps_in_load = 1
+
+    def __repr__(self) -> str:
+        return "interleaved_bfloat16"
+
+    def column_bytes(self, steps: Value) -> Value:
+        return steps * 2
+
+    def loads(self, depth: Value) -> Value:
+        return depth
+
+    def reader(self, panels: Sequence[Pointer], vectors: int, lanes: int) -> Reader:
+        read = Plain(dtypes.uint16).reader(panels, vectors // 2, 2 * lanes)
+        return lambda step: ([self._widened(x, side) for x in pairs for side in (0, 1)] for pairs in read(step))
+
+    def _widened(self, pair: Value, side: int) -> Value:
+        places = (place for place in range(pair.lanes) if place // self.run % 2 == side)
+        zeros = pair.kernel.constant(0, dtypes.uint16, pair.lanes)
+        halves = zeros.shuffle([half for place in places for half in (place, pair.lanes + place)], pair)
+        return reinterpreted(halves, dtypes.float32)
+
+
+@dataclass(frozen=True)
 class Blocks:
     """Unsigned codes that stand for the float32 `(code - zero) * scale`.
 
@@ -119,4 +149,4 @@ class Blocks:
         )
 
 
-Storage = Plain | Halved | Blocks
+Storage = Plain | Halved | Interleaved | Blocks

@@ -5,11 +5,11 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass
 
-from rushlight.core.dtypes import DType
+from rushlight.core.dtypes import DType, bfloat16
 from rushlight.core.expressions import Index
 from rushlight.kernels.language.dots import BFLOAT16, SMALL_BYTES, Dot
 from rushlight.kernels.products.engine import TileEngine
-from rushlight.kernels.products.panels import Storage
+from rushlight.kernels.products.panels import Halved, Interleaved, Storage
 from rushlight.kernels.target import Target
 
 #: A slice of the depth is a multiple of this many steps, and so of the turns of an unrolled loop.
@@ -94,6 +94,8 @@ def choose_engine(
     rows, vectors = min(target.tiles, key=cost) if isinstance(columns, int) else target.tiles[0]
     if dot == SMALL_BYTES and target.vector_bytes < 64:
         rows -= 1  # Of 16 registers, its three instructions need two for themselves.
+    if storage == Halved(bfloat16) and vectors % 2 == 0 and target.vector_bytes == 32:
+        storage = Interleaved()  # Elsewhere, widening in the tile would take turns from the multiply-adds.
     return TileEngine(dtype, rows, vectors, lanes, dot, storage)
 
 
@@ -124,7 +126,7 @@ def choose_schedule(
         # Each block of rows packs the matrix again, so the blocks are larger.
         return Schedule(engine, steps, 2 * rows, _MOST_COLUMNS // engine.width, (Form.UNPACKED,), unpacked)
     forms = []
-    if isinstance(depth, int) and isinstance(columns, int) and not engine.narrow_storage:
+    if isinstance(depth, int) and isinstance(columns, int) and not engine.widens_ahead:
         if (
             0 < depth <= _MOST_SHALLOW_STEPS
             and expected_rows >= _LEAST_SHALLOW_ROWS

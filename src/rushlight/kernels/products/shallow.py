@@ -40,9 +40,7 @@ class ShallowProductNest(ProductNest):
         k, engine, evaluator, taps = frame.k, self.engine, Evaluator(frame), extent_of(self.tap)
         table = frame.scratch(dtypes.int64, self.schedule.block_rows * taps)
         self._fill_table(frame, table, rows, (k.index(0), frame.index(taps)), self._row_of_zeros(frame))
-        right = (frame.buffer(self.right_buffer, dtypes.uint8) + frame.index(self.right_offset)).to(
-            engine.step_dtype
-        )
+        right = frame.buffer(self.right_buffer, dtypes.uint8) + frame.index(self.right_offset)
         evaluator.hoist_stores(self.stores)
         with k.loop(rows[1], start=rows[0], step=engine.rows) as first:
             # Rows past the end repeat the last one, and are not stored.
@@ -52,7 +50,7 @@ class ShallowProductNest(ProductNest):
                     evaluator.hoist_stores(self.stores)
                     hoisted.append(frame.known)
             with k.loop(panels[1], start=panels[0]) as panel:
-                weights = right + panel * frame.index(taps * self.depth * engine.width)
+                weights = right + panel * engine.panel_bytes(frame.index(taps * self.depth))
                 sums = self._sums(k, table, [number - rows[0] for number in numbers], weights)
                 for row, (known, row_sums) in enumerate(zip(hoisted, sums)):
                     with k.when(first + row < rows[1]), frame.scope(known):

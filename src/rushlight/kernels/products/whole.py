@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from rushlight.core import dtypes
 from rushlight.core.allocation import ALIGNMENT
-from rushlight.kernels.frame import Frame
+from rushlight.kernels.frame import Frame, tasks_wanted
 from rushlight.kernels.language import Kernel, Value
 from rushlight.kernels.products.engine import TileEngine, Turns
 from rushlight.kernels.products.microkernel import ProductBlock, multiply, places_of_sums, store_sums
@@ -20,11 +20,20 @@ from rushlight.kernels.products.nest import ProductNest
 from rushlight.kernels.products.schedule import LEAST_WHOLE_TILES
 from rushlight.kernels.terms import extent_of
 
+# A task of one panel is as efficient as one of many, and with short tasks the threads finish together.
+_FINE_TASKS_PER_THREAD = 48
+_LEAST_FINE_TASK = 1 << 19
+
 
 @dataclass(frozen=True)
 class WholeProductNest(ProductNest):
     def can_run(self) -> bool:
         return self.left_stride == 1 and extent_of(self.tap) == 1
+
+    def _finest_cut(self, frame: Frame) -> Value:
+        has_many = frame.index(extent_of(self.row)) >= LEAST_WHOLE_TILES * self.engine.rows
+        wanted = tasks_wanted(self.multiply_adds()[0], _LEAST_FINE_TASK, _FINE_TASKS_PER_THREAD)
+        return frame.k.select(has_many, frame.index(wanted), 0)
 
     def _emit_block(self, frame: Frame, rows: tuple[Value, Value], panels: tuple[Value, Value]) -> None:
         for has_few in frame.cases(LEAST_WHOLE_TILES * self.engine.rows - 1 - extent_of(self.row)):
@@ -32,19 +41,18 @@ class WholeProductNest(ProductNest):
                 (super()._emit_block if has_few else self._emit_tiles)(frame, rows, panels)
 
     def _emit_tiles(self, frame: Frame, rows: tuple[Value, Value], panels: tuple[Value, Value]) -> None:
-        k, engine, panel_size = frame.k, self.engine, frame.index(self.depth * self.engine.width)
+        k, engine = frame.k, self.engine
+        panel_bytes = engine.panel_bytes(frame.index(self.depth))
         table = frame.scratch(dtypes.int64, self.schedule.block_rows)
         self._fill_table(frame, table, rows, (k.index(0), k.index(1)), self._row_of_zeros(frame))
-        right = (frame.buffer(self.right_buffer, dtypes.uint8) + frame.index(self.right_offset)).to(
-            engine.step_dtype
-        )
+        right = frame.buffer(self.right_buffer, dtypes.uint8) + frame.index(self.right_offset)
         sums = frame.scratch(engine.dtype, 2 * engine.rows * engine.width)
         # Each tile fetches its share of the next panel, in bytes for each step.
         tiles = k.maximum((rows[1] - rows[0]) // engine.rows, 1)
-        share = (tiles + (engine.width * engine.dtype.itemsize - 1)) // tiles
+        share = (engine.panel_bytes(k.index(1)) + tiles - 1) // tiles
         with k.loop(panels[1], start=panels[0]) as panel:
             following = k.select(panel + 1 < frame.index(self._panels), panel + 1, 0)
-            fetched, done = k.variable(following * panel_size * engine.dtype.itemsize), k.variable(rows[0])
+            fetched, done = k.variable(following * panel_bytes), k.variable(rows[0])
             with k.forever():
                 first = done.value
                 left = rows[1] - first
@@ -55,9 +63,9 @@ class WholeProductNest(ProductNest):
                 with k.loop(steps, step=slice_depth) as step:
                     block = ProductBlock(
                         table=table + (first - rows[0]),
-                        panel=right + (panel * panel_size + step * engine.width),
+                        panel=right + (panel * panel_bytes + engine.panel_bytes(step)),
                         sums=sums,
-                        ahead=right.to(dtypes.uint8) + fetched.value,
+                        ahead=right + fetched.value,
                         ahead_bytes=share,
                         table_step=0,
                         rows=count,
