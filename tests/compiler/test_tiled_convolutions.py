@@ -53,12 +53,12 @@ class Case:
     def input(self, batch, extra):
         return self.generator.standard_normal((batch, self.channels, *np.add(self.least, extra)), np.float32)
 
-    def check(self, fast, x):
+    def check(self, fast, x, kernel="tiled_convolution"):
         sums = direct(x, self.weight, self.stride, self.padding, self.dilation, self.depthwise)
         expected = -(sums + self.bias.reshape(-1, *[1] * len(self.least)))
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
         np.testing.assert_allclose(fast(rl.from_numpy(x)).numpy(), expected, 0, 1e-5 * scale)
-        assert "tiled_convolution" in fast.explain()
+        assert kernel in fast.explain()
 
     def check_at_many_sizes(self):
         fast, rank = rl.compile(self.function, self.dynamic, strict=True), len(self.least)
@@ -166,3 +166,12 @@ def test_a_loop_that_updates_what_its_convolutions_read(generated):
         x = x + direct(x, weight, (1, 1), [weight.shape[2] // 2] * 2, (1, 1), weight.shape[1] == 1)
     np.testing.assert_allclose(result, x, 0, 1e-5 * np.abs(x).max())
     assert generated >= {"DepthwiseNest", "WinogradNest", "ShallowProductNest"}
+
+
+@pytest.mark.parametrize(("window", "filters", "dilation"), [((7,), 1, (2,)), ((3, 2), 2, (1, 3))])
+def test_the_taps_of_few_filters_are_columns_of_one_product(window, filters, dilation):
+    case = Case(0, window, 40, filters, dilation=dilation)
+    fast = rl.compile(case.function, case.dynamic, strict=True)
+    for batch, extra in (2, 21), (1, 0):
+        case.check(fast, case.input(batch, extra), kernel="packed_product")
+    assert f", {np.prod(window) * filters}]" in fast.explain()
