@@ -66,6 +66,9 @@ class Runs:
 
 
 _PARAMETERS = [POINTER] * 4 + [dtypes.int64] * 9
+# A few rows wait for memory, which is a quarter faster if this many parts of a panel are fetched at once.
+_STREAMS = 4
+_LEAST_STREAM_BYTES = 2048
 
 
 def multiply(k: Kernel, engine: TileEngine, block: ProductBlock, runs: Runs | None = None) -> None:
@@ -133,37 +136,52 @@ def _received(engine: TileEngine, given: ProductBlock, arguments: list[Any]) -> 
     return replace(block, sums=block.sums.to(engine.dtype), stride=stride)
 
 
+class _Lookahead:
+    """Fetches the next call's panel bit by bit. Each tile asks for its share."""
+
+    def __init__(self, k: Kernel, engine: TileEngine, block: ProductBlock, runs: Runs | None) -> None:
+        self._k, self._engine, self._runs, self._passed = k, engine, runs, k.variable(0)
+        # A loop that is never unrolled has no time for several streams.
+        streams = _STREAMS if engine.unroll(k.target) > 1 and not runs else 1
+        tiles = k.maximum((k.index(block.rows) + engine.rows - 1) // engine.rows, 1)
+        step_bytes = k.index(block.ahead_bytes)
+        part = step_bytes * block.taps * block.depth // streams
+        is_split, share = part >= _LEAST_STREAM_BYTES, step_bytes * k.target.unroll // tiles
+        self._turn_bytes = k.select(is_split, share // streams, share)
+        gap = k.select(is_split, part, ALIGNMENT * self._lines(k.target.unroll, streams))
+        self._starts = [block.ahead.to(dtypes.uint8) + gap * stream for stream in range(streams)]
+
+    def _lines(self, steps: int, streams: int) -> int:
+        """Return the lines that each stream asks for in a turn. One stream needs two tiles to fetch all."""
+        return -(-self._engine.width * self._engine.dtype.itemsize * steps // (max(streams, 2) * ALIGNMENT))
+
+    def fetch(self, steps: int) -> None:
+        """Write the requests of a turn of so many steps."""
+        for start, line in itertools.product(self._starts, range(self._lines(steps, len(self._starts)))):
+            passed = self._passed.value + line * ALIGNMENT
+            (start + (self._runs.offset(passed) if self._runs else passed)).prefetch(level=2)
+        self._passed.value += self._turn_bytes * steps // self._k.target.unroll
+
+
 def _define_multiply(
     module: Module, name: str, engine: TileEngine, given: ProductBlock, runs: Runs | None
 ) -> None:
     with module.function(name, _PARAMETERS) as (k, arguments):
         block = _received(engine, given, arguments)
         rows = k.index(block.rows)
-        # Each tile fetches its share of the next panel.
-        tiles = k.maximum((rows + engine.rows - 1) // engine.rows, 1)
-        ahead_step = k.index(block.ahead_bytes) * k.target.unroll // tiles
-        ahead = k.variable(0)
+        lookahead = _Lookahead(k, engine, block, runs)
 
         def multiply_tile(first_row: Value, count: int) -> None:
             # Unrolling pays in the tiles that do most of the work; elsewhere it only slows compiling.
             # With an unknown stride, LLVM would keep an address for each row of each step, on the stack.
             is_unrolled = 2 * count > engine.rows and isinstance(block.stride, int)
             unroll = engine.unroll(k.target) if is_unrolled else 1
-            advance = ahead_step * unroll // k.target.unroll
-
-            def prefetch(_: Value) -> None:
-                for line in range(-(-engine.width * engine.dtype.itemsize * unroll // (2 * ALIGNMENT))):
-                    passed = ahead.value + line * ALIGNMENT
-                    (block.ahead.to(dtypes.uint8) + (runs.offset(passed) if runs else passed)).prefetch(
-                        level=2
-                    )
-                ahead.value += advance
 
             def row_at(tap: Value, row: int) -> Pointer:
                 return block.row_at(engine, tap, first_row + row)
 
             starts = [block.sums + (first_row + row) * block.sums_stride for row in range(count)]
-            turns = Turns(unroll, has_rest=True, prefetch=prefetch)
+            turns = Turns(unroll, has_rest=True, prefetch=lambda _: lookahead.fetch(unroll))
             sums = engine.sum_tile(
                 k, count, row_at, [block.panel], block.taps, block.depth, block.stride, turns
             )
