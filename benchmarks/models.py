@@ -245,6 +245,11 @@ def silero_vad() -> Path:
     return from_wheel("silero-vad", "silero-vad==6.3", "silero_vad/data/silero_vad.onnx")
 
 
+def text_detector() -> Path:
+    """PaddleOCR's PP-OCRv6 detector. Its batch, height and width are `DynamicDimension.0` to `.2`."""
+    return from_wheel("text-detector", "rapidocr==3.10.0", "rapidocr/models/PP-OCRv6_det_small.onnx")
+
+
 def yolo_with_suppression() -> Path:
     """A trained YOLOv8n, followed by NonMaxSuppression. Sizes: `batch`, `height`, `width`.
 
@@ -458,6 +463,7 @@ def every_model() -> Iterator[tuple[str, Callable[[], Path]]]:
         hey_jarvis,
         mel_spectrogram,
         silero_vad,
+        text_detector,
         yolo_with_suppression,
         t5_merged_decoder,
     ):

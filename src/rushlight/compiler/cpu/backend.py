@@ -32,9 +32,9 @@ from rushlight.compiler.passes.rotate_products import rotate_products
 from rushlight.compiler.passes.round_activations import fits_block_kernel, round_activations
 from rushlight.compiler.passes.round_attention import round_attention
 from rushlight.compiler.passes.split_sums import split_sums
+from rushlight.compiler.passes.spread_taps import spread_taps
 from rushlight.compiler.passes.store_slopes import store_slopes
 from rushlight.compiler.passes.transform_training import transform_training
-from rushlight.compiler.passes.spread_taps import spread_taps
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.use_static_scales import use_static_scales
 from rushlight.compiler.passes.widen import widen

@@ -1,7 +1,7 @@
 """Give each tap of a convolution with very few filters a column of its own.
 
 A last layer that makes a waveform, a mask or three colours would leave most of a vector's lanes idle. As a
-pointwise convolution with a filter for each tap it fills them, and each output is then a sum of shifted parts.
+pointwise convolution with a filter for each tap it fills them. Each output is then a sum of shifted parts.
 """
 
 from __future__ import annotations
@@ -69,7 +69,11 @@ def _spread(node: Node) -> Node:
     parts.origin = node.origin
 
     def part(number: int, tap: tuple[int, ...]) -> Node:
-        starts = (0, number * filters, *(place * step for place, step in zip(tap, node.attributes["dilations"])))
+        starts = (
+            0,
+            number * filters,
+            *(place * step for place, step in zip(tap, node.attributes["dilations"])),
+        )
         return building.derive(
             primitives.slice, [parts], node.shape, starts=starts, shape=node.shape, steps=(1,) * node.rank
         )

@@ -94,7 +94,9 @@ class Interleaved:
 
     def reader(self, panels: Sequence[Pointer], vectors: int, lanes: int) -> Reader:
         read = Plain(dtypes.uint16).reader(panels, vectors // 2, 2 * lanes)
-        return lambda step: ([self._widened(x, side) for x in pairs for side in (0, 1)] for pairs in read(step))
+        return lambda step: (
+            [self._widened(x, side) for x in pairs for side in (0, 1)] for pairs in read(step)
+        )
 
     def _widened(self, pair: Value, side: int) -> Value:
         places = (place for place in range(pair.lanes) if place // self.run % 2 == side)
