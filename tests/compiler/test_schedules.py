@@ -52,6 +52,16 @@ def test_a_large_first_call_changes_only_the_form(make, depth, form):
     np.testing.assert_allclose(results[0][:600], np.maximum(x.astype(float) @ weight, 0), 0, 1e-4)
 
 
+@pytest.mark.parametrize("depth", [400, 24])
+def test_bfloat16_weights_give_the_sums_of_their_values_in_any_form(depth):
+    x, weight = (GENERATOR.standard_normal(shape, np.float32) for shape in ((600, depth), (depth, 32)))
+    stored = rl.tensor(weight).bfloat16()
+    fast = rl.compile(lambda x: x @ stored.float(), [{0: "rows"}], strict=True)
+    expected = x.astype(float) @ stored.float().numpy()
+    for rows in 600, 1, 7:
+        np.testing.assert_allclose(fast(rl.from_numpy(x[:rows])).numpy(), expected[:rows], 0, 1e-4)
+
+
 @pytest.mark.parametrize("first", [0, 1])
 def test_a_tiny_first_call_still_schedules_for_large_ones(first):
     run = compiled(np.ones((256, 512), np.float32))
