@@ -12,11 +12,12 @@ import numpy as np
 
 from benchmarks import publishing, workloads
 from benchmarks.training import TOLERANCE, Trainer
-from benchmarks.training_workloads import NETWORKS
 from rushlight.cli.printing import format_duration, progress
 from rushlight.measurement.timing import take_turns
 from rushlight.measurement.worker import Worker
 
+#: In a larger one the Python takes no time to speak of.
+SMALL_NETWORKS = ("mlp", "cnn", "gpt")
 #: Each step's contender, and whether it draws.
 STEPS = {
     "skipped": ("rushlight compiled", False),
@@ -61,7 +62,7 @@ def main() -> None:
         "speed beside skipped",
         "speed beside eager",
     )
-    rows = [heading, *(measure(network, arguments.seconds, arguments.rounds) for network in NETWORKS)]
+    rows = [heading, *(measure(network, arguments.seconds, arguments.rounds) for network in SMALL_NETWORKS)]
     publishing.report("recording", "Median time of one AdamW step", rows, publish=arguments.publish)
 
 

@@ -77,7 +77,7 @@ def test_a_second_run_that_differs_is_an_error():
 
 def deep_model():
     rl.manual_seed(0)
-    return nn.Sequential(*(layer for _ in range(16) for layer in (nn.Linear(16, 16), nn.Tanh())))
+    return nn.Sequential(*(layer for _ in range(12) for layer in (nn.Linear(16, 16), nn.Tanh())))
 
 
 def test_eager_code_keeps_only_the_arguments():
@@ -103,11 +103,15 @@ def test_a_compiled_step_needs_a_smaller_arena():
         @rl.compile(fullgraph=True)
         def step(x):
             optimizer.zero_grad()
-            checkpoint_sequential(model, segments, x).square().mean().backward()
+            loss = checkpoint_sequential(model, segments, x).square().mean()
+            loss.backward()
             optimizer.step()
+            return loss
 
         for _ in range(4):
-            step(x)
+            loss = step(x)
+        with pytest.raises(rl.AutogradError, match="a second time"):
+            loss.backward()
         assert "is skipped" in step.explain()
         (bound,) = step._programs.all()
         return sum(bound.executable.program.code.stages[0].part_bytes), list(model.parameters())

@@ -120,3 +120,28 @@ def test_the_numpy_definition_has_the_same_gradient_and_a_second_one():
     step[0, 4, 1] = 1e-6
     high, low = (in_numpy(arrays[0] + side, *arrays[1:], 0.5)[0][0, 4, 0] for side in (step, -step))
     np.testing.assert_allclose(second[0, 4, 1].item(), (high - low) / 2e-6, 1e-5)
+
+
+def test_dropout_draws_again_and_stores_nothing():
+    def both(query, key, value, seen, grad):
+        given = [x.detach().requires_grad_() for x in (query, key, value)]
+        result = F.scaled_dot_product_attention(*given, seen, dropout_p=0.25, scale=SCALE)
+        return result.detach(), *rl.autograd.grad(result, given, grad)
+
+    fast = rl.compile(both, [*DYNAMIC, {1: "queries"}], strict=True)
+    for queries, keys in (70, 300), (3, 17):
+        arrays = case(queries, keys, np.tri(queries, keys, keys - queries, dtype=bool))
+        query, key, value = given = [
+            rl.tensor(x).double().to("reference").requires_grad_() for x in arrays[:3]
+        ]
+        rl.manual_seed(0)
+        kept = (rl.rand(3, queries, keys) >= 0.25).to("reference") / 0.75
+        logits = (query @ key.mT * SCALE).masked_fill(~rl.tensor(arrays[3], device="reference"), -np.inf)
+        result = (logits.softmax(-1) * kept) @ value
+        expected = result.detach(), *rl.autograd.grad(result, given, rl.tensor(arrays[4]).to(result))
+        for function in fast, both:
+            rl.manual_seed(0)
+            for actual, exact in zip(function(*map(rl.tensor, arrays)), expected):
+                np.testing.assert_allclose(actual.numpy(), exact.numpy(), 0, 5e-5)
+    long = list(map(rl.tensor, case(1024, 1024, np.tri(1024, dtype=bool))))
+    assert sum(working_memory(partial(fast, *long))) < 3 * 1024 * 1024  # A byte for each score.

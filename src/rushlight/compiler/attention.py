@@ -20,8 +20,13 @@ def fits_kernel(node: Node) -> bool:
 
 
 def extras_of(node: Node) -> tuple[Node, ...]:
-    """Return the operands that the formula reads beside the scores."""
+    """Return the operands that go with the scores: the formula's, and then any dropout's factors."""
     return node.operands[3:] if node.primitive is primitives.attention else node.operands[3:-1]
+
+
+def formula_operands(node: Node) -> tuple[Node, ...]:
+    """Return the operands that the formula reads beside the scores."""
+    return extras_of(node)[:-1] if node.attributes.get("has_dropout") else extras_of(node)
 
 
 def shape_of_scores(node: Node) -> tuple[Index, ...]:

@@ -223,6 +223,8 @@ class _Site(NamedTuple):
     #: What changed the index on the way.
     route: Hashable
     is_broadcast: bool
+    #: Whether attention reads an element for each score, as of dropout's draws. Those are too many to store.
+    is_by_score: bool = False
 
 
 class _Depth(NamedTuple):
@@ -281,7 +283,9 @@ def _choose_stored(graph: Graph, layout: Layout, group_of: dict[Node, Group]) ->
             return False
         if node.primitive is primitives.copy or depths[node].is_too_deep or len(sites[node]) > _MOST_SITES:
             return True
-        if 8 * max(sources[node], 1) <= typical(node.count) and costs[node] <= _COST_TO_GENERATE:
+        if 8 * max(sources[node], 1) <= typical(node.count) and (
+            costs[node] <= _COST_TO_GENERATE or all(site.is_by_score for site in sites[node])
+        ):
             return False
         if any(site.is_broadcast for site in sites[node]):
             return costs[node] > _COST_TO_BROADCAST
@@ -334,6 +338,7 @@ def _through(site: _Site, node: Node, place: int) -> _Site:
     operand, family = node.operands[place], node.primitive.family
     if family is Family.REDUCTION or (family is Family.ELEMENTWISE and operand.shape == node.shape):
         return site
+    is_extra = False
     if node.primitive in ATTENTION:
         is_extra = 0 <= place - 3 < len(extras_of(node))
         repeats = is_extra and typical(operand.count) < typical(product(shape_of_scores(node)))
@@ -344,4 +349,6 @@ def _through(site: _Site, node: Node, place: int) -> _Site:
         may_repeat = node.primitive not in (primitives.pad, primitives.concatenate, primitives.scatter)
         repeats = may_repeat and typical(operand.count) < typical(node.count)
     route = (site.route, operand.shape) if family is Family.ELEMENTWISE else (site.route, node, place)
-    return _Site(site.group, route, site.is_broadcast or repeats)
+    return _Site(
+        site.group, route, site.is_broadcast or repeats, (is_extra or site.is_by_score) and not repeats
+    )

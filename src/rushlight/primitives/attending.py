@@ -78,15 +78,18 @@ def _attention(
     *extras: Value,
     formula: Formula,
     softmax: SoftmaxKind | None,
+    has_dropout: bool = False,
     **_: bool,
 ) -> Value:
-    weights = formula(matmul(query, transposed(key)), *extras)
-    return matmul(_softmax(weights, softmax) if softmax else weights, value)
+    weights = formula(matmul(query, transposed(key)), *extras[: len(extras) - has_dropout])
+    weights = _softmax(weights, softmax) if softmax else weights
+    return matmul(multiply(weights, extras[-1]) if has_dropout else weights, value)
 
 
 #: `softmax(formula(query @ key.mT, *extras)) @ value`, for (..., queries, features), (..., keys, features)
 #: and (..., keys, channels). The leading axes broadcast. Extras, such as a scale and masks, broadcast to the
 #: scores. Before a `softmax` the formula is elementwise. With none, it may reduce rows too.
+#: If it `has_dropout`, the last extra is not the formula's, and multiplies the weights.
 #: The compiler sets `in_bfloat16` if its kernel may round the operands of both products to that.
 attention = fused(
     "attention",
@@ -94,6 +97,7 @@ attention = fused(
     _attention,
     formula=Formula,
     softmax=SoftmaxKind | None,
+    has_dropout=NotRequired[bool],
     in_bfloat16=NotRequired[bool],
 )
 
@@ -111,14 +115,18 @@ def _gradient(
     formula: Formula,
     softmax: SoftmaxKind,
     pullback: Formula,
+    has_dropout: bool,
 ) -> Value:
     *extras, grad = others
+    kept = extras.pop() if has_dropout else None
     scores, batch = matmul(query, transposed(key)), tuple(grad.shape[:-2])
     weights = _softmax(formula(scores, *extras), softmax)
-    of_weights = matmul(grad, transposed(value))
+    of_weights, mixing = matmul(grad, transposed(value)), weights
+    if kept is not None:
+        of_weights, mixing = multiply(of_weights, kept), multiply(weights, kept)
     mean = reduce_sum(multiply(of_weights, weights), axes=(len(batch) + 1,))
     of_scores = pullback(multiply(weights, subtract(of_weights, mean)), scores, *extras)
-    parts = matmul(of_scores, key), matmul(transposed(of_scores), query), matmul(transposed(weights), grad)
+    parts = matmul(of_scores, key), matmul(transposed(of_scores), query), matmul(transposed(mixing), grad)
     return concatenate(
         *(reshape(x, shape=(*batch, x.shape[-2] * x.shape[-1])) for x in parts), axis=len(batch)
     )
@@ -128,5 +136,11 @@ def _gradient(
 #: value, each flattened, joined along the last axis and not yet summed over the axes that broadcast.
 #: `pullback(gradient of the logits, scores, *extras)` is the gradient of the scores.
 attention_gradient = fused(
-    "attention_gradient", _infer_gradient, _gradient, formula=Formula, softmax=SoftmaxKind, pullback=Formula
+    "attention_gradient",
+    _infer_gradient,
+    _gradient,
+    formula=Formula,
+    softmax=SoftmaxKind,
+    pullback=Formula,
+    has_dropout=bool,
 )

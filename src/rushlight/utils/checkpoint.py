@@ -86,6 +86,8 @@ def _in_turn(functions: Sequence[Callable[[Any], Any]], value: Any) -> Any:
 class _CheckpointNode(Node):
     """Its edges are those that left the function's own history: to its arguments, and to any parameters."""
 
+    runs_once = True
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -127,6 +129,8 @@ class _CheckpointNode(Node):
         return [adopted.get(id(output), output) for output in outputs]
 
     def backward(self, grad: nodes.Gradients, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
+        if self.is_released:
+            Missing((), self).refuse()
         first, create_graph = nodes.next_number(), state.grad_enabled
         outputs = self._run_again()
         if len(outputs) != self._output_count or any(

@@ -10,6 +10,7 @@ from collections import defaultdict
 import pytest
 import torch
 import transformers.integrations.moe  # noqa: F401  (It defines its operators.)
+from torch._inductor import inductor_prims
 from torch.nn import functional
 
 from rushlight.pytorch import interpreter, registry
@@ -46,6 +47,7 @@ def further_samples():
     yield lambda a: [aten.bucketize.Scalar(2, a), aten.div.Scalar_mode(-a, 2, rounding_mode="floor")], other
     yield lambda a: [a.clamp_max(0.5), aten.fmod.Scalar(a, 0.3), aten.fill.Tensor(a, a[0, 0])], x
     yield lambda a: [a.view(torch.int16), torch.ops.prims.convert_element_type(a, torch.float16)], x.detach()
+    yield lambda a: [inductor_prims.fma(a, a[0, 0], a.flip(0))], x
     yield lambda a: [aten.bernoulli.Tensor(a, a.sigmoid()), a.bernoulli(0.3), torch.rand_like(a)], x.detach()
     yield lambda a: [torch.normal(1.0, a.abs()), torch.randperm(5)], x.detach()
     yield (

@@ -526,3 +526,25 @@ def test_threads_may_call_at_once():
     for caller in callers:
         caller.join()
     assert all(torch.equal(result, expected[n]) for n in range(4) for result in results[n])
+
+
+def test_integers_do_not_wrap():
+    def function(x, n):
+        return x + n * n * n % 1000003 + (x.shape[0] * n * n // 7 ^ 5) % 11
+
+    fast = compiled(function, dynamic=True)
+    for n in 5, 3_000_000_019, 7, -3_000_000_019:
+        assert_close(fast(torch.arange(3), n), function(torch.arange(3), n))
+
+
+def test_integers_from_data_do_not_wrap():
+    def function(x):
+        return x + (x.sum().item() * x.max().item()) % 1000003
+
+    with torch._dynamo.config.patch(capture_scalar_outputs=True):
+        check(function, torch.tensor([5, 3_000_000_000_019]))
+
+
+def test_a_write_with_a_tensor_for_its_factor_stays_in_the_program(report):
+    check(lambda x, y, factor: x.add_(y, alpha=factor), torch.randn(4), torch.randn(4), torch.tensor(0.5))
+    assert not report.fallbacks

@@ -8,7 +8,7 @@ from collections import Counter
 from rushlight import primitives
 from rushlight.compiler import indexing
 from rushlight.compiler.analysis import workspace
-from rushlight.compiler.attention import extras_of, shape_of_scores
+from rushlight.compiler.attention import extras_of, formula_operands, shape_of_scores
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.indexing import Position, unflatten
 from rushlight.compiler.lowering.positions import aligned_position
@@ -58,14 +58,20 @@ class _Lowering:
             self._read_at(values, (*first_at, _at(key), _at(channel))),
         )
         scores = Product(node.dtype, (query.expression, key.expression))
-        self.extras = [self.read(extra, self.position, _at(key)) for extra in extras_of(node)]
+        self.extras = [self.read(extra, self.position, _at(key)) for extra in formula_operands(node)]
         result, kind = (
             _term(node.attributes["formula"], [scores, *self.extras], key),
             node.attributes["softmax"],
         )
         softmax = kind and softmax_of(result, key, kind)
         weights = softmax.weights if softmax else result
-        self.head = Head(batch, query, key, feature, channel, *matrices, scores, weights, softmax, sharing)
+        kept = None
+        if node.attributes.get("has_dropout"):
+            kept = self.read(extras_of(node)[-1], self.position, _at(key))
+            weights = applied(node.dtype, "multiply", [weights, kept], False, None)
+        self.head = Head(
+            batch, query, key, feature, channel, *matrices, scores, weights, softmax, sharing, kept
+        )
 
     def read(self, operand: Node, row: Index, column: Index) -> Term:
         return self._read_at(operand, (*self.batch_at, row, column))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rushlight import primitives
-from rushlight.compiler.attention import ATTENTION, extras_of
+from rushlight.compiler.attention import ATTENTION, formula_operands
 from rushlight.compiler.decomposition import decomposed
 from rushlight.core.graph import Graph, Node
 
@@ -35,6 +35,6 @@ def _better_stored(attention: list[Node]) -> list[Node]:
                 and isinstance(features, int)
                 and keys <= _FEW_KEYS_PER_FEATURE * features
             )
-            if is_short and not any(extra.rank for extra in extras_of(node)):
+            if is_short and not any(extra.rank for extra in formula_operands(node)):
                 pairs += [forward[node.operands[:3]], node]
     return pairs

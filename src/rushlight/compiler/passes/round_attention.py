@@ -18,7 +18,11 @@ def round_attention(graph: Graph, target: Target, precision: Precision) -> Graph
     exact = exact_nodes(graph)
 
     def rule(original: Node, node: Node) -> Node:
-        if node.primitive is not primitives.attention or original in exact:
+        if (
+            node.primitive is not primitives.attention
+            or node.attributes.get("has_dropout")
+            or original in exact
+        ):
             return node
         return replace(node, attributes={**node.attributes, "in_bfloat16": True})
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from rushlight import primitives
 from rushlight.core import dtypes, sizes
@@ -16,7 +17,10 @@ from rushlight.core.errors import DTypeError, ShapeError
 from rushlight.core.sizes import Shape, Size
 from rushlight.functions.creation.factories import positions
 from rushlight.functions.linear_algebra.products import matmul
-from rushlight.functions.networks.dropouts import check_probability, draw, drop
+from rushlight.functions.networks.dropouts import check_probability, factors
+from rushlight.functions.randomness import distributions
+from rushlight.functions.randomness.drawing import draw_from
+from rushlight.functions.randomness.generator import default_generator
 from rushlight.functions.reducing.probabilities import masked_softmax
 from rushlight.functions.shaping.shapes import expand, reshape, transpose, unsqueeze
 from rushlight.primitives.adjoints import cropped
@@ -26,7 +30,7 @@ from rushlight.primitives.primitive import Value, common_dtype
 from rushlight.tensors.autocasting import autocasts, to_narrow
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
-from rushlight.tensors.promotion import cast, require_floating, widen
+from rushlight.tensors.promotion import cast, require_floating, widen, working_dtype
 from rushlight.tensors.state import state
 from rushlight.tensors.tensor import Tensor
 
@@ -112,18 +116,21 @@ def _blockwise(
     *extras: Tensor,
     formulas: tuple[Formula, Formula],
     softmax: SoftmaxKind,
+    has_dropout: bool,
 ) -> Tensor:
     _fix_widths(query, key, value)
-    return primitives.attention(query, key, value, *extras, formula=formulas[0], softmax=softmax)
+    return primitives.attention(
+        query, key, value, *extras, formula=formulas[0], softmax=softmax, has_dropout=has_dropout
+    )
 
 
 @_blockwise.gradient_from_inputs
 def _(
-    grad: Tensor, *inputs: Tensor, formulas: tuple[Formula, Formula], softmax: SoftmaxKind
+    grad: Tensor, *inputs: Tensor, formulas: tuple[Formula, Formula], **settings: Any
 ) -> list[Tensor | None]:
     _fix_widths(*inputs[:3])
     joined = primitives.attention_gradient(
-        *inputs, grad, formula=formulas[0], softmax=softmax, pullback=formulas[1]
+        *inputs, grad, formula=formulas[0], pullback=formulas[1], **settings
     )
     batch, gradients = joined.shape[:-1], list[Tensor | None]()
     start: Size = 0
@@ -173,7 +180,9 @@ def attend(
     kinds = query.dtype, softcap > 0, tuple(mask.dtype for mask in extras[4:])
     if sink is None:
         softmax: SoftmaxKind = "masked" if is_strict else "rounded" if are_narrow else "sparse"
-        return _blockwise(query, key, value, *extras, formulas=_formulas(*kinds), softmax=softmax)
+        return _blockwise(
+            query, key, value, *extras, formulas=_formulas(*kinds), softmax=softmax, has_dropout=False
+        )
     return _beside_sink(query, key, value, *extras, cast(sink, query.dtype), formula=_sink_formula(*kinds))
 
 
@@ -200,7 +209,7 @@ def _attention(
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
-    draws: Tensor | None,
+    stream: Tensor | None,
     *,
     dropout: float,
     is_causal: bool,
@@ -211,14 +220,20 @@ def _attention(
     _fix_widths(query, key, value)
     if is_grouped:
         key, value = _with_heads(key, query.shape[-3]), _with_heads(value, query.shape[-3])
+    kept = []
+    if stream is not None:  # The draws are as many as the scores, so only where they start is saved.
+        shape = _shape_of_scores(query, key, value, is_grouped=False)
+        draws = draw_from(stream, distributions.unit, shape, dtype=dtypes.float32, device=query.device)
+        kept.append(factors(draws, dropout, working_dtype(query.dtype)))
     # With no trace, NumPy computes it, and autograd may as well keep the weights that it stores.
-    if not needs_weights and state.trace is not None:
-        masks = _masks(query, key, mask, is_causal)
-        return cast(attend(query, key, value, masks, scale, is_strict=True), query.dtype)
-    weights = attention_weights(query, key, mask, is_causal, scale)
-    if draws is not None:
-        weights = drop(weights, draws, p=dropout)
-    return cast(matmul(weights, widen(value)), query.dtype)
+    if needs_weights or state.trace is None:
+        weights = attention_weights(query, key, mask, is_causal, scale)
+        return cast(matmul(weights * kept[0] if kept else weights, widen(value)), query.dtype)
+    wide = [widen(x) for x in (query, key, value)]
+    extras = _extras(wide[0], _masks(query, key, mask, is_causal), scale, 0.0)
+    formulas = _formulas(wide[0].dtype, False, tuple(mask.dtype for mask in extras[4:]))
+    result = _blockwise(*wide, *extras, *kept, formulas=formulas, softmax="masked", has_dropout=bool(kept))
+    return cast(result, query.dtype)
 
 
 def _shape_of_scores(query: Tensor, key: Tensor, value: Tensor, is_grouped: bool) -> Shape:
@@ -271,11 +286,10 @@ def scaled_dot_product_attention(
         key,
         value,
         attn_mask,
-        draw(scores, query.device) if dropout_p else None,
+        default_generator._claim(sizes.product(scores)) if dropout_p else None,
         dropout=dropout_p,
         is_causal=bool(is_causal),
         scale=1 / math.sqrt(int(query.shape[-1]) or 1) if scale is None else scale,
         is_grouped=enable_gqa,
-        # Dropout's draws are as large as the scores too.
-        needs_weights=bool(dropout_p) or (attn_mask is not None and _is_learned([attn_mask])),
+        needs_weights=attn_mask is not None and _is_learned([attn_mask]),
     )

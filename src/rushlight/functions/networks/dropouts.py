@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rushlight.core import dtypes
 from rushlight.core.devices import Device
+from rushlight.core.dtypes import DType
 from rushlight.core.errors import ArgumentError, ShapeError
 from rushlight.core.sizes import Shape
 from rushlight.functions.elementwise.activations import widened
@@ -27,7 +28,12 @@ def draw(shape: Shape, device: Device) -> Tensor:
 def drop(x: Tensor, draws: Tensor, *, p: float) -> Tensor:
     """Zero the elements whose draw is below `p`."""
     wide = widened("dropout", x)
-    return cast(wide * (cast(draws >= p, wide.dtype) * (1 / (1 - p) if p < 1 else 0)), x.dtype)
+    return cast(wide * factors(draws, p, wide.dtype), x.dtype)
+
+
+def factors(draws: Tensor, p: float, dtype: DType) -> Tensor:
+    """Return what each element is multiplied by: 0 if it is dropped."""
+    return cast(draws >= p, dtype) * (1 / (1 - p) if p < 1 else 0)
 
 
 def _dropout(x: Tensor, p: float, training: bool, shared_axes: int) -> Tensor:

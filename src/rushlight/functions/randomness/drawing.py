@@ -45,12 +45,7 @@ def draw(
     count = sizes.product(shape)
     start = (generator or default_generator)._claim(count)
     if state.trace is not None:
-        named: dict[str, Any] = {"shape": tuple(shape), "dtype": dtype}
-        samples = _draw_traced(start, *parameters, distribution=distribution, device=device, **named)
-        # Export writes a random operator for this.
-        return state.trace.marked(
-            samples, parameters, "draw", {"distribution": distribution.__name__, **named}
-        )
+        return draw_from(start, distribution, shape, *parameters, dtype=dtype, device=device)
     count, extents = int(count), tuple(map(int, shape))
     if count < LARGE:
         seed, counter = start._data.view(np.uint64).tolist()
@@ -66,8 +61,20 @@ def draw(
     return wrap(samples._data.reshape(extents), device, dtype)
 
 
+def draw_from(
+    start: Tensor, distribution: Distribution, shape: Shape, *parameters: Tensor, dtype: DType, device: Device
+) -> Tensor:
+    """Return the samples that follow a state of a generator. With that saved, they can be had again."""
+    named: dict[str, Any] = {"shape": tuple(shape), "dtype": dtype}
+    samples = _samples_from(start, *parameters, distribution=distribution, device=device, **named)
+    if state.trace is None:
+        return samples
+    # Export writes a random operator for this.
+    return state.trace.marked(samples, parameters, "draw", {"distribution": distribution.__name__, **named})
+
+
 @fused
-def _draw_traced(
+def _samples_from(
     start: Tensor, *parameters: Tensor, distribution: Distribution, device: Device, shape: Shape, dtype: DType
 ) -> Tensor:
     samples = distribution(*_words(start, sizes.product(shape), device), *parameters, dtype=dtype)

@@ -242,6 +242,12 @@ class BlockWriter:
         with self.at_key(key, score):
             return self.evaluator.value(self.mask.logit).broadcast(self.engine.width)
 
+    def kept_at(self, key: Value) -> Value:
+        """Return dropout's factors for one key."""
+        assert self.head.kept is not None
+        with self.frame.scope({self.head.key: self.first_key + key}):
+            return self.evaluator.value(self.head.kept).broadcast(self.engine.width)
+
     def score_at(self, key: Value) -> Value:
         return (self.scores + key * self.engine.width).load(self.engine.width)
 

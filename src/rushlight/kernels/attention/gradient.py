@@ -124,6 +124,7 @@ class _GradientWriter(BlockWriter):
         self.weights = frame.scratch(nest.engine.dtype, count) if self.keeps_scores else self.scores
         #: Of the weights, and then of the scores.
         self.gradients = frame.scratch(nest.engine.dtype, count)
+        self.kept = frame.scratch(nest.engine.dtype, count) if head.kept else None
         self.given = frame.scratch(nest.engine.dtype, self.padded(head.channel) * nest.engine.width)
         self.of_keys = _Sums(self, head.feature, self.gradients)
         self.of_values = _Sums(self, head.channel, self.weights)
@@ -194,7 +195,11 @@ class _GradientWriter(BlockWriter):
                 place = self.weights + key * width
                 weight = place.load(width) * factor
                 place.store(weight)
-                part.value = k.multiply_add(weight, (self.gradients + key * width).load(width), part.value)
+                gradient = (self.gradients + key * width).load(width)
+                if self.kept is not None:
+                    (self.kept + key * width).store(kept := self.kept_at(key))
+                    (self.gradients + key * width).store(gradient := gradient * kept)
+                part.value = k.multiply_add(weight, gradient, part.value)
             mean.value += part.value
         return mean.value
 
@@ -207,3 +212,6 @@ class _GradientWriter(BlockWriter):
             }
             with self.at_key(key, (self.scores + key * width).load(width)), self.frame.scope(known):
                 place.store(self.evaluator.value(self.nest.of_scores))
+            if self.kept is not None:  # The values were mixed by what dropout left of the weights.
+                weight = self.weights + key * width
+                weight.store(weight.load(width) * (self.kept + key * width).load(width))

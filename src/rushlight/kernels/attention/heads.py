@@ -36,6 +36,8 @@ class Head:
     softmax: Softmax | None
     #: The query heads that share these keys. `query` runs through them at each position of the sequence.
     group: int
+    #: What dropout multiplies each weight by. `weights` include it, and the parts of `softmax` do not.
+    kept: Term | None = None
 
     @property
     def score_count(self) -> Index:

@@ -197,6 +197,9 @@ class OnlineSoftmax(BlockWriter):
         assert softmax is not None
         for key, weights in self.weigh(block, start, stop):
             (self.scores + key * width).store(weights)
+        if self.head.kept is not None:
+            with k.loop(stop, start=start) as key:
+                (self.scores + key * width).store(self.score_at(key) * self.kept_at(key))
         with k.when(has_gain), k.loop(stop, start=start) as key:
             place = self.scores + key * width
             weight = place.load(width) * block.gain.load(width)

@@ -41,7 +41,8 @@ class AttentionNest:
     @property
     def _pieces(self) -> Pieces | None:
         may_be_few = not is_nonnegative(self.head.length - FEW_QUERIES - 1)
-        return Pieces(self.engine, self.head) if self._has_softmax and may_be_few else None
+        has_pieces = self._has_softmax and may_be_few and self.head.kept is None
+        return Pieces(self.engine, self.head) if has_pieces else None
 
     @property
     def workspace_bytes(self) -> Index:

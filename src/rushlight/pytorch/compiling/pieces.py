@@ -12,6 +12,7 @@ from torch import fx
 
 import rushlight as rl
 from rushlight.compiler.building import inverse
+from rushlight.core import forks
 from rushlight.core.devices import CPU
 from rushlight.core.dtypes import Array
 from rushlight.core.errors import ShapeError, UnsupportedError
@@ -45,6 +46,14 @@ class Piece:
     recycled: set[int]
     #: The places of the inputs that it overwrites.
     written: list[int]
+
+    @forks.cached_property
+    def arithmetic(self) -> set[Any]:
+        """The formulas of the integers that it takes or computes, and that are known before it runs."""
+        given = {*self.integers, *self.symbols}
+        values = (node.meta.get("val") for node in self.module.graph.nodes)
+        formulas = {formula_of(x) for x in values if isinstance(x, torch.SymInt)}
+        return {x for x in formulas if x in given or given.issuperset(getattr(x, "free_symbols", ()))}
 
     def run_in_pytorch(
         self, tensors: list[torch.Tensor], integers: list[int], values: Mapping[Any, int]

@@ -15,11 +15,12 @@ from torch import fx
 
 from rushlight.pytorch import interpreter
 from rushlight.pytorch.compiling import randomness
-from rushlight.pytorch.compiling.symbols import can_evaluate, formula_of, is_symbol
+from rushlight.pytorch.compiling.symbols import can_evaluate, formula_of, is_symbol, may_overflow
 
 aten = torch.ops.aten
 
 _SCALARS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float, bool)
+_GREATEST_INTEGER, _GREATEST_LENGTH = (1 << 63) - 1, 1 << 40
 
 
 def value_of(node: fx.Node) -> Any:
@@ -66,6 +67,8 @@ class Placing:
         self.portable: set[fx.Node] = set()
         self.turns: dict[fx.Node, int] = {}
         self.refusals: dict[str, None] = {}
+        #: The symbols that stand for the values of elements.
+        self._items: set[Any] = set()
         self._last_effect = self._latest = self._barrier = 0
         for node in graph.nodes:
             if isinstance(size := value_of(node), torch.SymInt) and self.knows([size]):
@@ -123,6 +126,8 @@ class Placing:
         if not refusal and (is_view(node) or (is_scalar and all(map(self._follows_from_sizes, operands)))):
             self.portable.add(node)
             return ready
+        if self._may_overflow(node, operands):
+            return self._in_pytorch(node, ready)
         # Arithmetic on Python's numbers, and checks of them, are not worth a program or a word.
         makes_no_tensor = is_scalar or (value_of(node) is None and not is_write(node))
         reads_tensor = any(map(is_tensor, operands))
@@ -134,6 +139,25 @@ class Placing:
             return ready | 1
         self.refusals[refusal] = None
         return self._in_pytorch(node, ready)
+
+    def _may_overflow(self, node: fx.Node, operands: list[fx.Node]) -> bool:
+        """Return whether it is arithmetic on an integer from data, and might leave 64 bits."""
+        if not isinstance(value := value_of(node), torch.SymInt) or isinstance(
+            formula := formula_of(value), int
+        ):
+            return False
+        if node.target is aten._local_scalar_dense.default:
+            self._items.update(formula.free_symbols)
+        if any(map(is_tensor, operands)):
+            return False
+        # No length of a tensor in memory comes near this, but an element or an argument may be anything.
+        bounds = {
+            x: _GREATEST_INTEGER if self._is_number(x) else _GREATEST_LENGTH for x in formula.free_symbols
+        }
+        return may_overflow(formula, bounds)
+
+    def _is_number(self, symbol: Any) -> bool:
+        return symbol in self._items or (symbol in self.symbols and self.symbols[symbol][1] is None)
 
     def _follows_from_sizes(self, node: fx.Node) -> bool:
         return node in self.portable and isinstance(value_of(node), _SCALARS)

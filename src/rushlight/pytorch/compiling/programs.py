@@ -28,7 +28,7 @@ from rushlight.pytorch.compiling.layouts import (
 )
 from rushlight.pytorch.compiling.memory import allocator
 from rushlight.pytorch.compiling.pieces import Piece
-from rushlight.pytorch.compiling.symbols import can_evaluate, evaluate, formula_of
+from rushlight.pytorch.compiling.symbols import can_evaluate, evaluate, formula_of, may_overflow
 from rushlight.pytorch.tensors import to_torch_tensor
 from rushlight.runtime import threads
 from rushlight.runtime.driver import REMEMBERED_SHAPES
@@ -64,6 +64,8 @@ class _Geometry:
         self.shapes = (*(x.stored for x in given), *((abs(number), 0) for number in self.numbers))
         self.values = dict(zip(piece.symbols, self.numbers[len(piece.integers) :]))
         self.thread_count = thread_count
+        known = dict(zip([*piece.integers, *piece.symbols], self.numbers))
+        self.overflows = any(may_overflow(formula, known) for formula in piece.arithmetic)
 
 
 class _Binding(NamedTuple):
@@ -195,6 +197,8 @@ class PiecePrograms:
         return outputs
 
     def _run(self, geometry: _Geometry, tensors: list[Any]) -> Any:
+        if geometry.overflows:
+            return _InPytorch(self._piece).run(geometry, tensors)
         return self._family.run(
             geometry.signature, (geometry, tensors), lambda: self._compile(geometry, tensors)
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Container, Mapping
 from typing import Any
@@ -57,6 +58,26 @@ def evaluate(formula: Any, values: Mapping[Any, Any]) -> Any:
         return values[formula]
     parts = [evaluate(part, values) for part in formula.args]
     return functools.reduce(_OPERATIONS[type(formula).__name__], parts)
+
+
+def may_overflow(formula: Any, values: Mapping[Any, int]) -> bool:
+    """Return whether a program, whose integers have 64 bits, might compute another value than Python."""
+    return _magnitude(formula, values) >= 1 << 63
+
+
+def _magnitude(formula: Any, values: Mapping[Any, int]) -> int:
+    """Return a bound on a formula and on all its parts, in whatever order they are multiplied out."""
+    if isinstance(formula, int) or formula in values:
+        return abs(values.get(formula, formula))
+    if not formula.args:
+        return int(abs(formula)) + 1 if formula.is_Number and formula.is_finite else 1
+    parts = [max(_magnitude(part, values), 1) for part in formula.args]
+    if formula.is_Add or formula.is_Mul:
+        return sum(parts) if formula.is_Add else math.prod(parts)
+    if "Pow" in type(formula).__name__:
+        return min(parts[0], 1 << 63) ** min(parts[1], 63)
+    # Divisions, roundings and operations on bits give at most twice their largest operand.
+    return 2 * max(parts)
 
 
 def hint_of(size: Any) -> int:

@@ -47,3 +47,8 @@ def sub(x: TensorOrScalar, other: TensorOrScalar, alpha: Scalar = 1) -> Tensor:
 @operator("aten.rsub.Tensor", "aten.rsub.Scalar")
 def rsub(x: Tensor, other: TensorOrScalar, alpha: Scalar = 1) -> Tensor:
     return sub(other, x, alpha)
+
+
+@operator("prims.fma.default")
+def fma(x: TensorOrScalar, factor: TensorOrScalar, addend: TensorOrScalar) -> Tensor:
+    return functions.add(functions.mul(x, factor), addend)

@@ -6,15 +6,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rushlight.core import sizes
-from rushlight.tensors.autograd.nodes import Node, OperationNode, OutputNode, Saved, WriteNode
+from rushlight.tensors.autograd.nodes import Node, OperationNode, OutputNode, Saved, SpentNode, WriteNode
 
 #: The kinds of node that hold no Python of the user's.
-KINDS = (OperationNode, OutputNode, WriteNode)
+KINDS = (OperationNode, OutputNode, SpentNode, WriteNode)
 _PLACED_ANEW = ("number", "edges", "saved", "call")
 
 
 def has_form(node: Node) -> bool:
-    return type(node) in KINDS and not node.hooks and not node.retained
+    is_plain = type(node) in KINDS or (node.runs_once and node.is_released)
+    return is_plain and not node.hooks and not node.retained
 
 
 class SavedForm(NamedTuple):
@@ -34,6 +35,8 @@ class NodeForm(NamedTuple):
 
     @staticmethod
     def of(node: Node, edges: list[int | None], source_of: Callable[[Saved], Any]) -> NodeForm:
+        if node.runs_once:
+            return NodeForm(SpentNode, {"_name": node.name()}, edges, [])
         saved = [
             x
             and (SavedForm(source_of(x)) if x[3] is not None else (sizes.expressions_in(tuple(x[0])), *x[1:]))

@@ -43,6 +43,8 @@ class Node:
     #: What `backward` reads: for each tensor or None, a `Saved` or None.
     saved: Sequence[Any] = ()
     is_released = False
+    #: Whether it is a `SpentNode` in all but its class, once it is released.
+    runs_once = False
     #: Whether it takes a copy of a saved value that is about to be overwritten: see `old_values`.
     keeps_old_values = False
     hooks: Hooks | None = None
@@ -283,6 +285,19 @@ class OutputNode(Node):
 
     def backward(self, grad: Tensor, wanted: Sequence[bool]) -> Sequence[Any]:
         return (Gradients({self._place: grad}),)
+
+
+class SpentNode(Node):
+    """Stands for a released node that cannot run again. So none of the Python in that node is needed."""
+
+    is_released = True
+    _name: str
+
+    def name(self) -> str:
+        return self._name
+
+    def backward(self, grad: Any, wanted: Sequence[bool]) -> NoReturn:
+        Missing((), self).refuse()
 
 
 class WriteNode(Node):
