@@ -205,6 +205,14 @@ def test_a_large_table_of_integers():
         np.testing.assert_array_equal(run(model, [x])[0], [keys[::-1], [7] * 1000], strict=True)
 
 
+def test_an_empty_table_gives_its_default():
+    x, nothing = np.arange(3), numpy_helper.from_array(np.empty(0, np.int64))
+    model = node_model(
+        "LabelEncoder", [x], domain="ai.onnx.ml", opset=4, keys_tensor=nothing, values_tensor=nothing
+    )
+    assert eager(model, [x])[0].tolist() == [-1] * 3
+
+
 def one_tree(outputs):
     return parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]>
         graph (float[n, 2] x) => ({outputs}) <float[1] two = {{2}}, int64[1] flat = {{-1}}> {{

@@ -153,6 +153,7 @@ def look_up(x: Tensor, keys: Array, values: Array) -> Tensor:
     distinct, places = np.unique(keys_of(keys)[::-1], return_index=True)
     found, same = ~(len(keys) - 1 - places), np.zeros(len(distinct), np.int64)
     search, roots = _searches(same, distinct, found, same + ~len(keys), 0)
+    roots = roots if len(keys) else np.array([~0])
     numbers = np.arange(len(values), dtype=np.int32)
     leaves = _Leaves(numbers, np.stack([0 * numbers, numbers], 1), values[:, None], 1, "add")
     return _evaluate(x.detach().reshape(-1, 1), roots, search, leaves).reshape(x.shape)
