@@ -117,6 +117,25 @@ def spectrogram(most: int) -> Rows:
     yield _errors(f"openWakeWord's spectrogram, {len(feeds)} clips", "the bands", answers)
 
 
+def dinov2(most: int) -> Rows:
+    feeds = [{"pixel_values": (image[None] - 0.45) / 0.225} for image in samples.photographs()[::4][:most]]
+    answers = _answers(models.dinov2(), feeds, _first)
+    yield _errors(f"DINOv2-small, {len(feeds)} photographs", "the states", answers)
+
+
+def t5(most: int) -> Rows:
+    passages = samples.passages(models.T5_REPOSITORY, min(most, 8), _PASSAGE_TOKENS)
+    answers = _answers(models.t5_encoder(), ({"input_ids": tokens} for tokens in passages[:, None]), _first)
+    yield _errors(f"T5-small's encoder, {len(passages)} passages", "the states", answers)
+
+
+def yolo(most: int) -> Rows:
+    feeds = [{"images": image[None]} for image in samples.photographs()[:most]]
+    answers = _answers(models.yolo(), feeds, _first)
+    yield _errors(f"YOLOv8n, {len(feeds)} crops of photographs", "the boxes", [x[:, :4] for x in answers])
+    yield _errors("", "the scores", [x[:, 4:] for x in answers])
+
+
 CHECKS = {
     "minilm": minilm,
     "distilgpt2": distilgpt2,
@@ -127,6 +146,9 @@ CHECKS = {
     "whisper": whisper,
     "wav2vec2": wav2vec2,
     "spectrogram": spectrogram,
+    "dinov2": dinov2,
+    "t5": t5,
+    "yolo": yolo,
 }
 
 

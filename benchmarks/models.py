@@ -21,6 +21,7 @@ import platformdirs
 MINILM_REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 DISTILGPT2_REPOSITORY = "distilbert/distilgpt2"
 RESNET_REPOSITORY = "microsoft/resnet-50"
+T5_REPOSITORY = "google-t5/t5-small"
 EXPORTERS = ("torchscript", "dynamo")
 
 
@@ -128,6 +129,34 @@ def wav2vec2() -> Path:
         _export(model, forward, inputs, ["logits", "last_hidden_state"], path, "torchscript")
 
     return cached("wav2vec2", write)
+
+
+def dinov2() -> Path:
+    """DINOv2-small for 224x224 images: the last states of its patches. Sizes: `batch`."""
+
+    def write(path: Path) -> None:
+        import torch
+        import transformers
+
+        model = transformers.Dinov2Model.from_pretrained("facebook/dinov2-small")
+        inputs = {"pixel_values": (torch.zeros(2, 3, 224, 224), {0: "batch"})}
+        _export(model, _first_output, inputs, ["last_hidden_state"], path, "torchscript")
+
+    return cached("dinov2", write)
+
+
+def t5_encoder() -> Path:
+    """T5-small's encoder, some of whose activations pass 10,000. Sizes: `batch`, `length`."""
+
+    def write(path: Path) -> None:
+        import torch
+        import transformers
+
+        model = transformers.T5EncoderModel.from_pretrained(T5_REPOSITORY)
+        inputs = {"input_ids": (torch.ones(2, 5, dtype=torch.int64), {0: "batch", 1: "length"})}
+        _export(model, _first_output, inputs, ["last_hidden_state"], path, "torchscript")
+
+    return cached("t5-encoder", write)
 
 
 def distilgpt2(exporter: str, layers: int = 6) -> Path:
@@ -250,8 +279,13 @@ def text_detector() -> Path:
     return from_wheel("text-detector", "rapidocr==3.10.0", "rapidocr/models/PP-OCRv6_det_small.onnx")
 
 
+def yolo() -> Path:
+    """A trained YOLOv8n: a box and 18 scores for each anchor. Sizes: `batch`, `height`, `width`."""
+    return from_wheel("yolov8n", "nudenet==3.4.2", "nudenet/320n.onnx")
+
+
 def yolo_with_suppression() -> Path:
-    """A trained YOLOv8n, followed by NonMaxSuppression. Sizes: `batch`, `height`, `width`.
+    """The same, followed by NonMaxSuppression. Sizes: `batch`, `height`, `width`.
 
     It gives the sample, the class and the anchor of each detection that scores over `least`, and its box.
     """
@@ -259,7 +293,7 @@ def yolo_with_suppression() -> Path:
     def write(path: Path) -> None:
         import onnx
 
-        model = onnx.load(from_wheel("yolov8n", "nudenet==3.4.2", "nudenet/320n.onnx"))
+        model = onnx.load(yolo())
         tail = onnx.parser.parse_graph("""
             tail (float[1] least) => (int64[detections, 3] chosen, float[detections, 4] boxes)
             <int64[2] parts = {4, 18}, int64[1] most = {20}, float[1] overlap = {0.45},
@@ -460,6 +494,8 @@ def every_model() -> Iterator[tuple[str, Callable[[], Path]]]:
         efficientnet,
         hiera,
         wav2vec2,
+        dinov2,
+        t5_encoder,
         hey_jarvis,
         mel_spectrogram,
         silero_vad,

@@ -83,7 +83,7 @@ class OnnxRuntime(Runtime):
 class OpenVino(Runtime):
     """Like the others, it is given the model's sizes as they are declared, dynamic ones included."""
 
-    def __init__(self, model: Path, threads: int) -> None:
+    def __init__(self, model: Path, threads: int, precision: str = "f32") -> None:
         # Importing OpenVINO reports its use over the network, unless this module cannot be imported.
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         try:
@@ -92,7 +92,7 @@ class OpenVino(Runtime):
             raise MeasurementError("it is not installed; run `pip install --no-deps openvino`") from error
 
         settings = {
-            "INFERENCE_PRECISION_HINT": "f32",  # It would take bfloat16 or float16 where it can.
+            "INFERENCE_PRECISION_HINT": precision,  # It would take bfloat16 or float16 where it can.
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": threads,
             "ENABLE_HYPER_THREADING": True,  # Otherwise it may use fewer threads than it is given.

@@ -22,7 +22,7 @@ from rushlight.compiler.narrow_products import half_product
 from rushlight.compiler.packed import block_product, int8_convolution, int8_matmul, round_blocks
 from rushlight.core.dtypes import Array, bfloat16, float32, int32
 from rushlight.core.dtypes import bool as boolean
-from rushlight.core.expressions import ceil_divide, minimum
+from rushlight.core.expressions import ceil_divide, minimum, product
 from rushlight.core.graph import Graph, Node
 from rushlight.kernels.blocks.engine import BlockEngine
 from rushlight.kernels.blocks.rotation import ZERO_CODE, rotated_panels
@@ -41,18 +41,20 @@ _SAMPLES = np.arange(9)[:, None] * [1, 4, 2] % 9
 
 
 def _channel_factors(weights: Array, gains: Array) -> Array:
-    """Return what each channel of the input is multiplied by, for weights (columns, taps, channels).
+    """Return what each channel of the input is multiplied by, for weights (taps, channels, columns).
 
     The square root of a channel's weights over its spread gives the least error. Its gain stands for that
     spread. The signs are arbitrary: without them, the rotation would gather a mean into one element.
     """
-    columns, taps, channels = weights.shape
-    shares, count = np.zeros(channels), max((1 << 16) // (taps * channels), 1)
+    taps, channels, columns = weights.shape
+    shares, count = np.zeros(channels), max((1 << 18) // (taps * channels), 1)
     for first in range(0, columns, count):
-        squares = np.square(weights[first : first + count]).sum(1)
-        totals = squares.sum(1)
+        part = weights[..., first : first + count]
+        squares = np.einsum("tcn,tcn->cn", part, part)
+        # Each column has scales of its own, so each counts alike.
+        totals = squares.sum(0)
         counted = np.isfinite(totals) & (totals > np.finfo(np.float32).tiny)
-        shares += (1 / totals[counted]) @ squares[counted]
+        shares += np.einsum("cn,n->c", squares if counted.all() else squares[:, counted], 1 / totals[counted])
 
     def floored(sizes: Array, least: float) -> Array:
         mean = sizes.mean(dtype=np.float64)
@@ -102,8 +104,7 @@ def _gain_and_shift(x: Node, static: set[Node]) -> tuple[Node | None, Node | Non
 def _matmul(node: Node, gain: Node | None, shift: Node | None, target: Target) -> Node:
     x, weight = node.operands
     depth, columns = weight.shape
-    by_column = building.reshape(building.permute(weight, (1, 0)), (columns, 1, depth))
-    engine, records, panels = _rounded(x, shift, by_column, gain, target)
+    engine, records, panels = _rounded(x, shift, building.reshape(weight, (1, depth, columns)), gain, target)
     result = Node(block_product, (records, panels), {"engine": engine}, node.shape, float32, node.origin)
     if shift is None:
         return result
@@ -120,11 +121,10 @@ def _convolution(node: Node, target: Target) -> Node:
     if all(size == 1 for size in window):  # Round only the places that are read.
         kept = {"starts": (0,) * node.rank, "shape": (batch, channels, *places), "steps": (1, 1, *strides)}
         padded, strides = building.derive(primitives.slice, [padded], kept["shape"], **kept), (1,) * rank
-    by_column = building.reshape(
-        building.permute(weight, channels_last), (filters, weight.count // (filters * channels), channels)
-    )
+    by_tap = building.permute(weight, (*range(2, rank + 2), 1, 0))
+    by_tap = building.reshape(by_tap, (product(window), channels, filters))
     moved = (building.permute(part, channels_last) for part in (padded, centre))
-    engine, records, panels = _rounded(next(moved), next(moved), by_column, None, target)
+    engine, records, panels = _rounded(next(moved), next(moved), by_tap, None, target)
     windows = building.derive(
         primitives.windows,
         [building.permute(records, building.inverse(channels_last))],
@@ -138,8 +138,8 @@ def _convolution(node: Node, target: Target) -> Node:
         block_product, operands, {"engine": engine}, (batch, *places, filters), float32, node.origin
     )
 
-    summed = building.reshape(reduce(primitives.reduce_sum, by_column, [1]), (filters, channels))
-    operands = building.reshape(centre, (batch, channels)), building.permute(summed, (1, 0))
+    summed = building.reshape(reduce(primitives.reduce_sum, by_tap, [0]), (channels, filters))
+    operands = building.reshape(centre, (batch, channels)), summed
     plain = Node(primitives.matmul, operands, {}, (batch, filters), float32, node.origin)
     of_centre = half_product(plain, operands[0], cast(operands[1], bfloat16), None)
     result = elementwise(primitives.add, result, building.reshape(of_centre, (batch, *[1] * rank, filters)))
@@ -170,16 +170,16 @@ def _typical_place(x: Node, padded: Node, before: tuple[int, ...]) -> Node:
 
 
 def _rounded(
-    x: Node, centre: Node | None, by_column: Node, gain: Node | None, target: Target
+    x: Node, centre: Node | None, by_tap: Node, gain: Node | None, target: Target
 ) -> tuple[BlockEngine, Node, Node]:
-    """Return the engine, the records of (..., channels), and the panels of (columns, taps, channels)."""
-    columns, taps, channels = map(building.typical, by_column.shape)
+    """Return the engine, the records of (..., channels), and the panels of (taps, channels, columns)."""
+    taps, channels, columns = map(building.typical, by_tap.shape)
     group = min(_GROUPS, key=lambda size: -(-channels // size) * (size + _GROUP_COST))
     engine = BlockEngine.choose(target, BlockFormat(8, group, ZERO_CODE, float32), is_rotated=True)
     groups, rounding = ceil_divide(channels, group), engine.rounding
-    factors = building.derive(channel_factors, [by_column, gain or scalar(1, float32)], [channels])
+    factors = building.derive(channel_factors, [by_tap, gain or scalar(1, float32)], [channels])
     packed = (ceil_divide(columns, PANEL_ROWS), taps * groups * engine.format.span_words, PANEL_ROWS)
-    panels = Node(rotate_weights, (by_column, factors), {"rounding": rounding}, packed, int32, x.origin)
+    panels = Node(rotate_weights, (by_tap, factors), {"rounding": rounding}, packed, int32, x.origin)
     shape = (*x.shape[:-1], groups * rounding.record_words)
     operands = x, centre or scalar(0, float32), factors
     return engine, Node(round_blocks, operands, {"rounding": rounding}, shape, int32, x.origin), panels

@@ -12,6 +12,7 @@ of a run are those that are equal modulo the number of runs.
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -164,27 +165,39 @@ def _write_record(rounding: Rounding, codes: list[Value], step: Value, record: P
 
 
 def rotated_panels(weights: Array, factors: Array, *, rounding: Rounding) -> Array:
-    """Rotate, round and pack (columns, taps, channels), for inputs that are multiplied by `factors`."""
-    (columns, taps, channels), group, words = weights.shape, rounding.group, rounding.group // 4
-    groups, panels = -(-channels // group), -(-columns // PANEL_ROWS)
-    bits = np.arange(group)
-    rotation = (1 - 2.0 * (np.bitwise_count(bits[:, None] & bits) & 1)).astype(np.float32)
-    inverses = 1 / (factors * group)
-    packed = np.zeros((panels, taps * groups, 1 + words, PANEL_ROWS), np.int32)
-    count = max(_CHUNK // (PANEL_ROWS * taps * channels), 1)
-    for first in range(0, panels, count):
-        own, part = packed[first : first + count], weights[first * PANEL_ROWS : (first + count) * PANEL_ROWS]
-        padded = np.zeros((len(own) * PANEL_ROWS, taps, groups * group), np.float32)
-        np.multiply(part, inverses, out=padded[: len(part), :, :channels])
-        # With the groups along the last axis, every reduction is over whole rows.
-        rotated = rotation @ padded.reshape(-1, group).T
-        scales = np.maximum(np.abs(rotated).max(0) / ACTIVATION_LEVELS, LEAST_STEP)
-        rotated /= scales
-        if rounding.is_bounded:
-            squares = np.square(rotated).reshape(2, 2 * RUN_WORDS, -1, len(scales)).sum(1)
-            excess = np.maximum(np.sqrt(squares.max((0, 1))) / _WEIGHT_NORM, 1)
-            rotated, scales = rotated / excess, scales * excess
-        a, b, c, d = ((rotated + (ROUNDER_32 + ZERO_CODE)).view(np.int32) & 255).reshape(4, words, -1)
-        spans = np.vstack([scales.view(np.int32), a | b << 8 | c << 16 | d << 24])
-        own[:] = spans.reshape(1 + words, len(own), PANEL_ROWS, -1).transpose(1, 3, 0, 2)
+    """Rotate, round and pack (taps, channels, columns), for inputs that are multiplied by `factors`."""
+    (taps, channels, columns), group = weights.shape, rounding.group
+    groups, panels, width = -(-channels // group), -(-columns // PANEL_ROWS), _CHUNK // group
+    inverses = 1 / (factors[:, None] * group)
+    packed = np.empty((panels, taps, groups, 1 + group // 4, PANEL_ROWS), np.int32)
+    for tap, number, first in itertools.product(range(taps), range(groups), range(0, columns, width)):
+        rows = slice(number * group, (number + 1) * group)
+        part = weights[tap, rows, first : first + width]
+        own = packed[first // PANEL_ROWS : (first + width) // PANEL_ROWS, tap, number]
+        block = np.zeros((group, len(own) * PANEL_ROWS), np.float32)
+        np.multiply(part, inverses[rows], out=block[: part.shape[0], : part.shape[1]])
+        words = _rounded_columns(_rotated_columns(block), rounding)
+        own[:] = words.reshape(len(words), len(own), PANEL_ROWS).swapaxes(0, 1)
     return packed.reshape(panels, -1, PANEL_ROWS)
+
+
+def _rotated_columns(block: Array) -> Array:
+    """Return the Walsh-Hadamard transform of each column. `block` is used up."""
+    other = np.empty_like(block)
+    for level in range(len(block).bit_length() - 1):
+        pairs, results = (x.reshape(1 << level, 2, -1) for x in (block, other))
+        np.add(pairs[:, 0], pairs[:, 1], out=results[:, 0])
+        np.subtract(pairs[:, 0], pairs[:, 1], out=results[:, 1])
+        block, other = other, block
+    return block
+
+
+def _rounded_columns(block: Array, rounding: Rounding) -> Array:
+    """Return a row of scales and then rows of words, for one group of each column."""
+    scales = np.maximum(np.abs(block).max(0) / ACTIVATION_LEVELS, LEAST_STEP)
+    if rounding.is_bounded:
+        squares = np.square(block / scales).reshape(2, 2 * RUN_WORDS, -1, len(scales)).sum(1)
+        scales *= np.maximum(np.sqrt(squares.max((0, 1))) / _WEIGHT_NORM, 1)
+    raised = block / scales + (ROUNDER_32 + ZERO_CODE)
+    a, b, c, d = (raised.view(np.int32) & 255).reshape(4, -1, len(scales))
+    return np.vstack([scales.view(np.int32), a | b << 8 | c << 16 | d << 24])
