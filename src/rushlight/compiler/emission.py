@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
+from contextvars import copy_context
 
 from rushlight.compiler.analysis import exact_nodes, is_view
 from rushlight.compiler.arena import plan_arena
@@ -25,20 +26,25 @@ from rushlight.compiler.passes.order_updates import with_checks_first, with_old_
 from rushlight.compiler.passes.split_joins import split_joins
 from rushlight.compiler.term_building import StageFacts
 from rushlight.compiler.work import work_of
-from rushlight.core.expressions import Index, symbols_of
+from rushlight.core.expressions import Index, Symbol, symbols_of
 from rushlight.core.graph import Graph, Node, symbols_in
 from rushlight.kernels import machine_code
 from rushlight.kernels.frame import THREADS
+from rushlight.kernels.language import Module
 from rushlight.kernels.target import host_target
 from rushlight.primitives import Family
 from rushlight.runtime import cache, encoding, steps
 from rushlight.runtime.program import BufferPlan, Check, Code, ContextLayout, PlacedShapes, StageCode
 
 
-def code_for(
+@contextmanager
+def generating_code(
     assembly: Assembly, buffers: BufferPlan, backend: Backend, manager: PassManager, *, is_standalone: bool
-) -> Code:
-    """Return the program's code. That of a standalone program is one object file, for any linker."""
+) -> Iterator[Code]:
+    """Yield the program's code. Other threads go on with its object files, which it has when the block ends.
+
+    A standalone program is one object file, for any linker.
+    """
     structure = encoding.dumps(
         (assembly.steps, assembly.outputs, tuple(assembly.bound), buffers, is_standalone)
     ).decode()
@@ -46,33 +52,35 @@ def code_for(
     key = cache.key_for(*map(str, assembly.stages), structure, targets)
     cached = None if manager.dump.is_wanted else cache.read(key)
     if cached is not None:
-        return encoding.loads(cached)
+        yield encoding.loads(cached)
+        return
     with closing(ObjectFiles(is_split=not is_standalone)) as files:
-        code = _generate(assembly, buffers, backend, manager, files)
-    cache.write(key, encoding.dumps(code))
-    return code
+        code, module = _generate(assembly, buffers, backend, manager, files)
+        context = copy_context()  # It says whether the cache may be written.
+        yield code
+        code.object_code, code.kernel_files = context.run(files.finish, module)
+    context.run(cache.write, key, encoding.dumps(code))
 
 
 def _generate(
     assembly: Assembly, buffers: BufferPlan, backend: Backend, manager: PassManager, files: ObjectFiles
-) -> Code:
+) -> tuple[Code, Module]:
     observer, dump = current_observer(), manager.dump
-    observer.step("Fusing")
+    observer.step("Writing kernels")
     calls = {step.number: step for step in steps.walk(assembly.steps) if isinstance(step, steps.Stage)}
     #: The stages that every run takes.
     certain = [step.number for step in assembly.steps if isinstance(step, steps.Stage)]
-    lowered = [
-        _lower(graph, backend, manager, is_outermost=n in certain) for n, graph in enumerate(assembly.stages)
-    ]
-
-    used = {symbol for stage in lowered for symbol in stage.symbols}
+    symbols = [tuple(sorted(symbols_in((*graph.inputs, *graph.nodes)))) for graph in assembly.stages]
+    used = {symbol for stage in symbols for symbol in stage}
     used.update(*map(symbols_of, _sizes_in_steps(assembly, buffers)))
     given = sorted(used.difference(assembly.bound))
     layout = ContextLayout((*given, *assembly.bound), len(given), len(buffers.blocks), buffers.buffer_count)
 
-    observer.step("Writing kernels")
     writer, stages, launch_count = backend.writer(layout, dump, files), list[StageCode](), 0
-    for number, stage in enumerate(lowered):
+    lowered: list[LoweredStage] = []
+    for number, graph in enumerate(assembly.stages):
+        stage = _lower(graph, symbols[number], backend, manager, is_outermost=number in certain)
+        lowered.append(stage)
         registers = (*calls[number].inputs, *calls[number].weights, *calls[number].outputs)
         slots = [layout.first_address + buffers.buffer_of[register] for register in registers]
         slots += range(layout.first_part, layout.first_part + len(stage.part_bytes))
@@ -95,8 +103,9 @@ def _generate(
         (sum(stage.part_bytes) + THREADS.expression * stage.scratch_bytes, number in certain)
         for number, stage in enumerate(stages)
     ]
-    return Code(
-        *files.finish(writer.module),
+    code = Code(
+        b"",
+        (),
         layout,
         layout.first_part + max((len(stage.part_bytes) for stage in stages), default=0),
         tuple(stages),
@@ -105,6 +114,7 @@ def _generate(
         checked,
         next(_writing_launches(assembly, assembly.steps, lowered, stages), launch_count),
     )
+    return code, writer.module
 
 
 def _writing_launches(
@@ -145,7 +155,9 @@ def _sizes_in_steps(assembly: Assembly, buffers: BufferPlan) -> Iterator[Index]:
                 yield from (size for stack in step.stacks for size in stack.row_layout[0])
 
 
-def _lower(graph: Graph, backend: Backend, manager: PassManager, *, is_outermost: bool) -> LoweredStage:
+def _lower(
+    graph: Graph, symbols: tuple[Symbol, ...], backend: Backend, manager: PassManager, *, is_outermost: bool
+) -> LoweredStage:
     """Fuse a stage and plan its memory. Only an outermost stage runs its checks before its writes."""
     graph = manager.apply(merge_updates, graph)
     if is_outermost:
@@ -169,7 +181,6 @@ def _lower(graph: Graph, backend: Backend, manager: PassManager, *, is_outermost
     arena = plan_arena(launches, places, homes)
     places |= {node: len(outside) + part for node, part in arena.part_of.items()}
     places |= {node: places[home] for node, home in homes.items()}
-    symbols = tuple(sorted(symbols_in((*graph.inputs, *graph.nodes))))
     into_inputs = {node for node, home in homes.items() if home in overwritten}
     return LoweredStage(graph, symbols, launches, results, places, arena.part_bytes, into_inputs)
 

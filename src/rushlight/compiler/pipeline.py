@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 
 from rushlight.compiler.assembly import Assembler
 from rushlight.compiler.backends import Backend
 from rushlight.compiler.buffers import plan_buffers
 from rushlight.compiler.cpu.backend import CpuBackend
-from rushlight.compiler.emission import code_for
+from rushlight.compiler.emission import generating_code
 from rushlight.compiler.gpu.backend import GpuBackend
 from rushlight.compiler.layers import Layers
 from rushlight.compiler.observation import current_observer
@@ -44,6 +45,7 @@ def compile_graph(
     weight_names: Sequence[str | None] = (),
     limits: Mapping[Symbol, Index] | None = None,
     is_idempotent: bool = False,
+    finish_in: ExitStack | None = None,
 ) -> Program:
     """Compile a graph for a target.
 
@@ -54,15 +56,24 @@ def compile_graph(
 
     A graph `is_idempotent` if its writes to inputs do not change what a second run computes. It may then
     make them before its last guard, which spares a copy of each such input.
+
+    With `finish_in`, the program has its machine code only once that stack closes. Its weights can be packed
+    meanwhile.
     """
     layers = Layers(precision, {x: name for x, name in zip(graph.weights, weight_names) if name is not None})
     backend = GpuBackend(target, precision) if target == GPU else CpuBackend(target, layers)
-    with cache.read_only(when=any(isinstance(node.origin, SecretOrigin) for node in graph.walk())):
-        return _compile(graph, backend, strict, limits, is_idempotent)
+    is_secret = any(isinstance(node.origin, SecretOrigin) for node in graph.walk())
+    with cache.read_only(when=is_secret), ExitStack() as own:
+        return _compile(graph, backend, strict, limits, is_idempotent, finish_in or own)
 
 
 def _compile(
-    graph: Graph, backend: Backend, strict: bool, limits: Mapping[Symbol, Index] | None, is_idempotent: bool
+    graph: Graph,
+    backend: Backend,
+    strict: bool,
+    limits: Mapping[Symbol, Index] | None,
+    is_idempotent: bool,
+    finish_in: ExitStack,
 ) -> Program:
     passes: dict[str, Pass] = {
         "decompose": partial(decompose, has_kernel=backend.has_kernel),
@@ -98,7 +109,9 @@ def _compile(
         tuple(assembly.operations),
         assembly.outputs,
         buffers,
-        code_for(assembly, buffers, backend, manager, is_standalone=limits is not None),
+        finish_in.enter_context(
+            generating_code(assembly, buffers, backend, manager, is_standalone=limits is not None)
+        ),
         backend.target == GPU,
     )
 

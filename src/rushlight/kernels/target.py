@@ -42,6 +42,11 @@ class Target:
         return self.vector_bytes // max(dtype.itemsize, 4)
 
     @property
+    def lacks_masked_gathers(self) -> bool:
+        """Whether LLVM may write a gather or a scatter lane by lane, with a branch for each masked one."""
+        return self.vector_bytes < 64 and not self.triple.startswith("nvptx")
+
+    @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 

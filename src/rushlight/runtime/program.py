@@ -141,7 +141,7 @@ class ContextLayout(NamedTuple):
         return self.first_address + self.buffer_count
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Code:
     """A program's machine code, and what a host needs to call it. This is what the disk cache holds."""
 

@@ -15,6 +15,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from rushlight.kernels.convolutions.screening import Screen
 from rushlight.kernels.convolutions.tiles import Tile, TiledAxis, Tiles
 from rushlight.kernels.convolutions.toom_cook import Transform, along_each_axis, point_count
 from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
-from rushlight.kernels.language import POINTER, Module, Pointer, Value
+from rushlight.kernels.language import POINTER, Kernel, Module, Pointer, Value
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.microkernel import ProductBlock, multiply
 from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
@@ -260,52 +261,68 @@ class WinogradNest:
     def _entry(self, position: Sequence[int]) -> int:
         return int(np.ravel_multi_index(tuple(position), self._spans))
 
+    # The loops around the microkernel take their sizes as arguments, so that all convolutions share them.
+
     def _multiply(
         self, frame: Frame, block: ProductBlock, first_panel: Value, count: Value, next_panel: Value
     ) -> None:
         """`block` is for the first panel of all, and its `first` is the distance between points."""
-        k, width, panels = frame.k, self.engine.width, frame.index(self._panels)
+
+        def write(k: Kernel, *arguments: Any) -> None:
+            *fields, first_panel, count, next_panel, panels, points, steps = arguments
+            block, width = replace(ProductBlock(*fields), stride=1), self.engine.width
+            depth = k.index(block.depth)
+            with k.loop(points) as point, k.loop(count) as number:
+                here = point * panels + first_panel + number
+                next_point = k.select(point + 1 < points, (point + 1) * panels + first_panel, next_panel)
+                ahead = k.select(number + 1 < count, here + 1, next_point)
+                with k.loop(depth, step=steps) as step:
+                    part = replace(
+                        block,
+                        panel=block.panel + (here * depth + step) * width,
+                        ahead=block.panel + (ahead * depth + step) * width,
+                        sums=block.sums + (number * points + point) * width,
+                        first=point * block.first + step,
+                        depth=k.minimum(steps, depth - step),
+                        resume=step,
+                    )
+                    multiply(k, self.engine, part)
+
         steps = frame.index(ceil_divide(self._depth, ceil_divide(self._depth, _MOST_STEPS)))
-        with k.loop(self._points) as point, k.loop(count) as number:
-            here = point * panels + first_panel + number
-            next_point = k.select(point + 1 < self._points, (point + 1) * panels + first_panel, next_panel)
-            ahead = k.select(number + 1 < count, here + 1, next_point)
-            with k.loop(self._depth, step=steps) as step:
-                arguments = replace(
-                    block,
-                    panel=block.panel + (here * self._depth + step) * width,
-                    ahead=block.panel + (ahead * self._depth + step) * width,
-                    sums=block.sums + (number * self._points + point) * width,
-                    first=point * block.first + step,
-                    depth=k.minimum(steps, self._depth - step),
-                    resume=step,
-                )
-                multiply(k, self.engine, arguments)
+        sizes = first_panel, count, next_panel, frame.index(self._panels), self._points, steps
+        frame.k.call_shared(f"products_of_points_{self.engine.name}", write, *block.arguments(), *sizes)
 
     def _convolve_directly(self, frame: Frame, block: ProductBlock, first_panel: Value, count: Value) -> None:
         """A slice of the depth is a part of one tap, or several whole taps."""
-        k, width, channels = frame.k, self.engine.width, self.tiles.channels
-        taps, most_taps = k.index(block.taps), max(_MOST_DIRECT_STEPS // channels, 1)
+
+        def write(k: Kernel, *arguments: Any) -> None:
+            *fields, first_panel, count, most_taps, steps = arguments
+            block, width = replace(ProductBlock(*fields), stride=1), self.engine.width
+            taps, channels = k.index(block.taps), k.index(block.depth)
+            with (
+                k.loop(count) as number,
+                k.loop(taps, step=most_taps) as tap,
+                k.loop(channels, step=steps) as step,
+            ):
+                here_taps, depth = k.minimum(most_taps, taps - tap), k.minimum(steps, channels - step)
+                panel = block.panel + (((first_panel + number) * taps + tap) * channels + step) * width
+                part = replace(
+                    block,
+                    table=block.table + tap * block.table_step,
+                    panel=panel,
+                    ahead=panel + here_taps * depth * width,
+                    sums=block.sums + number * width,
+                    taps=here_taps,
+                    first=step,
+                    depth=depth,
+                    resume=tap + step,
+                )
+                multiply(k, self.engine, part)
+
+        channels = self.tiles.channels
         steps = frame.index(ceil_divide(channels, ceil_divide(channels, _MOST_DIRECT_STEPS)))
-        with (
-            k.loop(count) as number,
-            k.loop(taps, step=most_taps) as tap,
-            k.loop(channels, step=steps) as step,
-        ):
-            here_taps, depth = k.minimum(most_taps, taps - tap), k.minimum(steps, channels - step)
-            panel = block.panel + (((first_panel + number) * taps + tap) * channels + step) * width
-            arguments = replace(
-                block,
-                table=block.table + tap * block.table_step,
-                panel=panel,
-                ahead=panel + here_taps * depth * width,
-                sums=block.sums + number * width,
-                taps=here_taps,
-                first=step,
-                depth=depth,
-                resume=tap + step,
-            )
-            multiply(k, self.engine, arguments)
+        sizes = first_panel, count, max(_MOST_DIRECT_STEPS // channels, 1), steps
+        frame.k.call_shared(f"direct_products_{self.engine.name}", write, *block.arguments(), *sizes)
 
     def _define_inputs(self, module: Module) -> str:
         """`(table, row, point_stride, channels)`: transform one chunk of one tile."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Final
 
@@ -278,6 +278,16 @@ class Kernel:
             self._invoke(callee, type_text(returns) if returns else "void", values),
             returns or dtypes.bool,
         )
+
+    def call_shared(self, name: str, write: Callable[..., None], *arguments: Value | Pointer | int) -> None:
+        """Call a function of this module, which `write(k, *arguments)` defines if this is its first use."""
+        if name not in self.module.definitions:
+            given = [self.index(x) if isinstance(x, int) else x for x in arguments]
+            with self.module.function(
+                name, [x.dtype if isinstance(x, Value) else POINTER for x in given]
+            ) as (k, received):
+                write(k, *(x.to(like.dtype) for x, like in zip(received, given)))
+        self.call(name, *arguments)
 
     def finish(self, result: Value | None = None) -> None:
         """Return from the function."""

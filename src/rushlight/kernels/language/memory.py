@@ -62,14 +62,25 @@ class Pointer:
             self.kernel.emit(f"store {value}, {self}, align {self._stored.itemsize}")
 
     def gather(self, offsets: Value, mask: Value | None = None) -> Value:
-        mask = self.kernel.constant(1, dtypes.bool, offsets.lanes) if mask is None else mask
-        addresses = f"<{offsets.lanes} x ptr> {self._element_address(offsets)}"
+        addresses, mask = self._lane_addresses(offsets, mask)
         return self._masked_read("gather", f"v{offsets.lanes}p0", addresses, mask)
 
     def scatter(self, offsets: Value, value: Value, mask: Value | None = None) -> None:
-        mask = self.kernel.constant(1, dtypes.bool, offsets.lanes) if mask is None else mask
-        addresses = f"<{offsets.lanes} x ptr> {self._element_address(offsets)}"
+        addresses, mask = self._lane_addresses(offsets, mask)
         self._masked_write("scatter", f"v{offsets.lanes}p0", addresses, value.to(self._stored), mask)
+
+    def _lane_addresses(self, offsets: Value, mask: Value | None) -> tuple[str, Value]:
+        """Return each lane's address, and the mask that is still needed."""
+        k, vector = self.kernel, f"<{offsets.lanes} x ptr>"
+        addresses = f"{vector} {self._element_address(offsets)}"
+        if mask is not None and not k.target.lacks_masked_gathers:
+            return addresses, mask
+        if mask is not None:  # A lane that is off goes to a zero on the stack, which takes no branch.
+            spare = k.local_array(self._stored, 1)
+            spare.store(0)
+            spares = spare._element_address(k.constant(0, dtypes.int64, offsets.lanes))
+            addresses = f"{vector} {k.assign(f'select {mask}, {addresses}, {vector} {spares}')}"
+        return addresses, k.constant(1, dtypes.bool, offsets.lanes)
 
     def _masked_read(self, kind: str, address_suffix: str, address: str, mask: Value) -> Value:
         zero = self.kernel.constant(0, self._stored, mask.lanes)

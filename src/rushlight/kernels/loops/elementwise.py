@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rushlight.core import dtypes
-from rushlight.core.expressions import Index, Symbol, ceil_divide, minimum
+from rushlight.core.expressions import Index, Symbol, ceil_divide, minimum, split_linear
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame, tasks_wanted
 from rushlight.kernels.language import Value
 from rushlight.kernels.target import Target
-from rushlight.kernels.terms import Store, extent_of, walk
+from rushlight.kernels.terms import Load, Lookup, Store, extent_of, walk
 
 # Handing a task to another thread costs about as much as this many simple operations.
 LEAST_OPERATIONS = 1 << 15
@@ -68,7 +68,17 @@ class LoopNest:
 
     def _grid(self, frame: Frame) -> Grid:
         lanes = lanes_for(frame.k.target, extent_of(self.column), self.stores)
+        if self._gathers():  # Its time goes into loading lanes, so a second register would only add code.
+            lanes = min(lanes, frame.k.target.lanes(dtypes.float32))
         return Grid(frame, self.row, extent_of(self.column), lanes, operation_count(self.stores))
+
+    def _gathers(self) -> bool:
+        """Return whether some load finds its lanes at no fixed stride."""
+        return any(
+            (isinstance(term, Lookup) and self.column in term.index.symbols)
+            or (isinstance(term, Load) and split_linear(term.offset, self.column) is None)
+            for term in walk(store.value for store in self.stores)
+        )
 
     def task_count(self, frame: Frame) -> Value:
         return self._grid(frame).task_count()

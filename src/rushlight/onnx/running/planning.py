@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from rushlight.compiler.pipeline import compile_graph
@@ -64,11 +65,12 @@ class Planner:
         *,
         on_gpu: bool,
         delivery: Delivery,
+        finish_in: ExitStack | None,
     ) -> Draft:
         for stream, current in zip(self._streams, streams):
             stream._data = current  # A size or a branch may depend on the next draw.
         recording = self.record(template, inputs, size_names, on_gpu=on_gpu, delivery=delivery)
-        return self.compile(recording, settings._replace(target=GPU) if on_gpu else settings)
+        return self.compile(recording, settings._replace(target=GPU) if on_gpu else settings, finish_in)
 
     def record(
         self,
@@ -99,13 +101,15 @@ class Planner:
         with no_grad():
             return Recording(function, [wrap(array, CPU) for array in inputs], size_names, **options)
 
-    def compile(self, recording: Recording, settings: Settings) -> Draft:
+    def compile(self, recording: Recording, settings: Settings, finish_in: ExitStack | None = None) -> Draft:
         target, strict, precision = settings
         names = names_for(precision, self.module, recording.weights)
         # With `strict`, the compiler is to refuse what a prelude would do.
         prelude, graph = (None, recording.graph) if strict else split_prelude(recording.graph)
         graph, labels = number_labels(graph)
-        program = compile_graph(graph, target, strict=strict, precision=precision, weight_names=names)
+        program = compile_graph(
+            graph, target, strict=strict, precision=precision, weight_names=names, finish_in=finish_in
+        )
 
         known: dict[int, int | None] = {id(stream): number for number, stream in enumerate(self._streams)}
         known[id(default_generator._state)] = None

@@ -7,6 +7,7 @@ import gc
 import operator
 import os
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -207,9 +208,10 @@ class Runner:
                     self._planner = None
                 yield LoadedPlan(plan._replace(hints=plan.hints | plan.bind(inputs)), weights, slot)
         self._warn_if_restless(signature, inputs)
-        plan, sources, needs_planner = self._draft(template, inputs, size_names, delivery)
-        names = names_by_content(sources)
-        weights = plans.weights.pack(plan.program, (sources.pop(0) for _ in names), names)
+        with collector_paused(), ExitStack() as generating:
+            plan, sources, needs_planner = self._draft(template, inputs, size_names, delivery, generating)
+            names = names_by_content(sources)
+            weights = plans.weights.pack(plan.program, (sources.pop(0) for _ in names), names)
         plan = plan._replace(program=replace(plan.program, preparation=()))  # It may hold constants.
         key = None if needs_planner else self._key(signature)
         yield LoadedPlan(plan, weights, plans.store(key, plan, weights) if key else None)
@@ -228,17 +230,24 @@ class Runner:
         self._planner = Planner(source)
         return self._planner
 
-    @collector_paused()
     def _draft(
         self,
         template: dict[str, Any],
         inputs: list[Array],
         size_names: list[dict[int, str]],
         delivery: Delivery,
+        finish_in: ExitStack | None = None,
     ) -> Draft:
         planner = self._planner or self._load(self._source)
         draft = planner.draft(
-            template, inputs, size_names, self._streams, self._settings, on_gpu=self.on_gpu, delivery=delivery
+            template,
+            inputs,
+            size_names,
+            self._streams,
+            self._settings,
+            on_gpu=self.on_gpu,
+            delivery=delivery,
+            finish_in=finish_in,
         )
         del planner
         self._keeps_planner |= draft.needs_planner
