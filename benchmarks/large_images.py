@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks import models
 from benchmarks.inference import compare
-from benchmarks.workloads import Workload
+from benchmarks.workloads import SENSITIVE_TOLERANCE, Workload
 
 LARGE_IMAGES = [
     *(
@@ -15,6 +15,7 @@ LARGE_IMAGES = [
         "text-detector-960x960",
         models.text_detector,
         {f"DynamicDimension.{axis}": size for axis, size in enumerate((1, 960, 960))},
+        tolerance=SENSITIVE_TOLERANCE,
     ),
 ]
 

@@ -17,7 +17,7 @@ from rushlight.onnx.sample_inputs import sample_inputs
 PEER = "onnxruntime"
 TOLERANCE = 1e-4
 #: For a model that magnifies rounding until the peers' own results lie over TOLERANCE from float64's.
-_SENSITIVE_TOLERANCE = 1e-3
+SENSITIVE_TOLERANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ WHISPER = Workload(
     "whisper-encoder-1",
     partial(models.whisper_encoder, "dynamo"),
     {"batch": 1},
-    tolerance=_SENSITIVE_TOLERANCE,
+    tolerance=SENSITIVE_TOLERANCE,
 )
 
 WORKLOADS = [
@@ -89,7 +89,7 @@ WORKLOADS = [
         models.piper,
         given=partial(_phonemes, 60),
         is_strict=False,
-        tolerance=_SENSITIVE_TOLERANCE,
+        tolerance=SENSITIVE_TOLERANCE,
     ),
 ]
 

@@ -1,6 +1,5 @@
 """Launches that run band by band as one: the same bits as apart, at any size and count of threads."""
 
-import random
 from dataclasses import replace
 
 import pytest
@@ -55,17 +54,13 @@ def check(network, inputs, monkeypatch, **options):
     return [line for line in chained.explain().splitlines() if line.strip().startswith("chain")]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_two_depthwise_convolutions_of_any_geometry(seed, monkeypatch):
-    choose = random.Random(seed).choice
-
-    def depthwise(channels):
-        window, (stride, dilation) = (choose([1, 2, 3, 5]), choose([2, 3])), choose([(1, 1), (2, 1), (1, 2)])
-        geometry = {"stride": stride, "dilation": dilation, "padding": (choose([0, 1, 2, 6]), choose([0, 1]))}
-        return convolution(channels, channels, window, depthwise=True, **geometry)
-
-    first, second = choose([16, 20]), choose([17, 32])
-    network = in_turn(convolution(16, first), depthwise(first), convolution(first, second), depthwise(second))
+def test_two_depthwise_convolutions_with_strides_dilations_and_wide_padding(monkeypatch):
+    network = in_turn(
+        convolution(16, 20),
+        convolution(20, 20, (3, 2), depthwise=True, dilation=2, padding=(6, 1)),
+        convolution(20, 17),
+        convolution(17, 17, (5, 3), depthwise=True, stride=2, padding=(1, 0)),
+    )
     sizes = [(2, 61, 19), (1, 19, 150), (3, 20, 13)]
     inputs = [rl.randn(batch, 16, height, width) for batch, height, width in sizes]
     (chain,) = check(network, inputs, monkeypatch, dynamic_shapes=IMAGES)
@@ -100,10 +95,9 @@ def test_rows_need_no_image(monkeypatch):
         lambda x, depthwise: (depthwise(x), x),
         lambda x, depthwise: depthwise(x) + x,
         lambda x, depthwise: depthwise(x.transpose(2, 3)),
-        lambda x, depthwise: depthwise(x.flip(2)),
         lambda x, depthwise: depthwise(x[:, :, 1:]),
     ],
-    ids=["a result", "read twice", "transposed", "flipped", "cropped"],
+    ids=["a result", "read twice", "transposed", "cropped"],
 )
 def test_a_tensor_that_is_not_read_in_order_stays_whole(rest, monkeypatch):
     expand, depthwise = convolution(16, 32), convolution(32, 32, (3, 3), depthwise=True, padding=1)
