@@ -64,13 +64,15 @@ def _quantised(workload: Workload, scales: str) -> Path:
     is_reduced = integer_dot(host_target(), has_small_weights=True) == SMALL_BYTES
 
     def write(path: Path) -> None:
-        import onnx
+        import onnx.version_converter
         from onnxruntime import quantization
 
         class Reader(quantization.CalibrationDataReader):
             get_next = partial(next, iter([workload.inputs()]), None)
 
         model = onnx.load(workload.model())
+        if model.opset_import[0].version < 13:  # The first with a scale for each channel.
+            model = onnx.version_converter.convert_version(model, 13)
         del model.graph.value_info[:]  # The quantiser transposes Gemm's weights, and leaves their old shapes.
         options = {"per_channel": True, "reduce_range": is_reduced}
         if scales == "dynamic":
