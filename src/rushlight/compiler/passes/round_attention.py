@@ -1,4 +1,4 @@
-"""`precision="bfloat16"`: let attention round the operands of its products, where that is faster."""
+"""Under a narrow precision, let attention multiply in bfloat16, where that is faster."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rushlight.kernels.target import Target
 
 
 def round_attention(graph: Graph, target: Target, precision: Precision) -> Graph:
-    if precision != "bfloat16" or bfloat16_dot(target) is None:
+    if precision not in ("bfloat16", "int8") or bfloat16_dot(target) is None:
         return graph
     exact = exact_nodes(graph)
 

@@ -20,7 +20,7 @@ from rushlight.kernels.terms import Product, Store, extent_of
 from rushlight.primitives.blocks import PANEL_ROWS
 
 # A task's rows stay in the second-level cache, and share the cost of unpacking.
-_MOST_ROWS = 96
+_MOST_ROWS = 120
 # Fewer multiply-adds than this are not worth handing to another thread.
 _LEAST_MULTIPLICATIONS = 1 << 18
 
