@@ -1,23 +1,30 @@
-"""How compile time grows with a graph: `python -m benchmarks.compile_time [SHAPE ...]`.
+"""Compile time with an empty cache: `python -m benchmarks.compile_time [NAME ...]`.
 
-Each shape of graph is opened, compiled and run once, at one size and at ten times that, with an empty
-cache. The time is the processor's, so other work on the machine matters little.
+Two real programs are timed to their first result, each in a new process. To show how the time grows, each
+shape of graph is then opened, compiled and run at one size and at ten times that. That time is the
+processor's, so other work on the machine matters little.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import numpy as np
 import onnx
 
 import rushlight as rl
 from benchmarks import publishing
+from benchmarks.first_calls import PROGRAMS
+from benchmarks.workloads import WORKLOADS
 from rushlight.cli.printing import progress
+from rushlight.measurement.agreement import require_agreement
 
 _OPSETS = 'opset_import: ["" : 21, "local" : 1]'
 _UNARY = ["Tanh", "Neg", "Abs", "Sigmoid"]
@@ -171,24 +178,70 @@ def seconds(model: onnx.ModelProto) -> float:
         return time.process_time() - start
 
 
-def main() -> None:
-    named = {shape.__name__: shape for shape in SHAPES}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shapes", nargs="*", metavar="SHAPE", help=f"of {', '.join(named)}")
-    publishing.add_option(parser)
-    arguments = parser.parse_args()
-    if unknown := [name for name in arguments.shapes if name not in named]:
-        parser.error(f"there is no shape {unknown[0]!r}")
+def first_call(name: str, folder: Path, source: Path) -> tuple[float, float, np.ndarray]:
+    """Return the time on the clock, the processor's time and the result, with the package in `source`."""
+    with tempfile.TemporaryDirectory() as empty:
+        environment = os.environ | {
+            "RUSHLIGHT_CACHE_DIR": empty,
+            "PYTHONPATH": str(source),
+            "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
+        command = [sys.executable, "-m", "benchmarks.first_calls", name, folder]
+        elapsed, spent = map(float, subprocess.check_output(command, env=environment).split())
+    return elapsed, spent, np.load(folder / "result.npy")
+
+
+def report_programs(names: Iterable[str], other: Path | None, publish: bool) -> None:
+    sources = [Path(rl.__file__).parent.parent, *([other / "src"] if other else [])]
+    rows = [("program", "seconds", "processor's seconds", *(("other release", "ratio") if other else ()))]
+    (piper,) = (workload for workload in WORKLOADS if workload.name.startswith("piper"))
+    with tempfile.TemporaryDirectory() as path, progress() as show_step:
+        folder = Path(path)
+        (folder / "model.txt").write_text(str(piper.model()))
+        np.savez(folder / "inputs.npz", **piper.inputs())
+        for name in names:
+            show_step(name)
+            # The faster of two rounds counts. The first also compiles Python's bytecode.
+            rounds = [[first_call(name, folder, source) for source in sources] for _ in range(2)]
+            ours, *others = (min(calls, key=lambda call: call[0]) for calls in zip(*rounds))
+            row = [name, f"{ours[0]:.2f}", f"{ours[1]:.2f}"]
+            for elapsed, _, result in others:
+                require_agreement({name: ours[2]}, {name: result}, "the other release", piper.tolerance)
+                row += [f"{elapsed:.2f}", f"{ours[0] / elapsed:.2f}"]
+            rows.append(tuple(row))
+    title = "Time to the first result of Piper, and of a training step of 48 layers, with an empty cache"
+    publishing.report("first-calls", title, rows, publish=publish)
+
+
+def report_shapes(shapes: Iterable[Callable[[int], onnx.ModelProto]], publish: bool) -> None:
     seconds(layers(1))  # Imports, and the start of LLVM.
     rows = [("graph", "count", "seconds", "at ten times the count", "ratio")]
     with progress() as show_step:
-        for name in arguments.shapes or named:
-            show_step(name)
-            shape = named[name]
+        for shape in shapes:
+            show_step(name := shape.__name__)
             small, large = (seconds(shape(SHAPES[shape] * scale)) for scale in (1, 10))
             rows.append((name, f"{SHAPES[shape]:,}", f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}"))
     title = "Processor time to open, compile and run each shape of graph with an empty cache"
-    publishing.report("compile-time", title, rows, publish=arguments.publish, page="reliability.md")
+    publishing.report("compile-time", title, rows, publish=publish, page="reliability.md")
+
+
+def main() -> None:
+    named = {shape.__name__: shape for shape in SHAPES}
+    known = [*PROGRAMS, *named]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=known, metavar="NAME", help=f"of {', '.join(known)}")
+    parser.add_argument(
+        "--beside", type=Path, metavar="CHECKOUT", help="also time another release's programs"
+    )
+    publishing.add_option(parser)
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in known]:
+        parser.error(f"there is no program or shape {unknown[0]!r}")
+    if programs := [name for name in arguments.names if name in PROGRAMS]:
+        report_programs(programs, arguments.beside, arguments.publish)
+    if shapes := [named[name] for name in arguments.names if name in named]:
+        report_shapes(shapes, arguments.publish)
 
 
 if __name__ == "__main__":
