@@ -17,8 +17,7 @@ import pytest
 from capped import run_capped, run_script
 
 import rushlight as rl
-from rushlight.onnx import InferenceSession
-from rushlight.onnx.running import planning
+from rushlight.onnx import InferenceSession, reader
 from rushlight.runtime import cache, threads
 
 # Its square in float32 is past the size up to which files are kept in memory, and read instead of mapped.
@@ -35,9 +34,9 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def loads(monkeypatch):
     """Grows each time that a model's file is parsed."""
-    calls, read = [], planning.read_model
+    calls, read = [], reader.read_model
     monkeypatch.setattr(
-        planning, "read_model", lambda *args, **kwargs: calls.append(1) or read(*args, **kwargs)
+        reader, "read_model", lambda *args, **kwargs: calls.append(1) or read(*args, **kwargs)
     )
     return calls
 

@@ -16,7 +16,7 @@ from rushlight.compiler.early_updates import with_updates_early
 from rushlight.compiler.fusion import fuse
 from rushlight.compiler.in_place import without_assignments, write_in_place
 from rushlight.compiler.lowering import Launch
-from rushlight.compiler.lowering.repeats import lower_groups
+from rushlight.compiler.lowering.repeats import StageLowering
 from rushlight.compiler.object_files import ObjectFiles
 from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pass_manager import PassManager
@@ -168,10 +168,11 @@ def _lower(
     result_count = len(graph.outputs) - len(destinations)
     graph = manager.apply(backend.after_layout, graph, layout, result_count)
     facts = StageFacts(layout, fuse(graph, layout), exact_nodes(graph), graph.users())
-    launches = lower_groups(facts, backend.lower, verifies=manager.verifies)
+    lower = StageLowering(facts, backend.lower, verifies=manager.verifies)
+    launches = [launch for group in facts.fusion.groups for launch in lower(group)]
     results, updates = graph.outputs[:result_count], dict(zip(graph.outputs[result_count:], destinations))
     launches, homes = write_in_place(
-        with_updates_early(launches, updates), graph, updates, facts, backend.target, keeps_clean=is_outermost
+        with_updates_early(launches, updates), graph, updates, facts, lower, keeps_clean=is_outermost
     )
     overwritten = set(destinations)
     launches = backend.combine(launches, homes, results)

@@ -8,19 +8,18 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.fusion import Group
 from rushlight.compiler.gpu.library import library_product
-from rushlight.compiler.lowering import Launch, lower
+from rushlight.compiler.lowering import Launch
 from rushlight.compiler.term_building import StageFacts
 from rushlight.compiler.updates import has_indices, is_worth_updating_in_place
 from rushlight.core.graph import Graph, Node
 from rushlight.kernels.loops.elementwise import LoopNest
 from rushlight.kernels.products.nest import ProductNest
-from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Load, walk
 
 
@@ -37,7 +36,7 @@ def write_in_place(
     graph: Graph,
     updates: dict[Node, Node],
     facts: StageFacts,
-    target: Target,
+    lower: Callable[[Group], list[Launch]],
     *,
     keeps_clean: bool,
 ) -> tuple[list[Launch], dict[Node, Node]]:
@@ -63,7 +62,7 @@ def write_in_place(
         elif destination is not None:
             home, copy = chain[0], building.copy(value)
             facts.layout.orders[copy] = copy.attributes["order"]
-            copies[value] = lower(Group("loop", copy, [copy], [copy]), facts, target)
+            copies[value] = lower(Group("loop", copy, [copy], [copy]))
             homes[copy] = destination
         homes |= {node: home for node in chain if node is not home}
     dropped = {schedule.touching[node][0] for node in in_place}

@@ -11,7 +11,6 @@ from rushlight.compiler.backends import Backend
 from rushlight.compiler.buffers import plan_buffers
 from rushlight.compiler.cpu.backend import CpuBackend
 from rushlight.compiler.emission import generating_code
-from rushlight.compiler.gpu.backend import GpuBackend
 from rushlight.compiler.layers import Layers
 from rushlight.compiler.observation import current_observer
 from rushlight.compiler.pass_manager import Pass, PassManager
@@ -24,6 +23,7 @@ from rushlight.compiler.passes.simplify import share, simplify
 from rushlight.compiler.passes.split_extremes import split_extremes
 from rushlight.compiler.preparation import plan_preparation
 from rushlight.compiler.stages import with_assignments_last, with_own_outputs, with_own_states
+from rushlight.core import loading
 from rushlight.core.collector import collector_paused
 from rushlight.core.errors import UnsupportedError
 from rushlight.core.expressions import Index, Symbol
@@ -61,10 +61,17 @@ def compile_graph(
     meanwhile.
     """
     layers = Layers(precision, {x: name for x, name in zip(graph.weights, weight_names) if name is not None})
-    backend = GpuBackend(target, precision) if target == GPU else CpuBackend(target, layers)
+    backend = _gpu_backend(precision) if target == GPU else CpuBackend(target, layers)
     is_secret = any(isinstance(node.origin, SecretOrigin) for node in graph.walk())
     with cache.read_only(when=is_secret), ExitStack() as own:
         return _compile(graph, backend, strict, limits, is_idempotent, finish_in or own)
+
+
+def _gpu_backend(precision: Precision) -> Backend:
+    with loading.one_at_a_time:
+        from rushlight.compiler.gpu.backend import GpuBackend
+
+    return GpuBackend(GPU, precision)
 
 
 def _compile(

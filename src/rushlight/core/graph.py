@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from rushlight.core import forks
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Expression, Index, Symbol, map_sizes, product, symbols_of
 from rushlight.core.guards import Guard
@@ -100,8 +101,9 @@ class Node:
 
     @property
     def type_text(self) -> str:
-        texts = ", ".join(f"{dtype.name}[{', '.join(map(str, shape))}]" for shape, dtype in self.results)
-        return f"({texts})" if self.dtype is TUPLE else texts
+        if self.dtype is TUPLE:
+            return f"({', '.join(_type_text(*layout) for layout in self.results)})"
+        return _type_text(tuple(self.shape), self.dtype)
 
     def with_operands(self, operands: Iterable[Node]) -> Node:
         operands = tuple(operands)
@@ -128,6 +130,8 @@ class Graph:
     guards: list[Guard] = field(default_factory=list)
     #: Passes may weigh choices by these. The graph must still be right, and quick, at any other sizes.
     hints: Hints = field(default_factory=dict)
+    #: Whether it is known to list all the nodes that it needs, and no others.
+    _is_pruned: bool = field(default=False, init=False)
 
     def walk(self) -> Iterator[Node]:
         return walk(self.nodes)
@@ -137,7 +141,11 @@ class Graph:
         return not frozenset(primitives).isdisjoint(map(_primitive_of, self.nodes))
 
     def users(self) -> dict[Node, list[Node]]:
-        """Return each node's readers, once for each read. Being an output does not count."""
+        """Return each node's readers, once for each read, in a shared dict. Outputs do not count."""
+        return self._users
+
+    @forks.cached_property
+    def _users(self) -> dict[Node, list[Node]]:
         users: dict[Node, list[Node]] = {node: [] for node in (*self.inputs, *self.weights, *self.nodes)}
         for node in self.nodes:
             for operand in node.operands:
@@ -150,15 +158,23 @@ class Graph:
         `node` is the original over its rewritten operands. The rule may return new nodes to any
         depth; they take the original's place in the order, and with `keep_origins` its origin.
         """
+        kept, first = 0, None
+        if self._is_pruned:  # Many passes change nothing, and until one does there is nothing to note.
+            for kept, node in enumerate(self.nodes):  # noqa: B007
+                if (first := rule(node, node)) is not node:
+                    break
+            else:
+                return self
         replaced: dict[Node, Node] = {}
-        placed, is_untouched = {*self.inputs, *self.weights}, replaced.keys().isdisjoint
-        ordered: list[Node] = []
-        for original in self.nodes:
+        ordered = self.nodes[:kept]
+        placed, is_untouched = {*self.inputs, *self.weights, *ordered}, replaced.keys().isdisjoint
+        for original in self.nodes[kept:]:
             node, old = original, original.operands
             if not is_untouched(old):
                 operands = tuple(map(replaced.get, old, old))
                 node = Node(node.primitive, operands, node.attributes, node.shape, node.dtype, node.origin)
-            if (node := rule(original, node)) is not original:
+            node, first = first or rule(original, node), None
+            if node is not original:
                 replaced[original] = node
             if node in placed:
                 continue
@@ -181,6 +197,8 @@ class Graph:
         return graph.with_outputs([replacements.get(node, node) for node in graph.outputs])
 
     def with_outputs(self, outputs: list[Node]) -> Graph:
+        if self._is_pruned and outputs == self.outputs:
+            return self
         placed = {*self.inputs, *self.weights, *self.nodes}
         ordered = list(self.nodes)
         for output in outputs:
@@ -195,7 +213,9 @@ class Graph:
             if node in needed or node.has_effect:
                 needed.update(node.operands)
                 kept.append(node)
-        return Graph(self.inputs, self.weights, kept[::-1], outputs, self.guards, self.hints)
+        graph = Graph(self.inputs, self.weights, kept[::-1], outputs, self.guards, self.hints)
+        graph._is_pruned = True
+        return graph
 
     def map_sizes(self, function: Callable[[Index], Index]) -> Graph:
         """Apply `function` to every symbolic size.
@@ -224,8 +244,9 @@ class Graph:
         lines = [f"guard {guard}" for guard in self.guards]
         for node in everything:
             arguments = [names[operand] for operand in node.operands]
-            named = (pair for pair in node.attributes.items() if pair[0] not in ("regions", "results"))
-            arguments += [f"{name}={_brief(value)}" for name, value in named]
+            if node.attributes:
+                named = (pair for pair in node.attributes.items() if pair[0] not in ("regions", "results"))
+                arguments += [f"{name}={_brief(value)}" for name, value in named]
             comment = f"  # {node.origin!r}" if node.origin else ""
             lines.append(
                 f"{names[node]}: {node.type_text} = {node.primitive.name}({', '.join(arguments)}){comment}"
@@ -292,6 +313,11 @@ def _add_symbols(items: Iterable[Any], found: set[Symbol]) -> None:
 def _noted(sizes: list[Index], size: Index) -> Index:
     sizes.append(size)
     return size
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def _type_text(shape: tuple[Index, ...], dtype: DType) -> str:
+    return f"{dtype.name}[{', '.join(map(str, shape))}]"
 
 
 def _brief(value: object) -> str:

@@ -85,7 +85,8 @@ class _Specialiser:
             list(segment.guards_on_data()),
         )
         constants = {segment.numbers[n][0]: constant(value, None) for n, value in self._fixed.items()}
-        return resolved(graph.substitute(constants), segment.environment), inputs
+        graph = graph.substitute(constants)
+        return resolved(graph, segment.environment) if segment.environment.hints else graph, inputs
 
 
 class _Variant(NamedTuple):

@@ -134,7 +134,8 @@ class Stepper:
             if (plan := plan_step(model, snapshot, inputs, is_general=is_general)) is None:
                 self.is_eager = True
                 return
-            yield _LoadedStep(plan, self.plans.store(key, plan, []) if key else None)
+            stored = self.plans.store_weights(plan, []) if key else None
+            yield _LoadedStep(plan, self.plans.store(key, plan, stored))
 
 
 class BoundStep:

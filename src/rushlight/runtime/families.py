@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from rushlight.core import forks
 from rushlight.runtime import cache, encoding
-from rushlight.runtime.packed_weights import PackedWeight, WeightStore
+from rushlight.runtime.packed_weights import PackedWeight, Stored, WeightStore
 
 #: What a variant's `run` returns if one of its guards fails.
 DECLINED: Any = object()
@@ -142,13 +142,17 @@ class ProgramFamily(Generic[_Variant]):
             else:
                 yield data, weights, slot
 
-    def store(self, key: str, data: object, weights: Sequence[PackedWeight]) -> int | None:
-        """Write a variant to the disk cache. Return its slot, or None if it is not data or has no room."""
+    def store_weights(self, data: object, weights: Sequence[PackedWeight]) -> Stored | None:
+        """Write a variant's weights to the disk cache, unless it is not data or they have no room."""
         try:
             encoding.dumps((data, [weight.array for weight in weights if weight.array.dtype == object]))
         except encoding.NotDataError:
             return None
-        if (stored := self.weights.store(weights)) is None:
+        return self.weights.store(weights)
+
+    def store(self, key: str | None, data: object, stored: Stored | None) -> int | None:
+        """Write the variant itself. Return its slot, or None if it has no key, no weights or no room."""
+        if key is None or stored is None:
             return None
         content = encoding.dumps((data, stored))
         for slot, name in enumerate(_slot_names(key)):

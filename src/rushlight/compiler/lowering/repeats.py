@@ -17,31 +17,35 @@ _KINDS = ("loop", "rows", "product")
 _SEEN_THROUGH = (primitives.pad, primitives.constant)
 
 
-def lower_groups(
-    facts: StageFacts, lower: Callable[[Group, StageFacts], list[Launch]], *, verifies: bool
-) -> list[Launch]:
-    """Return the launches of all groups. If it `verifies`, each repeat is lowered too, and compared."""
-    launches: list[Launch] = []
-    firsts: dict[Hashable, tuple[list[Node], list[Launch]]] = {}
-    for group in facts.fusion.groups:
+class StageLowering:
+    """Lowers the groups of one stage. If it `verifies`, each repeat is lowered too, and compared."""
+
+    def __init__(
+        self, facts: StageFacts, lower: Callable[[Group, StageFacts], list[Launch]], *, verifies: bool
+    ) -> None:
+        self._facts, self._lower, self._verifies = facts, lower, verifies
+        #: For each structure, the nodes and the launches of its first group.
+        self._firsts: dict[Hashable, tuple[list[Node], list[Launch]]] = {}
+
+    def __call__(self, group: Group) -> list[Launch]:
         if group.kind not in _KINDS:
-            launches += lower(group, facts)
-            continue
-        structure, nodes = _structure(group, facts)
-        if (first := firsts.get(structure)) is not None:
-            twin = dict(zip(first[0], nodes)).__getitem__
-            made = [
-                Launch(group, x.nest, *(list(map(twin, part)) for part in (x.buffers, x.checks, x.computed)))
-                for x in first[1]
-            ]
-            assert not verifies or made == lower(group, facts), f"{group.anchor} differs from its twin"
-        else:
-            made = lower(group, facts)
+            return self._lower(group, self._facts)
+        structure, nodes = _structure(group, self._facts)
+        if (first := self._firsts.get(structure)) is None:
+            launches = self._lower(group, self._facts)
             # A node that the lowering has made, such as a workspace, has no twin.
-            if set(nodes).issuperset(node for x in made for node in (*x.buffers, *x.checks, *x.computed)):
-                firsts[structure] = nodes, made
-        launches += made
-    return launches
+            if set(nodes).issuperset(node for x in launches for node in (*x.buffers, *x.checks, *x.computed)):
+                self._firsts[structure] = nodes, launches
+            return launches
+        twin = dict(zip(first[0], nodes)).__getitem__
+        launches = [
+            Launch(group, x.nest, *[list(map(twin, part)) for part in (x.buffers, x.checks, x.computed)])
+            for x in first[1]
+        ]
+        assert not self._verifies or launches == self._lower(group, self._facts), (
+            f"{group.anchor} has no twin"
+        )
+        return launches
 
 
 def _structure(group: Group, facts: StageFacts) -> tuple[Hashable, list[Node]]:
@@ -57,7 +61,7 @@ def _structure(group: Group, facts: StageFacts) -> tuple[Hashable, list[Node]]:
         if is_stored and number >= len(group.members) and node.primitive not in _SEEN_THROUGH:
             parts.append(None)
             continue
-        is_private = not is_stored and bool(node.operands) and len(users[node]) == 1
+        is_private = not is_stored and bool(node.operands) and len(users.get(node, ())) == 1
         parts += node.primitive, node in exact, is_private, len(node.operands)
         parts.append(key_for(node.attributes) if node.attributes else None)
         for operand in node.operands:

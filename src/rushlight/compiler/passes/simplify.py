@@ -29,7 +29,8 @@ _FEW_PARTS = 8
 
 
 def simplify(graph: Graph) -> Graph:
-    graph = graph.rewrite(lambda _, node: node.operands[0] if node.primitive in _TRANSPARENT else node)
+    if graph.has(*_TRANSPARENT):
+        graph = graph.rewrite(lambda _, node: node.operands[0] if node.primitive in _TRANSPARENT else node)
     exact = exact_nodes(graph)
     return share(graph.rewrite(lambda original, node: _simplified(node, exact=original in exact)))
 

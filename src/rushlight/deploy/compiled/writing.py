@@ -27,6 +27,7 @@ from rushlight.onnx.compiled import SUFFIX, is_compiled_file
 from rushlight.onnx.compiled.container import Writer, as_json
 from rushlight.onnx.compiled.contents import requirements_of
 from rushlight.onnx.model_files import Source
+from rushlight.onnx.reader import read_model
 from rushlight.onnx.running.planning import Planner
 from rushlight.onnx.running.plans import Plan, Settings
 from rushlight.runtime import threads
@@ -65,7 +66,7 @@ def compile_to_file(
         raise ArgumentError(f'the size of "{negative[0]}" must not be negative')
     with replacing(path) as file:  # First, so that a path that cannot be written costs no compiling.
         current_observer().step("Reading the model")
-        planner = Planner(model)
+        planner = Planner(read_model(model, may_borrow=True))
         _refuse_inputs(planner)
         coverage = Coverage(planner)
         for example in examples or [{}]:

@@ -22,6 +22,7 @@ from rushlight.runtime.digests import digest_each
 
 # It fits a core's own cache between being read and being hashed.
 _PIECE = 256 << 10
+_MOST_READ = 32 * _PIECE
 #: A file up to this size is kept in memory, which costs less than a descriptor.
 SMALL = 1 << 20
 # Some models have a file for each tensor. Those past these limits are opened again by their paths.
@@ -71,7 +72,23 @@ class _Pin:
             piece = _read_piece(file, number)
             if hashlib.sha256(piece).digest() == self._digests[number]:
                 return piece
-        raise ModelError(
+        raise self._changed()
+
+    def read_pieces(self, first: int, into: memoryview) -> bool:
+        """Read whole pieces straight into place, which needs little of the GIL. Return False if it cannot."""
+        with contextlib.suppress(OSError, ModelError), self._open() as file:
+            if isinstance(file, io.BytesIO) or not hasattr(os, "preadv"):
+                return False
+            count = os.preadv(file.fileno(), [into], first * _PIECE)
+            if count == len(into) and all(
+                hashlib.sha256(into[start : start + _PIECE]).digest() == self._digests[number]
+                for number, start in enumerate(range(0, count, _PIECE), first)
+            ):
+                return True
+        raise self._changed()
+
+    def _changed(self) -> ModelError:
+        return ModelError(
             f"{self._subject} has changed since the session opened it, and these inputs need it to be read "
             "again: open a new session. To update a model that is in use, rename a new file over it"
         )
@@ -96,6 +113,10 @@ class _Reader(io.RawIOBase):
         if self._position >= self._pin.size:
             return 0
         number, start = divmod(self._position, _PIECE)
+        whole = min(len(buffer), self._pin.size - self._position, _MOST_READ) // _PIECE * _PIECE
+        if whole and not start and self._pin.read_pieces(number, memoryview(buffer)[:whole]):
+            self._position += whole
+            return whole
         if self._last[0] != number:
             self._last = number, self._pin.piece(number)
         part = memoryview(self._last[1])[start : start + len(buffer)]

@@ -14,12 +14,12 @@ from rushlight.functions.randomness.generator import default_generator
 from rushlight.jit.recordings import Recording
 from rushlight.jit.weight_names import names_for
 from rushlight.kernels.gpu.target import GPU
+from rushlight.onnx.definitions import ModelDefinition
 from rushlight.onnx.descriptions import Interface
 from rushlight.onnx.inputs import misfit
 from rushlight.onnx.labels import number_labels, with_fixed_keys
 from rushlight.onnx.module import OnnxModule
 from rushlight.onnx.operators.microsoft.caches import copies_caches
-from rushlight.onnx.reader import read_model
 from rushlight.onnx.running.plans import Delivery, Plan, Settings, fill
 from rushlight.onnx.running.text_work import split_prelude
 from rushlight.onnx.wide_floats import is_for_gpu
@@ -40,8 +40,8 @@ class Draft(NamedTuple):
 class Planner:
     """The model as a module, with the weights of its file."""
 
-    def __init__(self, source: object) -> None:
-        self.module = module = OnnxModule(read_model(source, may_borrow=True))
+    def __init__(self, model: ModelDefinition) -> None:
+        self.module = module = OnnxModule(model)
         module.requires_grad_(False)
         # A constant would live as long as the preparation, but a weight goes as soon as it is packed.
         for name in module._interpreter.codes() & module._literals.keys():

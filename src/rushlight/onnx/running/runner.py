@@ -16,6 +16,7 @@ import numpy as np
 
 from rushlight.compiler.observation import current_observer
 from rushlight.core import loading
+from rushlight.core.background import in_background
 from rushlight.core.collector import collector_paused
 from rushlight.core.dtypes import Array, DType, get_default_dtype
 from rushlight.core.errors import DeviceError, OutOfMemoryError, UnsupportedError
@@ -212,9 +213,10 @@ class Runner:
             plan, sources, needs_planner = self._draft(template, inputs, size_names, delivery, generating)
             names = names_by_content(sources)
             weights = plans.weights.pack(plan.program, (sources.pop(0) for _ in names), names)
-        plan = plan._replace(program=replace(plan.program, preparation=()))  # It may hold constants.
-        key = None if needs_planner else self._key(signature)
-        yield LoadedPlan(plan, weights, plans.store(key, plan, weights) if key else None)
+            plan = plan._replace(program=replace(plan.program, preparation=()))  # It may hold constants.
+            key = None if needs_planner else self._key(signature)
+            stored = plans.store_weights(plan, weights) if key else None
+        yield LoadedPlan(plan, weights, plans.store(key, plan, stored))
 
     def _key(self, signature: str) -> str | None:
         """Return the disk cache's key for this signature's plans. For the GPU, it holds only machine code."""
@@ -225,9 +227,15 @@ class Runner:
     @collector_paused()
     def _load(self, source: object) -> Planner:
         with loading.one_at_a_time:
+            from rushlight.onnx.reader import read_model
+
+        # Reading a large file needs little of the GIL, and the first import of the compiler takes as long.
+        is_large = isinstance(source, PinnedFiles) and source.size > SMALL
+        model = in_background(lambda: read_model(source, may_borrow=True), when=is_large)
+        with loading.one_at_a_time:
             from rushlight.onnx.running.planning import Planner
 
-        self._planner = Planner(source)
+        self._planner = Planner(model())
         return self._planner
 
     def _draft(
