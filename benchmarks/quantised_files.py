@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,8 +41,8 @@ class QuantisedFile:
     original: Callable[[], Path]
     #: The first is timed, and the others calibrate.
     feeds: Callable[[], list[Feed]]
-    #: A scale for each channel needs opset 13.
-    per_channel: bool
+    #: Further arguments of the quantiser.
+    settings: dict[str, Any]
     reduce_range: bool
 
     @property
@@ -61,15 +62,22 @@ class QuantisedFile:
             self.original(),
             path,
             Reader(),
-            per_channel=self.per_channel,
             reduce_range=self.reduce_range,
+            # ONNX Runtime is fastest with these on x86.
+            activation_type=quantization.QuantType.QUInt8,
+            **self.settings,
         )
 
 
+# With one scale for each tensor, a transformer cannot bear more than this.
+_ONLY_BY_WEIGHTS = {
+    "op_types_to_quantize": ["MatMul"],
+    "extra_options": {"MatMulConstBOnly": True, "OpTypesToExcludeOutputQuantization": ["MatMul"]},
+}
 _MODELS = (
-    ("resnet50", models.resnet50, _images, True),
-    ("mobilenetv2", partial(models.mobilenet, "dynamo"), _images, True),
-    ("minilm", models.minilm, _passages, False),
+    ("resnet50", models.resnet50, _images, {"per_channel": True}),
+    ("mobilenetv2", partial(models.mobilenet, "dynamo"), _images, {"per_channel": True}),
+    ("minilm", models.minilm, _passages, _ONLY_BY_WEIGHTS),
 )
 FILES = [QuantisedFile(*model, reduce_range) for model in _MODELS for reduce_range in (False, True)]
 

@@ -8,10 +8,13 @@ import re
 import numpy as np
 import onnx
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 from onnx.reference import ReferenceEvaluator
 from processors import imitate
+from test_narrow_products import codes, node, session
 
 import rushlight as rl
+from rushlight.kernels.target import host_target, runnable_targets
 
 
 class File:
@@ -60,6 +63,11 @@ class File:
         assert len(np.unique(expected)) > 10
         np.testing.assert_array_equal(fast(x).numpy(), expected)
         return [line for line in fast.explain().splitlines() if re.search(r"-> \w+\[", line)]
+
+
+@pytest.fixture
+def without_dot_products(monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_TARGET", runnable_targets()[0])
 
 
 def image(*shape):
@@ -115,3 +123,29 @@ def test_quantising_rounds_to_even_and_saturates(dtype, is_stored):
     module, (least, greatest) = rl.onnx.load(model), (np.iinfo(dtype).min, np.iinfo(dtype).max)
     far = np.float32([np.nan, np.inf, -np.inf, 3e9, -3e9])
     assert (rl.compile(module) if is_stored else module)(far).tolist() == [least, *[greatest, least] * 2]
+
+
+@pytest.mark.parametrize(
+    ("channels", "side", "dilation", "tiles"),
+    [(224, 15, 1, "6_6"), (228, 16, 1, "(4_6|6_4)"), (68, 15, 2, "")],
+)
+@pytest.mark.usefixtures("without_dot_products")
+def test_winograd_of_codes_is_exact_at_the_largest_sums(channels, side, dilation, tiles, generated):
+    """Sums of 224 channels only just fit the largest tiles."""
+    generator = np.random.default_rng(channels)
+    x, w = (codes(generator, shape, np.int8) for shape in [(2, channels, side, side), (70, channels, 3, 3)])
+    x[0], w[0], w[1] = -128, -128, 127
+    convolution = node("ConvInteger", "x,w,zero", pads=[1, 2, 0, 1], dilations=[dilation] * 2)
+    run, _ = session([convolution], x, w=w, zero=np.int8(-7))
+    padded = np.pad(x + 7.0, [(0, 0), (0, 0), (1, 0), (2, 1)])
+    windows = sliding_window_view(padded, (2 * dilation + 1,) * 2, (2, 3))[..., ::dilation, ::dilation]
+    np.testing.assert_array_equal(run(x), np.einsum("ncxyij,fcij->nfxy", windows, w * 1.0, optimize=True))
+    assert re.search(f"transform_codes_{tiles}", " ".join(generated)), generated
+
+
+@pytest.mark.parametrize(("shape", "attributes"), [((40, 44, 3), {"pads": [1, 1]}), ((20, 16, 1), {})])
+@pytest.mark.usefixtures("without_dot_products")
+def test_what_saturates_after_a_relu_is_restored(shape, attributes, generated):
+    file = File()
+    file.check(file.convolution(file.rounded("x", 2**-7, 3), shape, **attributes), image(2, shape[1], 37) + 1)
+    assert not host_target().is_x86 or "restore_" in " ".join(generated)

@@ -261,6 +261,23 @@ def quantised_convolution(fixed):
     return onnx_model(nodes, w=whole(67 - fixed, fixed, 3, 3), **numbers), [(1, fixed, 3, "n")]
 
 
+@case(reaches=["DepthwiseNest"])
+def codes_between_convolutions(fixed):
+    """On AVX2, the first is restored after saturating, and the last is Winograd's."""
+    channels, same = 32 + fixed // 4 * 4, {"pads": [1] * 4}
+    nodes = [
+        ("QuantizeLinear", "x scale zero", "q"),
+        ("QLinearConv", "q scale zero first scale none one zero", "r"),
+        ("QLinearConv", "r one zero second scale none one zero", "s", {"group": channels, **same}),
+        ("QLinearConv", "s one zero third scale none large zero", "t", same),
+        ("DequantizeLinear", "t one zero", "y"),
+    ]
+    numbers = {"scale": np.float32(1 / 128), "one": np.float32(1), "large": np.float32(8)}
+    filters = whole(channels, 16 + fixed, 1, 1), whole(channels, 1, 3, 3), whole(64 + fixed, channels, 3, 3)
+    named = dict(zip(("first", "second", "third"), filters))
+    return onnx_model(nodes, **named, **numbers, zero=np.uint8(9), none=np.int8(0)), [(1, 16 + fixed, 4, "n")]
+
+
 @case(reaches=["_by_"])
 def dequantised_matmul(fixed):
     nodes = [

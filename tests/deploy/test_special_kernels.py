@@ -82,6 +82,22 @@ def test_products_of_bytes_are_exact(target, tmp_path):
     np.testing.assert_array_equal(sums, convolved(images.astype(int) + 7, centred))
 
 
+@pytest.mark.parametrize("target", ["aarch64", "wasm32"])
+def test_codes_are_made_convolved_by_winograd_and_decoded(target, tmp_path):
+    generator, step, zero = np.random.default_rng(0), np.float32(0.5), np.int8(-7)
+    x = np.float32(generator.integers(-300, 300, (1, 64, 8, 8)) / 4)
+    x[0, :3, 0, 0], filters = (np.nan, np.inf, -3e9), codes(generator, np.int8, 64, 64, 3, 3)
+    encode = onnx_operator("QuantizeLinear", x, step, zero)
+    parts = step, zero, filters, np.float32(2**-12), np.int8(0), step, zero
+    convolve = onnx_operator("QLinearConv", filters, *parts, pads=[1] * 4)
+    decode = onnx_operator("DequantizeLinear", filters, step, zero)
+    library, names = built(lambda x: decode(convolve(encode(x))), tmp_path, (x,), target=target)
+    steps = np.rint(np.nan_to_num(x, nan=-1e9).astype(float) * 2).clip(-121, 134)
+    expected = np.rint(convolved(steps, filters) / 2**12).clip(-121, 134) / 2
+    np.testing.assert_array_equal(library(x)[0], expected)
+    assert "transform_codes" in names
+
+
 @pytest.mark.parametrize("target", [EXTENDED, "wasm32"])
 def test_block_products(target, tmp_path):
     formats = BlockFormat(5, 32, has_offsets=True), BlockFormat(8, 32, zero=128)

@@ -16,6 +16,9 @@ from rushlight.core.graph import Node
 from rushlight.primitives import Family
 from rushlight.primitives.quantised import Coded
 
+# Most codes lie near their zero point. With one up to this, few are in the upper half.
+_LOW_ZERO_POINT = 32
+
 #: Of float32 steps, and an int32 zero point, least code and greatest code: a `Quantisation` in one step.
 encode = compiled_primitive("encode", Family.ELEMENTWISE)
 #: Of codes, an int32 zero point and a scale: the float32 `(codes - zero) * scale`. Its reader computes it.
@@ -75,6 +78,18 @@ def is_zero_within(coded: Coded, least: int, greatest: int) -> bool:
     if values is not None:
         return all(np.isin(block, range(least, greatest + 1)).all() for _, block in float_blocks(values))
     return dtype.is_integer and all(least <= int(end) <= greatest for end in dtypes.extremes(dtype))
+
+
+def are_mostly_low(coded: Coded) -> bool:
+    """Return whether the graph makes these codes, and their zero point is low, as after a ReLU."""
+    made = as_quantisation(_source(coded.codes))
+    if (
+        made is None
+        or (zero := scalar_value(made.zero)) is None
+        or not is_zero_within(coded, int(zero), int(zero))
+    ):
+        return False
+    return zero - made.least <= _LOW_ZERO_POINT
 
 
 class Quantisation(NamedTuple):

@@ -15,12 +15,12 @@ import numpy as np
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.building import cast, elementwise, reduce, scalar
-from rushlight.compiler.codes import is_filled_with, is_zero_within, known_number, levels_of
+from rushlight.compiler.codes import are_mostly_low, is_filled_with, is_zero_within, known_number, levels_of
 from rushlight.compiler.packed import narrow_convolution, narrow_matmul
-from rushlight.compiler.tiling import depthwise_tiles
+from rushlight.compiler.tiling import depthwise_tiles, integer_winograd_tiles
 from rushlight.core.dtypes import DType, float32, int8, int16, int32, uint8
 from rushlight.core.graph import Node
-from rushlight.kernels.language.dots import WORDS, Dot, integer_dot
+from rushlight.kernels.language.dots import SIGNED_BYTES, SMALL_BYTES, WORDS, Dot, integer_dot
 from rushlight.kernels.products.panels import Blocks, Halved, Storage
 from rushlight.kernels.target import Target
 from rushlight.primitives.quantised import Coded, joined
@@ -29,6 +29,8 @@ from rushlight.primitives.quantised import Coded, joined
 MOST_INTEGER_DEPTH = (2**31 - 1) // 383**2
 # Up to this many taps, float32 holds every sum of products of a byte and a difference of bytes.
 _MOST_DEPTHWISE_TAPS = 2**24 // (255 * 383)
+# With fewer channels the input is likely an image, whose codes are as often high as low.
+_LEAST_SKEWED_CHANNELS = 16
 #: A slice of the depth holds the largest. The smallest spends as much on scales as on codes.
 BLOCK_SIZES = (128, 64, 32, 16)
 
@@ -132,11 +134,11 @@ def _less(codes: Node, zero: Node | None) -> Node:
     return wide if zero is None else elementwise(primitives.subtract, wide, zero)
 
 
-def integer_product(node: Node, left: Coded, right: Coded, dot: Dot | None) -> Node:
+def integer_product(node: Node, left: Coded, right: Coded, dot: Dot | None, **method: Any) -> Node:
     """Return the product of two coded operands, through exact int32 sums of their codes.
 
     With zero points `y` and `z`, `(a - y) @ (b - z)` is `a @ b - y * sum(b - z) - sum(a) * z`.
-    With no `dot`, it is a depthwise convolution.
+    With no `dot`, it is a depthwise convolution. `method` has further attributes of the narrow product.
     """
     left_axes, right_axes = summed_axes(node)
     changed: dict[str, Any] = {}
@@ -169,7 +171,9 @@ def integer_product(node: Node, left: Coded, right: Coded, dot: Dot | None) -> N
             totals = building.derive(node.primitive, [totals, ones], shape, **node.attributes | changed)
         corrections.append((totals, by_column(node, weight_zero) if weight_zero.rank else weight_zero))
     if dot:
-        result = narrow_product(node, codes, weights, dot, Halved(int8) if dot == WORDS else None, **changed)
+        result = narrow_product(
+            node, codes, weights, dot, Halved(int8) if dot == WORDS else None, **changed, **method
+        )
     else:
         result = replace(
             narrow_product(node, codes, cast(weights, float32), None, None, **changed), dtype=node.dtype
@@ -194,17 +198,25 @@ def coded_product(
     if node.dtype is not int32 and depth_of(node) > MOST_INTEGER_DEPTH:
         return None
     dot = integer_dot(target, has_small_weights=has_small_weights)
+    method = {}
+    channels = building.typical(right.codes.shape[summed_axes(node)[1][0]])
+    if dot == WORDS and target.is_x86 and channels >= _LEAST_SKEWED_CHANNELS and are_mostly_low(left):
+        dot, method = SMALL_BYTES, {"may_saturate": True}
     if node.primitive is primitives.matmul:
-        return integer_product(node, left, right, dot)
+        return integer_product(node, left, right, dot, **method)
     # Padding among bytes is the zero point, which must then be a code itself.
     can_pad = is_zero_within(left, *levels_of(left))
     if is_depthwise(node):
         in_floats = node.with_operands(cast(operand, float32) for operand in node.operands)
         fits = can_pad and depth_of(node) <= _MOST_DEPTHWISE_TAPS and depthwise_tiles(in_floats, target)
         return integer_product(node, left, right, None) if fits else None
+    least, greatest = levels_of(right)
+    largest = max(-least, greatest) if greatest <= 127 else 128
+    if can_pad and (axes := integer_winograd_tiles(node, target, dot, largest)):
+        return integer_product(node, left, right, SIGNED_BYTES, axes=axes)
     dot = dot if can_pad else WORDS
     is_whole = right.codes.shape[1] % dot.group == 0 and _shifted(right, int8)[1] is None
-    return integer_product(node, left, right, dot) if has_one_weight(node) or is_whole else None
+    return integer_product(node, left, right, dot, **method) if has_one_weight(node) or is_whole else None
 
 
 def block_product(node: Node, left: Node, weights: Coded, blocks: Blocks) -> Node:

@@ -30,7 +30,7 @@ packed_product = compiled_primitive(
 
 #: The padded input (batch, *extents, channels) and weights give (batch, *places, filters), by the tiles in
 #: `axes`. With `transforms` it is Winograd's, and takes transformed and plain panels and the filters'
-#: profile. Else it is depthwise.
+#: profile. With only an `engine` it is Winograd's of integers. Else it is depthwise.
 tiled_convolution = compiled_primitive(
     "tiled_convolution",
     Family.CONTRACTION,
@@ -62,9 +62,14 @@ PRODUCTS = (packed_product, tiled_convolution, filter_gradient, block_product)
 
 #: `matmul` and `convolution` with narrow operands. The attribute
 #: `storage` says how the weights are kept, `dot` what multiplies them, and `zero` which code is padding.
-#: A depthwise convolution has no `dot`: it takes uint8 codes, and whole weights in float32.
+#: A depthwise convolution has no `dot`: it takes uint8 codes, and whole weights in float32. One with
+#: `axes` takes int8 on both sides, and runs by Winograd's method in those tiles.
 narrow_matmul = compiled_primitive(
-    "narrow_matmul", Family.CONTRACTION, dot=Dot | None, storage=Storage | None
+    "narrow_matmul",
+    Family.CONTRACTION,
+    dot=Dot | None,
+    storage=Storage | None,
+    may_saturate=NotRequired[bool],
 )
 narrow_convolution = compiled_primitive(
     "narrow_convolution",
@@ -72,6 +77,7 @@ narrow_convolution = compiled_primitive(
     **convolution.attributes,
     **narrow_matmul.attributes,
     zero=NotRequired[int],
+    axes=NotRequired[tuple[TiledAxis, ...]],
 )
 
 #: The same for float32 operands that `rotate_products` is to round.

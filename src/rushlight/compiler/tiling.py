@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from rushlight.compiler.building import typical
 from rushlight.core import dtypes
 from rushlight.core.graph import Node
-from rushlight.kernels.convolutions import toom_cook
+from rushlight.kernels.convolutions import integer_winograd, toom_cook
 from rushlight.kernels.convolutions.tiles import TiledAxis
 from rushlight.kernels.convolutions.toom_cook import Transform, point_count
+from rushlight.kernels.language.dots import SIGNED_BYTES, SMALL_BYTES, WORDS, Dot
 from rushlight.kernels.target import Target
 
 # Rounding errors multiply from axis to axis. These keep them within about ten times a direct sum's.
@@ -22,6 +23,8 @@ _TRANSFORM_COST = 12
 _WEIGHT_COST = 8
 # A smaller gain than this is not worth the memory and the rounding.
 _LEAST_GAIN = 1.25
+# The time of a product of bytes beside one of words. With an instruction for four bytes, direct sums win.
+_BYTE_COSTS = {WORDS: 1.0, SMALL_BYTES: 0.8}
 
 # The sums of a depthwise tile and one line of its window are unrolled, and mostly fit 16 registers.
 _DEPTHWISE_OUTPUTS = (8, 7, 6, 5, 4)
@@ -91,3 +94,38 @@ def winograd_tiles(
     direct = (places + _WEIGHT_COST) * typical(node.operands[1].count)
     best = min(choices, key=cost, default=None)
     return (axes_for(best), best) if best and cost(best) * _LEAST_GAIN * direct_speed <= direct else None
+
+
+def integer_winograd_tiles(
+    node: Node, target: Target, dot: Dot, largest: int
+) -> tuple[TiledAxis, ...] | None:
+    """Return the cheapest tiles that are exact for weights up to `largest`, if they well outrun `dot`."""
+    (filters, channels, *window), attributes = node.operands[1].shape, node.attributes
+    if dot not in _BYTE_COSTS or node.operands[1].symbols or window != [integer_winograd.WINDOW] * 2:
+        return None
+    filters, channels = typical(filters), typical(channels)
+    has_vectors = channels >= target.lanes(dtypes.int32) * WORDS.group and channels % SIGNED_BYTES.group == 0
+    if not has_vectors or attributes["groups"] != 1 or set(attributes["strides"]) != {1}:
+        return None
+    batch = node.shape[0] if isinstance(node.shape[0], int) else 1
+
+    def cost(axes: tuple[TiledAxis, ...]) -> float:
+        tiles = batch * math.prod(typical(axis.tile_count(size)) for axis, size in zip(axes, node.shape[2:]))
+        by_point = (tiles + _WEIGHT_COST) * channels * filters + tiles * _TRANSFORM_COST * (
+            channels + filters
+        )
+        return integer_winograd.point_count(axes) * by_point
+
+    choices = itertools.product(
+        *(
+            [TiledAxis(integer_winograd.WINDOW, 1, dilation, outputs) for outputs in integer_winograd.OUTPUTS]
+            for dilation in attributes["dilations"]
+        )
+    )
+    greatest_sum = 128 * largest * channels * integer_winograd.WINDOW**2
+    best = min(
+        (x for x in choices if greatest_sum << integer_winograd.spare_bits(x) < 2**31), key=cost, default=None
+    )
+    places = batch * math.prod(map(typical, node.shape[2:]))
+    direct = (places * _BYTE_COSTS[dot] + _WEIGHT_COST / 2) * typical(node.operands[1].count)
+    return best if best and cost(best) * _LEAST_GAIN <= direct else None

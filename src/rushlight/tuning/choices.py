@@ -16,7 +16,7 @@ from rushlight.compiler.passes.lower_precision import lower_precision
 from rushlight.compiler.passes.simplify import simplify
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.use_static_scales import use_static_scales
-from rushlight.compiler.tiling import winograd_tiles
+from rushlight.compiler.tiling import integer_winograd_tiles, winograd_tiles
 from rushlight.core.dtypes import float32
 from rushlight.core.expressions import Index, substitute
 from rushlight.core.graph import Graph, Node
@@ -104,5 +104,9 @@ def _time(product: Node, choice: LayerPrecision, graph: Graph, target: Target) -
     channels = typical(product.operands[1].shape[summed_axes(product)[1][0]])
     share = (1 + -channels % dot.group / max(channels, 1)) / {WORDS: 1.3, SMALL_BYTES: 1.9}.get(dot, 3.5)
     if choice.input_range:
+        is_transformed = product.primitive is primitives.convolution and integer_winograd_tiles(
+            product, target, dot, 127
+        )
+        share *= _WINOGRAD_SHARE if is_transformed else 1
         return total(work * share, 1) + _STATIC_ROUNDING * inputs
     return total(work * share * _DYNAMIC_SHARE, 1) + _DYNAMIC_ROUNDING * inputs

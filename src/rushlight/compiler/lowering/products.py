@@ -15,6 +15,7 @@ from rushlight.compiler.term_building import StageFacts, TermBuilder
 from rushlight.core import expressions
 from rushlight.core.expressions import Symbol
 from rushlight.kernels.convolutions.depthwise import DepthwiseNest
+from rushlight.kernels.convolutions.integer_winograd import IntegerWinogradNest
 from rushlight.kernels.convolutions.tiles import Tiles
 from rushlight.kernels.convolutions.winograd import WinogradNest
 from rushlight.kernels.frame import Nest
@@ -51,8 +52,10 @@ def _tiled(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermB
         address.padding,
     )
     buffers = [builder.buffer(indexing.memory_behind(weight)) for weight in weights]
-    if "transforms" not in node.attributes:
+    if "engine" not in node.attributes:
         return DepthwiseNest(tiles, *buffers), builder
+    if "transforms" not in node.attributes:
+        return IntegerWinogradNest(node.attributes["engine"], tiles, *buffers), builder
     return WinogradNest(node.attributes["engine"], tiles, node.attributes["transforms"], *buffers), builder
 
 

@@ -29,11 +29,14 @@ from rushlight.compiler.packed import (
 from rushlight.compiler.stacks import picked_from_stack
 from rushlight.compiler.tiling import depthwise_tiles, winograd_tiles
 from rushlight.core import dtypes
+from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Index, ceil_divide, product, split_linear
 from rushlight.core.graph import Graph, Hints, Node
+from rushlight.kernels.convolutions import integer_winograd
 from rushlight.kernels.convolutions.screening import ordinary_profile
 from rushlight.kernels.convolutions.toom_cook import Transform, joint_weight_matrix
 from rushlight.kernels.convolutions.winograd import screen_for
+from rushlight.kernels.language.dots import WORDS
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.panels import Blocks, Interleaved
 from rushlight.kernels.products.schedule import Unpacked, choose_engine, choose_schedule
@@ -140,7 +143,10 @@ def _product(
     # As an attribute, the schedule is in the cache's key, which hints therefore need not be.
     is_plain = node.dtype is dtypes.float32 and not engine.dot and not engine.narrow_storage
     stored, unpacked = _in_input(right, stage.used_once) if is_plain else (right, None)
-    schedule = choose_schedule(target, engine, rows, depth // engine.group, columns, unpacked)
+    may_saturate = node.attributes.get("may_saturate", False)
+    schedule = choose_schedule(
+        target, engine, rows, depth // engine.group, columns, unpacked, may_saturate=may_saturate
+    )
     attributes = {"batch_rank": len(batch), "schedule": schedule, "order": tuple(order)}
     right = stored if schedule.unpacked else panels_of(right, engine)
     return Node(packed_product, (left, right), attributes, tuple(shape), node.dtype, node.origin)
@@ -220,12 +226,19 @@ def _matmul(node: Node, target: Target, stage: _Stage) -> Node:
 def tiled(node: Node, target: Target, *, may_transform: bool, is_trained: bool = False) -> Node | None:
     """Return the convolution by a tiled kernel, if one pays. Filters that are trained go unmeasured."""
     (x, weight), attributes, rank = node.operands, node.attributes, node.rank
-    if attributes.get("dot") or attributes.get("storage"):
+    if "axes" not in attributes and (attributes.get("dot") or attributes.get("storage")):
         return None
     by_tap = building.permute(weight, (*range(2, rank), 1, 0))
     is_depthwise = weight.shape[:2] == (attributes["groups"], 1) and attributes["groups"] > 1
     method: dict[str, object]
-    if is_depthwise and (axes := depthwise_tiles(node, target)):
+    if "axes" in attributes:
+        engine = choose_engine(target, node.dtype, node.shape[1], WORDS)
+        matrix = integer_winograd.weight_matrix(attributes["axes"])
+        # NumPy is quicker in floats, which hold these numbers exactly.
+        by_point = _by_point(matrix, building.cast(by_tap, dtypes.float32), weight.shape[1])
+        weights = [panels_of(building.cast(by_point, WORDS.right), engine)]
+        method = {"axes": attributes["axes"], "engine": engine}
+    elif is_depthwise and (axes := depthwise_tiles(node, target)):
         weights, method = [building.copy(by_tap)], {"axes": axes}
     elif may_transform and attributes["groups"] == 1 and (plan := winograd_tiles(node, target)):
         engine = choose_engine(target, node.dtype, node.shape[1])
@@ -260,9 +273,16 @@ def _transformed(by_tap: Node, transforms: Sequence[Transform]) -> Node:
     split = [size for count, part in zip(chunks, transforms) for size in (count, part.window)]
     taps_first = (*range(1, 2 * rank, 2), *range(0, 2 * rank, 2), 2 * rank, 2 * rank + 1)
     by_tap = building.permute(building.reshape(by_tap, (*split, channels, filters)), taps_first)
-    matrix = building.constant(joint_weight_matrix(transforms).astype(by_tap.dtype.numpy))
-    (points, taps), depth = matrix.shape, product(chunks) * channels
-    operands = [matrix, building.reshape(by_tap, (taps, depth * filters))]
+    return _by_point(joint_weight_matrix(transforms), by_tap, product(chunks) * channels)
+
+
+def _by_point(matrix: Array, by_tap: Node, depth: Index) -> Node:
+    """Multiply a matrix of (points, taps) by (*taps, *depth, filters), for (points, depth, filters)."""
+    (points, taps), filters = matrix.shape, by_tap.shape[-1]
+    operands = [
+        building.constant(matrix.astype(by_tap.dtype.numpy)),
+        building.reshape(by_tap, (taps, depth * filters)),
+    ]
     by_point = building.derive(primitives.matmul, operands, (points, depth * filters))
     return building.reshape(by_point, (points, depth, filters))
 

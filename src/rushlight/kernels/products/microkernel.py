@@ -65,7 +65,7 @@ class Runs:
         return (line // self.lines).to(dtypes.int64) * (self.stride - self.lines * ALIGNMENT) + passed
 
 
-_PARAMETERS = [POINTER] * 4 + [dtypes.int64] * 9
+PARAMETERS = [POINTER] * 4 + [dtypes.int64] * 9
 # A few rows wait for memory, which is a quarter faster if this many parts of a panel are fetched at once.
 _STREAMS = 4
 _LEAST_STREAM_BYTES = 2048
@@ -166,7 +166,7 @@ class _Lookahead:
 def _define_multiply(
     module: Module, name: str, engine: TileEngine, given: ProductBlock, runs: Runs | None
 ) -> None:
-    with module.function(name, _PARAMETERS) as (k, arguments):
+    with module.function(name, PARAMETERS) as (k, arguments):
         block = _received(engine, given, arguments)
         rows = k.index(block.rows)
         lookahead = _Lookahead(k, engine, block, runs)
@@ -203,7 +203,7 @@ def _define_multiply(
 
 
 def _define_one_row(module: Module, name: str, engine: TileEngine, given: ProductBlock) -> None:
-    with module.function(name, [*_PARAMETERS, dtypes.int64, dtypes.int64]) as (k, arguments):
+    with module.function(name, [*PARAMETERS, dtypes.int64, dtypes.int64]) as (k, arguments):
         block, (count, panel_bytes) = _received(engine, given, arguments[:-2]), arguments[-2:]
         with k.loop(count, step=engine.streams) as first:
             # A stream that has no panel of its own repeats the last one.

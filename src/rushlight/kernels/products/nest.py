@@ -28,7 +28,7 @@ from rushlight.kernels.arithmetic.conversions import memory_dtype
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import PLENTY_OF_TASKS, THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Pointer, Value
-from rushlight.kernels.products import microkernel
+from rushlight.kernels.products import microkernel, saturation
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.microkernel import ProductBlock
 from rushlight.kernels.products.schedule import SLICE_GRAIN, Schedule
@@ -290,6 +290,8 @@ class ProductNest:
                     microkernel.widen(k, engine, here, wide)
                     here = replace(here, panel=wide)
                 microkernel.multiply(k, engine.widened, here)
+        if self.schedule.may_saturate:
+            saturation.restore(k, engine, replace(block, panel=first), count, panel_bytes)
 
     def _rows_lie_side_by_side(self) -> bool:
         """Whether the left side is transposed, as in a weight's gradient, so that vectors span rows."""

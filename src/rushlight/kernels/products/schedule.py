@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rushlight.core.dtypes import DType, bfloat16
 from rushlight.core.expressions import Index
-from rushlight.kernels.language.dots import BFLOAT16, SMALL_BYTES, Dot
+from rushlight.kernels.language.dots import SMALL_BYTES, WORDS, Dot
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.panels import Halved, Interleaved, Storage
 from rushlight.kernels.target import Target
@@ -72,6 +72,8 @@ class Schedule:
     #: The forms that would pay, best first. A kernel takes the first that its layout and epilogue allow.
     forms: tuple[Form, ...]
     unpacked: Unpacked | None = None
+    #: Whether SMALL_BYTES multiplies weights that are not small, so that its sums need `saturation.py`.
+    may_saturate: bool = False
 
 
 def choose_engine(
@@ -94,6 +96,8 @@ def choose_engine(
     rows, vectors = min(target.tiles, key=cost) if isinstance(columns, int) else target.tiles[0]
     if dot == SMALL_BYTES and target.vector_bytes < 64:
         rows -= 1  # Of 16 registers, its three instructions need two for themselves.
+    elif dot == WORDS and target.is_x86 and target.vector_bytes < 64 and (rows + 1) * vectors > 14:
+        rows -= 1  # Its product needs one, and so does the broadcast.
     if storage == Halved(bfloat16) and vectors % 2 == 0 and target.vector_bytes == 32:
         storage = Interleaved()  # Elsewhere, widening in the tile would take turns from the multiply-adds.
     return TileEngine(dtype, rows, vectors, lanes, dot, storage)
@@ -110,6 +114,8 @@ def choose_schedule(
     depth: Index,
     columns: Index,
     unpacked: Unpacked | None = None,
+    *,
+    may_saturate: bool = False,
 ) -> Schedule:
     """Return the schedule of a product whose `depth` counts the steps of all its taps.
 
@@ -126,11 +132,10 @@ def choose_schedule(
         # Each block of rows packs the matrix again, so the blocks are larger.
         return Schedule(engine, steps, 2 * rows, _MOST_COLUMNS // engine.width, (Form.UNPACKED,), unpacked)
     forms = []
-    if isinstance(depth, int) and isinstance(columns, int) and not engine.widens_ahead:
+    if isinstance(depth, int) and isinstance(columns, int) and not (engine.widens_ahead or may_saturate):
         if (
             0 < depth <= _MOST_SHALLOW_STEPS
             and expected_rows >= _LEAST_SHALLOW_ROWS
-            and engine.dot in (None, BFLOAT16)
             and columns % engine.lanes == 0
             # Every tile of rows reads all the weights.
             and depth * columns * itemsize <= target.second_cache_bytes // 2
@@ -143,7 +148,9 @@ def choose_schedule(
             and (rows + 2 * engine.width) * depth * itemsize <= target.second_cache_bytes
         ):
             forms.append(Form.WHOLE)
-    return Schedule(engine, steps, rows, _MOST_COLUMNS // engine.width, (*forms, Form.SLICED))
+    return Schedule(
+        engine, steps, rows, _MOST_COLUMNS // engine.width, (*forms, Form.SLICED), None, may_saturate
+    )
 
 
 def _pays_unpacked(engine: TileEngine, matrix: Unpacked, rows: int, depth: Index, columns: Index) -> bool:

@@ -19,7 +19,19 @@ from rushlight.kernels.terms import Apply, Choice, Lookup, extent_of, walk
 # The epilogue is written once for each register of the tile, so it must be a few single instructions.
 _MOST_OPERATIONS = 8
 _SIMPLE = frozenset(
-    {"add", "subtract", "multiply", "multiply_add", "divide", "maximum", "minimum", "less", "where", "cast"}
+    {
+        "add",
+        "subtract",
+        "multiply",
+        "multiply_add",
+        "divide",
+        "maximum",
+        "minimum",
+        "less",
+        "where",
+        "encode",
+        "cast",
+    }
 )
 
 
@@ -69,10 +81,15 @@ class ShallowProductNest(ProductNest):
     def _finish_row(self, evaluator: Evaluator, panel: Value, sums: list[Variable]) -> None:
         k, engine, columns = evaluator.k, self.engine, extent_of(self.column)
         assert isinstance(columns, int)
-        for vector, total in enumerate(sums):
-            block = panel * engine.vectors + vector
-            is_always_there = vector * engine.lanes < (columns - 1) % engine.width + 1
-            is_there = k.constant(1, dtypes.bool) if is_always_there else block < columns // engine.lanes
-            with k.when(is_there), evaluator.spreading(self.column, engine.lanes, block):
-                evaluator.frame.known[self.product] = total.value
+        totals, lanes = [total.value for total in sums], engine.lanes
+        # Codes are packed from two registers at once.
+        if engine.dtype.is_integer and len(totals) % 2 == columns % (2 * lanes) == 0:
+            lanes *= 2
+            totals = [x.shuffle(list(range(lanes)), y) for x, y in zip(totals[::2], totals[1::2])]
+        for vector, total in enumerate(totals):
+            block = panel * len(totals) + vector
+            is_always_there = vector * lanes < (columns - 1) % engine.width + 1
+            is_there = k.constant(1, dtypes.bool) if is_always_there else block < columns // lanes
+            with k.when(is_there), evaluator.spreading(self.column, lanes, block):
+                evaluator.frame.known[self.product] = total
                 evaluator.store(*self.stores)
