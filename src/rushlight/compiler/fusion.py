@@ -263,8 +263,8 @@ def _costs(graph: Graph, members: dict[Node, Group]) -> tuple[dict[Node, int], d
             continue
         is_free = is_view(node) or node.primitive.family is Family.SOURCE
         own = 0 if is_free else _EXPENSIVE_COST if node.primitive.name in _EXPENSIVE else 1
-        costs[node] = min(own + sum(costs[operand] for operand in set(node.operands)), _COST_TO_GENERATE + 1)
-        sources[node] = max((sources[operand] for operand in node.operands), default=0)
+        costs[node] = min(own + sum(map(costs.__getitem__, set(node.operands))), _COST_TO_GENERATE + 1)
+        sources[node] = max(map(sources.__getitem__, node.operands), default=0)
     return costs, sources
 
 

@@ -41,7 +41,8 @@ class _Merger:
         return viewed_through(source, steps)
 
     def rule(self, _: Node, node: Node) -> Node:
-        node = node.with_operands(map(self.current, node.operands))
+        if self._merged:
+            node = node.with_operands(map(self.current, node.operands))
         if node.primitive in REARRANGING and source_of(node, REARRANGING)[0].primitive is primitives.scatter:
             # Made anew, it cancels the view that it undoes.
             if node.primitive is primitives.reshape:

@@ -29,14 +29,19 @@ _FEW_PARTS = 8
 
 
 def simplify(graph: Graph) -> Graph:
-    if graph.has(*_TRANSPARENT):
-        graph = graph.rewrite(lambda _, node: node.operands[0] if node.primitive in _TRANSPARENT else node)
+    # A composition also reads its inputs, which must not count as exact for that.
+    if graph.has(primitives.composition):
+        graph = graph.rewrite(
+            lambda _, node: node.operands[0] if node.primitive is primitives.composition else node
+        )
     exact = exact_nodes(graph)
-    return share(graph.rewrite(lambda original, node: _simplified(node, exact=original in exact)))
 
+    def rule(original: Node, node: Node) -> Node:
+        # The compiler chooses layouts itself, so a copy means nothing to it.
+        is_copy = node.primitive is primitives.copy
+        return node.operands[0] if is_copy else _simplified(node, exact=original in exact)
 
-# The compiler chooses layouts itself, so a copy means nothing to it.
-_TRANSPARENT = (primitives.composition, primitives.copy)
+    return share(graph.rewrite(rule))
 
 
 def share(graph: Graph) -> Graph:

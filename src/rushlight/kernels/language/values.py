@@ -41,16 +41,10 @@ def type_suffix(dtype: DType, lanes: int = 1) -> str:
 
 def constant_text(number: float, dtype: DType) -> str:
     if dtype.is_floating_point:
-        return _float_text(number, math.copysign(1, number), dtype)
+        with np.errstate(over="ignore"):
+            return "0x" + struct.pack(">d", float(dtype.numpy.type(number))).hex().upper()
     assert number == int(number), f"{number} is not a {dtype.name}"
     return str(int(number))
-
-
-@functools.lru_cache(maxsize=1 << 10, typed=True)
-def _float_text(number: float, sign: float, dtype: DType) -> str:
-    """The sign keeps the two zeros apart in the cache."""
-    with np.errstate(over="ignore"):
-        return "0x" + struct.pack(">d", float(dtype.numpy.type(number))).hex().upper()
 
 
 class Value:
