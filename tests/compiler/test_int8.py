@@ -126,3 +126,18 @@ def test_a_first_residual_branch_that_cancels_its_input_is_not_amplified():
         return x
 
     assert 3e-3 < error(rounded(network, x), network(x, matrices)) < 0.03
+
+
+def test_attention_keeps_masks_hidden_rows_and_huge_values():
+    queries, keys, values = normal(*[(2, 41, 32)] * 3)
+    queries, keys, values = queries / 1e6, keys * 1e6, values * np.float32(1e37)
+    mask = np.tri(41, dtype=bool)
+    mask[5] = False
+    scores = np.where(mask, queries.astype(float) @ keys.mT / 32**0.5, -np.inf)
+    weights = np.exp(scores)
+    expected = weights / np.maximum(weights.sum(-1, keepdims=True), 1e-30) @ values
+    fast = rl.compile(functional.scaled_dot_product_attention, precision="int8", strict=True)
+    assert error(fast(*map(rl.tensor, (queries, keys, values, mask))).numpy(), expected) < 5e-3
+    values[0, 40, 3] = np.nan
+    result = fast(*map(rl.tensor, (queries, keys, values, mask))).numpy()
+    assert np.isnan(result[0, 40, 3]) and error(result[1], expected[1]) < 5e-3

@@ -90,7 +90,7 @@ def _attention(
 #: and (..., keys, channels). The leading axes broadcast. Extras, such as a scale and masks, broadcast to the
 #: scores. Before a `softmax` the formula is elementwise. With none, it may reduce rows too.
 #: If it `has_dropout`, the last extra is not the formula's, and multiplies the weights.
-#: The compiler sets `in_bfloat16` if its kernel may round the operands of both products to that.
+#: The compiler sets `may_round` if its kernel may round the operands of both products to 16 bits.
 attention = fused(
     "attention",
     _infer_attention,
@@ -98,7 +98,7 @@ attention = fused(
     formula=Formula,
     softmax=SoftmaxKind | None,
     has_dropout=NotRequired[bool],
-    in_bfloat16=NotRequired[bool],
+    may_round=NotRequired[bool],
 )
 
 

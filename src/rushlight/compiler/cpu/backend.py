@@ -69,7 +69,7 @@ class CpuBackend(Backend):
             "round_activations": partial(round_activations, target=self.target),
             "keep_codes": keep_codes,
             "raise_attention": raise_attention,
-            "round_attention": partial(round_attention, target=self.target, precision=self._layers.precision),
+            "round_attention": partial(round_attention, precision=self._layers.precision),
             "raise_recurrence": partial(raise_recurrence, target=self.target),
             "spread_taps": partial(spread_taps, target=self.target),
             "split_sums": split_sums,

@@ -18,7 +18,7 @@ from rushlight.core.expressions import Index, Symbol, product, substitute
 from rushlight.core.graph import Node
 from rushlight.kernels.attention.gradient import GradientNest
 from rushlight.kernels.attention.heads import Head
-from rushlight.kernels.attention.nest import AttentionNest
+from rushlight.kernels.attention.nest import AttentionNest, operands_for
 from rushlight.kernels.attention.softmax import softmax_of
 from rushlight.kernels.frame import Nest
 from rushlight.kernels.products.schedule import attention_engine
@@ -159,8 +159,8 @@ def lower_attention(group: Group, facts: StageFacts, target: Target) -> tuple[Ne
     builder.supplied[node] = lambda: Product(node.dtype, (head.query.expression, head.channel.expression))
     position = (*lowering.batch_at, lowering.position, _at(head.channel))
     store = builder.store(output, aligned_position(output, facts, position))
-    engine, in_bfloat16 = attention_engine(target, node.dtype), node.attributes.get("in_bfloat16", False)
-    nest = AttentionNest(engine, head, store, len(builder.buffers), in_bfloat16)
+    operands = operands_for(target, head, may_round=node.attributes.get("may_round", False))
+    nest = AttentionNest(attention_engine(target, node.dtype), head, store, len(builder.buffers), operands)
     if nest.workspace_bytes != 0:
         builder.buffer(Node(workspace, (), {}, (nest.workspace_bytes,), dtypes.uint8))
     return nest, builder

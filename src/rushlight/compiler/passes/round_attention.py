@@ -1,4 +1,4 @@
-"""Under a narrow precision, let attention multiply in bfloat16, where that is faster."""
+"""Under a narrow precision, let attention round the operands of its products to 16 bits."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from rushlight import primitives
 from rushlight.compiler.analysis import exact_nodes
 from rushlight.core.graph import Graph, Node
 from rushlight.core.precision import Precision
-from rushlight.kernels.language.dots import bfloat16_dot
-from rushlight.kernels.target import Target
 
 
-def round_attention(graph: Graph, target: Target, precision: Precision) -> Graph:
-    if precision not in ("bfloat16", "int8") or bfloat16_dot(target) is None:
+def round_attention(graph: Graph, precision: Precision) -> Graph:
+    if precision not in ("bfloat16", "int8"):
         return graph
     exact = exact_nodes(graph)
 
@@ -24,6 +22,6 @@ def round_attention(graph: Graph, target: Target, precision: Precision) -> Graph
             or original in exact
         ):
             return node
-        return replace(node, attributes={**node.attributes, "in_bfloat16": True})
+        return replace(node, attributes={**node.attributes, "may_round": True})
 
     return graph.rewrite(rule, keep_origins=True)

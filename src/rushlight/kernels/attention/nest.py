@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rushlight.core.dtypes import DType, bfloat16, float32
+from rushlight.core.dtypes import DType, bfloat16, float32, int16
 from rushlight.core.expressions import Index, ceil_divide, is_nonnegative, maximum, minimum
 from rushlight.kernels.attention import few_queries, many_queries
 from rushlight.kernels.attention.few_queries import Pieces, PieceWriter
@@ -13,14 +13,25 @@ from rushlight.kernels.attention.heads import Head
 from rushlight.kernels.attention.many_queries import OnlineSoftmax, blocks_in_task
 from rushlight.kernels.attention.pairs import PairSoftmax
 from rushlight.kernels.attention.tiles import FEW_QUERIES
-from rushlight.kernels.attention.words import WordSoftmax, words_pay
+from rushlight.kernels.attention.words import WordSoftmax, is_over_float16, words_pay
 from rushlight.kernels.frame import PLENTY_OF_TASKS, THREADS, Frame, tasks_wanted
 from rushlight.kernels.language import Value
+from rushlight.kernels.language.dots import bfloat16_dot
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
+from rushlight.kernels.target import Target
 from rushlight.kernels.terms import Store, extent_of
 
 _QUERIES_FOR_A_COPY = 192
+
+
+def operands_for(target: Target, head: Head, *, may_round: bool) -> DType:
+    """Return the fastest dtype for the operands of both products."""
+    if is_over_float16(head) and words_pay(target, head):
+        return int16
+    if may_round and bfloat16_dot(target):
+        return bfloat16
+    return int16 if may_round and words_pay(target, head) else float32
 
 
 @dataclass(frozen=True)
@@ -30,8 +41,8 @@ class AttentionNest:
     store: Store
     #: The buffer of `workspace_bytes`, unless that is 0.
     workspace: int
-    #: Whether many queries under a softmax multiply in bfloat16.
-    in_bfloat16: bool = False
+    #: What many queries under a softmax round their operands to.
+    operands: DType = float32
 
     @property
     def _has_softmax(self) -> bool:
@@ -50,7 +61,7 @@ class AttentionNest:
 
     def multiply_adds(self) -> tuple[Index, DType]:
         head = self.head
-        dtype = bfloat16 if self.in_bfloat16 and self._has_softmax else self.engine.dtype
+        dtype = self.operands if self._has_softmax else self.engine.dtype
         return head.score_count * (extent_of(head.feature) + extent_of(head.channel)), dtype
 
     def _cases(self, frame: Frame) -> Iterator[bool]:
@@ -101,9 +112,8 @@ class AttentionNest:
         return k.select(has_queries, parts.value * frame.index(extent_of(self.head.batch)), 0)
 
     def _online_softmax(self, frame: Frame) -> OnlineSoftmax:
-        if words_pay(frame.k.target, self.head):
-            return WordSoftmax(frame, self.engine, self.head)
-        return (PairSoftmax if self.in_bfloat16 else OnlineSoftmax)(frame, self.engine, self.head)
+        kind = {int16: WordSoftmax, bfloat16: PairSoftmax, float32: OnlineSoftmax}[self.operands]
+        return kind(frame, self.engine, self.head)
 
     def emit_task(self, frame: Frame, task: Value) -> None:
         engine, head, store = self.engine, self.head, self.store

@@ -1,4 +1,5 @@
-"""Attention's two products in 16-bit integers, for many queries over float16 keys and values.
+"""Attention's two products in 16-bit integers, for many queries over float16 keys and values, or under a
+narrow precision.
 
 Many processors multiply these faster than floats, and they round about as much as float16 has already. Every
 query, key and value has a scale of its own, so a query's bits still do not depend on the others.
@@ -16,6 +17,7 @@ from dataclasses import replace
 from rushlight.core.dtypes import GREATEST_FLOAT16, float32, int32
 from rushlight.core.expressions import Symbol
 from rushlight.kernels.arithmetic.mathematics import ROUNDER_32
+from rushlight.kernels.attention.blocks import Copy
 from rushlight.kernels.attention.heads import Head, copy_rows, width_of
 from rushlight.kernels.attention.many_queries import Block, OnlineSoftmax
 from rushlight.kernels.frame import Frame
@@ -30,12 +32,15 @@ _GREATEST_WORD = 32767.0
 _LEAST_SIZE = 2.0**-100
 
 
+def is_over_float16(head: Head) -> bool:
+    return head.softmax is not None and head.softmax.kind == "rounded"
+
+
 def words_pay(target: Target, head: Head) -> bool:
-    """Return whether a head may be computed in words, and is faster so."""
+    """Return whether a head is faster in words."""
     # With 512 bits and no VNNI, the two instructions for words take as long as two for floats.
     is_fast = target.is_wasm or (target.is_x86 and (target.vector_bytes < 64 or target.has("avx512vnni")))
-    is_allowed = head.softmax is not None and head.softmax.kind == "rounded"
-    return is_fast and is_allowed and width_of(head.feature) % (2 * target.lanes(float32)) == 0
+    return is_fast and width_of(head.feature) % (2 * target.lanes(float32)) == 0
 
 
 def _words(low: Value, low_factor: Value, high: Value, high_factor: Value) -> Value:
@@ -50,12 +55,11 @@ def _words(low: Value, low_factor: Value, high: Value, high_factor: Value) -> Va
 class WordSoftmax(OnlineSoftmax):
     """The copies hold words. Each pairs a feature with the one half a key on, or a value with the next."""
 
-    # Values in float16 cannot overflow the sums.
-    attempts = 1
-
     def __init__(self, frame: Frame, engine: TileEngine, head: Head) -> None:
         super().__init__(frame, engine, head)
         self.multiplier = replace(engine, dtype=int32, dot=WORDS)
+        if is_over_float16(head):
+            self.attempts = 1  # Such values cannot overflow the sums.
         self._half = width_of(head.feature) // 2
         self._key_scales, self._value_scales = (frame.scratch(float32, self.capacity) for _ in range(2))
         self._query_scales = self.k.variable(self.zeros())
@@ -91,13 +95,15 @@ class WordSoftmax(OnlineSoftmax):
     def copy_keys(self, first: Value, count: Value) -> None:
         k, lanes, stride = self.k, self.engine.lanes, self.padded(self.head.channel)
         self.first_key = first
-        self.keys.largest.value = self.values.largest.value = GREATEST_FLOAT16
+        self.keys.largest.value = self.values.largest.value = GREATEST_FLOAT16 * is_over_float16(self.head)
         # Measuring some rows before any is rounded lets their long chains of steps overlap.
         factors = k.local_array(float32, self.engine.width)
         with k.loop(count, step=self.engine.width) as start:
             here = k.minimum(count - start + 1 & -2, self.engine.width)
             with k.loop(here) as row:
-                factors[row], self._key_scales[start + row] = self._units(self._stage_key(start, row))
+                factors[row], self._key_scales[start + row] = self._units(
+                    self._noted(self.keys, self._stage_key(start, row))
+                )
             with k.loop(here) as row, k.loop(self._half, step=lanes) as feature:
                 place = self.rows + (row * (2 * self._half) + feature)
                 words = _words(
@@ -105,7 +111,9 @@ class WordSoftmax(OnlineSoftmax):
                 )
                 (self.keys.memory.to(int32) + ((start + row) * self.keys.stride + feature)).store(words)
             with k.loop(here) as row:
-                factors[row], self._value_scales[start + row] = self._units(self._stage_value(start, row))
+                factors[row], self._value_scales[start + row] = self._units(
+                    self._noted(self.values, self._stage_value(start, row))
+                )
             with k.loop(here, step=2) as row, k.loop(stride, step=lanes) as channel:
                 place = self.rows + (row * stride + channel)
                 words = _words(
@@ -114,6 +122,14 @@ class WordSoftmax(OnlineSoftmax):
                 (self.values.memory.to(int32) + ((start + row >> 1) * self.values.stride + channel)).store(
                     words
                 )
+
+    def _noted(self, copy: Copy, size: Value) -> Value:
+        """Return a bound on a row's magnitudes, and keep the copy's."""
+        if self.skips and not is_over_float16(self.head):
+            # As integers, magnitudes are in order, with NaN last.
+            both = (abs(x).bits_as(int32) for x in (size, copy.largest.value))
+            copy.largest.value = self.k.maximum(*both).bits_as(float32)
+        return size
 
     def _stage_key(self, start: Value, row: Value) -> Value:
         """Copy a key to a row of `rows`, and return its length."""
@@ -150,14 +166,16 @@ class WordSoftmax(OnlineSoftmax):
             * self._query_scales.value
         )
 
-    def add_values(self, block: Block, start: Value, stop: Value, has_gain: Value) -> None:
+    def mix_weights(self, block: Block, start: Value, stop: Value) -> None:
         k, width, total = self.k, self.engine.width, self.k.variable(self.zeros())
-        for key, weights in self.weigh(block, start, stop):
-            scaled = weights * self._value_scales[key]
-            (self.scores + key * width).store(scaled)
-            total.value += scaled
-        factor, scale = self._units(total.value)
         pairs = start >> 1, stop + 1 >> 1
+        with k.loop(pairs[1], start=pairs[0]) as pair:
+            places = [self.scores + (2 * pair + side) * width for side in (0, 1)]
+            scaled = [x.load(width) * self._value_scales[2 * pair + side] for side, x in enumerate(places)]
+            for place, weights in zip(places, scaled):
+                place.store(weights)
+            total.value += scaled[0] + scaled[1]
+        factor, scale = self._units(total.value)
         with k.loop(pairs[1], start=pairs[0]) as pair:
             low, high = (self.scores + pair * (2 * width)).load(2 * width).halves()
             (self.scores.to(int32) + pair * width).store(_words(low, factor, high, factor))
