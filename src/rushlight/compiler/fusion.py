@@ -102,10 +102,11 @@ class _Gatherer:
         self.group_of: dict[Node, Group] = {}
         self.alignments: dict[Node, Alignment] = {}
         for node in graph.nodes:
+            aligned = [operand for operand in node.operands if operand in self.alignments]
             # A check has a launch of its own, in its place: before whatever overwrites an input.
-            joined = None if node.primitive.has_effect else self._join(node)
-            for operand in node.operands:
-                if operand in self.alignments and self.alignments[operand].group is not joined:
+            joined = self._join(node, aligned) if aligned and not node.primitive.has_effect else None
+            for operand in aligned:
+                if self.alignments[operand].group is not joined:
                     self.alignments[operand].group.is_open = False
             if joined is None:
                 self._start(node)
@@ -133,9 +134,8 @@ class _Gatherer:
         group = self.group_of.get(before) if is_twin else None
         return group if group and group.is_open and group.members == [before] else None
 
-    def _join(self, node: Node) -> Group | None:
-        """Add the node to the group of one of its operands, if one can take it."""
-        aligned = [operand for operand in node.operands if operand in self.alignments]
+    def _join(self, node: Node, aligned: list[Node]) -> Group | None:
+        """Add the node to the group of one of its `aligned` operands, if one can take it."""
         # The newest operand is the one most likely to be still in the cache.
         for operand in sorted(
             aligned, key=lambda operand: -self._positions[self.alignments[operand].group.anchor]

@@ -120,12 +120,18 @@ def split_stages(graph: Graph) -> list[StageGraph | Node]:
     return result
 
 
+def _as_input(node: Node) -> Node:
+    """A plain placeholder stands for itself, which spares a copy of all that depends on it."""
+    is_plain = node.primitive is primitives.placeholder and not node.attributes
+    return node if is_plain else new_placeholder(node.layout)
+
+
 def _stage_graph(graph: Graph, run: dict[Node, None], portable: set[Node], writes: list[Node]) -> StageGraph:
     operands = (operand for node in run for operand in node.operands)
-    inputs = {x: new_placeholder(x.layout) for x in operands if x not in run and x not in portable}
+    inputs = {x: _as_input(x) for x in operands if x not in run and x not in portable}
     copies = dict(inputs)
     for node in run:
-        copies[node] = node.with_operands(copies.get(operand, operand) for operand in node.operands)
+        copies[node] = node.with_operands(map(copies.get, node.operands, node.operands))
     outputs = [copies[node] for node in writes]
     # Placing the nodes one by one keeps their order, and brings in the portable ones that they need.
     stage = Graph(list(inputs.values()), graph.weights, [], []).with_outputs([copies[node] for node in run])

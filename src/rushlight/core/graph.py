@@ -191,9 +191,13 @@ class Graph:
 
     def substitute(self, replacements: Mapping[Node, Node]) -> Graph:
         """Return the graph with each read of these placeholders replaced."""
-        graph = self.rewrite(
-            lambda _, node: node.with_operands(map(replacements.get, node.operands, node.operands))
-        )
+        is_untouched = replacements.keys().isdisjoint
+
+        def rule(_: Node, node: Node) -> Node:
+            old = node.operands
+            return node if is_untouched(old) else node.with_operands(map(replacements.get, old, old))
+
+        graph = self.rewrite(rule)
         return graph.with_outputs([replacements.get(node, node) for node in graph.outputs])
 
     def with_outputs(self, outputs: list[Node]) -> Graph:

@@ -26,6 +26,9 @@ def extract_weights(graph: Graph) -> tuple[Graph, list[Node]]:
                 placeholder = placeholders.setdefault(source, new_placeholder(source.layout))
                 stand_ins[operand] = building.permute(placeholder, building.inverse(order))
 
+    if not stand_ins and not graph.weights:
+        return Graph(graph.inputs, [], graph.nodes, graph.outputs), []
+
     def rule(original: Node, node: Node) -> Node:
         if original in static:
             return original

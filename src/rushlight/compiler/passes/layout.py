@@ -197,6 +197,8 @@ class _Chooser:
         default = tuple(range(node.rank))
         if node.primitive is primitives.copy:
             return node.attributes["order"]
+        if len(default) < 2 and self._firm.isdisjoint(node.operands) and not is_view(node):
+            return default
         if node.primitive is primitives.scatter:
             sources = [operand for operand in node.operands[:1] if operand in self._firm]
         elif node.primitive.family is Family.ELEMENTWISE:

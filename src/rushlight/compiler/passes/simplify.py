@@ -49,9 +49,9 @@ def share(graph: Graph) -> Graph:
     seen: dict[Hashable, Node] = {}
 
     def rule(_: Node, node: Node) -> Node:
-        attributes = (
-            tuple([(name, _key(x)) for name, x in node.attributes.items()]) if node.attributes else ()
-        )
+        if not node.attributes:
+            return seen.setdefault((node.primitive, node.operands), node)
+        attributes = tuple([(name, _key(value)) for name, value in node.attributes.items()])
         return seen.setdefault((node.primitive, node.operands, attributes), node)
 
     return graph.rewrite(rule)
