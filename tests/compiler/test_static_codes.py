@@ -109,6 +109,16 @@ def test_codes_of_two_scales_are_joined_and_averaged():
     file.check(file.rounded(file.add("AveragePool", mixed, kernel_shape=[2]), 2**-5, 90), image(3, 20, 11))
 
 
+@pytest.mark.parametrize("zero", [20, 140])
+def test_a_quantised_silu_is_a_table(zero):
+    file = File()
+    x = file.rounded(file.convolution(file.rounded("x", 2**-5, 128), (19, 16, 1)), 2**-7, zero)
+    silu = file.rounded(file.add("Mul", x, file.rounded(file.add("Sigmoid", x), 2**-8, 0)), 2**-7, 40)
+    y = file.add("Concat", file.convolution(silu, (4, 19, 1)), file.convolution(x, (4, 19, 1)), axis=1)
+    kernels = "\n".join(file.check(y, image(2, 16, 50)))
+    assert "look_up" in kernels and "exp" not in kernels, kernels
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_quantising_rounds_to_even_and_saturates(dtype, is_stored):
@@ -143,7 +153,7 @@ def test_winograd_of_codes_is_exact_at_the_largest_sums(channels, side, dilation
     assert re.search(f"transform_codes_{tiles}", " ".join(generated)), generated
 
 
-@pytest.mark.parametrize(("shape", "attributes"), [((40, 44, 3), {"pads": [1, 1]}), ((20, 16, 1), {})])
+@pytest.mark.parametrize(("shape", "attributes"), [((40, 68, 3), {"pads": [1, 1]}), ((20, 64, 1), {})])
 @pytest.mark.usefixtures("without_dot_products")
 def test_what_saturates_after_a_relu_is_restored(shape, attributes, generated):
     file = File()

@@ -91,11 +91,15 @@ def test_codes_are_made_convolved_by_winograd_and_decoded(target, tmp_path):
     parts = step, zero, filters, np.float32(2**-12), np.int8(0), step, zero
     convolve = onnx_operator("QLinearConv", filters, *parts, pads=[1] * 4)
     decode = onnx_operator("DequantizeLinear", filters, step, zero)
-    library, names = built(lambda x: decode(convolve(encode(x))), tmp_path, (x,), target=target)
+
+    def model(x):
+        return decode(encode(decode(convolve(encode(x))).div(10).tanh().mul(50)))
+
+    library, names = built(model, tmp_path, (x,), target=target)
     steps = np.rint(np.nan_to_num(x, nan=-1e9).astype(float) * 2).clip(-121, 134)
     expected = np.rint(convolved(steps, filters) / 2**12).clip(-121, 134) / 2
-    np.testing.assert_array_equal(library(x)[0], expected)
-    assert "transform_codes" in names
+    np.testing.assert_array_equal(library(x)[0], np.rint(np.tanh(expected / 10) * 100) / 2)
+    assert "transform_codes" in names and "table_" in names
 
 
 @pytest.mark.parametrize("target", [EXTENDED, "wasm32"])

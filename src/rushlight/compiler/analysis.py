@@ -156,7 +156,7 @@ def is_native(node: Node) -> bool:
         if part.dtype not in operations.DTYPES:
             return False
     if node.primitive.family is Family.ELEMENTWISE:
-        return node.primitive.name in operations.NAMES or node.primitive is primitives.check
+        return node.primitive.name in operations.NAMES or node.primitive.name in ("check", "look_up")
     return node.primitive.family is not Family.OTHER or node.primitive in (*OWN_KERNELS, primitives.assign)
 
 

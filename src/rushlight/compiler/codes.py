@@ -23,6 +23,8 @@ _LOW_ZERO_POINT = 32
 encode = compiled_primitive("encode", Family.ELEMENTWISE)
 #: Of codes, an int32 zero point and a scale: the float32 `(codes - zero) * scale`. Its reader computes it.
 decode = compiled_primitive("decode", Family.ELEMENTWISE)
+#: The entry of `table` that each code's lowest byte picks.
+look_up = compiled_primitive("look_up", Family.ELEMENTWISE, table=tuple[int, ...])
 
 
 def are_bytes(node: Node) -> bool:

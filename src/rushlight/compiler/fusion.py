@@ -40,7 +40,7 @@ _COST_TO_BROADCAST = 2
 _COST_TO_GENERATE = 24
 _EXPENSIVE_COST = 8
 _EXPENSIVE = frozenset(
-    {"divide", "quotient", "remainder", "power", "sqrt"}
+    {"look_up", "divide", "quotient", "remainder", "power", "sqrt"}
     | {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "atan2"}
 )
 

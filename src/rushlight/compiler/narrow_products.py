@@ -19,7 +19,7 @@ from rushlight.compiler.codes import are_mostly_low, is_filled_with, is_zero_wit
 from rushlight.compiler.packed import narrow_convolution, narrow_matmul
 from rushlight.compiler.tiling import depthwise_tiles, integer_winograd_tiles
 from rushlight.core.dtypes import DType, float32, int8, int16, int32, uint8
-from rushlight.core.graph import Node
+from rushlight.core.graph import Hints, Node
 from rushlight.kernels.language.dots import SIGNED_BYTES, SMALL_BYTES, WORDS, Dot, integer_dot
 from rushlight.kernels.products.panels import Blocks, Halved, Storage
 from rushlight.kernels.target import Target
@@ -29,8 +29,6 @@ from rushlight.primitives.quantised import Coded, joined
 MOST_INTEGER_DEPTH = (2**31 - 1) // 383**2
 # Up to this many taps, float32 holds every sum of products of a byte and a difference of bytes.
 _MOST_DEPTHWISE_TAPS = 2**24 // (255 * 383)
-# With fewer channels the input is likely an image, whose codes are as often high as low.
-_LEAST_SKEWED_CHANNELS = 16
 #: A slice of the depth holds the largest. The smallest spends as much on scales as on codes.
 BLOCK_SIZES = (128, 64, 32, 16)
 
@@ -191,7 +189,7 @@ def integer_product(node: Node, left: Coded, right: Coded, dot: Dot | None, **me
 
 
 def coded_product(
-    node: Node, left: Coded, right: Coded, target: Target, *, has_small_weights: bool
+    node: Node, left: Coded, right: Coded, target: Target, hints: Hints, *, has_small_weights: bool
 ) -> Node | None:
     """Return the product of codes whose scales and zero points leave its sums, if a kernel takes it."""
     # Sums of int32 wrap in any order, but floats must not.
@@ -199,8 +197,9 @@ def coded_product(
         return None
     dot = integer_dot(target, has_small_weights=has_small_weights)
     method = {}
+    # The search for sums that saturate reads whole vectors of channels.
     channels = building.typical(right.codes.shape[summed_axes(node)[1][0]])
-    if dot == WORDS and target.is_x86 and channels >= _LEAST_SKEWED_CHANNELS and are_mostly_low(left):
+    if dot == WORDS and target.is_x86 and channels >= target.vector_bytes and are_mostly_low(left):
         dot, method = SMALL_BYTES, {"may_saturate": True}
     if node.primitive is primitives.matmul:
         return integer_product(node, left, right, dot, **method)
@@ -212,7 +211,7 @@ def coded_product(
         return integer_product(node, left, right, None) if fits else None
     least, greatest = levels_of(right)
     largest = max(-least, greatest) if greatest <= 127 else 128
-    if can_pad and (axes := integer_winograd_tiles(node, target, dot, largest)):
+    if can_pad and (axes := integer_winograd_tiles(node, target, dot, largest, hints)):
         return integer_product(node, left, right, SIGNED_BYTES, axes=axes)
     dot = dot if can_pad else WORDS
     is_whole = right.codes.shape[1] % dot.group == 0 and _shifted(right, int8)[1] is None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from rushlight import primitives
 from rushlight.compiler import indexing
 from rushlight.compiler.analysis import can_fail
+from rushlight.compiler.codes import look_up
 from rushlight.compiler.fusion import Fusion, Group
 from rushlight.compiler.indexing import Position
 from rushlight.compiler.passes.layout import Layout
@@ -15,7 +16,7 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import DType
 from rushlight.core.expressions import Index, Symbol, is_nonnegative
 from rushlight.core.graph import Node
-from rushlight.kernels.terms import Apply, Choice, Load, Lookup, Store, Term, index_value, literal
+from rushlight.kernels.terms import Apply, Choice, Load, Lookup, Store, TableEntry, Term, index_value, literal
 from rushlight.primitives import Family
 
 
@@ -99,6 +100,11 @@ class TermBuilder:
         exact = node in self._facts.exact
         if node.primitive is primitives.copy:
             return self.term(node.operands[0], position)
+        if node.primitive is look_up:
+            (code,) = self._operands(node, position)
+            if isinstance(code, Apply) and code.name == "encode":  # It need not be packed into a byte first.
+                code = Apply(dtypes.int32, code.name, code.arguments, False, None)
+            return TableEntry(node.dtype, node.attributes["table"], code)
         if node.primitive is primitives.add and node.dtype in (dtypes.float32, dtypes.float64) and not exact:
             for side, product in enumerate(node.operands):
                 # A product that something else reads too is rounded for both, so that they agree.

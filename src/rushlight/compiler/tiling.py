@@ -6,9 +6,9 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from rushlight.compiler.building import typical
+from rushlight.compiler.building import expected, typical
 from rushlight.core import dtypes
-from rushlight.core.graph import Node
+from rushlight.core.graph import Hints, Node
 from rushlight.kernels.convolutions import integer_winograd, toom_cook
 from rushlight.kernels.convolutions.tiles import TiledAxis
 from rushlight.kernels.convolutions.toom_cook import Transform, point_count
@@ -97,9 +97,12 @@ def winograd_tiles(
 
 
 def integer_winograd_tiles(
-    node: Node, target: Target, dot: Dot, largest: int
+    node: Node, target: Target, dot: Dot, largest: int, hints: Hints
 ) -> tuple[TiledAxis, ...] | None:
-    """Return the cheapest tiles that are exact for weights up to `largest`, if they well outrun `dot`."""
+    """Return the cheapest tiles that are exact for weights up to `largest`, if they well outrun `dot`.
+
+    The choice changes no bit, so it can go by the hints.
+    """
     (filters, channels, *window), attributes = node.operands[1].shape, node.attributes
     if dot not in _BYTE_COSTS or node.operands[1].symbols or window != [integer_winograd.WINDOW] * 2:
         return None
@@ -108,9 +111,10 @@ def integer_winograd_tiles(
     if not has_vectors or attributes["groups"] != 1 or set(attributes["strides"]) != {1}:
         return None
     batch = node.shape[0] if isinstance(node.shape[0], int) else 1
+    sides = [expected(size, hints) for size in node.shape[2:]]
 
     def cost(axes: tuple[TiledAxis, ...]) -> float:
-        tiles = batch * math.prod(typical(axis.tile_count(size)) for axis, size in zip(axes, node.shape[2:]))
+        tiles = batch * math.prod(typical(axis.tile_count(size)) for axis, size in zip(axes, sides))
         by_point = (tiles + _WEIGHT_COST) * channels * filters + tiles * _TRANSFORM_COST * (
             channels + filters
         )
@@ -126,6 +130,7 @@ def integer_winograd_tiles(
     best = min(
         (x for x in choices if greatest_sum << integer_winograd.spare_bits(x) < 2**31), key=cost, default=None
     )
-    places = batch * math.prod(map(typical, node.shape[2:]))
-    direct = (places * _BYTE_COSTS[dot] + _WEIGHT_COST / 2) * typical(node.operands[1].count)
+    direct = (batch * math.prod(sides) * _BYTE_COSTS[dot] + _WEIGHT_COST / 2) * typical(
+        node.operands[1].count
+    )
     return best if best and cost(best) * _LEAST_GAIN <= direct else None

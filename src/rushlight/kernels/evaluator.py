@@ -15,6 +15,7 @@ from rushlight.kernels.arithmetic import operations
 from rushlight.kernels.context import Status
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Pointer, Value
+from rushlight.kernels.language.tables import looked_up_in_memory
 from rushlight.kernels.terms import (
     Apply,
     Choice,
@@ -24,6 +25,7 @@ from rushlight.kernels.terms import (
     Lookup,
     Reduce,
     Store,
+    TableEntry,
     Term,
     extent_of,
 )
@@ -135,6 +137,8 @@ class Evaluator:
                 return operations.from_memory(self.k, self._load(term), term.dtype, self._keeps_nan_bits)
             case Apply():
                 return self._apply(term)
+            case TableEntry(dtype, table, code):
+                return looked_up_in_memory(table, self.value(code)).to(dtype)
             case Choice():
                 return self._choose(term)
             case Lookup():

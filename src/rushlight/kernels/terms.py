@@ -138,6 +138,18 @@ class Lookup(Term):
 
 
 @dataclass(frozen=True, eq=False)
+class TableEntry(Term):
+    """The one of 256 integers that the lowest byte of `code` picks."""
+
+    table: tuple[int, ...]
+    code: Term
+
+    @property
+    def operands(self) -> tuple[Term, ...]:
+        return (self.code,)
+
+
+@dataclass(frozen=True, eq=False)
 class Reduce(Term):
     """A reduction primitive over the variables of a row."""
 

@@ -105,7 +105,7 @@ def _time(product: Node, choice: LayerPrecision, graph: Graph, target: Target) -
     share = (1 + -channels % dot.group / max(channels, 1)) / {WORDS: 1.3, SMALL_BYTES: 1.9}.get(dot, 3.5)
     if choice.input_range:
         is_transformed = product.primitive is primitives.convolution and integer_winograd_tiles(
-            product, target, dot, 127
+            product, target, dot, 127, graph.hints
         )
         share *= _WINOGRAD_SHARE if is_transformed else 1
         return total(work * share, 1) + _STATIC_ROUNDING * inputs

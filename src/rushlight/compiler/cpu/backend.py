@@ -34,6 +34,7 @@ from rushlight.compiler.passes.round_attention import round_attention
 from rushlight.compiler.passes.split_sums import split_sums
 from rushlight.compiler.passes.spread_taps import spread_taps
 from rushlight.compiler.passes.store_slopes import store_slopes
+from rushlight.compiler.passes.tabulate_codes import tabulate_codes
 from rushlight.compiler.passes.transform_training import transform_training
 from rushlight.compiler.passes.transpose_products import transpose_products
 from rushlight.compiler.passes.use_static_scales import use_static_scales
@@ -72,6 +73,7 @@ class CpuBackend(Backend):
             "round_attention": partial(round_attention, precision=self._layers.precision),
             "raise_recurrence": partial(raise_recurrence, target=self.target),
             "spread_taps": partial(spread_taps, target=self.target),
+            "tabulate_codes": tabulate_codes,
             "split_sums": split_sums,
         }
 

@@ -26,7 +26,7 @@ from rushlight.compiler.narrow_products import (
 from rushlight.compiler.passes.multiply_bfloat16 import bfloat16_operands
 from rushlight.compiler.stacks import picked_from_stack
 from rushlight.core import dtypes
-from rushlight.core.graph import Graph, Node
+from rushlight.core.graph import Graph, Hints, Node
 from rushlight.kernels.language.dots import SMALL_PAIR
 from rushlight.kernels.products.panels import Blocks
 from rushlight.kernels.target import Target
@@ -42,7 +42,7 @@ def keep_narrow(graph: Graph, target: Target) -> Graph:
             is_by_weights = (
                 original not in static and weights.codes in static and dynamic.isdisjoint(weights.parts)
             )
-            return (is_by_weights and _quantised(node, spelled, target)) or spelled
+            return (is_by_weights and _quantised(node, spelled, target, graph.hints)) or spelled
         is_float_matmul = node.primitive is primitives.matmul and node.dtype is dtypes.float32
         is_by_weights = is_float_matmul and (
             can_be_narrow(original, static)
@@ -55,7 +55,7 @@ def keep_narrow(graph: Graph, target: Target) -> Graph:
     return graph.rewrite(rule, keep_origins=True)
 
 
-def _quantised(node: Node, spelled: Node, target: Target) -> Node | None:
+def _quantised(node: Node, spelled: Node, target: Target, hints: Hints) -> Node | None:
     """Return the product by a narrow kernel, if one takes it. `spelled` is that of the decoded operands."""
     left, right = separated(node.operands, node.attributes["codings"])
     is_matmul = spelled.primitive is primitives.matmul
@@ -69,7 +69,7 @@ def _quantised(node: Node, spelled: Node, target: Target) -> Node | None:
     if all(map(_factors_out, (left, right), summed_axes(spelled))):
         least, greatest = known_range(right)
         weights, are_small = replace(right, levels=(least, greatest)), 2 * max(-least, greatest) <= SMALL_PAIR
-        if product := coded_product(spelled, left, weights, target, has_small_weights=are_small):
+        if product := coded_product(spelled, left, weights, target, hints, has_small_weights=are_small):
             return product
     return _in_blocks(spelled, right, block_size) if is_matmul and node.dtype is dtypes.float32 else None
 

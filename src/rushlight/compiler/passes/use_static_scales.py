@@ -16,7 +16,7 @@ from rushlight.compiler.layers import Layers
 from rushlight.compiler.narrow_products import can_be_integer, coded_product, is_depthwise, summed_axes
 from rushlight.core.dtypes import float32, int8, uint8
 from rushlight.core.expressions import ceil_divide
-from rushlight.core.graph import Graph, Node
+from rushlight.core.graph import Graph, Hints, Node
 from rushlight.core.precision import PrecisionPlan
 from rushlight.kernels.target import Target
 from rushlight.primitives.quantised import Coded
@@ -34,12 +34,14 @@ def use_static_scales(graph: Graph, target: Target, layers: Layers) -> Graph:
         if not can_be_integer(original, static) or node.dtype is not float32:
             return node
         ends = layers.precision_of(original).input_range
-        return (ends and with_static_scale(node, ends, target)) or node
+        return (ends and _with_static_scale(node, ends, target, graph.hints)) or node
 
     return graph.rewrite(rule, keep_origins=True)
 
 
-def with_static_scale(node: Node, input_range: tuple[float, float], target: Target) -> Node | None:
+def _with_static_scale(
+    node: Node, input_range: tuple[float, float], target: Target, hints: Hints
+) -> Node | None:
     """Return a product by weights in int8, with codes that span the range and 0, if a kernel takes it."""
     x, weight = node.operands
     least, greatest = min(input_range[0], 0), max(input_range[1], 0)
@@ -48,7 +50,7 @@ def with_static_scale(node: Node, input_range: tuple[float, float], target: Targ
     codes = quantised(elementwise(primitives.multiply, x, scalar(1 / scale, float32)), zero)
     weights = _weight_codes(weight, summed_axes(node)[1], in_pairs=not is_depthwise(node))
     inputs = Coded(codes, scalar(zero, uint8), scalar(scale, float32))
-    return coded_product(node, inputs, weights, target, has_small_weights=True)
+    return coded_product(node, inputs, weights, target, hints, has_small_weights=True)
 
 
 def _weight_codes(weight: Node, axes: tuple[int, ...], *, in_pairs: bool) -> Coded:

@@ -14,7 +14,7 @@ from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import Kernel, Pointer, Value, Variable
 from rushlight.kernels.products.engine import Sums, Turns
 from rushlight.kernels.products.nest import ProductNest
-from rushlight.kernels.terms import Apply, Choice, Lookup, extent_of, walk
+from rushlight.kernels.terms import Apply, Choice, Lookup, TableEntry, extent_of, walk
 
 # The epilogue is written once for each register of the tile, so it must be a few single instructions.
 _MOST_OPERATIONS = 8
@@ -39,7 +39,7 @@ _SIMPLE = frozenset(
 class ShallowProductNest(ProductNest):
     def can_run(self) -> bool:
         terms = walk(store.value for store in self.stores)
-        work = [term for term in terms if isinstance(term, Apply | Choice | Lookup)]
+        work = [term for term in terms if isinstance(term, Apply | Choice | Lookup | TableEntry)]
         is_simple = all(isinstance(term, Apply) and term.name in _SIMPLE for term in work)
         return self.left_stride == 1 and len(work) <= _MOST_OPERATIONS and is_simple
 
