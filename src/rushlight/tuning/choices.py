@@ -10,8 +10,9 @@ from dataclasses import replace
 from rushlight import primitives
 from rushlight.compiler.analysis import exact_nodes, static_nodes
 from rushlight.compiler.building import typical
+from rushlight.compiler.integer_products import can_be_integer, is_depthwise
 from rushlight.compiler.layers import Layers
-from rushlight.compiler.narrow_products import can_be_integer, depth_of, is_depthwise, summed_axes
+from rushlight.compiler.narrow_products import depth_of, summed_axes
 from rushlight.compiler.passes.lower_precision import lower_precision
 from rushlight.compiler.passes.simplify import simplify
 from rushlight.compiler.passes.transpose_products import transpose_products

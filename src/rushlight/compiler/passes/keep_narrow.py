@@ -13,11 +13,11 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import dynamic_nodes, is_view, static_nodes
 from rushlight.compiler.codes import are_small_codes, is_zero_within, known_range, levels_of
 from rushlight.compiler.decomposition import decomposed
+from rushlight.compiler.integer_products import coded_product
 from rushlight.compiler.narrow_products import (
     BLOCK_SIZES,
     block_product,
     can_be_narrow,
-    coded_product,
     depth_of,
     half_product,
     has_one_weight,

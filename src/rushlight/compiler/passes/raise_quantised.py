@@ -11,13 +11,8 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import is_view, static_nodes
 from rushlight.compiler.codes import are_small_codes, is_filled_with
 from rushlight.compiler.indexing import Position, variable, viewed
-from rushlight.compiler.narrow_products import (
-    BLOCK_SIZES,
-    can_be_integer,
-    depth_of,
-    quantised_product,
-    summed_axes,
-)
+from rushlight.compiler.integer_products import can_be_integer
+from rushlight.compiler.narrow_products import BLOCK_SIZES, depth_of, quantised_product, summed_axes
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, Symbol, symbols_of
 from rushlight.core.graph import Graph, Node

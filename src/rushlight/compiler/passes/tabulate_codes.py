@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from rushlight.compiler.codes import are_bytes, decode, encode, look_up
 from rushlight.core import dtypes
 from rushlight.core.dtypes import Array
 from rushlight.core.graph import Graph, Node
-from rushlight.primitives import Family
+from rushlight.primitives import Family, Primitive
 from rushlight.primitives.evaluation import quietly
 
 _CODES = 256
@@ -74,7 +75,7 @@ def _applied(node: Node, functions: dict[Node, _Function]) -> _Function | None:
         functions[x].values if scalar_value(x) is None else x.attributes["value"].reshape(())
         for x in node.operands
     ]
-    definition = {encode: _encode, decode: _decode}.get(node.primitive, node.primitive.reference)
+    definition = _DEFINITIONS.get(node.primitive, node.primitive.reference)
     values = quietly(definition, *arrays, **node.attributes).astype(node.dtype.numpy)
     return _Function(codes, values, max(x.cost for x in inner if x) + _COSTS.get(node.primitive.name, 1))
 
@@ -85,3 +86,6 @@ def _encode(steps: Array, zero: Array, least: Array, greatest: Array) -> Array:
 
 def _decode(codes: Array, zero: Array, scale: Array) -> Array:
     return (codes - zero).astype(np.float32) * scale
+
+
+_DEFINITIONS: dict[Primitive, Callable[..., Array]] = {encode: _encode, decode: _decode}

@@ -12,8 +12,9 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import static_nodes
 from rushlight.compiler.building import cast, elementwise, reduce, scalar
 from rushlight.compiler.codes import quantised
+from rushlight.compiler.integer_products import can_be_integer, coded_product, is_depthwise
 from rushlight.compiler.layers import Layers
-from rushlight.compiler.narrow_products import can_be_integer, coded_product, is_depthwise, summed_axes
+from rushlight.compiler.narrow_products import summed_axes
 from rushlight.core.dtypes import float32, int8, uint8
 from rushlight.core.expressions import ceil_divide
 from rushlight.core.graph import Graph, Hints, Node
