@@ -26,8 +26,8 @@ def check(fast, x, weight, grad, **settings):
     ("processor", "shape", "filters", "settings"),
     [
         ("host", (3, 48, 37, 39), (40, 3, 3), {"padding": 1}),
-        ("host", (2, 136, 700), (160, 5), {"padding": 4, "dilation": 2}),
-        ("x86-64-v4", (5, 48, 15, 15), (48, 3, 3), {"padding": 1}),
+        pytest.param("host", (2, 136, 700), (160, 5), {"padding": 4, "dilation": 2}, marks=pytest.mark.sweep),
+        pytest.param("x86-64-v4", (5, 48, 15, 15), (48, 3, 3), {"padding": 1}, marks=pytest.mark.sweep),
     ],
 )
 def test_all_three_products_bear_outliers(processor, shape, filters, settings, monkeypatch, generated):

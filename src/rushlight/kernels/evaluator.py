@@ -200,6 +200,8 @@ class Evaluator:
 
     def _same_for_all_lanes(self, margin: Index) -> Index:
         """Return a margin of the same sign. If its edge lies between two vectors, it is free of the lane."""
+        if expressions.symbols_of(margin).isdisjoint(self._spread):
+            return margin
         coarse = expressions.substitute(margin, self._spread) // extent_of(self._lane)
         return margin if self._lane in expressions.symbols_of(coarse) else coarse
 
