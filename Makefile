@@ -35,7 +35,9 @@ demo: $(VENV)/installed-demo
 # A GPU is hidden, so that this checks the same on every machine.
 PYTEST := CUDA_VISIBLE_DEVICES= RUSHLIGHT_NUM_THREADS=2 $(BIN)/python -m pytest -n auto --maxprocesses 4
 
+# Many tests start a process, and each would compile the package again where Python writes no bytecode.
 test: $(VENV)/installed-test
+	$(BIN)/python -m compileall -q src
 	$(PYTEST) -m "not sweep"
 
 test-sweeps: $(VENV)/installed-test
