@@ -56,6 +56,14 @@ def test_bad_tokenizers_are_refused(attributes):
         eager(tokenizer(TEXTS, **attributes), [TEXTS])
 
 
+@pytest.mark.parametrize("change", ["LOWER", "UPPER"])
+def test_case_changes_a_character_at_a_time(change):
+    x = np.array(["Straße", "ΟΔΟΣ", "İzmir", "ᾳ ǅ ﬁn", "İ", "Naïve"], object)
+    attributes = {"case_change_action": change, "locale": "C.UTF-8", "stopwords": ["i"]}
+    model = node_model("StringNormalizer", [x], opset=10, **attributes)
+    assert_same(eager(model, [x]), peer(model, [x]))
+
+
 @pytest.mark.parametrize("x", [TEXTS, np.int32([0, -7]), np.float64([1.5])], ids=lambda x: x.dtype.name)
 @pytest.mark.parametrize("positive", [0, 1])
 def test_hashes(x, positive):

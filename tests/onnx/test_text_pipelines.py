@@ -52,6 +52,13 @@ def test_one_program_serves_any_texts(model):
     assert ours.stats.compilations == 1
 
 
+@pytest.mark.parametrize("stopwords", ["", ', stopwords = ["the"]'])
+def test_no_texts_give_no_labels(stopwords):
+    session = rl.onnx.InferenceSession(pipeline(CLASSIFIED, stopwords=stopwords))
+    labels, scores = session.run(None, {"x": np.array([], object)})
+    assert (labels.tolist(), scores) == ([], [])
+
+
 def test_texts_come_first_and_the_plan_is_stored(tmp_path):
     onnx.save(pipeline(CLASSIFIED), path := tmp_path / "model.onnx")
     feed = {"x": np.array(BATCHES[0], object)}

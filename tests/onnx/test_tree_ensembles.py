@@ -170,15 +170,23 @@ def test_damaged_tables_are_refused(damage, error, message):
         compiled(ensemble(x, chain(3) | damage), [x])
 
 
-def test_leaves_with_many_targets():
+@pytest.mark.parametrize(
+    ("targets", "votes"),
+    [
+        (19, [(1, target) for target in range(19)] + [(3, 18), (3, 2), (3, 2)]),
+        (1, [(1, 0), (1, 0), (1, 0), (3, 0), (4, 0), (4, 0)]),
+        (2, [(0, 0), (1, 1), (2, 1), (4, 0)]),
+    ],
+    ids=["many targets", "repeated for one target", "on branches too"],
+)
+def test_votes(targets, votes):
     rng, x = np.random.default_rng(0), np.float32([[0], [1], [2]])
-    votes = [(1, target) for target in range(19)] + [(3, 18), (3, 2), (3, 2)]
     model = node_model(
         "TreeEnsembleRegressor",
         [x],
         domain="ai.onnx.ml",
         opset=3,
-        n_targets=19,
+        n_targets=targets,
         nodes_treeids=[7] * 5,
         nodes_nodeids=[0, 1, 2, 3, 4],
         nodes_modes=["BRANCH_LT", "LEAF", "BRANCH_EQ", "LEAF", "LEAF"],

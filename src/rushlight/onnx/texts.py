@@ -18,7 +18,6 @@ import numpy as np
 from rushlight.core.dtypes import Array, DType
 from rushlight.core.errors import InputError, ModelError, UnsupportedError
 
-CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
 _START_MARK, _END_MARK = "\x02", "\x03"
 
 # Patterns that Python's `re` matches as RE2 does, and in linear time: a few characters or classes, of which
@@ -29,6 +28,21 @@ _REPEAT = r"(?:\+|\{[1-9],\})"
 _PLAIN_PATTERN = re.compile(
     rf"(?:\\b)?{_CHARACTER}{{0,8}}(?:{_CHARACTER}{_REPEAT}?|\\w{_REPEAT}\\b)", re.ASCII
 )
+
+
+def _lower(text: str) -> str:
+    """Map each character to one, as C does. Python has special rules for "İ" and for a final "Σ"."""
+    return text.replace("İ", "I").replace("Σ", "σ").lower()  # noqa: RUF001
+
+
+def _upper(text: str) -> str:
+    """Map each character to one, as C does. Python would make "SS" of "ß"."""
+    if len(whole := text.upper()) == len(text):
+        return whole
+    return "".join(next(x for x in (each.upper(), each.title(), each) if len(x) == 1) for each in text)
+
+
+CASE_CHANGES: dict[str, Callable[[str], str]] = {"NONE": str, "LOWER": _lower, "UPPER": _upper}
 
 
 @functools.lru_cache(256)
@@ -86,11 +100,11 @@ def split(texts: Array, *, delimiter: str, most_splits: int) -> list[Array]:
 
 
 def normalise(texts: Array, *, change: str, key: str, dropped: Mapping[str, None]) -> list[Array]:
-    """Drop the texts whose `key` case is `dropped`, and change the rest. One empty text stands for none."""
+    """Drop the texts whose `key` case is `dropped`, and change the rest. Dropping all leaves one ""."""
     kept = texts.ravel().tolist()
-    if dropped:
-        kept = [text for text in kept if CASE_CHANGES[key](text) not in dropped]
-    return _shaped([*map(CASE_CHANGES[change], kept or [""])], (*texts.shape[:-1], len(kept) or 1))
+    if dropped and kept:
+        kept = [text for text in kept if CASE_CHANGES[key](text) not in dropped] or [""]
+    return _shaped([*map(CASE_CHANGES[change], kept)], (*texts.shape[:-1], len(kept)))
 
 
 def _matches(expression: Any, text: str, least: int) -> list[str]:

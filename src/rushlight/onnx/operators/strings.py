@@ -107,7 +107,7 @@ def string_normalizer(
     locale: str = "en_US",
     stopwords: tuple[str, ...] = (),
 ) -> Tensor:
-    """Drop the stop words and change the case of the rest. If none is left, one empty string is."""
+    """Drop the stop words and change the case of the rest. If all are dropped, one empty string is left."""
     _need_strings("StringNormalizer", x)
     if x.ndim not in (1, 2) or x.shape[:-1] not in ((), (1,)):
         raise ShapeError(f"StringNormalizer needs shape (count,) or (1, count), got {x.shape}")
@@ -117,7 +117,7 @@ def string_normalizer(
     key = "NONE" if is_case_sensitive else "LOWER"
     dropped = dict.fromkeys(map(texts.CASE_CHANGES[key], stopwords))
     normalise = partial(texts.normalise, change=case_change_action, key=key, dropped=dropped)
-    count = None if stopwords or x.shape[-1] == 0 else x.shape[-1]
+    count = None if stopwords else x.shape[-1]
     return control.call_on_host("StringNormalizer", normalise, [x], [((*x.shape[:-1], count), x.dtype)])[0]
 
 

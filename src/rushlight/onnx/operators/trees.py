@@ -134,8 +134,13 @@ def _numbered_forest(
     if len(rooted) < len(np.unique(trees)):
         raise ModelError("the trees' nodes form a cycle")
     voting_trees, voting_numbers, targets = map(_integers, votes[:3])
-    leaves, leaf_count = ~links[names.find(voting_trees, voting_numbers)], int((~is_branch).sum())
-    check_range("weighted leaves", leaves, 0, leaf_count)
+    leaves = ~links[names.find(voting_trees, voting_numbers)]
+    # Converters rely on the votes that ONNX Runtime skips. Old onnxmltools gives some to branches, and
+    # skl2onnx repeats a leaf's vote for a single target.
+    counted = np.flatnonzero(leaves >= 0)
+    if target_count == 1:
+        check_range("targets", targets, 0, 1)
+        counted = counted[np.unique(leaves[counted], return_index=True)[1]]
     return Forest(
         links[orphans[np.sort(firsts)]],
         Branches(
@@ -146,7 +151,7 @@ def _numbered_forest(
             links[if_false],
             _integers(nan_is_true)[is_branch] != 0,
         ),
-        Votes(leaves, targets, weights, leaf_count, target_count),
+        Votes(leaves[counted], targets[counted], weights[counted], int((~is_branch).sum()), target_count),
     )
 
 
