@@ -73,14 +73,38 @@ def test_broadcasts_that_a_trace_did_not_meet_are_covered(compiled):
         session.run(None, {"x": rows(2), "y": rows(3)})
 
 
+def test_axes_of_one_name_may_differ_if_the_model_never_compares_them(compiled):
+    session, gaps = compiled(
+        """join (float["?", "?"] x, float["?"] y) => (z) {
+            sums = ReduceSum<keepdims = 0>(x, last)
+            z = Concat<axis = 0>(sums, y)
+        }""",
+        {"last": np.array([1])},
+    )
+    assert gaps == []
+    assert session.run(None, {"x": [[1, 2, 3]], "y": [4, 5]})[0].tolist() == [6, 4, 5]
+
+
 def test_an_example_may_part_axes_of_one_name(compiled):
-    graph = "join (float[n] x, float[n] y) => (float[m] z) { z = Concat<axis = 0>(x, y) }"
+    graph = "sum (float[n] x, float[n] y) => (float[n] z) { z = Add(x, y) }"
     session, gaps = compiled(graph)
     assert gaps == ['axes of one name that differ in size, unless an example\'s do too: "n"']
     with pytest.raises(rl.InputError, match=r'"y" is \[n\]'):
         session.run(None, {"x": [1], "y": [2, 3]})
-    session, _ = compiled(graph, examples=[{"x": rows(3), "y": rows(4)}])
-    assert session.run(None, {"x": [1], "y": [2, 3]})[0].tolist() == [1, 2, 3]
+    session, _ = compiled(graph, examples=[{"x": rows(1), "y": rows(4)}])
+    assert session.run(None, {"x": [1], "y": [2, 3]})[0].tolist() == [3, 4]
+
+
+def test_a_size_from_data_that_was_1_may_equal_another(compiled):
+    session, _ = compiled("spread (float[n] x, int64[1] shape) => (y) { y = Expand(x, shape) }")
+    for size in (1, 3):
+        assert session.run(None, {"x": [1, 2, 3], "shape": [size]})[0].tolist() == [1, 2, 3]
+
+
+def test_an_input_with_no_declared_rank_takes_those_of_the_examples(compiled):
+    session, gaps = compiled("flip (float[] x) => (y) { y = Neg(x) }", examples=[{"x": rows(2)}])
+    assert gaps == ['other ranks than the examples have for "x"']
+    assert session.run(None, {"x": [1, 2, 3]})[0].tolist() == [-1, -2, -3]
 
 
 def test_sides_of_different_ranks_are_both_covered(compiled):

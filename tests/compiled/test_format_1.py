@@ -1,6 +1,6 @@
-"""Every release opens `format-1.rushlight`. Never write it again: a new format gets a file of its own.
+"""Every release opens the two files of format 1. Never write them again: a new format gets its own.
 
-It is GRAPH, compiled for x86-64-v2 on Linux.
+They are GRAPH and CONTROL_GRAPH, compiled for x86-64-v2 on Linux.
 """
 
 import os
@@ -23,6 +23,29 @@ GRAPH = """pinned (int64[n] ids) => (int64[n] values, int64[1, k] places, string
     places = NonZero(values)
     names = Gather(labels, ids)
     draw = RandomUniform<shape = [1], seed = 1.0>()
+}"""
+CONTROL_FILE = FILE.with_name("format-1-control.rushlight")
+CONTROL_GRAPH = """control (float[n, 2] x, int64 count, bool whole) => (
+    float[m, 2] grown, int64[count] steps, chosen, seq(map(string, float)) scores, seq(float[?, ?]) parts,
+    int64 share, float[n, 2] noise
+) <float[2, 2] w = {1, 2, 3, 4}, int64 twelve = {12}, int64[1] one = {1}, int64[1] nine = {9},
+   int64[1] first = {0}, int64[1] two = {2}> {
+    grown, steps = Loop(count, , x) <body = step (int64 i, bool on, float[k, 2] s)
+        => (bool still, float[j, 2] t, int64 number) {
+        still = Identity(on)
+        t = Concat<axis = 0>(s, x)
+        number = Identity(i)
+    }>
+    chosen = If(whole) <
+        then_branch = a () => (float t) { t = ReduceMax<keepdims = 0>(x) },
+        else_branch = b () => (float[n, 2] e) { e = Sin(x) }
+    >
+    product = MatMul(x, w)
+    scores = ai.onnx.ml.ZipMap<classlabels_strings = ["a", "b"]>(product)
+    odd = Slice(x, one, nine, first, two)
+    parts = SequenceConstruct(odd, product)
+    share = Div(twelve, count)
+    noise = RandomUniformLike(x)
 }"""
 
 runs_here = pytest.mark.skipif(
@@ -47,6 +70,28 @@ def test_it_runs():
     assert all(0 <= draw < 1 for draw in draws)
     with pytest.raises(rl.IndexRangeError, match=r'(?s)index 3 .* size 3.*node "Gather"'):
         session.run(None, {"ids": [3]})
+
+
+@runs_here
+@pytest.mark.parametrize("threads", [1, 3])
+def test_loops_branches_and_other_results_run(threads):
+    options = rl.onnx.SessionOptions(intra_op_num_threads=threads)
+    session = InferenceSession(CONTROL_FILE, options)
+    for rows, count, whole in ((1, 1, True), (4, 5, False), (20_000, 3, False), (0, 2, False)):
+        x = np.arange(2 * rows, dtype=np.float32).reshape(rows, 2)
+        feed, product = {"x": x, "count": count, "whole": whole}, x @ np.float32([[1, 2], [3, 4]])
+        rl.manual_seed(0)
+        grown, steps, chosen, scores, parts, share, noise = session.run(None, feed)
+        np.testing.assert_array_equal(grown, np.tile(x, (count + 1, 1)), strict=True)
+        assert (steps.tolist(), share) == (list(range(count)), 12 // count)
+        np.testing.assert_allclose(chosen, x.max() if whole else np.sin(x), atol=1e-6, strict=True)
+        assert scores == [{"a": a, "b": b} for a, b in product.tolist()]
+        assert [part.tolist() for part in parts] == [x[1:9:2].tolist(), product.tolist()]
+        rl.manual_seed(0)
+        repeats = [np.array_equal(session.run(["noise"], feed)[0], noise) for _ in range(2)]
+        assert repeats == [True, not rows]
+    with pytest.raises(rl.DivisionError, match='node "Div"'):
+        session.run(None, feed | {"count": 0})
 
 
 @runs_here

@@ -20,7 +20,7 @@ def counterexamples(
 ) -> list[Sizes]:
     """Return sizes near these that break the guard but no `earlier` one. With none, those imply it.
 
-    The first is as ordinary as may be. The others have a size of 1, which may broadcast.
+    The first is as ordinary as may be. The others may broadcast: a size becomes 1, or a 1 another size.
     """
     symbols = sorted(symbols_of(guard.difference))
     equalities = [x for x in (*earlier, *later) if x.relation == "=="]
@@ -34,8 +34,13 @@ def counterexamples(
     first = next(breaking((x, value) for x in symbols for value in _values(guard, x, sizes)), None)
     if first is None:
         return []
-    ones = breaking((symbol, 1) for symbol in symbols if guard.relation == "==" and len(symbols) > 1)
-    return [first, *(each for each in ones if each != first)]
+    if guard.relation != "==":
+        return [first]
+    if len(symbols) > 1:
+        others = breaking((symbol, 1) for symbol in symbols)
+    else:
+        others = breaking((x, size) for x in symbols if sizes[x] == 1 for size in sorted({*sizes.values()}))
+    return [first, *(each for each in others if each != first)]
 
 
 def _values(guard: Guard, symbol: Symbol, sizes: Mapping[Symbol, int]) -> list[int]:

@@ -8,7 +8,7 @@ out is put into words.
 from __future__ import annotations
 
 import math
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,12 +41,15 @@ _LARGEST_TRIED_SIZE = 1024
 # For the first axes, and for the others. Most models take the first pair, at which no size is special.
 _FIRST_SIZES = ((5, ORDINARY_SIZE), (8, 8), (5, 256), (5, 512), (64, 64), (256, 256), (512, 512), (1, 1))
 
+#: For each input, a name for each axis whose size may vary. Axes of one name and one size share a symbol.
+_AxisNames = list[dict[int, str]]
+
 
 class Variant:
     """One trace of the model."""
 
-    def __init__(self, recording: Recording, inputs: list[Array]) -> None:
-        self.recording, self.inputs, graph = recording, inputs, recording.graph
+    def __init__(self, recording: Recording, inputs: list[Array], names: _AxisNames) -> None:
+        self.recording, self.inputs, self.names, graph = recording, inputs, names, recording.graph
         self.patterns: list[tuple[Index, ...]] = [
             node.attributes.get("declared", node).shape for node in graph.inputs[: len(inputs)]
         ]
@@ -62,6 +65,10 @@ class Variant:
 
     def fixes(self, symbols: frozenset[Symbol]) -> bool:
         return any(_is_fixing(x) and symbols_of(x.difference) == symbols for x in self.recording.graph.guards)
+
+
+def _shared(names: _AxisNames) -> list[str]:
+    return [name for name, count in Counter(x for axes in names for x in axes.values()).items() if count > 1]
 
 
 def _is_fixing(guard: Guard) -> bool:
@@ -99,9 +106,10 @@ class Coverage:
     @property
     def gaps(self) -> list[str]:
         gaps = list(dict.fromkeys(self._gaps.values()))
-        axes = Counter(x for value in self._outline.inputs.values() for x in value.shape or ())
-        if shared := [name for name, count in axes.items() if isinstance(name, str) and count > 1]:
+        if shared := list(dict.fromkeys(x for variant in self.variants for x in _shared(variant.names))):
             gaps.append(f"axes of one name that differ in size, unless an example's do too: {listed(shared)}")
+        if unshaped := [name for name, value in self._outline.inputs.items() if value.shape is None]:
+            gaps.append(f"other ranks than the examples have for {listed(unshaped)}")
         if self._agreements:
             gaps.append(f"sizes from data that disagree, against {', '.join(map(str, self._agreements))}")
         return gaps
@@ -115,7 +123,7 @@ class Coverage:
             feed = sample_inputs(self._outline, chosen, given=given) | dict(example)
             inputs = list(self._inputs.bind((), feed, lambda value, _: np.asarray(value)).values())
             try:
-                return self._keep(self._trace(inputs))
+                return self._keep(self._trace(inputs, self._axis_names(inputs)))
             except UnsupportedError:
                 raise
             except RushlightError as error:
@@ -130,7 +138,7 @@ class Coverage:
         shapes = {name: value.shape or () for name, value in self._outline.inputs.items()}
         settled = {*sizes, *(size for name in given for size in shapes.get(name, ()))}
         free = [x for shape in shapes.values() for x in shape if isinstance(x, str) and x not in settled]
-        leading = {shape[0] for shape in shapes.values() if shape}
+        leading = {shape[0] for shape in shapes.values() if shape and shape[0] not in shape[1:]}
         choices = [{x: first if x in leading else other for x in free} for first, other in _FIRST_SIZES]
         # One length may be the sum of two, as a mask covers the cache and the new tokens.
         choices[2:2] = (choices[0] | {x: 2 * ORDINARY_SIZE} for x in free if x not in leading)
@@ -141,8 +149,12 @@ class Coverage:
         shapes = (value.shape or () for name, value in self._outline.inputs.items() if name not in given)
         return sum(math.prod(x if isinstance(x, int) else sizes.get(str(x), 1) for x in y) for y in shapes)
 
-    def _trace(self, inputs: list[Array], assumed: Mapping[Symbol, int] | None = None) -> Variant:
-        names = [
+    def _axis_names(self, inputs: list[Array]) -> _AxisNames:
+        """Name the axes as the model does, but part those of one name whose sizes it never compares.
+
+        Some exporters give every dynamic axis the same name, such as "?".
+        """
+        declared = [
             {
                 axis: size
                 for axis, size in enumerate(value.shape or (f"{name}[{n}]" for n in range(array.ndim)))
@@ -150,10 +162,27 @@ class Coverage:
             }
             for (name, value), array in zip(self._outline.inputs.items(), inputs)
         ]
+        if not _shared(declared):
+            return declared
+        own = [{axis: f"{name}[{axis}]" for axis in x} for name, x in zip(self._outline.inputs, declared)]
+        graph = self._trace(inputs, own).recording.graph
+        # What a branch or a loop compares does not show in the shapes of the inputs.
+        if any(x.primitive is control.untraced or any(y.guards for y in x.regions) for x in graph.walk()):
+            return declared
+        groups: dict[str, dict[Index, str]] = defaultdict(dict)
+        for node, axes, own_axes in zip(graph.inputs, declared, own):
+            for axis, name in axes.items():
+                group = groups[name]
+                axes[axis] = group.setdefault(node.shape[axis], own_axes[axis] if group else name)
+        return declared
+
+    def _trace(
+        self, inputs: list[Array], names: _AxisNames, assumed: Mapping[Symbol, int] | None = None
+    ) -> Variant:
         template = {name: number for number, name in enumerate(self._outline.inputs)}
         bounds = {size: _LARGEST_TRIED_SIZE for axes in names for size in axes.values()}
         recording = self._planner.record(template, inputs, names, size_bounds=bounds, assumed_sizes=assumed)
-        return Variant(recording, inputs)
+        return Variant(recording, inputs, names)
 
     def _keep(self, variant: Variant) -> None:
         if all(str(variant.recording.graph) != str(other.recording.graph) for other in self.variants):
@@ -180,7 +209,7 @@ class Coverage:
             inputs = list(map(np.resize, case.variant.inputs, shapes))
             assumed = {x: size for x, size in case.sizes.items() if x not in case.variant.given}
             try:
-                variant = self._trace(inputs, assumed if case.is_of_data else None)
+                variant = self._trace(inputs, case.variant.names, assumed if case.is_of_data else None)
             except (RushlightError, ArithmeticError) as error:
                 self._note(case, f"the model fails there: {str(error).splitlines()[0]}")
                 continue
