@@ -96,6 +96,15 @@ def test_values_that_are_written_out(text, dtype, shape, expected):
     np.testing.assert_array_equal(read_inputs([f"x={text}"], [declared]).arrays["x"], expected, strict=True)
 
 
+def test_initializers_among_the_inputs_do_not_count_as_further_ones(rushlight):
+    model = onnx.parser.parse_model("""<ir_version: 3, opset_import: ["" : 8]>
+        old (float[4] w, float[4] x) => (float[4] y) <float[4] w = {1, 2, 3, 4}> { y = Mul(x, w) }""")
+    onnx.save(model, "old.onnx")
+    np.save("x.npy", BIAS)
+    assert "0.5, -1, 0, 8" in rushlight("run", "old.onnx", "-i", "x.npy").out
+    assert "1, -1, 0, 4" in rushlight("run", "old.onnx", "-i", "x.npy", "-i", "w=2").out
+
+
 def test_a_folder_must_hold_one_model(rushlight, embedding):
     Path("repository/onnx").mkdir(parents=True)
     Path("repository/model.safetensors").touch()

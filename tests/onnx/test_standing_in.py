@@ -91,9 +91,15 @@ def test_exec_passes_on_the_arguments_and_the_exit_code(tmp_path, program):
         sys.exit(7)
     """
     (tmp_path / "work.py").write_text(REPORT + textwrap.dedent(ending))
-    arguments = ["--help", "--as", "a b", "--", "-h"]
+    arguments = ["-I", "--help", "--as", "a b", "--", "-h"]
     outcome = execute("--as", "onnxruntime", *program, *arguments, folder=tmp_path)
     assert (outcome.returncode, outcome.stdout) == (7, f"rushlight __main__ {arguments}\n"), outcome.stderr
+
+
+def test_exec_refuses_a_flag_that_would_undo_it(tmp_path):
+    outcome = execute("--as", "onnxruntime", "-X", "utf8", "-uI", "work.py", folder=tmp_path)
+    assert outcome.returncode == 2
+    assert "with -I, Python would start without Rushlight" in outcome.stderr
 
 
 def test_it_is_too_late_once_the_real_one_is_imported():

@@ -69,9 +69,9 @@ def build(
     from rushlight.jit.torch_models import is_exported_program
 
     builder = LibraryBuilder(folder, name, limits, target, precision)
-    module, declared = open_module(model)
+    module, required, overridable = open_module(model)
     builder.take_limits_of(module)
-    given = read_inputs(inputs, declared).arrays
+    given = read_inputs(inputs, required, overridable).arrays
     with printing.progress() as show_step, observing(Watcher(show_step)):
         trace = trace_converted if is_exported_program(model) else trace_onnx
         traced = trace(module, builder.limits, sizes, given)

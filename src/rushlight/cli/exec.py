@@ -1,6 +1,7 @@
 """`rushlight exec`."""
 
 import os
+import re
 import subprocess
 import sys
 from typing import Annotated
@@ -9,6 +10,19 @@ import typer
 
 #: Everything from the first word that is not ours belongs to Python.
 CONTEXT_SETTINGS = {"allow_interspersed_args": False, "ignore_unknown_options": True}
+
+
+def _python_flags(arguments: list[str]) -> str:
+    """Return the letters of Python's own flags, which come before the program."""
+    flags, words = "", iter(arguments)
+    # -c and -m start the program, and -W and -X take a value.
+    while option := re.fullmatch(r"-(?=\w)([^cmWX]*)([cmWX]?)(.*)", next(words, ""), re.DOTALL):
+        flags += option[1]
+        if option[2] in ("c", "m"):
+            break
+        if option[2] and not option[3]:
+            next(words, "")
+    return flags
 
 
 def execute(
@@ -25,6 +39,8 @@ def execute(
     """Run a Python program with Rushlight in the place of another library."""
     from rushlight.aliases import install_as
 
+    if flag := re.search("[EIS]", _python_flags(arguments)):
+        raise typer.BadParameter(f"with -{flag[0]}, Python would start without Rushlight in place")
     for name in names:
         install_as(name)
     # A fresh Python gives the program its own arguments, signals, tracebacks and exit code.

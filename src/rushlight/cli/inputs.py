@@ -24,6 +24,8 @@ _SUFFIXES = (".npy", ".npz", ".pb")
 _NUMBERED = re.compile(r"arr_(\d{1,9})|input_(\d{1,9})\.pb")
 _ELEMENT = re.compile(r"[^\[\](),\s]+")
 
+Declared = Sequence[ValueDefinition]
+
 
 class Given(NamedTuple):
     arrays: dict[str, Array]
@@ -31,17 +33,17 @@ class Given(NamedTuple):
     paths: list[Path]
 
 
-def read_inputs(settings: Sequence[str] | None, declared: Sequence[ValueDefinition]) -> Given:
+def read_inputs(settings: Sequence[str] | None, required: Declared, overridable: Declared = ()) -> Given:
     """Read the values of `--input`, for a model with these inputs."""
-    values, given = {value.name: value for value in declared}, Given({}, [])
+    values, given = {value.name: value for value in (*required, *overridable)}, Given({}, [])
     for setting in settings or ():
         name, text = _split(setting, list(values))
         path = Path(os.path.expanduser(text))
         if name is None:
             paths = _files_in(path) if path.is_dir() else [path]
-            found = [pair for each in paths for pair in _named_arrays(each, list(values))]
+            found = [pair for each in paths for pair in _named_arrays(each, required, overridable)]
         elif name not in values:
-            raise InputError(f'there is no input "{name}": {_listing(list(values))}')
+            raise InputError(f'there is no input "{name}": {_listing(required)}')
         elif _is_file(path, values[name]):
             paths, found = [path], [(name, _array_for(name, path))]
         else:
@@ -54,16 +56,16 @@ def read_inputs(settings: Sequence[str] | None, declared: Sequence[ValueDefiniti
     return given
 
 
-def read_file(path: Path, declared: Sequence[ValueDefinition]) -> dict[str, Array]:
+def read_file(path: Path, required: Declared, overridable: Declared) -> dict[str, Array]:
     """Read the arrays of one file, by the names of the inputs that they are for."""
-    pairs = list(_named_arrays(path, [value.name for value in declared]))
+    pairs = list(_named_arrays(path, required, overridable))
     if len(dict(pairs)) < len(pairs):
         raise InputError(f"{path} gives an input twice, by its name and by its position")
     return dict(pairs)
 
 
-def _listing(names: Sequence[str]) -> str:
-    return "the model takes " + (", ".join(f'"{name}"' for name in names) or "none")
+def _listing(required: Declared) -> str:
+    return "the model takes " + (", ".join(f'"{value.name}"' for value in required) or "none")
 
 
 def _split(setting: str, names: Sequence[str]) -> tuple[str | None, str]:
@@ -91,8 +93,9 @@ def _files_in(folder: Path) -> list[Path]:
     raise InputError(f"{folder} is a directory with no input_0.pb: give each file, as NAME=FILE.npy")
 
 
-def _named_arrays(path: Path, names: Sequence[str]) -> Iterator[tuple[str, Array]]:
+def _named_arrays(path: Path, required: Declared, overridable: Declared) -> Iterator[tuple[str, Array]]:
     """Yield a file's arrays, each for the input of its own name, or else of its number."""
+    names = [value.name for value in (*required, *overridable)]
     with _opened(path) as readers:
         for name, read in readers.items():
             numbered = _NUMBERED.fullmatch(name) or _NUMBERED.fullmatch(path.name)
@@ -100,12 +103,12 @@ def _named_arrays(path: Path, names: Sequence[str]) -> Iterator[tuple[str, Array
                 yield name, read()
             elif numbered and (place := int(numbered[1] or numbered[2])) < len(names):
                 yield names[place], read()
-            elif len(readers) == len(names) == 1:
+            elif len(readers) == len(required) == 1:
                 yield names[0], read()
             elif name:
-                raise InputError(f'{path} has "{name}", which is no input: {_listing(names)}')
+                raise InputError(f'{path} has "{name}", which is no input: {_listing(required)}')
             else:
-                raise InputError(f"give {path} as NAME={path}, since {_listing(names)}")
+                raise InputError(f"give {path} as NAME={path}, since {_listing(required)}")
 
 
 def _array_for(name: str, path: Path) -> Array:

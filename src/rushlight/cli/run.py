@@ -41,7 +41,7 @@ def run(
         show_step("reading the model")
         session = InferenceSession(model, providers=device.providers, strict=strict, precision=precision)
         options.require_tensors(session.get_inputs())
-        given = read_inputs(inputs, [*session._interface.required, *session._interface.overridable])
+        given = read_inputs(inputs, session._interface.required, session._interface.overridable)
         if output is not None:
             files.check_destination(output, sources=[model, *given.paths])
         names = [declared.name for declared in session.get_outputs()]

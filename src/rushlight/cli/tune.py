@@ -50,8 +50,8 @@ def tune(
         set_num_threads(threads)
     with printing.progress() as show_step, observing(Watcher(show_step)):
         show_step("reading the model")
-        module, declared = open_module(model)
-        result = tuning.tune(module, read_file(samples, declared), max_error)
+        module, required, overridable = open_module(model)
+        result = tuning.tune(module, read_file(samples, required, overridable), max_error)
     result.plan.save(output)
     print(result)
     print(printing.printable(f"Wrote {output}. Use it with: --precision {shlex.quote(str(output))}"))
