@@ -14,12 +14,12 @@ def with_gradients(x, weight, grad, **settings):
     return result.detach(), *rl.autograd.grad(result, (x, weight), grad)
 
 
-def check(fast, x, weight, grad, **settings):
+def check(fast, x, weight, grad, name="", **settings):
     """Each error must be small beside the sum of the magnitudes of that result's own products."""
     wide = [operand.double().to("reference") for operand in (x, weight, grad)]
     expected, scales = with_gradients(*wide, **settings), with_gradients(*map(abs, wide), **settings)
     for actual, exact, scale in zip(fast(x, weight, grad, **settings), expected, scales):
-        assert np.all(abs(actual.numpy() - exact.numpy()) <= 5e-6 * scale.numpy())
+        assert np.all(abs(actual.numpy() - exact.numpy()) <= 5e-6 * scale.numpy()), name
 
 
 @pytest.mark.parametrize(
@@ -56,3 +56,66 @@ def test_a_batch_that_varies_and_any_number_of_threads():
         rl.testing.assert_close(fast(x, weight, grad), expected, rtol=0, atol=0)
     finally:
         rl.set_num_threads(threads)
+
+
+def hard_operands():
+    """Yield a name, an input, filters and a gradient, all of the same shapes."""
+    rl.manual_seed(0)
+    x, weight, grad = rl.randn(2, 48, 24, 24), rl.randn(48, 48, 3, 3), rl.randn(2, 48, 24, 24)
+
+    def sparse(dense, share):
+        return dense.abs() * (rl.rand(dense.shape) < share)
+
+    yield "sparse filters", sparse(x, 0.3), sparse(weight, 0.01), sparse(grad, 0.3)
+    yield "sparse images", sparse(x, 0.03), weight.abs(), sparse(grad, 0.03)
+    marked, masked = x.clone(), weight.clone()
+    marked[:, 5, 4::9, 4::9], masked[:, :, 1:, 1:] = -9999, 0
+    yield "masked taps", marked, masked, marked.flip(1)
+    masked = weight.clone()
+    masked[24:, :24] = 0
+    yield "masked channels", x * rl.tensor([1e4, 1]).repeat_interleave(24)[:, None, None], masked, grad
+    for marker in -9999, 1e20:
+        marked = x.clone()
+        marked[1, 7, 0, 0] = marker
+        yield "a marker that some taps miss", marked, weight, grad
+    yield "huge filters", x * 1e-3, weight * 2e36, grad * 1e-3
+    yield "filters of zeros", x, weight * 0, grad
+
+
+def test_filters_of_any_kind_keep_zeros_signs_and_integers(generated):
+    fast = rl.compile(with_gradients)
+    for name, *operands in hard_operands():
+        check(fast, *operands, name, padding=1)
+    holed = rl.ones(2, 48, 24, 24)
+    holed[..., 7:18, 7:18] = 0
+    whole = [rl.randint(-99, 99, shape).float() for shape in (holed.shape, (48, 48, 3, 3), holed.shape)]
+    for operands in (holed, rl.ones(48, 48, 3, 3), holed), whole:
+        expected = with_gradients(*(x.double() for x in operands), padding=1)
+        rl.testing.assert_close(fast(*operands, padding=1), [x.float() for x in expected], rtol=0, atol=0)
+    assert {"WinogradNest", "FilterGradientNest"} <= generated
+
+
+@pytest.mark.parametrize(
+    "peaks",
+    [
+        lambda y: functional.max_pool2d(y, 2),
+        pytest.param(lambda y: functional.max_pool2d(y, 3, 2, 1), marks=pytest.mark.sweep),
+        pytest.param(lambda y: functional.max_pool2d(y, 5), marks=pytest.mark.sweep),
+        pytest.param(lambda y: y.amax((2, 3)), marks=pytest.mark.sweep),
+    ],
+)
+def test_equal_peaks_of_a_flat_background_stay_equal(peaks, generated):
+    def gradients(x, first, second):
+        leaves = [each.detach().requires_grad_() for each in (x, first, second)]
+        y = functional.conv2d(functional.conv2d(leaves[0], leaves[1]).relu(), leaves[2])
+        return rl.autograd.grad(peaks(y).sum(), leaves)
+
+    rl.manual_seed(0)
+    x = rl.randn(2, 48, 1, 1).repeat(1, 1, 28, 28)
+    x[..., 9:14, 11:15] += rl.randn(2, 48, 5, 4)
+    x[1, :, 20:] = rl.randn(48, 8, 1)
+    operands = x, rl.randn(48, 48, 3, 3) / 20, rl.randn(48, 48, 3, 3) / 20
+    expected = gradients(*(each.double().to("reference") for each in operands))
+    for actual, exact in zip(rl.compile(gradients)(*operands), expected):
+        np.testing.assert_allclose(actual.numpy(), exact.numpy(), atol=1e-5 * exact.abs().max().item())
+    assert "WinogradNest" in generated

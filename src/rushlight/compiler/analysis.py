@@ -131,18 +131,24 @@ def exact_nodes(graph: Graph) -> set[Node]:
     return exact
 
 
-def compared_nodes(graph: Graph) -> set[Node]:
-    """Return the floating-point work that feeds a test for equality, back to the nearest sums.
+def compared_nodes(graph: Graph, tests: Iterable[Node] | None = None) -> set[Node]:
+    """Return the floating-point work that feeds these tests for equality, or any, back to the nearest sums.
 
     There equal windows must give equal results, as they do in a direct sum.
     """
+    starts = set(equality_tests(graph) if tests is None else tests)
     compared: set[Node] = set()
-    for node in reversed(graph.nodes) if graph.has(primitives.equal) else ():
-        compares = node.primitive is primitives.equal and not _looks_for_special_value(*node.operands)
+    for node in reversed(graph.nodes) if starts else ():
         stops = node.primitive.family is Family.CONTRACTION or node.primitive is primitives.reduce_sum
-        if compares or (node in compared and not stops):
+        if node in starts or (node in compared and not stops):
             compared.update(operand for operand in node.operands if operand.dtype.is_floating_point)
     return compared
+
+
+def equality_tests(graph: Graph) -> list[Node]:
+    """Return the tests for equality that a difference in the last bit could change."""
+    nodes = graph.nodes if graph.has(primitives.equal) else ()
+    return [x for x in nodes if x.primitive is primitives.equal and not _looks_for_special_value(*x.operands)]
 
 
 def _looks_for_special_value(left: Node, right: Node) -> bool:

@@ -18,7 +18,7 @@ from rushlight.compiler.building import typical
 from rushlight.compiler.codes import decode
 from rushlight.compiler.gpu.library import library_product
 from rushlight.compiler.indexing import memory_behind, reshape_groups
-from rushlight.compiler.packed import PRODUCTS, round_blocks
+from rushlight.compiler.packed import PRODUCTS, filter_limits, round_blocks
 from rushlight.compiler.passes.layout import Layout
 from rushlight.compiler.recurrence import recurrence
 from rushlight.core.expressions import Index, product
@@ -43,6 +43,8 @@ _EXPENSIVE = frozenset(
     {"look_up", "divide", "quotient", "remainder", "power", "sqrt"}
     | {"exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "atan2"}
 )
+# Each of these is a group by itself, with no epilogue.
+_ALONE = (*OWN_KERNELS, *ATTENTION, round_blocks, filter_limits, recurrence, library_product)
 
 
 @dataclass(eq=False)
@@ -121,7 +123,7 @@ class _Gatherer:
         elif node.primitive is primitives.attention:
             group = Group("attention", node, [node])
             self.group_of[node], self.alignments[node] = group, Alignment(group, ())
-        elif node.primitive in (*OWN_KERNELS, *ATTENTION, round_blocks, recurrence, library_product):
+        elif node.primitive in _ALONE:
             self.group_of[node] = Group(node.primitive.name, node, [node])
 
     def _sibling_group(self, node: Node) -> Group | None:

@@ -36,6 +36,7 @@ tiled_convolution = compiled_primitive(
     Family.CONTRACTION,
     axes=tuple[TiledAxis, ...],
     transforms=NotRequired[tuple[Transform, ...]],
+    tie_reach=NotRequired[int],
     engine=NotRequired[TileEngine],
 )
 
@@ -49,6 +50,9 @@ filter_gradient = compiled_primitive(
 profile_filters = Primitive(
     "profile_filters", Family.OTHER, only_compiled, filter_profile, attributes={"screen": Screen}
 )
+
+#: For filters that change, the `Limits` of each in (panels, depth, width), as (limits, panels * width).
+filter_limits = compiled_primitive("filter_limits", Family.CONTRACTION)
 
 #: The row-major records of (*rows, depth), rounded to int8 in groups. With a centre and factors as further
 #: operands, it rounds the rotated groups of `(x - centre) * factors`.

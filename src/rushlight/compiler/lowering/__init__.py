@@ -14,7 +14,7 @@ from rushlight.compiler.lowering.elementwise import (
     lower_scatter,
     lower_scatter_start,
 )
-from rushlight.compiler.lowering.products import lower_product
+from rushlight.compiler.lowering.products import lower_filter_limits, lower_product
 from rushlight.compiler.lowering.recurrence import lower_recurrence
 from rushlight.compiler.lowering.rows import lower_rows
 from rushlight.compiler.lowering.sorting import lower_sort, lower_suppression
@@ -49,6 +49,7 @@ _LOWERINGS = {
     "rows": lower_rows,
     "product": lower_product,
     "round_blocks": lower_rounding,
+    "filter_limits": lower_filter_limits,
     "attention": lower_attention,
     "attention_gradient": lower_attention_gradient,
     "recurrence": lower_recurrence,

@@ -14,6 +14,7 @@ from rushlight.compiler.passes.layout import row_stride
 from rushlight.compiler.term_building import StageFacts, TermBuilder
 from rushlight.core import expressions
 from rushlight.core.expressions import Symbol
+from rushlight.kernels.convolutions.changing_filters import FilterLimitsNest
 from rushlight.kernels.convolutions.depthwise import DepthwiseNest
 from rushlight.kernels.convolutions.integer_winograd import IntegerWinogradNest
 from rushlight.kernels.convolutions.tiles import Tiles
@@ -56,7 +57,16 @@ def _tiled(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermB
         return DepthwiseNest(tiles, *buffers), builder
     if "transforms" not in node.attributes:
         return IntegerWinogradNest(node.attributes["engine"], tiles, *buffers), builder
-    return WinogradNest(node.attributes["engine"], tiles, node.attributes["transforms"], *buffers), builder
+    engine, transforms, tie_reach = (node.attributes[name] for name in ("engine", "transforms", "tie_reach"))
+    transformed, plain, profile = buffers
+    return WinogradNest(engine, tiles, transforms, transformed, plain, profile, tie_reach), builder
+
+
+def lower_filter_limits(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:
+    builder, (weights,) = TermBuilder(facts, group), group.anchor.operands
+    panels, depth, width = map(typical, weights.shape)
+    buffers = builder.buffer(indexing.memory_behind(weights)), builder.buffer(group.anchor)
+    return FilterLimitsNest(panels, depth, width, *buffers), builder
 
 
 def lower_product(group: Group, facts: StageFacts, target: Target) -> tuple[Nest, TermBuilder]:

@@ -19,6 +19,7 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import compared_nodes, exact_nodes, is_view, static_in_stage
 from rushlight.compiler.indexing import address_of, variable
 from rushlight.compiler.packed import (
+    filter_limits,
     narrow_convolution,
     narrow_matmul,
     packed_product,
@@ -33,7 +34,7 @@ from rushlight.core.dtypes import Array
 from rushlight.core.expressions import Index, ceil_divide, product, split_linear
 from rushlight.core.graph import Graph, Hints, Node
 from rushlight.kernels.convolutions import integer_winograd
-from rushlight.kernels.convolutions.screening import ordinary_profile
+from rushlight.kernels.convolutions.screening import Limits, Screen
 from rushlight.kernels.convolutions.toom_cook import Transform, joint_weight_matrix
 from rushlight.kernels.convolutions.winograd import screen_for
 from rushlight.kernels.language.dots import WORDS
@@ -223,8 +224,10 @@ def _matmul(node: Node, target: Target, stage: _Stage) -> Node:
     )
 
 
-def tiled(node: Node, target: Target, *, may_transform: bool, is_trained: bool = False) -> Node | None:
-    """Return the convolution by a tiled kernel, if one pays. Filters that are trained go unmeasured."""
+def tiled(
+    node: Node, target: Target, *, may_transform: bool, filters_change: bool = False, tie_reach: int = 0
+) -> Node | None:
+    """Return the convolution by a tiled kernel, if one pays."""
     (x, weight), attributes, rank = node.operands, node.attributes, node.rank
     if "axes" not in attributes and (attributes.get("dot") or attributes.get("storage")):
         return None
@@ -249,11 +252,11 @@ def tiled(node: Node, target: Target, *, may_transform: bool, is_trained: bool =
         weights = [panels_of(matrix, engine) for matrix in matrices]
         screen = screen_for(*plan, building.typical(x.shape[1]), engine.lanes)
         weights.append(
-            building.constant(ordinary_profile(screen))
-            if is_trained
+            _changing_profile(weights[1], screen)
+            if filters_change
             else building.derive(profile_filters, [weight], [screen.profile_size], screen=screen)
         )
-        method = {"axes": plan[0], "transforms": plan[1], "engine": engine}
+        method = {"axes": plan[0], "transforms": plan[1], "tie_reach": tie_reach, "engine": engine}
     else:
         return None
     channels_last = (0, *range(2, rank), 1)
@@ -262,6 +265,14 @@ def tiled(node: Node, target: Target, *, may_transform: bool, is_trained: bool =
     shape = tuple(node.shape[axis] for axis in channels_last)
     result = Node(tiled_convolution, (padded, *weights), method, shape, node.dtype, node.origin)
     return building.permute(result, building.inverse(channels_last))
+
+
+def _changing_profile(panels: Node, screen: Screen) -> Node:
+    """Return a profile with the strictest limits of any filter, measured at each call."""
+    count = len(Limits._fields)
+    limits = building.derive(filter_limits, [panels], (count, panels.shape[0] * panels.shape[2]))
+    strictest = building.reshape(building.reduce(primitives.reduce_max, limits, [1]), [count])
+    return building.copy(building.concatenate([strictest, building.constant(screen.even_weights())], 0))
 
 
 def _transformed(by_tap: Node, transforms: Sequence[Transform]) -> Node:

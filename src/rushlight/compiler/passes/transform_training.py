@@ -1,8 +1,6 @@
 """Give a training step's convolutions Winograd's kernels, although their filters change at each call.
 
 Autograd writes the gradient of filters as a matmul of the input's windows. A graph that has one is training.
-There the filters are not measured for the screen, and equal windows need not give equal bits: a tie only
-decides which of some equal peaks gets a gradient.
 """
 
 from __future__ import annotations
@@ -11,7 +9,7 @@ import math
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import exact_nodes, static_in_stage
+from rushlight.compiler.analysis import compared_nodes, equality_tests, exact_nodes, static_in_stage
 from rushlight.compiler.building import typical
 from rushlight.compiler.packed import filter_gradient, prefer_order
 from rushlight.compiler.passes.pack import tiled
@@ -30,18 +28,49 @@ def transform_training(graph: Graph, target: Target) -> Graph:
     if not any(map(_windows_summed_by, graph.nodes)):
         return graph
     static, exact = static_in_stage(graph), exact_nodes(graph)
+    reaches = _tie_reaches(graph)
 
     def rule(original: Node, node: Node) -> Node:
         if original in static or original in exact:
             return node
         if windows := _windows_summed_by(node):
             return _filter_gradient(node, windows, target) or node
-        is_trained = node.primitive is primitives.convolution and original.operands[1] not in static
-        if is_trained and node.attributes["groups"] == 1 and _has_many_places(node):
-            return tiled(node, target, may_transform=True, is_trained=True) or node
+        if node.primitive is not primitives.convolution or node.attributes["groups"] != 1:
+            return node
+        reach, filters_change = reaches.get(original, 0), original.operands[1] not in static
+        if (_has_many_places(node) if filters_change else reach) and _can_find_ties(node, reach):
+            return (
+                tiled(node, target, may_transform=True, filters_change=filters_change, tie_reach=int(reach))
+                or node
+            )
         return node
 
     return graph.rewrite(rule, keep_origins=True)
+
+
+def _tie_reaches(graph: Graph) -> dict[Node, float]:
+    """Return, for each node that is compared, how far apart equal windows must still give equal results.
+
+    A max pool's gradient compares the members of its windows, and any other test may compare any places.
+    Earlier convolutions keep their neighbours equal, so that a flat region is still flat when it gets there.
+    """
+    tests: dict[float, list[Node]] = {}
+    for test in equality_tests(graph):
+        pools = (x.attributes for x in test.operands if x.primitive is primitives.windows)
+        spans = ((size - 1) * step for x in pools for size, step in zip(x["window"], x["dilations"]))
+        tests.setdefault(max(spans, default=math.inf), []).append(test)
+    reaches = {node: reach for reach in sorted(tests) for node in compared_nodes(graph, tests[reach])}
+    for node in reversed(graph.nodes):
+        if node in reaches and node.primitive is not primitives.matmul:
+            for operand in node.operands:
+                reaches.setdefault(operand, 1)
+    return reaches
+
+
+def _can_find_ties(convolution: Node, reach: float) -> bool:
+    """Return whether windows so far apart overlap, which the screen needs to see that they might be equal."""
+    geometry = zip(convolution.operands[1].shape[2:], convolution.attributes["dilations"])
+    return not reach or all(dilation == 1 and reach < typical(window) for window, dilation in geometry)
 
 
 def _has_many_places(convolution: Node) -> bool:

@@ -5,12 +5,19 @@ the transformed gradients are summed over the tiles, which is a matmul. Only tho
 
 A task sums a fixed part of the tiles, for a block of channels by a block of filters. So no sum depends on the
 number of threads.
+
+The transforms mix the taps, so two checks send work to a direct sum. A tile goes there if some tap would get
+much of its rounding and little of its products, or if it holds only integers. A channel is summed again, for
+a vector of filters, if a result is too small to tell from its rounding. That keeps zeros and signs.
 """
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +29,7 @@ from rushlight.kernels.convolutions.tiles import Tiles
 from rushlight.kernels.convolutions.toom_cook import Transform, along_each_axis, point_count
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
-from rushlight.kernels.language import POINTER, Kernel, Pointer, Value
+from rushlight.kernels.language import POINTER, Kernel, Pointer, Value, Variable
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.microkernel import ProductBlock, multiply
 from rushlight.kernels.terms import Store, extent_of
@@ -35,8 +42,10 @@ _TILES_AT_ONCE = 32
 _TASKS = 16
 _LEAST_TILES_IN_PART = 128
 # A tile's rounding is relative to the energy of all its inputs times that of all its gradients. The pairs
-# that are really multiplied must have this share of it. In an even image they have a quarter.
+# that are really multiplied must have this share of it, a part for each tap. An even image gives a quarter.
 _LEAST_SHARE = 1 / 256
+# Beside the magnitudes of the terms that it is transformed back from, a smaller result may be all rounding.
+_LEAST_RESULT = 2.0**-18
 _LINE = ALIGNMENT // float32.itemsize
 
 
@@ -69,6 +78,20 @@ class _Side:
 
 
 @dataclass(frozen=True)
+class _Task:
+    inputs: _Side
+    gradients: _Side
+    #: The first tile, and the one after the last.
+    first: Value
+    stop: Value
+    #: (points, panels, channels, width), with `point_stride` from point to point.
+    sums: Pointer
+    point_stride: int
+    #: (channels, vectors of filters, taps, lanes). A channel and a vector of filters make a pair.
+    results: Pointer
+
+
+@dataclass(frozen=True)
 class FilterGradientNest:
     engine: TileEngine
     inputs: Tiles
@@ -83,6 +106,10 @@ class FilterGradientNest:
     @property
     def _points(self) -> int:
         return point_count(self.transforms)
+
+    @property
+    def _taps(self) -> int:
+        return math.prod(part.window for part in self.transforms)
 
     @property
     def _blocks(self) -> list[int]:
@@ -101,31 +128,49 @@ class FilterGradientNest:
         sizes, outputs = zip(*((each.size, each.outputs) for each in self.transforms))
         inputs = self._side(frame, self.inputs, sizes, task // filter_blocks % channel_blocks, None)
         gradients = self._side(frame, self.gradients, outputs, task % filter_blocks, self.engine.width)
-        point_size = -(-gradients.count // gradients.width) * inputs.count * gradients.width
-        sums = frame.zeros(float32, self._points * (point_size + _LINE))
+        stride = -(-gradients.count // gradients.width) * inputs.count * gradients.width + _LINE
+        first, stop = frame.share(frame.index(self.inputs.count), part, frame.index(extent_of(self.part)))
+        sums = frame.zeros(float32, self._points * stride)
+        results = frame.zeros(float32, inputs.count * gradients.count * self._taps)
+        work = _Task(inputs, gradients, first, stop, sums, stride, results)
+        self._sum_tiles(frame, work)
+        doubtful, count = self._transform_back(frame, work)
+        with k.when(count > 0), self._each_tile(frame, work), k.loop(count) as number:
+            self._add_directly(k, work, doubtful[number])
+        self._finish(frame, work)
+
+    @contextmanager
+    def _each_tile(self, frame: Frame, work: _Task) -> Iterator[Value]:
+        """Loop over the task's tiles, with both tables filled."""
         zeros = frame.zeros(float32, max(self.inputs.channels, self.gradients.channels))
+        with frame.k.loop(work.stop, start=work.first) as number, frame.scope():
+            tile = self.inputs.locate(frame, number)
+            for side in work.inputs, work.gradients:
+                side.tiles.fill_table(frame, tile, side.spans, side.table, zeros)
+            yield number
+            with frame.k.when((number % _TILES_AT_ONCE).equals(0)):
+                frame.stop_if_cancelled()
+
+    def _sum_tiles(self, frame: Frame, work: _Task) -> None:
+        """Add each tile to the points' sums if it passes, and else to the results."""
+        k, inputs, gradients = frame.k, work.inputs, work.gradients
         rows = frame.scratch(int64, inputs.count)
         with k.loop(inputs.count) as row:
             rows.set_pointer(row, inputs.memory + row)
-        first, stop = frame.share(frame.index(self.inputs.count), part, frame.index(extent_of(self.part)))
-        filled = k.variable(0)
-        with k.loop(stop, start=first) as number, frame.scope():
-            tile = self.inputs.locate(frame, number)
-            for side in inputs, gradients:
-                side.tiles.fill_table(frame, tile, side.spans, side.table, zeros)
-            # A tile that fails is taken once for each output, with all else hidden, so nothing is mixed.
-            turns = k.select(self._passes(k, inputs, gradients), k.index(1), math.prod(outputs))
-            with k.loop(turns) as turn:
-                tables = self._tables_for(frame, (inputs, gradients), turns > 1, turn, zeros)
-                self._transform(k, inputs, tables[0], filled.value, "inputs")
-                self._transform(k, gradients, tables[1], filled.value, "gradients")
-                filled.value += 1
-                is_last = (number + 1).equals(stop) & (turn + 1).equals(turns)
-                with k.when(filled.value.equals(_TILES_AT_ONCE) | is_last):
-                    self._multiply(k, inputs, gradients, rows, sums, point_size + _LINE, filled.value)
-                    filled.value = k.index(0)
-                    frame.stop_if_cancelled()
-        self._finish(frame, inputs, gradients, sums, point_size + _LINE)
+        filled, earlier = k.variable(0), k.variable(k.constant(0, float32))
+        with self._each_tile(frame, work) as number:
+            for passes in k.branches(self._passes(k, work, earlier)):
+                if passes:
+                    self._transform(k, inputs, filled.value, "inputs")
+                    self._transform(k, gradients, filled.value, "gradients")
+                    filled.value += 1
+                else:
+                    with k.loop(inputs.count * gradients.count // self.engine.lanes) as pair:
+                        self._add_directly(k, work, pair)
+            is_last = (number + 1).equals(work.stop) & (filled.value > 0)
+            with k.when(filled.value.equals(_TILES_AT_ONCE) | is_last):
+                self._multiply(k, work, rows, filled.value)
+                filled.value = k.index(0)
 
     def _side(
         self, frame: Frame, tiles: Tiles, spans: Sequence[int], block: Value, width: int | None
@@ -143,14 +188,24 @@ class FilterGradientNest:
         views = np.lib.stride_tricks.sliding_window_view(positions, windows)
         return views.reshape(math.prod(outputs), -1).tolist()
 
-    def _passes(self, k: Kernel, inputs: _Side, gradients: _Side) -> Value:
-        """Return whether the tile's large inputs meet its large gradients. A masked outlier does not."""
-        of_inputs, of_gradients = (self._energies(k, side) for side in (inputs, gradients))
-        met = k.constant(0, float32, self.engine.lanes)
+    def _passes(self, k: Kernel, work: _Task, earlier: Variable) -> Value:
+        """Return whether the tile's large inputs meet its large gradients at every tap.
+
+        At a border some taps read only padding. So `earlier` has what the last even tile gave every tap, and
+        rounding that is small beside that passes too.
+        """
+        of_inputs, of_gradients = (self._energies(k, side) for side in (work.inputs, work.gradients))
+        by_tap = [k.constant(0, float32, self.engine.lanes)] * self._taps
         for energy, window in zip(of_gradients, self._windows()):
-            met = k.multiply_add(_total([of_inputs[x] for x in window]), energy.folded(Value.__add__), met)
-        met, *totals = (x.folded(Value.__add__) for x in (met, _total(of_inputs), _total(of_gradients)))
-        return (met >= totals[0] * totals[1] * _LEAST_SHARE) & (met < math.inf)
+            whole = energy.folded(operator.add)
+            by_tap = [k.multiply_add(of_inputs[x], whole, met) for x, met in zip(window, by_tap)]
+        met = functools.reduce(k.minimum, (x.folded(operator.add) for x in by_tap))
+        totals = _total(of_inputs), _total(of_gradients)
+        needed = totals[0].folded(operator.add) * totals[1].folded(operator.add) * (_LEAST_SHARE / self._taps)
+        has_fractions = operator.or_(*(k.intrinsic("roundeven", x).differs(x) for x in totals)).any()
+        passes = (met + earlier.value >= needed) & (needed < math.inf) & (has_fractions | needed.equals(0))
+        earlier.value = k.select(passes & (met > needed), met, earlier.value)
+        return passes
 
     def _energies(self, k: Kernel, side: _Side) -> list[Value]:
         """Return, for each position, a vector whose lanes add up to its sum of squares."""
@@ -167,26 +222,24 @@ class FilterGradientNest:
             energies += [total.value for total in sums]
         return energies
 
-    def _tables_for(
-        self, frame: Frame, sides: Sequence[_Side], hides: Value, output: Value, zeros: Pointer
-    ) -> list[Pointer]:
-        """Return both tables. If it `hides`, they have zeros for all but one output and its window."""
-        k, windows, tables = frame.k, self._windows(), []
-        corners = [window[0] for window in windows]
+    def _add_directly(self, k: Kernel, work: _Task, pair: Value) -> None:
+        """Add the current tile's products to one pair's results."""
+        inputs, gradients, lanes, windows = work.inputs, work.gradients, self.engine.lanes, self._windows()
+        corners, vectors = [window[0] for window in windows], gradients.count // lanes
         name = f"window_corners_{'_'.join(map(str, corners))}"
         k.module.integer_table(name, corners)
-        kept = (k.address_of(name, int32)[output].to(int64), windows[0]), (output, [0])
-        for side, (corner, offsets) in zip(sides, kept):
-            own = frame.scratch(int64, math.prod(side.spans))
-            with k.when(hides):
-                with k.loop(math.prod(side.spans)) as position:
-                    own.set_pointer(position, zeros)
-                for offset in offsets:
-                    own.set_pointer(corner + offset, side.table.pointer_at(corner + offset))
-            tables.append(k.select_pointer(hides, own, side.table))
-        return tables
+        channel, column = inputs.first + pair // vectors, gradients.first + pair % vectors * lanes
+        sums = [k.variable(k.constant(0, float32, lanes)) for _ in range(self._taps)]
+        with k.loop(len(windows)) as output:
+            grad = (gradients.table.pointer_at(output, float32) + column).load(lanes)
+            window = inputs.table + k.address_of(name, int32)[output].to(int64)
+            for offset, total in zip(windows[0], sums):
+                total.value = k.multiply_add(grad, window.pointer_at(offset, float32)[channel], total.value)
+        for tap, total in enumerate(sums):
+            result = work.results + (pair * self._taps + tap) * lanes
+            result.store(result.load(lanes) + total.value)
 
-    def _transform(self, k: Kernel, side: _Side, table: Pointer, slot: Value, kind: str) -> None:
+    def _transform(self, k: Kernel, side: _Side, slot: Value, kind: str) -> None:
         shape = "_".join(f"{part.size}x{part.window}" for part in self.transforms)
         name, lanes = f"transform_{kind}_{shape}_to_{side.width}_{side.point_stride}", self.engine.lanes
         if name not in k.module.definitions:
@@ -209,26 +262,18 @@ class FilterGradientNest:
                 )
                 for point, value in enumerate(along_each_axis(values, side.spans, functions)):
                     (place + point * side.point_stride).store(value)
-        k.call(name, table, side.memory + slot * side.width, side.first, side.count)
+        k.call(name, side.table, side.memory + slot * side.width, side.first, side.count)
 
-    def _multiply(
-        self,
-        k: Kernel,
-        inputs: _Side,
-        gradients: _Side,
-        rows: Pointer,
-        sums: Pointer,
-        stride: int,
-        depth: Value,
-    ) -> None:
-        """Add to the sums, which are (points, panels, channels, width), with `stride` from point to point."""
+    def _multiply(self, k: Kernel, work: _Task, rows: Pointer, depth: Value) -> None:
+        """Add the products of so many transformed tiles to the sums."""
+        inputs, gradients = work.inputs, work.gradients
         width, panels = gradients.width, -(-gradients.count // gradients.width)
         with k.loop(self._points) as point, k.loop(panels) as number:
             panel = gradients.memory + (point * gradients.point_stride + number * (_TILES_AT_ONCE * width))
             block = ProductBlock(
                 table=rows,
                 panel=panel,
-                sums=sums + (point * stride + number * (inputs.count * width)),
+                sums=work.sums + (point * work.point_stride + number * (inputs.count * width)),
                 ahead=panel + _TILES_AT_ONCE * width,
                 ahead_bytes=width * float32.itemsize,
                 table_step=0,
@@ -242,23 +287,41 @@ class FilterGradientNest:
             )
             multiply(k, self.engine, block)
 
-    def _finish(self, frame: Frame, inputs: _Side, gradients: _Side, sums: Pointer, stride: int) -> None:
-        """Transform the sums back, and run the epilogue."""
-        evaluator, lanes, width = Evaluator(frame), self.engine.lanes, gradients.width
-        taps = frame.scratch(float32, extent_of(self.tap) * lanes)
+    def _transform_back(self, frame: Frame, work: _Task) -> tuple[Pointer, Value]:
+        """Add the sums to the results. Clear the pairs that are in doubt, and return their list and count."""
+        k, lanes, width, spans = frame.k, self.engine.lanes, work.gradients.width, work.inputs.spans
+        vectors = work.gradients.count // lanes
+        doubtful, count = frame.scratch(int64, work.inputs.count * vectors), k.variable(0)
+        with k.loop(work.inputs.count) as channel, k.loop(vectors) as vector:
+            pair, column = channel * vectors + vector, vector * lanes
+            start = work.sums + ((column // width * work.inputs.count + channel) * width + column % width)
+            points = [(start + point * work.point_stride).load(lanes) for point in range(self._points)]
+            values = along_each_axis(points, spans, [part.to_taps for part in self.transforms])
+            magnitudes = along_each_axis(
+                list(map(abs, points)), spans, [part.to_tap_magnitudes for part in self.transforms]
+            )
+            results, doubts = work.results + pair * (self._taps * lanes), []
+            for tap, (value, magnitude) in enumerate(zip(values, magnitudes)):
+                total = (results + tap * lanes).load(lanes) + value
+                (results + tap * lanes).store(total)
+                doubts.append(abs(total) < magnitude * _LEAST_RESULT)
+            with k.when(functools.reduce(operator.or_, doubts).any()):
+                with k.loop(self._taps) as number:
+                    (results + number * lanes).store(k.constant(0, float32, lanes))
+                doubtful[count.value] = pair
+                count.value += 1
+        return doubtful, count.value
+
+    def _finish(self, frame: Frame, work: _Task) -> None:
+        """Run the epilogue on the results."""
+        evaluator, lanes, inputs, gradients = Evaluator(frame), self.engine.lanes, work.inputs, work.gradients
         blocks = gradients.first // lanes, (gradients.first + gradients.count) // lanes
         with frame.loop(self.channel, inputs.first, inputs.first + inputs.count) as channel:
             for block in evaluator.vector_blocks(self.inputs.column, lanes, *blocks):
-                column = block * lanes - gradients.first
-                start = sums + (
-                    (column // width * inputs.count + channel - inputs.first) * width + column % width
-                )
-                points = [(start + point * stride).load(lanes) for point in range(self._points)]
-                functions = [part.to_taps for part in self.transforms]
-                for tap, value in enumerate(along_each_axis(points, inputs.spans, functions)):
-                    (taps + tap * lanes).store(value)
-                with frame.loop(self.tap) as number:
-                    frame.known[self.inputs.product] = (taps + number * lanes).load(lanes)
+                place = (channel - inputs.first) * gradients.count + block * lanes - gradients.first
+                with frame.loop(self.tap) as tap:
+                    result = work.results + (place * self._taps + tap * lanes)
+                    frame.known[self.inputs.product] = result.load(lanes)
                     evaluator.store(*self.stores)
 
 

@@ -10,15 +10,19 @@ only if, for each of its outputs, the first is sure to be not far below the seco
    `sum(z * r) >= small * (L1(z) - L2(z) * L2(max(1 - r / small, 0)))`, so the sum cannot vanish.
 3. Only inputs whose products get rounded count towards that mass. So sums of small integers stay exact.
 4. The energy is in a range where nothing overflows or underflows. That rules out NaN and infinity too.
+5. Where neighbouring outputs are compared, the window cannot equal a neighbour's. So ties stay ties.
 
-`filter_profile` measures the weights once, and `Screen` tests the inputs against that.
+`filter_profile` measures the weights once, and `Screen` tests the inputs against that. In a training step,
+`changing_filters.py` measures them at each call.
 """
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -29,13 +33,13 @@ from rushlight.kernels.convolutions.tiles import Tile, Tiles
 from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Module, Pointer, Value
 
-_Number = TypeVar("_Number", float, Value)
+_Number = TypeVar("_Number")
 
 # In an even image, a window has a quarter of its tile's energy, and a ninth in a corner.
-_LEAST_SHARE = 1 / 16
+LEAST_SHARE = 1 / 16
 # Where a filter's weights nearly all have one sign, the channels' errors add up and do not average out.
-_ONE_SIGN = 0.9
-_LEAST_SHARE_OF_ONE_SIGN = 1 / 6
+ONE_SIGN = 0.9
+LEAST_SHARE_OF_ONE_SIGN = 1 / 6
 # Beside its filter's typical weight. Trained filters have about one in a hundred that are smaller.
 _SMALL_WEIGHT = 1 / 256
 # A tap or a channel that some filter weighs less than this counts for that much less.
@@ -43,16 +47,16 @@ _WEAK_TAP = 1 / 4
 _WEAK_CHANNEL = 1 / 10
 _MANY_CHANNELS = 1 / 4
 # The least L1 / L2 of a window: that of nine equal inputs, which hardly meet only small weights by chance.
-_LEAST_SPREAD = 3.0
+LEAST_SPREAD = 3.0
 # The least L1 of a window beside the L2 of its tile, and the same once times a filter's bulk. Trained
 # networks on real inputs pass both in about 99 tiles of 100.
-_LEAST_MASS = 1.8
-_LEAST_WEIGHED_MASS = 0.6
+LEAST_MASS = 1.8
+LEAST_WEIGHED_MASS = 0.6
 # These keep every intermediate number that matters between 2^-120 and 2^120.
 _CHANNEL_SCALES_FROM = 2.0**-30
-_FILTER_SCALES = 2.0**-90, 2.0**40
-_ENERGIES = 2.0**-100, 2.0**100
-_LEAST_SUM = 2.0**-110
+FILTER_SCALES = 2.0**-90, 2.0**40
+ENERGIES = 2.0**-100, 2.0**100
+LEAST_SUM = 2.0**-110
 # Positions that are measured together, so that their sums overlap in time.
 _POSITIONS = 4
 # The screen is the first to read the inputs, so it fetches those of about the next task.
@@ -61,7 +65,7 @@ _POSITIONS_AHEAD = 72
 _HEADER = 16
 
 
-class _Limits(NamedTuple, Generic[_Number]):
+class Limits(NamedTuple, Generic[_Number]):
     """What the filters ask of each window. These begin a profile."""
 
     energy: _Number
@@ -70,10 +74,8 @@ class _Limits(NamedTuple, Generic[_Number]):
     #: The square of the mass, beside the window's energy and beside the tile's.
     spread: _Number
     mass: _Number
-
-
-# The next slot masks an input's low bits: if none is set, its products with some filter are exact.
-_ROUNDED_BITS = len(_Limits._fields)
+    #: The greatest power of two that divides all of some filter, once its peak is between 2^23 and 2^24.
+    unit: _Number
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Screen:
         """The header, two weights for each position in each output's window, and two for each channel."""
         return _HEADER + 2 * (math.prod(self.spans) * self._output_lanes + self._padded_channels)
 
-    def arrange(self, limits: _Limits[float], bits: int, taps: Array, channels: Sequence[Array]) -> Array:
+    def arrange(self, limits: Limits[float], taps: Array, channels: Sequence[Array]) -> Array:
         """Lay a profile out for `passes`."""
         windows = np.zeros((*self.spans, self._output_lanes), np.float32)
         for number, corner in enumerate(np.ndindex(*self.outputs)):
@@ -108,17 +110,29 @@ class Screen:
             windows[..., number][inside] = taps.reshape(self.window)
         # The last vector overlaps the one before, whose channels must not count twice.
         whole, padding = self.channels // self.lanes * self.lanes, self._padded_channels - self.channels
-        start = np.zeros(_HEADER, np.float32)
-        start[:_ROUNDED_BITS], start.view(np.int32)[_ROUNDED_BITS] = limits, (1 << bits - 1) - 1
+        start = np.pad(np.array(limits, np.float32), (0, _HEADER - len(limits)))
         vectors = (np.insert(scales, whole, np.zeros(padding)) for scales in channels)
         return np.concatenate([start, windows, windows**2, *vectors], axis=None, dtype=np.float32)
 
-    def passes(self, frame: Frame, tiles: Tiles, tile: Tile, table: Pointer, profile: Pointer) -> Value:
-        """Return whether the tile may be transformed. `table` has the address of each of its positions."""
+    def even_weights(self) -> Array:
+        """Return what follows the limits in a profile where all taps and channels count alike."""
+        profile = self.arrange(Limits(0, 0, 0, 0, 0), np.ones(self.window), [np.ones(self.channels)] * 2)
+        return profile[len(Limits._fields) :]
+
+    def passes(
+        self, frame: Frame, tiles: Tiles, tile: Tile, table: Pointer, profile: Pointer, tie_reach: int
+    ) -> Value:
+        """Return whether the tile may be transformed. `table` has the address of each of its positions.
+
+        Equal windows that are at most `tie_reach` apart, along each axis, must give equal results.
+        """
         k, positions, lanes = frame.k, math.prod(self.spans), self._output_lanes
         windows = profile + _HEADER
         measures = frame.scratch(float32, 2 * (positions + _POSITIONS))
-        scales, rounded_bits = windows + 2 * positions * lanes, profile.to(int32)[_ROUNDED_BITS].to(int64)
+        least = Limits(*(profile[slot] for slot in range(len(Limits._fields))))
+        # If none of these bits of an input is set, its products with some filter are exact.
+        rounded_bits = (2.0**23 / least.unit).saturate_to(int32).to(int64) - 1
+        scales = windows + 2 * positions * lanes
         k.call(
             _define_measure(k.module, self.channels, self.lanes),
             table,
@@ -134,15 +148,36 @@ class Screen:
             mass.value = k.multiply_add(weights.load(lanes), here[0], mass.value)
             energy.value = k.multiply_add((weights + positions * lanes).load(lanes), here[1], energy.value)
             total.value += here[1]
-        least = _Limits(*(profile[slot] for slot in range(_ROUNDED_BITS)))
         is_fair = energy.value >= k.maximum(total.value * least.share, least.energy)
         is_spread = mass.value * mass.value >= k.maximum(
             energy.value * least.spread, total.value * least.mass
         )
-        fails = k.variable(~(is_fair & is_spread) & k.first_lanes(tiles.outputs, lanes))
+        suspects = [~(is_fair & is_spread), *self._possible_ties(measures, tie_reach)]
+        fails = k.variable(functools.reduce(operator.or_, suspects) & k.first_lanes(tiles.outputs, lanes))
         with k.when(fails.value.any()), frame.scope():
             fails.value &= tiles.outputs_inside(frame, tile, lanes)
-        return ~fails.value.any() & (total.value < _ENERGIES[1])
+        return ~fails.value.any() & (total.value < ENERGIES[1])
+
+    def _possible_ties(self, measures: Pointer, reach: int) -> Iterator[Value]:
+        """Yield, for each distance and direction, which outputs' windows could equal a window that lies so.
+
+        Equal windows that overlap repeat themselves at their offset, and equal positions have equal energies.
+        """
+        if not reach:
+            return
+        numbers = np.arange(math.prod(self.spans)).reshape(self.spans)
+        by_tap = np.lib.stride_tricks.sliding_window_view(numbers, self.outputs)
+        measured = measures.load(2 * numbers.size)
+        energies = {
+            tap: measured.shuffle(np.resize(2 * by_tap[tap] + 1, self._output_lanes).tolist())
+            for tap in np.ndindex(*self.window)
+        }
+        repeats: dict[tuple[int, ...], list[Value]] = {}
+        for first, second in itertools.combinations(energies, 2):
+            offset = tuple(map(operator.sub, second, first))
+            if max(map(abs, offset)) <= reach:
+                repeats.setdefault(offset, []).append(energies[first].equals(energies[second]))
+        yield from (functools.reduce(operator.and_, pairs) for pairs in repeats.values())
 
 
 def _define_measure(module: Module, channels: int, lanes: int) -> str:
@@ -191,13 +226,13 @@ def filter_profile(weight: Array, *, screen: Screen) -> Array:
     """Measure the filters (filters, channels, *window), for `Screen.passes`."""
     sizes = np.abs(weight, order="C").reshape(*weight.shape[:2], -1)
     peaks = sizes.max((1, 2))
-    has_one_sign = abs(weight.sum(tuple(range(1, weight.ndim)))) > _ONE_SIGN * sizes.sum((1, 2))
+    has_one_sign = abs(weight.sum(tuple(range(1, weight.ndim)))) > ONE_SIGN * sizes.sum((1, 2))
     if not peaks.all():  # A filter of zeros gives exact zeros by either method.
         sizes, peaks = sizes[peaks != 0], peaks[peaks != 0]
-    if not peaks.size or not _FILTER_SCALES[0] <= peaks.min() <= peaks.max() <= _FILTER_SCALES[1]:
+    if not peaks.size or not FILTER_SCALES[0] <= peaks.min() <= peaks.max() <= FILTER_SCALES[1]:
         return np.full(screen.profile_size, np.nan, np.float32)  # No tile passes.
     sizes *= np.ldexp(np.float32(1), 24 - np.frexp(peaks)[1])[:, None, None]
-    bits = _fewest_bits(sizes)
+    unit = _greatest_unit(sizes)
 
     # Take a scale for each channel and for each filter out of the weights, which leaves them near 1.
     squares = np.einsum("fct,fct->fc", sizes, sizes) / sizes.shape[2]
@@ -213,19 +248,14 @@ def filter_profile(weight: Array, *, screen: Screen) -> Array:
     floors = np.outer(channels, taps) * _SMALL_WEIGHT
     shortfalls = np.subtract(floors, sizes, out=sizes).clip(0, out=sizes)
     deficit = np.sqrt(np.einsum("fct,fct,t->f", shortfalls, shortfalls, taps.clip(2.0**-40) ** -2).max())
-    limits = _Limits(
-        energy=max((_LEAST_SUM / float(peaks.min())) ** 2, _ENERGIES[0]),
-        share=_LEAST_SHARE_OF_ONE_SIGN if has_one_sign.any() else _LEAST_SHARE,
-        spread=max(deficit / _SMALL_WEIGHT + 0.5, _LEAST_SPREAD) ** 2,
-        mass=max(_LEAST_MASS, _LEAST_WEIGHED_MASS / bulk) ** 2,
+    limits = Limits(
+        energy=max((LEAST_SUM / float(peaks.min())) ** 2, ENERGIES[0]),
+        share=LEAST_SHARE_OF_ONE_SIGN if has_one_sign.any() else LEAST_SHARE,
+        spread=max(deficit / _SMALL_WEIGHT + 0.5, LEAST_SPREAD) ** 2,
+        mass=max(LEAST_MASS, LEAST_WEIGHED_MASS / bulk) ** 2,
+        unit=unit,
     )
-    return screen.arrange(limits, bits, taps, [channels * channel_scales, channel_scales])
-
-
-def ordinary_profile(screen: Screen) -> Array:
-    """Return the profile of filters whose weights are all of one size, for those that change at each call."""
-    limits = _Limits(_ENERGIES[0], _LEAST_SHARE, _LEAST_SPREAD**2, _LEAST_MASS**2)
-    return screen.arrange(limits, 24, np.ones(screen.window), [np.ones(screen.channels)] * 2)
+    return screen.arrange(limits, taps, [channels * channel_scales, channel_scales])
 
 
 def _channel_weights(sizes: Array) -> Array:
@@ -238,8 +268,8 @@ def _channel_weights(sizes: Array) -> Array:
     return (sizes / _WEAK_CHANNEL).min(0, where=neglects_many | (sizes < _SMALL_WEIGHT), initial=1)
 
 
-def _fewest_bits(sizes: Array) -> int:
-    """Return the fewest bits that hold all of some filter as integers, or 24. Each peak is near 2^24."""
+def _greatest_unit(sizes: Array) -> int:
+    """Return the greatest power of two that divides all of some filter, or 1."""
     whole = sizes.astype(np.int32)
     used = np.bitwise_or.reduce(whole, (1, 2))[(whole == sizes).all((1, 2))]
-    return 25 - int((used & -used).max(initial=1)).bit_length()
+    return int((used & -used).max(initial=1))

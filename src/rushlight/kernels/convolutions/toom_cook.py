@@ -89,6 +89,10 @@ class Transform:
         """Apply the transpose of `weight_matrix`."""
         return [_combination(column, values) for column in self.weight_matrix().T]
 
+    def to_tap_magnitudes(self, magnitudes: Sequence[Value]) -> list[Value]:
+        """Return, for each result of `to_taps`, the sum of the magnitudes of its terms."""
+        return [_combination(abs(column), magnitudes) for column in self.weight_matrix().T]
+
 
 def _combination(factors: Sequence[float] | Array, values: Sequence[Value]) -> Value:
     terms = sorted(

@@ -80,6 +80,8 @@ class WinogradNest:
     plain_buffer: int
     #: What `filter_profile` made of the weights.
     profile_buffer: int
+    #: Equal windows that are at most this far apart give equal results.
+    tie_reach: int
 
     @property
     def _points(self) -> int:
@@ -180,7 +182,7 @@ class WinogradNest:
             for axis, position in enumerate([tile.batch, *tile.corner]):
                 locations[number * rank + axis] = position
             tiles.fill_table(frame, tile, self._spans, table, zeros)
-            for passes in k.branches(self._screen.passes(frame, tiles, tile, table, profile)):
+            for passes in k.branches(self._screen.passes(frame, tiles, tile, table, profile, self.tie_reach)):
                 if passes:
                     places[number], row = passed.value, inputs + passed.value * self._depth
                     transformed.table.set_pointer(passed.value, row)
