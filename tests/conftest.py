@@ -39,7 +39,7 @@ def no_early_checks(monkeypatch):
 
 @pytest.fixture
 def generated(monkeypatch, tmp_path):
-    """The names of the kernels' classes and of the functions that are generated from now on in this test."""
+    """The names of the kernels' classes, storages and functions that this test goes on to generate."""
     from rushlight.kernels.launching import KernelWriter
 
     names, launch = set(), KernelWriter.launch
@@ -47,6 +47,8 @@ def generated(monkeypatch, tmp_path):
     def noting(writer, kind, nest, *others):
         kernel = launch(writer, kind, nest, *others)
         names.update(writer.module.definitions, [type(nest).__name__])
+        if schedule := getattr(nest, "schedule", None):
+            names.add(repr(schedule.engine.storage))
         return kernel
 
     monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", str(tmp_path))

@@ -12,7 +12,7 @@ from rushlight.core import dtypes
 from rushlight.core.dtypes import bfloat16, float16, float32, float64, int32, uint16
 from rushlight.core.errors import DTypeError
 from rushlight.kernels import machine_code
-from rushlight.kernels.arithmetic import operations
+from rushlight.kernels.arithmetic import codes, operations
 from rushlight.kernels.target import TARGETS, runnable_targets
 from rushlight.primitives import elementwise
 from rushlight.primitives.primitive import Primitive
@@ -127,7 +127,7 @@ def assert_same(actual, expected, inputs, *, label="", ulp=0, any_nan=True, any_
 
 
 def test_every_primitive_is_supported():
-    assert {*PRIMITIVES, "multiply_add"} == operations.NAMES
+    assert {*PRIMITIVES, "multiply_add", *codes.OPERATIONS} == operations.NAMES
     assert len(DTYPES) == 13
 
 

@@ -6,6 +6,7 @@ import functools
 import gc
 import operator
 import os
+from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -81,7 +82,7 @@ class Runner:
         self.inputs = Inputs(interface.required, interface.overridable)
         #: By the names and layouts of arrays that have passed the checks as they are, what `_check` found,
         #: and which of them hold objects. Those may be anything, next time.
-        self._checked: dict[tuple[Any, ...], tuple[str, dict[str, Any], list[str]]] = {}
+        self._checked = OrderedDict[tuple[Any, ...], tuple[str, dict[str, Any], list[str]]]()
         #: The positions of the outputs that no run has wanted. None before the first run.
         self._omitted: tuple[int, ...] | None = None
         self._streams = [stream.copy() for stream in interface.streams]
@@ -183,7 +184,7 @@ class Runner:
             type(number) is int and inputs[number] is feed.get(name) for name, number in template.items()
         ):
             if len(self._checked) >= REMEMBERED_SHAPES:
-                self._checked.clear()
+                self._checked.popitem(last=False)
             self._checked[layouts] = signature, template, [x for x in template if feed[x].dtype == object]
         return signature, template, inputs
 

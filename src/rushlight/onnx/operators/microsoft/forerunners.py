@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from rushlight import functions
 from rushlight.core import dtypes
-from rushlight.core.errors import ShapeError
 from rushlight.onnx.operators import generators, indexing, sampling, shapes
-from rushlight.onnx.operators.arguments import choose, single
+from rushlight.onnx.operators.arguments import single
 from rushlight.onnx.operators.microsoft.common import microsoft
 from rushlight.onnx.operators.microsoft.products import fused_matmul
 from rushlight.onnx.registry import Sizes
@@ -32,13 +31,3 @@ def arange(start: Tensor, limit: Tensor, delta: Tensor | None = None) -> Tensor:
 def matmul_integer_16(a: Tensor, b: Tensor) -> Tensor:
     dtype = dtypes.int32 if a.dtype.is_signed or b.dtype.is_signed else dtypes.uint32
     return functions.matmul(a.to(dtype), b.to(dtype))
-
-
-@microsoft("CDist")
-def distances(a: Tensor, b: Tensor, *, metric: str = "sqeuclidean") -> Tensor:
-    """Return the distance of each row of `a` from each row of `b`."""
-    takes_root = choose("metric", metric, {"sqeuclidean": False, "euclidean": True})
-    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[1]:
-        raise ShapeError(f"CDist needs two matrices of one width, got shapes {a.shape} and {b.shape}")
-    squares = functions.square(a.unsqueeze(1) - b).sum(2)
-    return functions.sqrt(squares) if takes_root else squares
