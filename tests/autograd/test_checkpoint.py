@@ -119,3 +119,22 @@ def test_a_compiled_step_needs_a_smaller_arena():
     (whole, expected), (smaller, actual) = train(1), train(4)
     rl.testing.assert_close(actual, expected)
     assert smaller < 0.6 * whole
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_history_that_the_first_run_leaves_behind(is_compiled):
+    def gradient(wrap, x):
+        x = x.detach().requires_grad_()
+        base, cache = x.sin(), []
+        view = base.t()
+        base.mul_(2)  # The view's history is made again when it is next used.
+
+        def block(y):
+            cache.extend([] if cache else [x.exp()])
+            return (y * view * cache[0]).tanh()
+
+        return rl.autograd.grad((wrap(block, x) + cache[0] * view).sum(), x)
+
+    x = rl.randn(3, 3)
+    actual = (rl.compile(gradient) if is_compiled else gradient)(checkpoint, x)
+    rl.testing.assert_close(actual, gradient(plain, x))

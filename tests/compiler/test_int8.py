@@ -52,6 +52,13 @@ def test_a_norm_with_a_large_shift_and_uneven_gains_costs_little():
     assert error(result - shift @ w, scaled @ w) < 0.015
 
 
+def test_standardising_raw_features_is_not_taken_for_a_norm():
+    x, w, spread, mean = normal((20, 128), (128, 64), 128, 128)
+    spread, mean = np.exp(3 * spread), 300 * mean
+    gain, shift, weight = map(rl.tensor, (1 / spread, -mean, w))
+    assert error(rounded(lambda raw: (raw * gain + shift) @ weight, (x + mean) * spread), x @ w) < 0.015
+
+
 @pytest.mark.parametrize(
     ("size", "window", "strides", "padding", "dilations"),
     [((9, 8), (3, 2), (1, 2), (2, 1), (2, 1)), ((7, 6), (1, 1), (2, 3), (2, 0), (1, 1))],

@@ -40,6 +40,15 @@ LAYERS = {
     "gru": lambda nn, x: nn.GRU(8, 4)(x),
     "lstm cell": lambda nn, x: nn.LSTMCell(8, 4)(x[0]),
     "gru cell": lambda nn, x: nn.GRUCell(8, 4)(x[0]),
+    "rnn cell": lambda nn, x: nn.RNNCell(8, 4)(x[0]),
+    "recurrence after a product": lambda nn, x: [
+        layer(8, 4)(nn.Linear(8, 8)(x[0])) for layer in (nn.GRU, nn.LSTM, nn.GRUCell, nn.LSTMCell, nn.RNNCell)
+    ],
+    "a wide state": lambda nn, x: [
+        nn.GRU(8, 8)(x.bfloat16(), x[:1]),
+        nn.GRUCell(8, 8)(x[0].bfloat16(), x[0]),
+        nn.LSTMCell(8, 8)(x[0].bfloat16(), (x[0], x[1])),
+    ],
     "attention": lambda nn, x: nn.MultiheadAttention(8, 2, add_bias_kv=True)(x, x, x),
     "encoder": lambda nn, x: nn.TransformerEncoderLayer(8, 2, 16)(x, x[:, 0, :3]),
     "norms": lambda nn, x: [
@@ -53,6 +62,17 @@ def test_layers_give_pytorchs_dtypes(name):
     def run(library):
         with library.autocast("cpu"):
             return dtypes_of(library, LAYERS[name](library.nn, library.ones(3, 2, 8)))
+
+    assert run(rl) == run(torch)
+
+
+@pytest.mark.parametrize("equation", ["ij,jk", "ij,ij->i", "ij,ij->ij", "ij,kl->ik", "ij->i", "ij->ji"])
+def test_einsum_narrows_only_its_matmuls(equation):
+    def run(library):
+        with library.autocast("cpu"):
+            return dtypes_of(
+                library, library.einsum(equation, *[library.ones(3, 3)] * (equation.count(",") + 1))
+            )
 
     assert run(rl) == run(torch)
 

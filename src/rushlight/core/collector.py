@@ -6,6 +6,10 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from rushlight.core.forks import at_fork
+
+_is_paused = False
+
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -13,11 +17,24 @@ def collector_paused() -> Iterator[None]:
 
     It would go through all that is alive again and again, and find nothing.
     """
-    was_enabled = gc.isenabled()
-    if was_enabled:  # Of many threads, only one that will enable it again may disable it.
-        gc.disable()
+    global _is_paused
+    if not gc.isenabled():  # Of many threads, only one that will enable it again may disable it.
+        yield
+        return
     try:
+        _is_paused = True
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        _resume()
+
+
+def _resume() -> None:
+    global _is_paused
+    if _is_paused:
+        _is_paused = False
+        gc.enable()
+
+
+# A child does not have the thread that would end the pause.
+at_fork(after_in_child=_resume)

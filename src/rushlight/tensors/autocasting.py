@@ -49,9 +49,13 @@ def to_widest(chosen: DType, given: Sequence[DType]) -> DType:
 
 
 def autocasts(
-    *, cpu: Rule | None = None, cuda: Rule | None = None, when: Callable[..., bool] | None = None
+    *,
+    cpu: Rule | None = None,
+    cuda: Rule | None = None,
+    when: Callable[..., bool] | None = None,
+    otherwise: Rule | None = None,
 ) -> Callable[[_Function], _Function]:
-    """Give a function its rule on each device. `when` takes its arguments, and says if the rules apply."""
+    """Give a function its rule on each device, or the rule `otherwise` for arguments that `when` refuses."""
     rules = {"cpu": cpu, "cuda": cuda}
 
     def decorate(function: _Function) -> _Function:
@@ -62,15 +66,10 @@ def autocasts(
             tensors: list[Tensor] = []
             _map_tensors(tensors.append, (args, kwargs))
             kind = "cuda" if any(tensor._device is CUDA for tensor in tensors) else "cpu"
-            rule, chosen = rules[kind], dict(state.autocast).get(kind)
+            rule = rules[kind] if not when or when(*args, **kwargs) else otherwise
+            chosen = dict(state.autocast).get(kind)
             given = [tensor.dtype for tensor in tensors if _can_cast(tensor, kind)]
-            if (
-                rule
-                and chosen
-                and given
-                and kwargs.get("out") is None
-                and (not when or when(*args, **kwargs))
-            ):
+            if rule and chosen and given and kwargs.get("out") is None:
                 args, kwargs = cast_operands((args, kwargs), kind, rule(chosen, given))
             with autocasting(()):
                 return function(*args, **kwargs)

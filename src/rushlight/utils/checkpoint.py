@@ -49,12 +49,11 @@ def checkpoint(
     containers: dict[int, Any] = {}
     arguments = structures.flatten((args, kwargs), inputs, containers)
     node = _CheckpointNode(function, arguments, inputs, later, preserve_rng_state)
-    first = nodes.next_number()
     with now:
         result = function(*args, **kwargs)
     outputs: list[Tensor] = []
     structure = structures.flatten(result, outputs, whole=containers)
-    return structures.unflatten(structure, iter(node.adopt(outputs, first)))
+    return structures.unflatten(structure, iter(node.adopt(outputs)))
 
 
 def checkpoint_sequential(
@@ -103,12 +102,14 @@ class _CheckpointNode(Node):
         stream = nodes.save(default_generator._state.clone()) if replays_draws else None
         self.saved = [*map(nodes.save, inputs), stream]
         self._output_count = 0
+        #: The nodes of the first run are numbered above this.
+        self._first = nodes.next_number()
 
     def name(self) -> str:
         return "CheckpointBackward"
 
-    def adopt(self, outputs: Sequence[Tensor], first: float) -> list[Tensor]:
-        """Return the outputs with this node as their history, in place of the nodes above `first`."""
+    def adopt(self, outputs: Sequence[Tensor]) -> list[Tensor]:
+        """Return the outputs with this node as their history, in place of the first run's nodes."""
         self.number, self._output_count = nodes.next_number(), len(outputs)
         adopted: dict[int, Tensor] = {}
         roots: list[Edge] = []
@@ -116,7 +117,7 @@ class _CheckpointNode(Node):
         for place, output in enumerate(map(views.current, outputs)):
             # A view of an argument has saved nothing, and a write to it must still reach that argument.
             history = nodes.edge_of(views.base_of(output)) if output._requires_grad else None
-            if id(output) in adopted or not (isinstance(history, Node) and history.number > first):
+            if id(output) in adopted or not (isinstance(history, Node) and history.number > self._first):
                 continue
             own = views.detached(output)
             if own._version in memories:  # A write to one of two aliases could not keep both histories right.
@@ -125,7 +126,7 @@ class _CheckpointNode(Node):
             adopted[id(output)] = own
             roots.append(nodes.edge_of(output))
             memories.add(own._version)
-        self.edges = _exits(roots, first)
+        self.edges = _exits(roots, self._first)
         return [adopted.get(id(output), output) for output in outputs]
 
     def backward(self, grad: nodes.Gradients, wanted: Sequence[bool]) -> Sequence[Tensor | None]:
@@ -140,11 +141,14 @@ class _CheckpointNode(Node):
             raise AutogradError("a checkpointed function gave other shapes or dtypes when it ran again")
         roots = [nodes.edge_of(views.current(outputs[place])) for place in grad]
         del outputs
-        known = set(map(id, self.edges))
+        # The first run may have left history that the second reads: a cached tensor, or an outer view's.
+        numbers = (edge.number for edge in _exits(roots, first) if isinstance(edge, Node))
+        shares_history = any(self._first < number < self.number for number in numbers)
+        first, known = self._first if shares_history else first, set(map(id, self.edges))
         if any(root is None for root in roots) or not known.issuperset(map(id, _exits(roots, first))):
             raise AutogradError("a checkpointed function depended on other tensors when it ran again")
         exits = [edge for edge, want in zip(self.edges, wanted) if want]
-        inner = Pass(retain_graph=create_graph, create_graph=create_graph)
+        inner = Pass(retain_graph=create_graph or shares_history, create_graph=create_graph)
         found = iter(inner.to_exits(roots, list(grad.values()), first, exits))
         return [next(found) if want else None for want in wanted]
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import only_compiled, static_in_stage
+from rushlight.compiler.analysis import is_view, only_compiled, static_in_stage
 from rushlight.compiler.building import cast, elementwise, reduce, scalar
 from rushlight.compiler.narrow_products import half_product
 from rushlight.compiler.packed import block_product, int8_convolution, int8_matmul, round_blocks
@@ -87,7 +87,10 @@ def rotate_products(graph: Graph, target: Target) -> Graph:
 
 
 def _gain_and_shift(x: Node, static: set[Node]) -> tuple[Node | None, Node | None]:
-    """Return the static vectors in `x = y * gain + shift`, as the end of a norm has them."""
+    """Return the static vectors in `x = y * gain + shift`, if `y` is normalised.
+
+    Otherwise they say nothing of `x`: they may as well undo the spread and the mean of raw features.
+    """
     channels = x.shape[-1]
     found: dict[Primitive, Node] = {}
     for primitive in (primitives.add, primitives.multiply):
@@ -98,7 +101,15 @@ def _gain_and_shift(x: Node, static: set[Node]) -> tuple[Node | None, Node | Non
                 found[primitive], x = building.reshape(vector, (channels,)), other
                 break
     gain = found.get(primitives.multiply)
-    return gain, gain and found.get(primitives.add)
+    return (gain, found.get(primitives.add)) if gain and _is_scaled_by_row(x, static) else (None, None)
+
+
+def _is_scaled_by_row(x: Node, static: set[Node]) -> bool:
+    """Return whether each row was last multiplied or divided by a number of its own, as in a norm."""
+    while is_view(x) or x.primitive is primitives.cast:
+        x = x.operands[0]
+    is_scaled = x.primitive in (primitives.multiply, primitives.divide)
+    return is_scaled and any(factor not in static and factor.count != x.count for factor in x.operands)
 
 
 def _matmul(node: Node, gain: Node | None, shift: Node | None, target: Target) -> Node:

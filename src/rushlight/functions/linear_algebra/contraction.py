@@ -126,7 +126,6 @@ def _equation_and_operands(arguments: tuple[Any, ...]) -> tuple[str, Sequence[Te
     return ",".join(map(_spelled, arguments[1::2])) + output, arguments[:-1:2]
 
 
-@autocasts(cpu=to_narrow, cuda=to_narrow)
 @keeps_old_values
 def einsum(*args: Any) -> Tensor:
     """A sum of products in Einstein's notation, such as `einsum("bij,bjk->bik", a, b)`.

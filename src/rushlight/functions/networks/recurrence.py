@@ -14,7 +14,7 @@ from rushlight.functions.elementwise.comparison import where
 from rushlight.functions.networks.dense import linear
 from rushlight.functions.shaping.joining import cat, stack
 from rushlight.functions.shaping.slicing import chunk
-from rushlight.tensors.autocasting import autocasts, to_narrow
+from rushlight.tensors.autocasting import autocasts, to_narrow, to_widest
 from rushlight.tensors.autograd.old_values import keeps_old_values
 from rushlight.tensors.dispatch import composition
 from rushlight.tensors.promotion import cast, widen
@@ -73,18 +73,23 @@ def _advance(mode: str, from_input: Tensor, state: State, weights: Weights) -> S
     return hidden if weights.weight_hr is None else linear(hidden, weights.weight_hr), cell
 
 
-@autocasts(cuda=to_narrow)
+def _is_cell_narrow(mode: str, x: Tensor, state: State | None, *_: object) -> bool:
+    """Return whether autocast narrows a step. On the CPU, PyTorch's gated cells keep a float32 state."""
+    is_narrow = all(part.dtype.bits == 16 for part in state or (x,))
+    return is_narrow or mode.startswith("RNN") or x.device.type == "cuda"
+
+
+@autocasts(cpu=to_narrow, cuda=to_narrow, when=_is_cell_narrow, otherwise=to_widest)
 def run_step(mode: str, x: Tensor, state: State, weights: Weights) -> State:
     """Return the state after one more input."""
     return _advance(mode, linear(x, weights.weight_ih, weights.bias_ih), state, weights)
 
 
-def _has_narrow_state(mode: str, x: Tensor, *_: object) -> bool:
-    """Return whether autocast narrows the state. PyTorch's GRU keeps its dtype on the CPU."""
-    return mode != "GRU" or x.device.type == "cuda"
+def _is_layer_narrow(mode: str, x: Tensor, first: State | None, *_: object) -> bool:
+    return mode == "LSTM" or _is_cell_narrow(mode, x, first)
 
 
-@autocasts(cpu=to_narrow, cuda=to_narrow, when=_has_narrow_state)
+@autocasts(cpu=to_narrow, cuda=to_narrow, when=_is_layer_narrow, otherwise=to_widest)
 def run_layer(
     mode: str, x: Tensor, first: State | None, directions: Sequence[Weights], lengths: Tensor | None
 ) -> tuple[Tensor, State]:
