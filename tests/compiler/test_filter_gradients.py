@@ -119,3 +119,13 @@ def test_equal_peaks_of_a_flat_background_stay_equal(peaks, generated):
     for actual, exact in zip(rl.compile(gradients)(*operands), expected):
         np.testing.assert_allclose(actual.numpy(), exact.numpy(), atol=1e-5 * exact.abs().max().item())
     assert "WinogradNest" in generated
+
+
+@pytest.mark.parametrize("dtype", [rl.float32, rl.bfloat16])
+def test_ordinary_filters_keep_winograds_method(dtype):
+    """Beside a filter of ones, which sends every tile to the direct sum, the others get different bits."""
+    rl.manual_seed(0)
+    x, weight = (each.to(dtype).float() for each in (rl.randn(2, 48, 24, 24), rl.nn.Conv2d(48, 48, 3).weight))
+    fast, with_ones = rl.compile(with_gradients), rl.cat([rl.ones(1, 48, 3, 3), weight[1:]]).detach()
+    result, direct = (fast(x, filters, x, padding=1)[0][:, 1:] for filters in (weight.detach(), with_ones))
+    assert (result != direct).any(1).all()

@@ -39,7 +39,8 @@ def test_only_what_the_budget_bears_is_rounded_and_new_inputs_keep_to_it():
 def test_a_static_range_that_a_held_out_sample_exceeds_is_given_up():
     rl.manual_seed(0)
     model = rl.nn.Linear(64, 64)
-    result = rl.tune(model, [rl.randn(30, 64), rl.randn(30, 64), rl.randn(30, 64) * 10], max_error=0.05)
+    inputs = rl.utils.data.TensorDataset(rl.cat([rl.randn(60, 64), rl.randn(30, 64) * 10]))
+    result = rl.tune(model, rl.utils.data.DataLoader(inputs, 30), max_error=0.05)
     assert not result.plan.layers["weight"].input_range
     assert max(result.held_out_error) <= 0.05
 
@@ -48,6 +49,7 @@ def test_a_static_range_that_a_held_out_sample_exceeds_is_given_up():
     ("model", "samples", "budget", "message"),
     [
         (rl.nn.ReLU(), rl.ones(2, 4), 0.1, "nothing to tune"),
+        (rl.nn.Linear(64, 64), rl.full((2, 64), math.nan), 0.1, "no sample gives a finite result"),
         (rl.relu, rl.ones(2, 4), 0.1, "plain function"),
         (rl.nn.ReLU(), "samples.npz", 0.1, "list of inputs"),
         (rl.nn.ReLU(), rl.ones(2, 4), -1, "max_error"),

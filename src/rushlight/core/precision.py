@@ -97,8 +97,9 @@ def checked_precision(precision: object) -> Precision:
     is_path = isinstance(precision, str) and (precision.endswith(".json") or os.path.isfile(precision))
     if is_path or isinstance(precision, os.PathLike):
         return _read_plan(Path(precision))  # type: ignore[arg-type]
+    shown = repr(precision) if isinstance(precision, str | None) else f"<{type(precision).__name__}>"
     raise UnsupportedError(
-        f"precision={precision!r} is not supported: choose from {_CHOICES}, or give a plan's .json file"
+        f"precision={shown} is not supported: choose from {_CHOICES}, or give a plan's .json file"
     )
 
 

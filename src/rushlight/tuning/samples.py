@@ -30,7 +30,7 @@ def calls_for(model: Any, samples: Any) -> list[Call]:
     return [
         Call((), {name: _own(x) for name, x in sample.items()})
         if isinstance(sample, Mapping)
-        else Call(tuple(map(_own, sample if isinstance(sample, tuple) else (sample,))), {})
+        else Call(tuple(map(_own, sample if isinstance(sample, tuple | list) else (sample,))), {})
         for sample in samples
     ]
 

@@ -15,6 +15,8 @@ from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rushlight.compiler.observation import current_observer
 from rushlight.core.errors import ArgumentError, PlanError, TracingError
 from rushlight.core.precision import LayerPrecision, PrecisionPlan, checksum_of
@@ -30,7 +32,7 @@ from rushlight.tuning.choices import FLOAT32, has_inner_products, savings_of, si
 from rushlight.tuning.ranges import input_ranges
 from rushlight.tuning.samples import calls_for
 from rushlight.tuning.switches import Switches
-from rushlight.tuning.trials import SampledModel, Trials, deviation_of
+from rushlight.tuning.trials import Sample, SampledModel, Trials, deviation_of
 
 # The share of the budget that a plan may spend on the samples. The rest is for inputs that it has not seen.
 _MARGIN = 0.9
@@ -84,8 +86,8 @@ def tune(model: Any, samples: Any, max_error: float) -> Tuning:
     """Choose the fastest precision for each layer that keeps the results within `max_error` of float32's.
 
     `model` is a module, an ONNX file or a .pt2 file. `samples` is a list of at least two inputs, each a
-    tensor or an array, a tuple of arguments, or a dict of them. It may instead be one array, or a dict of
-    arrays, whose first axis runs over the samples. A third of them are held out, to check the plan.
+    tensor or an array, a tuple or a list of arguments, or a dict of them. It may instead be one array, or a
+    dict of arrays, whose first axis runs over the samples. A third are held out, to check the plan.
 
     `max_error` bounds, for each output, both the root mean square of the differences over that of the values,
     and the largest difference over the largest value. For integers it bounds the share that differs.
@@ -125,6 +127,10 @@ def _as_module(model: Any) -> Any:
     return load(model) if isinstance(model, str | os.PathLike | bytes) else original(model)
 
 
+def _has_finite_result(sample: Sample) -> bool:
+    return any(x.size and (x.dtype.kind != "f" or np.isfinite(x).any()) for x in sample.expected)
+
+
 class _Checked(NamedTuple):
     """The narrow layers of a plan that was compiled as users will compile it, and its errors."""
 
@@ -144,6 +150,8 @@ class _Search:
         last = len(model.samples) - 1
         self.held_out = model.samples[last::-_HOLD_OUT]
         self.tuned = [x for number, x in enumerate(model.samples) if (last - number) % _HOLD_OUT]
+        if not any(map(_has_finite_result, model.samples)):
+            raise PlanError("no sample gives a finite result, so no error could be measured")
         self._step("Finding each layer's range")
         ranges = input_ranges(self.tuned, model.store)
         self.savings = savings_of(map(simplified, model.in_float32), ranges, host_target())

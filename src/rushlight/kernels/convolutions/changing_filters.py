@@ -17,6 +17,8 @@ from rushlight.kernels.language import Kernel, Pointer, Value
 
 # Beside its filter's typical weight.
 _SMALL_WEIGHT = 1 / 32
+# Fractions with a finer unit than this are not taken for exact. Most filters in bfloat16 have some unit.
+_LEAST_UNIT = 2.0**16
 _EXPONENT_BITS = 0x7F800000
 
 
@@ -60,6 +62,8 @@ def _limits(k: Kernel, panel: Pointer, depth: Value, width: int) -> list[Value]:
         mass.value += abs(weight)
         energy.value = k.multiply_add(weight, weight, energy.value)
         used_bits.value |= k.minimum(abs(weight), 2.0**24).to(int32)
+    unit = (used_bits.value & -used_bits.value).to(float32)
+    unit = k.select(unit >= k.minimum(scale, _LEAST_UNIT), unit, 1.0)
     scale /= k.intrinsic("sqrt", energy.value / count)
     with k.loop(depth) as row:
         size = abs((panel + row * width).load(width)) * scale
@@ -78,7 +82,7 @@ def _limits(k: Kernel, panel: Pointer, depth: Value, width: int) -> list[Value]:
         share=k.select(has_one_sign, zero + screening.LEAST_SHARE_OF_ONE_SIGN, screening.LEAST_SHARE),
         spread=squared(k.intrinsic("sqrt", shortfall.value) + 0.5, screening.LEAST_SPREAD),
         mass=squared(count * screening.LEAST_WEIGHED_MASS / bulk.value, screening.LEAST_MASS),
-        unit=(used_bits.value & -used_bits.value).to(float32),
+        unit=unit,
     )
     # A filter of zeros gives exact zeros by either method, so it asks for nothing.
     return [k.select(peak.equals(0), zero, limit) for limit in limits]
