@@ -26,15 +26,16 @@ def collector_paused() -> Iterator[None]:
         gc.disable()
         yield
     finally:
-        _resume()
+        gc.enable()
+        _is_paused = False
 
 
-def _resume() -> None:
+def _end_pause() -> None:
+    """Enable it in a forked child, which lacks the thread that would."""
     global _is_paused
     if _is_paused:
-        _is_paused = False
         gc.enable()
+        _is_paused = False
 
 
-# A child does not have the thread that would end the pause.
-at_fork(after_in_child=_resume)
+at_fork(after_in_child=_end_pause)
