@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rushlight.core import loading
+from rushlight.core import forks, loading
 from rushlight.core.errors import InputError, MissingModelError, UnsupportedError
 from rushlight.core.precision import GivenPrecision, checked_precision
 from rushlight.onnx.binding import IOBinding
@@ -257,7 +257,7 @@ class InferenceSession:
     _providers, _provider_options = property(get_providers), property(get_provider_options)
     _model_meta, _overridable_initializers = property(get_modelmeta), property(get_overridable_initializers)
 
-    @property
+    @forks.cached_property  # A subclass that was written for ONNX Runtime may assign to this name.
     def stats(self) -> Any:
         """Counters, of which `compilations` says how often the model was traced and built, or fetched."""
         return self._runner.stats
