@@ -43,6 +43,13 @@ def test_a_large_channel_does_not_swamp_the_others():
     assert error(rounded(lambda x: x @ weight, x), x @ w) < 0.025
 
 
+def test_raw_features_of_any_scale_cost_little():
+    x, w = normal((20, 64), (64, 64))
+    scales = np.logspace(-2, 3, 64, dtype=np.float32)
+    weight = rl.tensor(w / scales[:, None])
+    assert error(rounded(lambda x: x @ weight, x * scales), x @ w) < 0.025
+
+
 def test_a_norm_with_a_large_shift_and_uneven_gains_costs_little():
     x, w, gain, shift = normal((2, 10, 128), (128, 64), 128, 128)
     gain, shift = np.exp(gain), 100 * shift

@@ -14,7 +14,8 @@ from rushlight.compiler.analysis import sole_user, static_in_stage
 from rushlight.compiler.gpu.library import library_product
 from rushlight.compiler.gpu.split_reductions import split_reductions
 from rushlight.compiler.packed import prefer_order
-from rushlight.compiler.passes.pack import depthwise, sum_of_products, windows_of
+from rushlight.compiler.packing.convolutions import depthwise, windows_of
+from rushlight.compiler.packing.matmuls import sum_of_products
 from rushlight.core import dtypes
 from rushlight.core.expressions import Index, product
 from rushlight.core.graph import Graph, Node

@@ -13,7 +13,7 @@ from dataclasses import replace
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import can_fail, exact_nodes, is_native, is_view
-from rushlight.compiler.passes.pack import panels_of
+from rushlight.compiler.packing.matmuls import panels_of
 from rushlight.compiler.passes.simplify import simplify
 from rushlight.compiler.recurrence import Cell, Multiplication, Read, Source, Sweep, recurrence
 from rushlight.core import dtypes

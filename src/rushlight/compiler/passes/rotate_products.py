@@ -35,7 +35,10 @@ _GROUPS = (128, 64, 32)
 # Scaling a group's sums takes as long as so many more channels would.
 _GROUP_COST = 12
 # A channel's gain and its weights count as at least these shares of the mean, which bounds its factor.
-_LEAST_GAIN, _LEAST_WEIGHTS = 0.02, 0.001
+_LEAST_GAIN, _LEAST_WEIGHTS = 0.02, 1e-7
+# Weights below this share of the mean may be small because their input is large, as raw features can be.
+# Assuming so costs little where it is untrue.
+_SMALL_WEIGHTS = 0.25
 # Which ninth of each axis a convolution's samples lie in. No two share one.
 _SAMPLES = np.arange(9)[:, None] * [1, 4, 2] % 9
 
@@ -56,11 +59,13 @@ def _channel_factors(weights: Array, gains: Array) -> Array:
         counted = np.isfinite(totals) & (totals > np.finfo(np.float32).tiny)
         shares += np.einsum("cn,n->c", squares if counted.all() else squares[:, counted], 1 / totals[counted])
 
-    def floored(sizes: Array, least: float) -> Array:
+    def beside_mean(sizes: Array) -> Array:
         mean = sizes.mean(dtype=np.float64)
-        return sizes / mean + least if 0 < mean < np.inf else np.ones(channels)
+        return sizes / mean if 0 < mean < np.inf else np.ones(channels)
 
-    factors = np.sqrt(floored(np.sqrt(shares), _LEAST_WEIGHTS) / floored(np.abs(gains), _LEAST_GAIN))
+    sizes = beside_mean(np.sqrt(shares)) + _LEAST_WEIGHTS
+    spreads = (beside_mean(np.abs(gains)) + _LEAST_GAIN) * (1 + _SMALL_WEIGHTS / sizes)
+    factors = np.sqrt(sizes / spreads)
     signs = 1 - 2 * np.random.RandomState(0).randint(2, size=channels)
     # No sum of a group can then overflow.
     return (signs * factors / (factors.max() * 2 * max(_GROUPS))).astype(np.float32)

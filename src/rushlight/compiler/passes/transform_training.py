@@ -12,7 +12,7 @@ from rushlight.compiler import building
 from rushlight.compiler.analysis import compared_nodes, equality_tests, exact_nodes, static_in_stage
 from rushlight.compiler.building import typical
 from rushlight.compiler.packed import filter_gradient, prefer_order
-from rushlight.compiler.passes.pack import tiled
+from rushlight.compiler.packing.convolutions import tiled
 from rushlight.compiler.tiling import winograd_tiles
 from rushlight.core.expressions import product
 from rushlight.core.graph import Graph, Node

@@ -14,16 +14,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.dtypes import Array, DType, int8, int16, int32, int64
-from rushlight.core.expressions import Index, ceil_divide, maximum, minimum
-from rushlight.kernels.convolutions.tiles import TiledAxis, Tiles
+from rushlight.core.expressions import Index
+from rushlight.kernels.convolutions.tiles import TiledAxis
 from rushlight.kernels.convolutions.toom_cook import along_each_axis
-from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
+from rushlight.kernels.convolutions.transformed import TransformedNest
+from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Module, Pointer, Value
-from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.microkernel import ProductBlock, multiply
-from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
 from rushlight.kernels.terms import extent_of
 
 WINDOW = 3
@@ -35,10 +33,7 @@ _WEIGHT_MATRICES = {
 _FACTORS = {2: 2, 4: 24}
 OUTPUTS = tuple(_FACTORS)
 
-# A task's tiles, which all read each weight once.
 _MOST_TILES = 32
-# The columns whose sums exist at once.
-_COLUMNS = 32
 
 
 def point_count(axes: Sequence[TiledAxis]) -> int:
@@ -73,11 +68,7 @@ def _of_products(x: Sequence[Value]) -> list[Value]:
 
 
 @dataclass(frozen=True)
-class IntegerWinogradNest:
-    """A task transforms a block of tiles, multiplies at each point, and transforms the sums back."""
-
-    engine: TileEngine
-    tiles: Tiles
+class IntegerWinogradNest(TransformedNest):
     #: The transformed weights, as (points, panels, pairs of channels, width).
     weight_buffer: int
 
@@ -93,51 +84,21 @@ class IntegerWinogradNest:
     def _steps(self) -> int:
         return self.tiles.channels // self.engine.group
 
-    @property
-    def _panels(self) -> Index:
-        return ceil_divide(extent_of(self.tiles.column), self.engine.width)
-
-    @property
-    def _group(self) -> int:
-        """The panels whose sums exist at once."""
-        return max(_COLUMNS // self.engine.width, 1)
-
-    @property
-    def _point_stride(self) -> int:
-        """In steps. An odd number of cache lines spreads a tile's stores over the cache's sets."""
-        line = ALIGNMENT // int32.itemsize
-        return (-(-_MOST_TILES * self._steps // line) | 1) * line
+    def _most_tiles(self, frame: Frame) -> int:
+        return _MOST_TILES
 
     def multiply_adds(self) -> tuple[Index, DType]:
         return self.tiles.count * self._points * self.tiles.channels * extent_of(self.tiles.column), int16
 
-    def _parts(self, frame: Frame) -> tuple[Value, Value]:
-        """Each cut of the columns transforms the inputs again, so they are cut only to occupy the threads."""
-        k, count = frame.k, self.tiles.count
-        wanted = minimum(THREADS.expression, tasks_wanted(self.multiply_adds()[0], LEAST_MULTIPLICATIONS))
-        blocks, workers = frame.index(maximum(ceil_divide(count, _MOST_TILES), 1)), frame.index(wanted)
-        even = k.select(blocks > workers, (blocks + workers - 1) // workers * workers, blocks)
-        groups = frame.index(ceil_divide(self._panels, self._group))
-        return k.minimum(even, frame.index(count)), k.minimum((workers + blocks - 1) // blocks, groups)
-
-    def task_count(self, frame: Frame) -> Value:
-        tile_parts, column_parts = self._parts(frame)
-        return tile_parts * column_parts
-
     def emit_task(self, frame: Frame, task: Value) -> None:
-        k, tiles, width, panels = frame.k, self.tiles, self.engine.width, frame.index(self._panels)
-        tile_parts, column_parts = self._parts(frame)
-        first, stop = frame.share(frame.index(tiles.count), task // column_parts, tile_parts)
-        groups = frame.share(
-            frame.index(ceil_divide(self._panels, self._group)), task % column_parts, column_parts
-        )
+        k, tiles, width = frame.k, self.tiles, self.engine.width
+        (first, stop), panels = self._share(frame, task)
         rows, line = self._transform_inputs(frame, first, stop), self._group * width
         sums, results = (
             frame.scratch(int32, count * line) for count in (_MOST_TILES * self._points, tiles.outputs)
         )
-        with k.loop(groups[1], start=groups[0]) as group:
-            panel = group * self._group
-            count = k.minimum(panels - panel, self._group)
+        with k.loop(panels[1], start=panels[0], step=self._group) as panel:
+            count = k.minimum(panels[1] - panel, self._group)
             self._multiply(frame, rows, stop - first, sums, panel, count)
             with k.loop(stop - first) as number:
                 k.call(self._define_outputs(k.module), sums + number * (self._points * line), results, count)
@@ -150,14 +111,14 @@ class IntegerWinogradNest:
         k, tiles = frame.k, self.tiles
         table, zeros = tiles.new_table(frame, self._sizes), frame.zeros(int8, tiles.channels, tiles.zero)
         inputs, rows = (
-            frame.scratch(int32, self._points * self._point_stride),
+            frame.scratch(int32, self._points * self._point_stride(frame)),
             frame.scratch(int64, _MOST_TILES),
         )
         with k.loop(stop - first) as number:
             tiles.fill_table(frame, tiles.locate(frame, first + number), self._sizes, table, zeros)
             row = inputs + number * self._steps
             rows.set_pointer(number, row)
-            k.call(self._define_inputs(k.module), table, row, self._point_stride, tiles.channels)
+            k.call(self._define_inputs(k.module), table, row, self._point_stride(frame), tiles.channels)
         return rows
 
     def _multiply(
@@ -182,7 +143,7 @@ class IntegerWinogradNest:
                 table_step=0,
                 rows=count,
                 taps=1,
-                first=point * self._point_stride,
+                first=point * self._point_stride(frame),
                 depth=self._steps,
                 stride=1,
                 sums_stride=self._group * self._points * width,

@@ -19,17 +19,15 @@ from typing import Any
 
 import numpy as np
 
-from rushlight.core.allocation import ALIGNMENT
 from rushlight.core.dtypes import DType, float32, int64
-from rushlight.core.expressions import Index, ceil_divide, maximum, minimum
+from rushlight.core.expressions import Index, ceil_divide
 from rushlight.kernels.convolutions.screening import Screen
-from rushlight.kernels.convolutions.tiles import Tile, TiledAxis, Tiles
+from rushlight.kernels.convolutions.tiles import Tile, TiledAxis
 from rushlight.kernels.convolutions.toom_cook import Transform, along_each_axis, point_count
-from rushlight.kernels.frame import THREADS, Frame, tasks_wanted
+from rushlight.kernels.convolutions.transformed import TransformedNest
+from rushlight.kernels.frame import Frame
 from rushlight.kernels.language import POINTER, Kernel, Module, Pointer, Value
-from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.microkernel import ProductBlock, multiply
-from rushlight.kernels.products.nest import LEAST_MULTIPLICATIONS
 from rushlight.kernels.terms import extent_of
 
 # The tiles of a task. Few keep its own memory in the caches, but weights from beyond them need more.
@@ -39,8 +37,6 @@ _MANY_TILES = 24
 _MOST_STEPS = 64
 # A direct sum takes slices as long as the general kernel's.
 _MOST_DIRECT_STEPS = 384
-# The columns whose sums exist at once.
-_COLUMNS = 32
 
 
 def _chunk_counts(axes: Sequence[TiledAxis], transforms: Sequence[Transform]) -> list[int]:
@@ -71,9 +67,7 @@ class _Sorted:
 
 
 @dataclass(frozen=True)
-class WinogradNest:
-    engine: TileEngine
-    tiles: Tiles
+class WinogradNest(TransformedNest):
     transforms: tuple[Transform, ...]
     #: (points, panels, chunks * channels, width), and the plain (panels, taps * channels, width).
     transformed_buffer: int
@@ -100,53 +94,20 @@ class WinogradNest:
         return self._screen.spans
 
     @property
-    def _depth(self) -> int:
+    def _steps(self) -> int:
         return math.prod(self._chunks) * self.tiles.channels
 
-    @property
-    def _panels(self) -> Index:
-        return ceil_divide(extent_of(self.tiles.column), self.engine.width)
-
-    @property
-    def _group(self) -> int:
-        """The panels whose sums exist at once."""
-        return max(_COLUMNS // self.engine.width, 1)
-
-    @property
-    def _groups(self) -> Index:
-        return ceil_divide(self._panels, self._group)
-
     def multiply_adds(self) -> tuple[Index, DType]:
-        return self.tiles.count * self._points * self._depth * extent_of(self.tiles.column), float32
+        return self.tiles.count * self._points * self._steps * extent_of(self.tiles.column), float32
 
     def _most_tiles(self, frame: Frame) -> int:
-        weights = self._points * self._depth * extent_of(self.tiles.column) * float32.itemsize
+        weights = self._points * self._steps * extent_of(self.tiles.column) * float32.itemsize
         are_cached = isinstance(weights, int) and weights <= frame.k.target.second_cache_bytes // 2
         return -(-(_FEW_TILES if are_cached else _MANY_TILES) // self.engine.rows) * self.engine.rows
 
-    def _parts(self, frame: Frame) -> tuple[Value, Value]:
-        """Each cut of the columns transforms the inputs again, so they are cut only to occupy the threads."""
-        k, count = frame.k, self.tiles.count
-        workers = minimum(THREADS.expression, tasks_wanted(self.multiply_adds()[0], LEAST_MULTIPLICATIONS))
-        least = maximum(ceil_divide(count, self._most_tiles(frame)), 1)
-        finest = ceil_divide(count, self.engine.rows)
-        blocks, workers_now = map(
-            frame.index, (maximum(least, minimum(workers // self._groups, finest)), workers)
-        )
-        rounds = (blocks + workers_now - 1) // workers_now
-        tile_parts = k.minimum(k.select(rounds > 1, rounds * workers_now, blocks), frame.index(count))
-        return tile_parts, k.minimum((workers_now + blocks - 1) // blocks, frame.index(self._groups))
-
-    def task_count(self, frame: Frame) -> Value:
-        tile_parts, column_parts = self._parts(frame)
-        return tile_parts * column_parts
-
     def emit_task(self, frame: Frame, task: Value) -> None:
         k, tiles, width = frame.k, self.tiles, self.engine.width
-        tile_parts, column_parts = self._parts(frame)
-        first, stop = frame.share(frame.index(tiles.count), task // column_parts, tile_parts)
-        groups = frame.share(frame.index(self._groups), task % column_parts, column_parts)
-        panels = groups[0] * self._group, k.minimum(groups[1] * self._group, frame.index(self._panels))
+        (first, stop), panels = self._share(frame, task)
         work, line = self._sort_tiles(frame, first, stop), self._group * width
         results, rank = frame.scratch(float32, tiles.outputs * line), 1 + len(tiles.axes)
         with k.loop(panels[1], start=panels[0], step=self._group) as panel:
@@ -184,7 +145,7 @@ class WinogradNest:
             tiles.fill_table(frame, tile, self._spans, table, zeros)
             for passes in k.branches(self._screen.passes(frame, tiles, tile, table, profile, self.tie_reach)):
                 if passes:
-                    places[number], row = passed.value, inputs + passed.value * self._depth
+                    places[number], row = passed.value, inputs + passed.value * self._steps
                     transformed.table.set_pointer(passed.value, row)
                     self._transform_inputs(frame, table, row)
                     passed.value += 1
@@ -196,11 +157,6 @@ class WinogradNest:
         return _Sorted(
             replace(transformed, rows=passed.value), replace(direct, rows=direct_rows), places, locations
         )
-
-    def _point_stride(self, frame: Frame) -> int:
-        """An odd number of cache lines from point to point spreads a tile's stores over the cache's sets."""
-        line = ALIGNMENT // float32.itemsize
-        return (-(-self._most_tiles(frame) * self._depth // line) | 1) * line
 
     def _transform_inputs(self, frame: Frame, table: Pointer, row: Pointer) -> None:
         k, channels = frame.k, self.tiles.channels
@@ -235,7 +191,7 @@ class WinogradNest:
             rows=0,
             taps=1,
             first=self._point_stride(frame),
-            depth=self._depth,
+            depth=self._steps,
             stride=1,
             sums_stride=tile_sums,
             resume=0,
@@ -290,7 +246,7 @@ class WinogradNest:
                     )
                     multiply(k, self.engine, part)
 
-        steps = frame.index(ceil_divide(self._depth, ceil_divide(self._depth, _MOST_STEPS)))
+        steps = frame.index(ceil_divide(self._steps, ceil_divide(self._steps, _MOST_STEPS)))
         sizes = first_panel, count, next_panel, frame.index(self._panels), self._points, steps
         frame.k.call_shared(f"products_of_points_{self.engine.name}", write, *block.arguments(), *sizes)
 

@@ -1,0 +1,1 @@
+"""The packed forms of matmuls and convolutions, from which the passes choose."""
