@@ -56,9 +56,10 @@ def generating_code(
         return
     with closing(ObjectFiles(is_split=not is_standalone)) as files:
         code, module = _generate(assembly, buffers, backend, manager, files)
+        files.start_last(module)
         context = copy_context()  # It says whether the cache may be written.
         yield code
-        code.object_code, code.kernel_files = context.run(files.finish, module)
+        code.object_code, code.kernel_files = context.run(files.finish)
     context.run(cache.write, key, encoding.dumps(code))
 
 

@@ -11,9 +11,10 @@ import itertools
 import threading
 from collections import deque
 
-from rushlight.kernels import llvm_lock, machine_code
+from rushlight.kernels import llvm_lock
 from rushlight.kernels.language import Module
 from rushlight.kernels.machine_code import Translation
+from rushlight.kernels.target import Target
 from rushlight.runtime import cache
 from rushlight.runtime.threads import get_num_threads
 
@@ -44,24 +45,27 @@ class ObjectFiles:
             return
         for name in self._new_functions(module):
             if (lines := module.definitions[name].count("\n")) >= _LEAST_LINES_ALONE:
-                self._start(module, [name], is_cached=True)
+                self._start(module.part([name]), module.target, is_cached=True)
                 continue
             self._batch.append(name)
             self._batch_lines += lines
             if self._batch_lines >= _LINES_IN_BATCH:
-                self._start(module, self._batch, is_cached=False)
+                self._start(module.part(self._batch), module.target, is_cached=False)
                 self._batch, self._batch_lines = [], 0
 
-    def finish(self, module: Module) -> tuple[bytes, tuple[bytes, ...]]:
-        """Return the file with the module's last functions, and the other files."""
+    def start_last(self, module: Module) -> None:
+        """Start on all that is left of a finished module."""
         source = module.part([*self._batch, *self._new_functions(module)]) if self._is_split else str(module)
-        last = machine_code.object_code(source, module.target)
+        self._start(source, module.target, is_cached=False)
+
+    def finish(self) -> tuple[bytes, tuple[bytes, ...]]:
+        """Return the last file, and the others."""
         self._generate_waiting()
         for helper in self._helpers:
             helper.join()
         for place in list(self._unfinished):
             self._collect(place)
-        return last, tuple(self._files)
+        return self._files[-1], tuple(self._files[:-1])
 
     def close(self) -> None:
         """Start no more work."""
@@ -72,17 +76,17 @@ class ObjectFiles:
         names = list(itertools.islice(reversed(module.definitions), count))
         return [name for name in reversed(names) if name in module.headers]
 
-    def _start(self, module: Module, names: list[str], *, is_cached: bool) -> None:
-        source = module.part(names)
-        key = cache.key_for(repr(module.target), source) if is_cached else None
+    def _start(self, source: str, target: Target, *, is_cached: bool) -> None:
+        key = cache.key_for(repr(target), source) if is_cached else None
         if key and (content := cache.read(key, cache.KERNELS)):
             self._files.append(content)
             return
-        translation = Translation(source, module.target)
+        translation = Translation(source, target)
         self._unfinished[len(self._files)] = translation, key
         self._files.append(b"")
         self._waiting.append(translation)
-        self._hire_helper()
+        if len(self._files) > 1 or is_cached:  # A small program is done before a thread would have started.
+            self._hire_helper()
         self._generate_waiting(leave=_MOST_WAITING * len(self._helpers))
         for place in [place for place, (each, _) in self._unfinished.items() if each.is_generated]:
             self._collect(place)
