@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,9 +54,14 @@ def bind(
     return bindings if all(guard.holds(bindings) for guard in guards) else None
 
 
+@functools.lru_cache(maxsize=4)
+def _as_mapping(eliminations: frozenset[tuple[expressions.Atom, Index]]) -> Mapping[expressions.Atom, Index]:
+    return dict(eliminations)
+
+
 @functools.lru_cache(maxsize=1 << 12)
 def _resolve(size: Index, eliminations: frozenset[tuple[expressions.Atom, Index]]) -> Index:
-    replacements = dict(eliminations)
+    replacements = _as_mapping(eliminations)
     for _ in replacements:  # No chain of them is longer, unless it is a circle.
         if (simpler := expressions.substitute(size, replacements)) == size:
             break
@@ -91,12 +97,16 @@ class SizeEnvironment:
         self.eliminations: frozenset[tuple[expressions.Atom, Index]] = frozenset()
         self._recorded: set[Guard] = set()
         self._replacements: dict[expressions.Atom, Index] = {}
+        #: Every symbol that has been part of a replacement's value, and each symbol's place among the hints.
+        self._in_values: set[Symbol] = set()
+        self._ages: dict[Symbol, int] = {}
 
     def at(self, hints: Mapping[Symbol, int]) -> SizeEnvironment:
         """Return a closed copy with other values for the symbols, for which the guards hold too."""
         copy = SizeEnvironment(can_run_again=self.can_run_again)
         copy.hints, copy.is_open, copy.gives_integers = {**self.hints, **hints}, False, True
         copy.eliminations, copy._replacements = self.eliminations, dict(self._replacements)
+        copy._in_values = self._in_values
         return copy
 
     @contextmanager
@@ -189,14 +199,28 @@ class SizeEnvironment:
     def _eliminate(self, difference: Index) -> None:
         """Solve `difference == 0` for one atom, so that equal sizes come to look the same."""
         # Only the newest symbol may go: earlier stages run before it has a value.
-        newest = max(expressions.symbols_of(difference), key=list(self.hints).index)
+        if len(self._ages) != len(self.hints):
+            self._ages = dict(zip(self.hints, itertools.count()))
+        newest = max(expressions.symbols_of(difference), key=self._ages.__getitem__)
         for atom in sorted(expressions.atoms_of(difference), key=lambda atom: isinstance(atom, Symbol)):
             parts = expressions.split_linear(difference, atom) if newest in atom.symbols else None
             if parts is not None and parts[0] in (1, -1):
-                self._replacements[atom] = -parts[0] * parts[1]
-                self._drop_circles()
-                self.eliminations = frozenset(self._replacements.items())
-                return
+                return self._replace(atom, -parts[0] * parts[1])
+
+    def _replace(self, atom: expressions.Atom, value: Index) -> None:
+        # One that touches no other can close no circle. Looking each time would take quadratic time.
+        is_apart = (
+            atom not in self._replacements
+            and self._in_values.isdisjoint(atom.symbols)
+            and expressions.substitute(value, self._replacements) == value
+        )
+        self._replacements[atom] = value
+        self._in_values.update(expressions.symbols_of(value))
+        if is_apart and self._in_values.isdisjoint(atom.symbols):
+            self.eliminations |= {(atom, value)}
+        else:
+            self._drop_circles()
+            self.eliminations = frozenset(self._replacements.items())
 
     def _drop_circles(self) -> None:
         """Forget each replacement that the others simplify into something that has its own atom."""
