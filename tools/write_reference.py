@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import rushlight as rl
+from rushlight.core import forks
 
 FOLDER = Path(__file__).parent.parent / "docs" / "reference"
 
@@ -56,7 +57,10 @@ class Entry:
 
     @property
     def is_constant(self) -> bool:
-        return not (callable(self.value) or isinstance(self.value, property | functools.cached_property))
+        return not (
+            callable(self.value)
+            or isinstance(self.value, property | functools.cached_property | forks.cached_property)
+        )
 
     @property
     def docstring(self) -> str:
