@@ -92,9 +92,9 @@ class TestDiskCache:
         """A list that grows whenever LLVM is asked for code."""
         rl.compile(lambda x: x + 1)(rl.ones(1))  # The thread pool's code is cached too.
         monkeypatch.setenv("RUSHLIGHT_CACHE_DIR", str(tmp_path))
-        calls, generate = [], machine_code.object_code
+        calls, generate = [], machine_code.Translation.finish
         monkeypatch.setattr(
-            machine_code, "object_code", lambda *arguments: calls.append(1) or generate(*arguments)
+            machine_code.Translation, "finish", lambda *arguments: calls.append(1) or generate(*arguments)
         )
         return calls
 
