@@ -50,6 +50,8 @@ LEAST_STEP = float(np.finfo(np.float32).tiny)
 
 #: One in each byte of a word.
 EACH_BYTE = 0x01010101
+#: The first and third bytes of a word.
+EVEN_BYTES = 0x00FF00FF
 
 _BITS = (2, 3, 4, 5, 6, 8)
 _GROUPS = (16, 32, 64, 128, 256)

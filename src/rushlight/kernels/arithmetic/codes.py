@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from rushlight.core.dtypes import DType, float32, int32
+from rushlight.kernels.arithmetic.mathematics import ROUNDER_32
 from rushlight.kernels.language import Kernel, Value
 from rushlight.kernels.language.values import type_suffix, type_text
 
 # Beyond this many steps, any zero point gives the last code.
 _FAR = 1024.0
-# Adding this to a small number leaves no bit for a fraction.
-_ROUNDER = 1.5 * 2**23
 
 
 def encode(k: Kernel, dtype: DType, steps: Value, zero: Value, least: Value, greatest: Value) -> Value:
@@ -33,7 +32,7 @@ def decode(k: Kernel, dtype: DType, codes: Value, zero: Value, scale: Value) -> 
 def recode(k: Kernel, dtype: DType, steps: Value, zero: Value, least: Value, greatest: Value) -> Value:
     """Return what `encode` would, less the zero point, without leaving float32."""
     low, high = ((end - zero).to(dtype) for end in (least, greatest))
-    return k.minimum(k.maximum(steps, low), high) + _ROUNDER - _ROUNDER
+    return k.minimum(k.maximum(steps, low), high) + ROUNDER_32 - ROUNDER_32
 
 
 OPERATIONS: dict[str, Callable[..., Value]] = {"encode": encode, "decode": decode, "recode": recode}

@@ -21,12 +21,11 @@ from rushlight.primitives.blocks import (
     ACTIVATION_LEVELS,
     CHUNK,
     EACH_BYTE,
+    EVEN_BYTES,
     PANEL_ROWS,
     BlockFormat,
     pieces_of_quads,
 )
-
-_EVEN_BYTES = 0x00FF00FF
 
 
 @dataclass(frozen=True)
@@ -139,7 +138,7 @@ class BlockEngine:
 
         def codes(group: int, step: int) -> Value:
             number = group * rounding.code_words + step
-            found = (quad(number // 2) >> number % 2 * 8) & _EVEN_BYTES if rounding.is_wide else quad(number)
+            found = (quad(number // 2) >> number % 2 * 8) & EVEN_BYTES if rounding.is_wide else quad(number)
             return found.to(int32)
 
         for group in range(self.groups_in_span):

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from rushlight.core.allocation import ALIGNMENT
-from rushlight.core.dtypes import float32, int32, int64
+from rushlight.core.dtypes import float32, int32
 from rushlight.kernels.blocks.engine import BlockEngine, GroupWeights
-from rushlight.kernels.language import POINTER, Kernel, Pointer, Value
+from rushlight.kernels.language import Kernel, Pointer, Value
 from rushlight.primitives.blocks import PANEL_ROWS
 
 #: The panels that a few rows read at once, and how many bytes ahead each is fetched.
@@ -31,13 +31,10 @@ def _shared(define: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(define)
     def call(k: Kernel, engine: BlockEngine, *arguments: Any) -> None:
-        name = f"{define.__name__}_{engine.name}"
-        if name not in k.module.definitions:
-            kinds = [POINTER if isinstance(argument, Pointer) else int64 for argument in arguments]
-            with k.module.function(name, kinds) as (inner, given):
-                typed = (x.to(y.dtype) if isinstance(y, Pointer) else x for x, y in zip(given, arguments))
-                define(inner, engine, *typed)
-        k.call(name, *arguments)
+        def write(inner: Kernel, *received: Any) -> None:
+            define(inner, engine, *received)
+
+        k.call_shared(f"{define.__name__}_{engine.name}", write, *arguments)
 
     return call
 

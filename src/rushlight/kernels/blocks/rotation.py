@@ -19,15 +19,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rushlight.core.dtypes import Array, float32, int16, int32, int64
+from rushlight.core.dtypes import Array, float32, int16, int32
 from rushlight.kernels.arithmetic.mathematics import ROUNDER_32
 from rushlight.kernels.blocks.rounding import RUN_WORDS, Rounding, RoundingNest
 from rushlight.kernels.evaluator import Evaluator
 from rushlight.kernels.frame import Frame
-from rushlight.kernels.language import POINTER, Kernel, Pointer, Value
+from rushlight.kernels.language import Kernel, Pointer, Value
 from rushlight.kernels.language.dots import reinterpreted
 from rushlight.kernels.terms import Term
-from rushlight.primitives.blocks import ACTIVATION_LEVELS, LEAST_STEP, PANEL_ROWS
+from rushlight.primitives.blocks import ACTIVATION_LEVELS, EVEN_BYTES, LEAST_STEP, PANEL_ROWS
 
 #: The code of a weight of 0.
 ZERO_CODE = 128
@@ -69,19 +69,16 @@ class RotatingNest(RoundingNest):
 
 
 def _round_groups(k: Kernel, rounding: Rounding, values: Pointer, records: Pointer, count: Value) -> None:
-    name = f"rotate_{rounding.group}"
-    if name not in k.module.definitions:
-        with (
-            k.module.function(name, [POINTER, POINTER, int64]) as (inner, (source, result, groups)),
-            inner.loop(groups, step=_BATCH) as first,
-        ):
+    def write(inner: Kernel, source: Pointer, result: Pointer, groups: Value) -> None:
+        with inner.loop(groups, step=_BATCH) as first:
             _round_batch(
                 rounding,
                 source.to(float32) + first * rounding.group,
                 result.to(int32) + first * rounding.record_words,
                 inner.minimum(groups - first, _BATCH),
             )
-    k.call(name, values, records, count)
+
+    k.call_shared(f"rotate_{rounding.group}", write, values, records, count)
 
 
 def _round_batch(rounding: Rounding, values: Pointer, records: Pointer, count: Value) -> None:
@@ -152,7 +149,7 @@ def _write_record(rounding: Rounding, codes: list[Value], step: Value, record: P
     if rounding.is_wide:
         record.store(even.shuffle([word + side for word in range(words) for side in (0, words)], odd))
     else:
-        record.store((even & 0x00FF00FF) | (odd & 0x00FF00FF) << 8)
+        record.store((even & EVEN_BYTES) | (odd & EVEN_BYTES) << 8)
     floats = record.to(float32) + rounding.code_words
     floats[0] = step
     pairs = reinterpreted(reinterpreted(even, int16) + reinterpreted(odd, int16), int32)

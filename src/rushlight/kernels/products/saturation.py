@@ -13,10 +13,10 @@ from rushlight.kernels.language import POINTER, Kernel, Module, Value
 from rushlight.kernels.language.dots import SMALL_BYTES, SMALL_PAIR
 from rushlight.kernels.products.engine import TileEngine
 from rushlight.kernels.products.microkernel import PARAMETERS, ProductBlock
+from rushlight.primitives.blocks import EACH_BYTE, EVEN_BYTES
 
 #: With inputs that sum to no more than this, two products by any int8 fit a signed word.
 _SAFE_SUM = 2**15 // SMALL_PAIR
-_EVEN_BYTES, _ONES = 0x00FF00FF, 0x01010101
 
 
 def restore(k: Kernel, engine: TileEngine, block: ProductBlock, panels: Value, panel_bytes: Value) -> None:
@@ -31,7 +31,7 @@ def restore(k: Kernel, engine: TileEngine, block: ProductBlock, panels: Value, p
 
 
 def _sums_of_pairs(steps: Value) -> Value:
-    return SMALL_BYTES.pairs(steps, steps.kernel.constant(_ONES, int32, steps.lanes))
+    return SMALL_BYTES.pairs(steps, steps.kernel.constant(EACH_BYTE, int32, steps.lanes))
 
 
 def _define_restore(module: Module, name: str, engine: TileEngine) -> None:
@@ -71,7 +71,7 @@ def _define_step(module: Module, name: str, engine: TileEngine) -> str:
     with module.function(name, [int32, POINTER, POINTER, int64, int64]) as (k, arguments):
         word, weights, sums, panels, panel_bytes = arguments
         whole = word.broadcast(engine.lanes)
-        parts = whole & _EVEN_BYTES, whole & ~_EVEN_BYTES, whole
+        parts = whole & EVEN_BYTES, whole & ~EVEN_BYTES, whole
         with k.loop(panels) as panel:
             for column in range(0, engine.width, engine.lanes):
                 right = ((weights + panel * panel_bytes).to(int32) + column).load(engine.lanes)
