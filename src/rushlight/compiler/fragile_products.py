@@ -41,7 +41,8 @@ def _is_magnitude(node: Node) -> bool:
         primitives.copy,
         primitives.cast,
     ):
-        node = node.operands[scalar_value(node.operands[0]) is not None and node.primitive is primitives.add]
+        starts_with_number = node.primitive is primitives.add and scalar_value(node.operands[0]) is not None
+        node = node.operands[1 if starts_with_number else 0]
     if node.primitive is primitives.multiply:
         return node.operands[0] is node.operands[1]
     return node.primitive in (primitives.absolute, primitives.sqrt, primitives.power)
