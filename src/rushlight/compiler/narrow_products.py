@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable, Container
+from dataclasses import replace
 from typing import Any
 
 from rushlight import primitives
 from rushlight.compiler import building
+from rushlight.compiler.analysis import is_view
 from rushlight.compiler.building import cast, elementwise, scalar
 from rushlight.compiler.codes import levels_of
 from rushlight.compiler.packed import narrow_convolution, narrow_matmul
-from rushlight.core.dtypes import float32, int16, int32
+from rushlight.core.dtypes import DType, float32, int16, int32
 from rushlight.core.graph import Node
 from rushlight.kernels.language.dots import Dot
 from rushlight.kernels.products.panels import Blocks, Halved, Storage
@@ -69,6 +72,23 @@ def narrow_product(
     attributes = {**node.attributes, **changed, "dot": dot, "storage": storage}
     primitive = narrow_matmul if is_matmul else narrow_convolution
     return Node(primitive, (left, right), attributes, node.shape, dot.sums if dot else float32, node.origin)
+
+
+def before_widening(
+    node: Node, narrow_types: Container[DType], is_step: Callable[[Node], bool] = is_view
+) -> Node | None:
+    """Return the same steps, views or padding by zeros, of a narrow tensor, if that is all the node is."""
+    steps = []
+    while is_step(node):
+        steps.append(node)
+        node = node.operands[0]
+    if node.primitive is not primitives.cast or node.operands[0].dtype not in narrow_types:
+        return None
+    narrow = node.operands[0]
+    for step in reversed(steps):
+        fills = [scalar(0, narrow.dtype) for _ in step.operands[1:]]
+        narrow = replace(step, operands=(narrow, *fills), dtype=narrow.dtype)
+    return narrow
 
 
 def half_product(node: Node, left: Node, right: Node, dot: Dot | None) -> Node:

@@ -10,12 +10,13 @@ from dataclasses import replace
 
 from rushlight import primitives
 from rushlight.compiler import building
-from rushlight.compiler.analysis import dynamic_nodes, is_view, static_nodes
+from rushlight.compiler.analysis import dynamic_nodes, static_nodes
 from rushlight.compiler.codes import are_small_codes, is_zero_within, known_range, levels_of
 from rushlight.compiler.decomposition import decomposed
 from rushlight.compiler.integer_products import coded_product
 from rushlight.compiler.narrow_products import (
     BLOCK_SIZES,
+    before_widening,
     block_product,
     can_be_narrow,
     depth_of,
@@ -48,9 +49,10 @@ def keep_narrow(graph: Graph, target: Target) -> Graph:
             can_be_narrow(original, static)
             or (has_one_weight(original) and picked_from_stack(original.operands[1], static) is not None)
         )
-        if is_by_weights and not bfloat16_operands(node, target) and (half := _half_floats(node.operands[1])):
-            return half_product(node, node.operands[0], half, None)
-        return node
+        if not is_by_weights or bfloat16_operands(node, target):
+            return node
+        half = before_widening(node.operands[1], (dtypes.float16, dtypes.bfloat16))
+        return half_product(node, node.operands[0], half, None) if half else node
 
     return graph.rewrite(rule, keep_origins=True)
 
@@ -78,22 +80,6 @@ def _at_full_rank(coded: Coded) -> Coded:
     return coded.map_parts(
         lambda part: building.reshape(part, (*[1] * (coded.codes.rank - part.rank), *part.shape))
     )
-
-
-def _half_floats(weight: Node) -> Node | None:
-    views = []
-    while is_view(weight):
-        views.append(weight)
-        weight = weight.operands[0]
-    if weight.primitive is not primitives.cast or weight.operands[0].dtype not in (
-        dtypes.float16,
-        dtypes.bfloat16,
-    ):
-        return None
-    half = weight.operands[0]
-    for view in reversed(views):
-        half = replace(view, operands=(half,), dtype=half.dtype)
-    return half
 
 
 def _factors_out(coded: Coded, axes: tuple[int, ...]) -> bool:

@@ -6,12 +6,10 @@ and sums them in float32, two at a time. Either operand may change from call to 
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from rushlight import primitives
 from rushlight.compiler import building
 from rushlight.compiler.analysis import exact_nodes, is_view, static_in_stage
-from rushlight.compiler.narrow_products import half_product
+from rushlight.compiler.narrow_products import before_widening, half_product
 from rushlight.core.dtypes import bfloat16, float32
 from rushlight.core.expressions import product
 from rushlight.core.graph import Graph, Node
@@ -47,22 +45,10 @@ def bfloat16_operands(node: Node, target: Target) -> tuple[Node, Node] | None:
         return None
     if not pays or building.typical(depth) < _LEAST_DEPTH:
         return None
-    left, right = map(_before_widening, node.operands)
+    left, right = (before_widening(x, (bfloat16,), _is_view_or_zero_padding) for x in node.operands)
     return (left, right) if left and right else None
 
 
-def _before_widening(node: Node) -> Node | None:
-    """Return the same views and padding of a bfloat16 tensor, if that is all that the node is."""
-    steps = []
-    while is_view(node) or (
-        node.primitive is primitives.pad and building.scalar_value(node.operands[1]) == 0
-    ):
-        steps.append(node)
-        node = node.operands[0]
-    if node.primitive is not primitives.cast or node.operands[0].dtype is not bfloat16:
-        return None
-    narrow = node.operands[0]
-    for step in reversed(steps):
-        fills = [building.scalar(0, bfloat16) for _ in step.operands[1:]]
-        narrow = replace(step, operands=(narrow, *fills), dtype=bfloat16)
-    return narrow
+def _is_view_or_zero_padding(node: Node) -> bool:
+    is_padding = node.primitive is primitives.pad
+    return is_view(node) or (is_padding and building.scalar_value(node.operands[1]) == 0)
