@@ -118,7 +118,7 @@ def spectrogram(most: int) -> Rows:
 
 
 def dinov2(most: int) -> Rows:
-    feeds = [{"pixel_values": (image[None] - 0.45) / 0.225} for image in samples.photographs()[::4][:most]]
+    feeds = [samples.image_feed(image[None]) for image in samples.photographs()[::4][:most]]
     answers = _answers(models.dinov2(), feeds, _first)
     yield _errors(f"DINOv2-small, {len(feeds)} photographs", "the states", answers)
 

@@ -17,7 +17,7 @@ import numpy as np
 from benchmarks import publishing
 from benchmarks.language_model_files import LLAMA_1B, SMOLLM2_REPOSITORY
 from benchmarks.language_models import LENGTHS, MODELS, PAGE
-from benchmarks.models import cached
+from benchmarks.model_store import cached
 from rushlight.cli.printing import progress
 from rushlight.runtime.threads import get_num_threads
 

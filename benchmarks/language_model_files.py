@@ -19,7 +19,7 @@ import huggingface_hub
 import numpy as np
 
 import rushlight as rl
-from benchmarks.models import cached
+from benchmarks.model_store import cached
 from rushlight.core.dtypes import Array
 
 SMOLLM2_REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"

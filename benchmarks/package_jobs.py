@@ -16,7 +16,7 @@ import huggingface_hub
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from benchmarks import models, samples
+from benchmarks import model_store, models, samples
 
 _SAMPLE_RATE = 16_000
 
@@ -77,7 +77,7 @@ def _recordings() -> list[np.ndarray]:
             clips.append(np.interp(times, np.arange(len(sound)), sound).astype(np.float32))
         np.savez(path, *clips)
 
-    with np.load(models.cached("spoken-sentences", write, ".npz")) as clips:
+    with np.load(model_store.cached("spoken-sentences", write, ".npz")) as clips:
         return list(clips.values())
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import numpy as np
 
-from benchmarks import models, publishing, samples, workloads
+from benchmarks import model_store, models, publishing, samples, workloads
 from benchmarks.inference import PEERS
 from benchmarks.workloads import Workload
 from rushlight.cli.printing import format_duration, progress
@@ -36,7 +36,7 @@ _MOST_ERROR = 0.05
 
 
 def _photograph() -> dict[str, np.ndarray]:
-    return {"pixel_values": (samples.photographs()[:1] - 0.45) / 0.225}
+    return samples.image_feed(samples.photographs()[:1])
 
 
 def _passages(count: int) -> dict[str, np.ndarray]:
@@ -82,7 +82,7 @@ def _quantised(workload: Workload, scales: str) -> Path:
             kinds = None if is_convolutional else ["MatMul", "Gemm"]
             quantization.quantize_static(model, path, Reader(), op_types_to_quantize=kinds, **options)
 
-    return models.cached(f"{workload.name.rpartition('-')[0]}-{scales}{'-reduced' * is_reduced}", write)
+    return model_store.cached(f"{workload.name.rpartition('-')[0]}-{scales}{'-reduced' * is_reduced}", write)
 
 
 def _contenders(workload: Workload) -> dict[str, Callable[[], runtimes.Runtime]]:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks import models, publishing, workloads
+from benchmarks import model_store, publishing, workloads
 from rushlight.cli.printing import format_duration, progress
 from rushlight.measurement.agreement import require_agreement
 from rushlight.measurement.timing import median_duration, take_turns
@@ -111,7 +111,7 @@ def onnx_file(name: str, batch: int) -> Path:
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(build(name), (example(name, batch),), path, external_data=False, verbose=False)
 
-    return models.cached(f"random-{name}-{batch}", write)
+    return model_store.cached(f"random-{name}-{batch}", write)
 
 
 class Contender:

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import models, publishing, samples, workloads
+from benchmarks import model_store, models, publishing, samples, workloads
 from benchmarks.inference import PEERS
 from rushlight.cli.printing import format_duration, progress
 from rushlight.core.dtypes import Array
@@ -27,7 +27,7 @@ _CALIBRATION_SAMPLES = 4
 
 def _images() -> list[Feed]:
     photographs = samples.photographs()[::4][: _CALIBRATION_SAMPLES + 1]
-    return [{"pixel_values": (image[None] - 0.45) / 0.225} for image in photographs]
+    return [samples.image_feed(image[None]) for image in photographs]
 
 
 def _passages() -> list[Feed]:
@@ -50,7 +50,7 @@ class QuantisedFile:
         return f"{self.family}-qdq{'-reduced' * self.reduce_range}"
 
     def model(self) -> Path:
-        return models.cached(self.name, self._write)
+        return model_store.cached(self.name, self._write)
 
     def _write(self, path: Path) -> None:
         from onnxruntime import quantization

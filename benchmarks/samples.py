@@ -8,7 +8,7 @@ from pydoc_data.topics import topics
 import huggingface_hub
 import numpy as np
 
-from benchmarks import models
+from benchmarks import model_store, models
 from rushlight.core.dtypes import Array
 
 _PHOTOGRAPHS = (
@@ -61,7 +61,7 @@ def minilm_passage(length: int) -> dict[str, Array]:
 
 def speech() -> Array:
     """Thirty seconds of a conversation, from pyannote's package, at 16 kHz and from -1 to 1."""
-    path = models.from_wheel("speech", "pyannote.audio==3.3.2", "pyannote/audio/sample/sample.wav")
+    path = model_store.from_wheel("speech", "pyannote.audio==3.3.2", "pyannote/audio/sample/sample.wav")
     with wave.open(str(path)) as file:
         return np.frombuffer(file.readframes(file.getnframes()), "<i2") / np.float32(1 << 15)
 
@@ -70,6 +70,11 @@ def whisper_feed(waveform: Array) -> dict[str, Array]:
     from transformers import WhisperFeatureExtractor
 
     return dict(WhisperFeatureExtractor()(waveform, sampling_rate=16000, return_tensors="np"))
+
+
+def image_feed(images: Array) -> dict[str, Array]:
+    """Give photographs about the mean and deviation that models trained on ImageNet expect."""
+    return {"pixel_values": (images - 0.45) / 0.225}
 
 
 def photographs() -> Array:
